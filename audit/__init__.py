@@ -1,0 +1,1 @@
+"""Events, masking, encryption, the signed chain and export."""

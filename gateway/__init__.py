@@ -1,0 +1,1 @@
+"""The execution endpoint: the doors, the pipeline, the ledger and the workers."""

@@ -1,0 +1,1 @@
+"""Roles, grants, sessions and the decision."""

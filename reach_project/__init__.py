@@ -1,0 +1,1 @@
+"""Assembly: settings, URLs, servers and the `reach` command."""

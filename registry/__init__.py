@@ -1,0 +1,1 @@
+"""Agents, connectors, tools and schema versions."""

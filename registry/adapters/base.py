@@ -1,0 +1,197 @@
+"""What an adapter is. It speaks one protocol and decides nothing.
+
+Retrying, limiting, masking and auditing belong to the pipeline, so each adapter gets them unasked.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+JSON = dict[str, Any]
+
+
+class Risk(StrEnum):
+    READ = "read"
+    WRITE = "write"
+    HIGH = "high"
+
+
+class Strict(BaseModel):
+    """Configuration in which an unknown key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+class Config(Strict):
+    """The keys of a connector that belong to its protocol. It names secrets and never holds one."""
+
+    def secret_names(self) -> set[str]:
+        return set()
+
+    @abstractmethod
+    def destination(self) -> JSON:
+        """All that decides who receives our secrets. When it changes, they are not sent until confirmed."""
+
+    def route(self) -> JSON:
+        """All that shapes a request besides its tool. When it changes, an earlier approval no longer holds."""
+        return self.model_dump(mode="json")
+
+
+@dataclass(frozen=True)
+class Limits:
+    reply_bytes: int = 10_000_000
+    document_bytes: int = 20_000_000
+    nesting: int = 64
+
+
+@dataclass(frozen=True)
+class Document:
+    """A system's own description, with every file that it refers to, by path from its folder."""
+
+    entry: str
+    files: Mapping[str, bytes]
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    name: str
+    description: str
+    risk: Risk
+    input_schema: JSON  # JSON Schema 2020-12 that stands alone.
+    operation: JSON  # All that the adapter needs to turn parameters into a request.
+    output_schema: JSON | None = None
+    method: str = ""  # Method, path and tags are for staff to find tools by.
+    path: str = ""
+    tags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Description:
+    tools: list[ToolSpec]
+    defaults: JSON = field(default_factory=dict)  # Config keys that the document suggests, for a first import.
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """One bad parameter, in words that let a model correct it."""
+
+    param: str
+    problem: str
+    expected: str
+
+
+@dataclass(slots=True)
+class Invocation:
+    operation: JSON
+    params: JSON  # Final: coerced, defaulted, bound and valid.
+    call_id: str = ""
+    agent: str = ""
+    user: str = ""
+    tenant: str = ""
+    traceparent: str = ""
+    context: JSON = field(default_factory=dict)
+    idempotency: tuple[str, str] | None = None  # Where the system takes a key (a header's name), and our key.
+    hidden: Collection[str] = ()  # Result fields that the pipeline will remove.
+    approved: "Preview | None" = None  # What the approver saw, where there was one.
+    timeout: float = 5.0  # Seconds left. The pipeline cancels `execute` just after, as an unknown outcome.
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What a call would do. It holds no secret."""
+
+    summary: str  # One line, such as `DELETE https://erp.internal/orders/7`.
+    request: str  # The exact request as text, with credentials replaced by their names.
+    data: JSON = field(default_factory=dict)  # What the adapter learnt from the system, such as rows it would touch.
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    value: Any
+    notices: tuple[str, ...] = ()
+
+
+class BadConfig(ValueError):
+    """A connector's configuration or document cannot be used. The message names the place and the cause."""
+
+
+class Fault(Exception):
+    """A call that did not succeed. Agents read the message, so it holds no URL, secret or parameter."""
+
+    def __init__(self, message: str, *, timed_out: bool = False, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.timed_out = timed_out
+        self.retry_after = retry_after
+
+
+class NotDelivered(Fault):
+    """It failed before the first byte left, so it may be sent again."""
+
+
+class Temporary(Fault):
+    """The system turned it away unprocessed and asks for a later try, as with HTTP 429."""
+
+
+class Permanent(Fault):
+    """It had no effect, and another try would end the same way, as with refused credentials."""
+
+
+class Business(Fault):
+    """The system understood and said no. `body` is its own answer, for the agent."""
+
+    def __init__(self, message: str, body: Any = None) -> None:
+        super().__init__(message)
+        self.body = body
+
+
+class OutcomeUnknown(Fault):
+    """The system may have acted: a timeout, a reset or a server error after the request left."""
+
+
+C = TypeVar("C", bound=Config)
+
+
+class Adapter(ABC, Generic[C]):
+    """One instance serves one connector inside one event loop, and owns that connector's connections."""
+
+    config_class: ClassVar[type[Config]]
+    document_key: ClassVar[str | None] = None  # The key in `reach.yaml` that names this protocol's document.
+
+    def __init__(self, config: C, secrets: Mapping[str, str], limits: Limits) -> None:
+        """Opens nothing. Looking up a secret that is missing or unconfirmed raises `Permanent`."""
+        self.config, self.secrets, self.limits = config, secrets, limits
+
+    @classmethod
+    def collect(cls, path: Path, limits: Limits) -> Document:
+        """Read a document and the files it refers to, never leaving its folder. Raises `BadConfig`."""
+        raise BadConfig("This type of connector takes no document.")
+
+    @classmethod
+    def vet(cls, operation: JSON, params: JSON) -> list[Problem]:
+        """Parameters that fit the schema and yet cannot be sent safely. Pure."""
+        return []
+
+    @abstractmethod
+    async def describe(self, document: Document | None) -> Description:
+        """The connector's tools. Raises `BadConfig`."""
+
+    @abstractmethod
+    async def check(self) -> None:
+        """Raise a `Fault` unless the system is healthy."""
+
+    @abstractmethod
+    async def preview(self, invocation: Invocation) -> Preview:
+        """Say what the call would do, with no effect."""
+
+    @abstractmethod
+    async def execute(self, invocation: Invocation) -> Result:
+        """Send the call once, or raise a `Fault`. Whether to try again is the gateway's decision."""
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Release connections."""
