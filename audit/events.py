@@ -1,0 +1,175 @@
+"""The one way to make and store an event.
+
+`describe`, `build` and `keep` touch no database. The SQL function `audit_append(jsonb)` stores a JSON array of built rows.
+"""
+
+import base64
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, Literal
+from uuid import UUID
+
+from django.db import connection
+
+from audit import conf, crypto, digests, exactjson
+from audit.masking import DEFAULT, MAX_FOUND, Masker, Pass
+from audit.patterns import SECRET
+
+Row = dict[str, Any]
+
+COLUMNS = (
+    "at",
+    "type",
+    "actor",
+    "call_id",
+    "session_id",
+    "agent",
+    "user",
+    "tenant",
+    "connector",
+    "tool",
+    "risk",
+    "status",
+    "trace_id",
+    "digests",
+)
+_RESERVED = frozenset((*COLUMNS, "seq", "proof"))
+_MAX_COLUMN = 256
+
+
+def describe(masker: Masker, params: Any, reason: str = "", context: Any = None) -> dict[str, Any]:
+    """The masked, JSON-ready part that all events of one call share. `cut` is set when some of it was left out."""
+    masking = Pass()
+    masking.learn(params, masker.root)
+    masking.learn(reason)
+    masking.learn(context)
+    described = {"params": masking.show(params, masker.root), "reason": masking.show(reason) if reason else ""}
+    if context:
+        described["context"] = masking.show(context)
+    subjects = list(dict.fromkeys(masker.subjects(params)))
+    # Secrets get no digest, or the search box would confirm a guessed password.
+    found = {digests.of_value(text, kind) for text, kind in masking.found.items() if kind != SECRET}
+    found.update(digests.of_subject(*subject) for subject in subjects[: 10 * MAX_FOUND])
+    described["digests"] = sorted(found)
+    if masking.cut or len(subjects) > 10 * MAX_FOUND:
+        described["cut"] = True
+    return described
+
+
+def build(
+    type: str,
+    *,
+    actor: str,
+    call_id: UUID | str | None = None,
+    session_id: UUID | str | int | None = None,
+    agent: str = "",
+    user: str = "",
+    tenant: str = "",
+    connector: str = "",
+    tool: str = "",
+    risk: str = "",
+    status: str = "",
+    trace_id: str = "",
+    described: Mapping[str, Any] | None = None,
+    **details: Any,
+) -> Row:
+    """One JSON-ready row, timed now. Details are stored as given, so mask their free text first; None is left out.
+
+    The row carries a keyed digest of itself. Change NO field afterwards, in Python or in SQL: the sealer would report
+    the event as tampered with. Build another row instead.
+    """
+    if not _RESERVED.isdisjoint(details):
+        raise ValueError(f"An event's details cannot be named {sorted(_RESERVED.intersection(details))}.")
+    data = {**(described or {}), **{name: value for name, value in details.items() if value is not None}}
+    row = {
+        "at": timestamp(datetime.now(UTC)),
+        "type": type,
+        "actor": _column(actor),
+        "call_id": None if call_id is None else str(call_id if isinstance(call_id, UUID) else UUID(call_id)),
+        "session_id": None if session_id is None else str(session_id),
+        "agent": _column(agent),
+        "user": _column(user),
+        "tenant": _column(tenant),
+        "connector": _column(connector),
+        "tool": _column(tool),
+        "risk": _column(risk),
+        "status": _column(status),
+        "trace_id": _column(trace_id),
+        "digests": data.pop("digests", []),
+    }
+    # As text, because jsonb would reorder keys and respell numbers, and these are the bytes that get signed.
+    text = exactjson.dumps(data).decode()
+    row["mac"] = mac(body(row, text))
+    row["data"] = text
+    return row
+
+
+def keep(event: Row, kind: Literal["params", "result"], value: Any) -> None:
+    """Attach an encrypted original to a built row. Once a call is enough: a reveal shows those of all its events."""
+    plain = exactjson.dumps(value)
+    if kind == "result" and len(plain) > conf.RESULT_BYTES:
+        start = plain[: conf.RESULT_BYTES].decode(errors="ignore")
+        plain = exactjson.dumps({"cut": True, "bytes": len(plain), "start": start})
+    blob = crypto.encrypt(plain, original_context(kind, event["call_id"], event["at"]))
+    event[f"original_{kind}"] = base64.b64encode(blob).decode()
+
+
+def append(rows: Sequence[Row]) -> None:
+    """Store built rows, in order, in the current transaction."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT audit_append(%s::jsonb)", [exactjson.dumps(rows).decode()])
+
+
+def record(type: str, *, actor: Any, **same: Any) -> None:
+    """Store one event in the current transaction. Takes what `build` takes, and a Django user as the actor."""
+    append([build(type, actor=actor_of(actor), **same)])
+
+
+def changed(
+    type: str, *, actor: Any, name: str, before: Mapping[str, Any] | None, after: Mapping[str, Any] | None, **same: Any
+) -> None:
+    """Record the fields of a configuration object that differ, or nothing. None stands for "did not exist"."""
+    if before is not None and after is not None:
+        differing = [key for key in {**before, **after} if before.get(key) != after.get(key)]
+        if not differing:
+            return
+        before, after = ({key: side.get(key) for key in differing} for side in (before, after))
+    elif before is after:
+        return
+    record(
+        type,
+        actor=actor,
+        name=name,
+        before=DEFAULT.without_secrets(before),
+        after=DEFAULT.without_secrets(after),
+        **same,
+    )
+
+
+def actor_of(who: Any) -> str:
+    """`staff:USERNAME` for a Django user. A string (`agent:NAME`, `operator`, `system`) stands for itself."""
+    return who if isinstance(who, str) else f"staff:{who.get_username()}"
+
+
+def body(columns: Mapping[str, Any], data: str) -> bytes:
+    """An event as one JSON object: its columns, then its details."""
+    head = exactjson.dumps(columns)
+    return head if data == "{}" else b"%b,%b" % (head[:-1], data.encode().removeprefix(b"{"))
+
+
+def mac(event_body: bytes) -> str:
+    """Vouches for an event between its commit and its sealing."""
+    return crypto.digest("audit.event", event_body)[:32]
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+
+
+def original_context(kind: str, call_id: UUID | str | None, at: str) -> str:
+    return f"audit.{kind}:{call_id}:{at}"
+
+
+def _column(text: str | None) -> str:
+    # An agent chooses some of these. PostgreSQL stores no NUL and indexes no long value.
+    return text[:_MAX_COLUMN].replace("\0", "\ufffd") if text else ""
