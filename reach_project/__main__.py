@@ -1,0 +1,3 @@
+from reach_project.cli import main
+
+main()

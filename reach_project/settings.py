@@ -1,0 +1,180 @@
+"""Every setting comes from the environment; docs/operations.md lists them. Importing this writes nothing."""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
+
+import django_stubs_ext
+from django.core.exceptions import ImproperlyConfigured
+
+from reach_project import keys, logs
+from reach_project.admin_settings import UNFOLD as UNFOLD
+from reach_project.embedded import postgres
+from reach_project.environment import env, origin, positive, text
+from reach_project.home import current_home, last_address
+
+# Lets annotations such as ModelAdmin[Tool] be evaluated.
+django_stubs_ext.monkeypatch()
+
+MB = 1024 * 1024
+PACKAGE = Path(__file__).resolve().parent
+
+REACH_HOME: Path = current_home()
+REACH_PUBLIC_URL: str = origin("REACH_PUBLIC_URL", last_address(REACH_HOME))
+
+# Limits
+REACH_MAX_REQUEST_BYTES: int = positive("REACH_MAX_REQUEST_BYTES", MB)
+REACH_MAX_NESTING: int = positive("REACH_MAX_NESTING", 64)
+REACH_MAX_REPLY_BYTES: int = positive("REACH_MAX_REPLY_BYTES", 10 * MB)
+REACH_MAX_DOCUMENT_BYTES: int = positive("REACH_MAX_DOCUMENT_BYTES", 20 * MB)
+REACH_DRAIN_SECONDS: int = positive("REACH_DRAIN_SECONDS", 20)
+# An admin action names each selected row in a field, and one connector can have thousands of tools.
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 20_000
+
+# Keys. On a first start they are set later, by keys.load(), so read them at the time of use.
+SECRET_KEY: str
+REACH_ENCRYPTION_KEYS: list[bytes]
+REACH_DIGEST_KEY: bytes
+REACH_SIGNING_KEY: bytes
+globals().update(keys.existing(REACH_HOME))
+
+# Database and broker
+REACH_EMBEDDED_DATABASE: bool = not text("DATABASE_URL")
+_database: dict[str, Any]
+if REACH_EMBEDDED_DATABASE:
+    _database = {
+        "NAME": postgres.NAME,
+        "USER": postgres.NAME,
+        "PASSWORD": keys.database_password(REACH_HOME),
+        "HOST": str(postgres.Cluster(REACH_HOME).host),
+        "PORT": postgres.PORT,
+    }
+else:
+    try:
+        if urlsplit(text("DATABASE_URL")).scheme not in ("postgres", "postgresql"):
+            raise ValueError
+        _database = env.db_url_config(text("DATABASE_URL"))
+        if not _database.get("NAME"):
+            raise ValueError
+    except ValueError:
+        raise ImproperlyConfigured(
+            "DATABASE_URL must look like postgresql://user:password@host:5432/name, with the password percent-encoded."
+        ) from None
+DATABASES: dict[str, dict[str, Any]] = {
+    "default": {
+        **_database,
+        "ENGINE": "django.db.backends.postgresql",
+        "OPTIONS": {"connect_timeout": 5, **_database.get("OPTIONS", {})},
+    }
+}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+# Empty means a queue inside the database.
+REACH_BROKER_URL: str = text("BROKER_URL")
+
+INSTALLED_APPS = [
+    "unfold",
+    "unfold.contrib.filters",
+    "unfold.contrib.forms",
+    "unfold.contrib.guardian",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.humanize",
+    "django.contrib.postgres",
+    "servestatic",
+    "django.contrib.staticfiles",
+    "guardian",
+    "pgtrigger",
+    "rest_framework",
+    "audit",
+    "registry",
+    "approvals",
+    "permissions",
+    "gateway",
+    "reach_project",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "servestatic.middleware.ServeStaticMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+ROOT_URLCONF = "reach_project.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        # A wheel has the templates inside this package; a checkout has them beside it.
+        "DIRS": [PACKAGE / "templates" if (PACKAGE / "templates").is_dir() else PACKAGE.parent / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+STATIC_URL = "/static/"
+SERVESTATIC_USE_FINDERS = True  # Straight from the packages, with no collectstatic step.
+SERVESTATIC_MAX_AGE = 3600
+REST_FRAMEWORK: dict[str, Any] = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [],
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "UNAUTHENTICATED_USER": None,
+}
+
+# Web security. Debug pages show settings and local variables, so nothing turns them on.
+DEBUG = False
+_public = urlsplit(REACH_PUBLIC_URL)
+ALLOWED_HOSTS = [
+    f"[{_public.hostname}]" if _public.netloc.startswith("[") else str(_public.hostname),
+    *("localhost", "127.0.0.1", "[::1]"),
+    *text("REACH_ALLOWED_HOSTS").replace(",", " ").split(),
+]
+CSRF_TRUSTED_ORIGINS = [REACH_PUBLIC_URL]
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
+SECURE_HSTS_SECONDS = 365 * 24 * 3600 if _public.scheme == "https" else 0
+SESSION_COOKIE_AGE = 12 * 3600
+
+# Staff
+AUTHENTICATION_BACKENDS = ["django.contrib.auth.backends.ModelBackend", "guardian.backends.ObjectPermissionBackend"]
+ANONYMOUS_USER_NAME = None
+LOGIN_URL = "admin:login"
+LOGIN_REDIRECT_URL = "admin:index"
+AUTH_PASSWORD_VALIDATORS: list[dict[str, Any]] = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("UserAttributeSimilarity", "MinimumLength", "CommonPassword", "NumericPassword")
+]
+
+LANGUAGE_CODE = "en"
+USE_TZ = True
+TIME_ZONE = text("REACH_TIME_ZONE", "UTC")
+try:
+    ZoneInfo(TIME_ZONE)
+except (LookupError, ValueError, OSError):
+    raise ImproperlyConfigured(f"REACH_TIME_ZONE must be a zone such as Asia/Shanghai, not {TIME_ZONE!r}.") from None
+
+# Email
+REACH_EMAIL_ENABLED: bool = bool(text("EMAIL_URL"))
+DEFAULT_FROM_EMAIL = REACH_EMAIL_FROM = text("REACH_EMAIL_FROM", f"agent-reach@{_public.hostname}")
+EMAIL_BACKEND = "django.core.mail.backends.dummy.EmailBackend"
+EMAIL_TIMEOUT = 10
+if REACH_EMAIL_ENABLED:
+    try:
+        globals().update(env.email_url_config(text("EMAIL_URL")))
+    except (ImproperlyConfigured, ValueError):
+        raise ImproperlyConfigured("EMAIL_URL must look like smtp+tls://user:password@host:587.") from None
+
+_level = text("REACH_LOG_LEVEL", "INFO").upper()
+if _level not in ("DEBUG", "INFO", "WARNING", "ERROR"):
+    raise ImproperlyConfigured(f"REACH_LOG_LEVEL must be DEBUG, INFO, WARNING or ERROR, not {_level!r}.")
+LOGGING = logs.configuration(_level)

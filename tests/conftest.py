@@ -1,0 +1,97 @@
+"""One throw-away PostgreSQL cluster for each run. Tests connect as the product does: as the database's owner."""
+
+import secrets
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+import pytest
+from django.conf import settings
+from django.core.management import call_command
+from django.db import connections
+
+from reach_project import keys
+from reach_project.embedded import postgres
+
+pytest_plugins = ["tests.harness"]
+
+SUPERUSER_PASSWORD = secrets.token_hex()
+
+EMPTY_TABLES = """
+SET session_replication_role = replica;
+SET lock_timeout = '10s';
+DO $$
+DECLARE name text;
+BEGIN
+    FOR name IN
+        SELECT oid::regclass::text FROM pg_class
+        WHERE relkind = 'r' AND pg_relation_size(oid) > 0
+          AND (relnamespace = 'public'::regnamespace OR relname = 'q_celery')
+          AND relname NOT IN ('django_migrations', 'django_content_type', 'auth_permission', 'auth_group',
+                              'auth_group_permissions', 'registry_epoch')
+    LOOP
+        EXECUTE 'DELETE FROM ' || name;
+    END LOOP;
+    IF to_regclass('registry_epoch') IS NOT NULL THEN
+        UPDATE registry_epoch SET value = value + 1;
+    END IF;
+END $$
+"""
+
+
+class ThrowAwayCluster(postgres.Cluster):
+    @contextmanager
+    def stopped(self):
+        """The database is down inside the block, and up again after it. Use it with `committed_db`."""
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+            connections.close_all()
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    cluster = ThrowAwayCluster(settings.REACH_HOME, {"fsync": "off", "full_page_writes": "off"})
+    cluster.create(keys.database_password(cluster.home), superuser_password=SUPERUSER_PASSWORD)
+    cluster.start()
+    yield cluster
+    cluster.stop()
+
+
+@pytest.fixture(scope="session")
+def django_db_setup(cluster, django_test_environment, django_db_blocker):
+    with django_db_blocker.unblock():
+        call_command("migrate", verbosity=0, skip_checks=True)
+
+
+@pytest.fixture(scope="session")
+def superuser_sql(cluster, django_db_setup):
+    """`superuser_sql(statement, params)` commits on a connection of its own, and returns the rows if there are any."""
+
+    def run(statement, params=None):
+        address = {"host": str(cluster.host), "port": postgres.PORT, "dbname": postgres.NAME}
+        with psycopg.connect(**address, user="postgres", password=SUPERUSER_PASSWORD, autocommit=True) as connection:
+            cursor = connection.execute(statement, params)
+            return cursor.fetchall() if cursor.description else None
+
+    return run
+
+
+@pytest.fixture
+def committed_db(django_db_setup, django_db_blocker, superuser_sql):
+    """Real commits, which other threads and processes see. Do not combine it with `db` or the `django_db` mark."""
+    with django_db_blocker.unblock():
+        yield
+        connections.close_all()
+        superuser_sql(EMPTY_TABLES)
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """A folder of real API documents, kept beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "corpus"
+    if not folder.is_dir():
+        pytest.skip("needs the corpus of real documents in ../shared/corpus")
+    return folder
