@@ -1,0 +1,111 @@
+"""Reads a JSON or YAML 1.2 file into plain JSON values, with exact decimals and only one reading."""
+
+import math
+import re
+from typing import Any
+
+import yaml_rs
+
+from audit import exactjson
+from registry.adapters.base import BadConfig, Limits
+
+# A double gives back any decimal of up to 15 digits. Longer ones are read a second time, as text.
+_LONG_DECIMAL = re.compile(r"(?<![^\s\[{,:])(?=[-+]?[\d_.]{17})[-+]?[\d_]*[.eE]")
+_MARK = "x"
+
+
+def parse(data: bytes, name: str, limits: Limits) -> Any:
+    """The file's value. Raises `BadConfig`, naming the file, the cause and, where known, the line."""
+    if len(data) > limits.document_bytes:
+        raise BadConfig(f"{name} is larger than the limit of {limits.document_bytes:,} bytes.")
+    try:
+        if name.lower().endswith(".json"):
+            return exactjson.parse(data, max_depth=limits.nesting)
+        value = _yaml(data.decode("utf-8-sig"), limits)
+        exactjson.check(value, max_depth=limits.nesting)
+    except UnicodeDecodeError:
+        raise BadConfig(f"{name}: The text is not UTF-8.") from None
+    except ValueError as exc:
+        raise BadConfig(f"{name}: {exc}") from None
+    return value
+
+
+def _yaml(text: str, limits: Limits) -> Any:
+    if "\x00" in text:
+        raise ValueError("The text holds a NUL character.")
+    value = _load(text)
+    marked, count = _LONG_DECIMAL.subn(lambda found: _MARK + found[0], text)
+    return _Plain(limits, len(text)).convert(value, _load(marked) if count else value, 0)
+
+
+def _load(text: str) -> Any:
+    try:
+        return yaml_rs.loads(text, parse_datetime=False)
+    except yaml_rs.YAMLDecodeError as exc:
+        # The lines in between quote the file, which may hold a secret.
+        first, *rest = str(exc).strip().splitlines()
+        raise ValueError(f"{first}: {rest[-1]}" if rest else first + _duplicate_line(first, text)) from None
+
+
+def _duplicate_line(message: str, text: str) -> str:
+    """The parser names a duplicate key but not its line, so find the second use within one block."""
+    key = message.removeprefix("duplicate mapping key: ").strip("'")
+    seen: set[int] = set()
+    for number, line in enumerate(text.splitlines(), 1):
+        content = line.lstrip(" -")
+        if content and not content.startswith("#"):
+            indent = len(line) - len(content)
+            seen = {column for column in seen if column <= len(line) - len(line.lstrip())}
+            if content.partition(":")[0].strip("'\" ") == key:
+                if indent in seen:
+                    return f" at line {number}"
+                seen.add(indent)
+    return ""
+
+
+class _Plain:
+    """Applies merge keys, makes keys strings and numbers exact, and bounds what aliases expand to."""
+
+    def __init__(self, limits: Limits, length: int) -> None:
+        self.nesting = limits.nesting
+        self.room = min(2 * limits.document_bytes, 1_000_000 + 50 * length)
+
+    def convert(self, value: Any, marked: Any, depth: int) -> Any:
+        self.room -= len(value) + 1 if isinstance(value, str) else 4
+        if self.room < 0:
+            raise ValueError("Its aliases expand to too much data.")
+        if value is None or isinstance(value, str | int):
+            return value
+        if isinstance(value, float):
+            if isinstance(marked, str):
+                return exactjson.number(marked.removeprefix(_MARK))
+            if not math.isfinite(value):
+                raise ValueError("Infinity and NaN are not JSON numbers.")
+            return exactjson.number(repr(value))
+        if depth == self.nesting:
+            raise ValueError(f"It is nested more than {self.nesting} levels deep.")
+        if isinstance(value, list):
+            return [self.convert(item, twin, depth + 1) for item, twin in zip(value, marked, strict=True)]
+        if not isinstance(value, dict):
+            raise ValueError(f"A YAML {type(value).__name__} has no JSON form.")
+        found: dict[str, Any] = {}
+        for (key, item), twin in zip(value.items(), marked.values(), strict=True):
+            if not isinstance(key, str):
+                if not isinstance(key, int | float | None):
+                    raise ValueError("A key must be a single value.")
+                key = exactjson.dumps(key).decode()
+            if key in found:
+                raise ValueError(f"duplicate mapping key: {key!r}")
+            self.room -= len(key)
+            found[key] = self.convert(item, twin, depth + 1)
+        return _merged(found) if "<<" in found else found
+
+
+def _merged(found: dict[str, Any]) -> dict[str, Any]:
+    sources = found.pop("<<")
+    merged: dict[str, Any] = {}
+    for source in sources if isinstance(sources, list) else [sources]:
+        if not isinstance(source, dict):
+            raise ValueError("The merge key << takes a mapping or a list of mappings.")
+        merged |= {key: item for key, item in source.items() if key not in merged}
+    return merged | found
