@@ -1,0 +1,63 @@
+"""Where we never connect: link-local addresses, at which clouds hand out the machine's own credentials."""
+
+import ipaddress
+import socket
+
+import httpx
+from aiohttp import ThreadedResolver
+from aiohttp.abc import ResolveResult
+
+# Metadata services that lie outside the link-local ranges: AWS and Google over IPv6, and Alibaba.
+_METADATA = frozenset(map(ipaddress.ip_address, ("fd00:ec2::254", "fd20:ce::254", "100.100.100.200")))
+# IPv4-mapped, IPv4-compatible and NAT64 addresses end in an IPv4 address.
+_HOLDS_IPV4 = tuple(map(ipaddress.IPv6Network, ("::ffff:0:0/96", "::/96", "64:ff9b::/96")))
+
+
+class ForbiddenAddress(OSError):
+    pass
+
+
+def is_forbidden(host: str) -> bool:
+    """Whether `host` spells a forbidden address, in any way the system accepts. Pure: a name is not looked up."""
+    host = host.strip("[]").partition("%")[0].rstrip(".")
+    try:
+        address = ipaddress.ip_address(host if ":" in host else socket.inet_aton(host))
+    except (ValueError, OSError):
+        return False
+    if isinstance(address, ipaddress.IPv6Address) and any(address in network for network in _HOLDS_IPV4):
+        address = ipaddress.IPv4Address(address.packed[-4:])
+    return address.is_link_local or address in _METADATA
+
+
+def permitted(found: list[ResolveResult]) -> list[ResolveResult]:
+    """The addresses of a name that we may connect to. Raises `ForbiddenAddress` if that leaves none."""
+    if allowed := [result for result in found if not is_forbidden(result["host"])]:
+        return allowed
+    raise ForbiddenAddress
+
+
+class GuardedResolver(ThreadedResolver):
+    """Checks the very addresses that the connection will use, so a name cannot change in between."""
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[ResolveResult]:
+        return permitted(await super().resolve(host, port, family))
+
+
+def check_url(text: str) -> str:
+    """`text`, if it is a URL that configuration may hold. Raises a `ValueError` that does not repeat it."""
+    try:
+        url = httpx.URL(text)
+        usable = url.scheme in ("http", "https") and url.host and 0 < (url.port or 1) < 65536
+    except (httpx.InvalidURL, ValueError):
+        usable = False
+    if not usable or any(character in text for character in " {}\\"):
+        raise ValueError("must be a full http:// or https:// URL")
+    if url.userinfo:
+        raise ValueError("must not hold a user name or password; name a secret under `auth`")
+    if "?" in text or "#" in text:
+        raise ValueError("must not have a query or a fragment; an API key goes under `auth`")
+    if is_forbidden(url.host):
+        raise ValueError("must not be a link-local or cloud metadata address")
+    return text

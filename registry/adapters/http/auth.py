@@ -1,0 +1,140 @@
+"""Puts a connector's credentials on a request."""
+
+import asyncio
+import base64
+import hashlib
+import hmac
+import time
+from collections.abc import Mapping
+from urllib.parse import quote, quote_plus
+
+import httpx
+
+from audit import exactjson
+from registry.adapters.base import NotDelivered, Permanent
+from registry.adapters.http import replies
+from registry.adapters.http.config import PLACEHOLDER, ApiKey, Auth, Basic, Hmac, HttpConfig, OAuth2
+from registry.adapters.http.messages import CONTROL, Outgoing
+from registry.adapters.http.tls import build_context
+from registry.adapters.http.transport import build_client
+
+_TOKEN_TIMEOUT = 10.0
+_TOKEN_BYTES = 100_000
+_DEFAULT_LIFETIME = 300.0
+
+
+def credential(auth: Auth, secret: str, request: Outgoing, base_path: str) -> str:
+    """What the system is shown in place of `secret`. For OAuth 2 that is a token, which `Tokens` gives."""
+    if isinstance(auth, Basic):
+        return _basic(auth.username, secret)
+    if isinstance(auth, Hmac):
+        return _sign(auth, secret, request, base_path)
+    if CONTROL.search(secret := secret.strip()):
+        raise Permanent("The connector's secret holds a line break or another control character.")
+    return secret
+
+
+def attach(auth: Auth, value: str, request: Outgoing) -> None:
+    """Put a credential in its place, over anything else of that name."""
+    match auth:
+        case ApiKey(location="query"):
+            start = quote(auth.name, safe="") + "="
+            request.query = [pair for pair in request.query if not pair.startswith(start)]
+            request.query.append(start + quote(auth.prefix + value, safe=""))
+        case ApiKey(location="cookie"):
+            request.cookies[auth.name] = auth.prefix + value
+        case ApiKey():
+            request.impose({auth.name: auth.prefix + value})
+        case Hmac():
+            request.impose({auth.header: auth.prefix + value})
+        case _:
+            request.headers["Authorization"] = f"{'Basic' if isinstance(auth, Basic) else 'Bearer'} {value}"
+
+
+def _basic(username: str, password: str) -> str:
+    return base64.b64encode(f"{username}:{password}".encode()).decode()
+
+
+def _sign(auth: Hmac, secret: str, request: Outgoing, base_path: str) -> str:
+    timestamp = str(int(time.time()))
+    request.impose({auth.timestamp_header: timestamp})
+    parts = {
+        "timestamp": timestamp.encode(),
+        "method": request.method.encode(),
+        "target": (base_path + request.target).encode(),
+        "body": request.body,
+        "body_sha256": hashlib.sha256(request.body).hexdigest().encode(),
+    }
+    pieces = PLACEHOLDER.split(auth.message)
+    message = b"".join(parts[piece] if index % 2 else piece.encode() for index, piece in enumerate(pieces))
+    digest = hmac.digest(secret.encode(), message, auth.algorithm)
+    return digest.hex() if auth.encoding == "hex" else base64.b64encode(digest).decode()
+
+
+class Tokens:
+    """OAuth 2 client credentials. Calls share one token, and one fetch when it runs out."""
+
+    def __init__(self, auth: OAuth2, config: HttpConfig, secrets: Mapping[str, str]) -> None:
+        self._auth, self._config, self._secrets = auth, config, secrets
+        self._token, self._good_until = "", 0.0
+        self._fetching: asyncio.Task[str] | None = None
+
+    async def get(self, deadline: float) -> tuple[str, bool]:
+        """A token, and whether it came from the cache. Raises `NotDelivered` or `Permanent`."""
+        if time.monotonic() < self._good_until:
+            return self._token, True
+        if self._fetching is None or self._fetching.done():
+            self._fetching = asyncio.create_task(self._fetch())
+            # Every caller may have given up by the time it fails.
+            self._fetching.add_done_callback(lambda task: task.cancelled() or task.exception())
+        try:
+            async with asyncio.timeout_at(deadline):
+                return await asyncio.shield(self._fetching), False
+        except TimeoutError:
+            raise NotDelivered("The system's token service did not answer in time.", timed_out=True) from None
+
+    def drop(self, token: str) -> None:
+        if token == self._token:
+            self._good_until = 0.0
+
+    async def aclose(self) -> None:
+        if self._fetching:
+            self._fetching.cancel()
+            await asyncio.wait([self._fetching])
+
+    async def _fetch(self) -> str:
+        started = time.monotonic()
+        status, body = await self._ask()
+        if status >= 500 or status in (408, 429):
+            raise NotDelivered(f"The system's token service failed (HTTP {status}).")
+        if status >= 300:
+            raise Permanent(f"The system's token service refused the gateway's credentials (HTTP {status}).")
+        try:
+            answer = exactjson.loads(body)
+            token, lifetime = answer["access_token"], float(answer.get("expires_in") or _DEFAULT_LIFETIME)
+            if not token or CONTROL.search(token):
+                raise ValueError
+        except (ValueError, TypeError, KeyError, ArithmeticError, RecursionError):
+            raise Permanent("The system's token service gave no usable token.") from None
+        self._token, self._good_until = token, started + lifetime - min(60.0, lifetime / 4)
+        return self._token
+
+    async def _ask(self) -> tuple[int, bytes]:
+        auth, secret = self._auth, self._secrets[self._auth.secret]
+        form = {"grant_type": "client_credentials", "scope": auth.scope, "audience": auth.audience}
+        headers = {"Accept": "application/json"}
+        if auth.client_auth == "body":
+            form |= {"client_id": auth.client_id, "client_secret": secret}
+        else:
+            headers["Authorization"] = "Basic " + _basic(quote_plus(auth.client_id), quote_plus(secret))
+        form = {name: value for name, value in form.items() if value}
+        tls = build_context(self._config.tls, self._secrets, public_too=True)
+        try:
+            async with (
+                asyncio.timeout(_TOKEN_TIMEOUT),
+                build_client(tls=tls, proxy=self._config.proxy, timeout=_TOKEN_TIMEOUT) as client,
+                client.stream("POST", auth.token_url, data=form, headers=headers) as response,
+            ):
+                return response.status_code, await replies.read(response, _TOKEN_BYTES)
+        except (httpx.TransportError, replies.Unusable):
+            raise NotDelivered("The system's token service could not be reached.") from None

@@ -1,0 +1,146 @@
+"""A connector's way to its system: one origin, one pool, its credentials, and each request sent once."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from urllib.parse import quote
+
+import httpx
+
+from registry.adapters.base import Invocation, Limits, NotDelivered, OutcomeUnknown, Permanent, Preview, Temporary
+from registry.adapters.http import auth, replies
+from registry.adapters.http.config import HttpConfig, OAuth2
+from registry.adapters.http.messages import Outgoing, header_text
+from registry.adapters.http.replies import Reply
+from registry.adapters.http.tls import build_context
+from registry.adapters.http.transport import NOT_DELIVERED, OnceTransport
+
+# Anything shorter would also match ordinary data.
+_SHORTEST_SECRET = 6
+
+
+class HttpClient:
+    """Opens nothing until the first request."""
+
+    def __init__(self, config: HttpConfig, secrets: Mapping[str, str], limits: Limits) -> None:
+        self._config, self._secrets, self._limits = config, secrets, limits
+        url = httpx.URL(config.base_url)
+        self._base_url, self._base_path = str(url).rstrip("/"), url.raw_path.decode().rstrip("/")
+        self._tokens = auth.Tokens(config.auth, config, secrets) if isinstance(config.auth, OAuth2) else None
+        self._transport: OnceTransport | None = None
+        self._shown: tuple[str, ...] = ()
+        self._spellings: list[bytes] = []
+        self._constant = Outgoing("", headers={"User-Agent": "agent-reach", "Accept-Encoding": "gzip"})
+        self._constant.impose(config.headers)
+
+    async def send(self, request: Outgoing, invocation: Invocation) -> Reply:
+        """Send once, within `invocation.timeout`. Returns a reply of any status, or raises a `Fault`."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + invocation.timeout
+        # A connect that hangs must end first, or it could not be told from a lost reply.
+        connect_by = deadline - min(0.05, invocation.timeout / 10)
+        self._address(request, invocation)
+        scheme, secret, shown, cached = self._config.auth, "", "", False
+        if scheme:
+            secret = self._secrets[scheme.secret]
+            if self._tokens:
+                shown, cached = await self._tokens.get(connect_by)
+            else:
+                shown = auth.credential(scheme, secret, request, self._base_path)
+            auth.attach(scheme, shown, request)
+        reply = await self._exchange(request, connect_by - loop.time(), deadline)
+        if scheme:
+            reply.body = self._scrub(reply.body, secret, shown)
+        if reply.status == 401 and self._tokens:
+            self._tokens.drop(shown)
+            if cached:
+                raise Temporary("The system no longer accepts the gateway's token; a new one will be fetched.")
+        return reply
+
+    def preview(self, request: Outgoing, invocation: Invocation) -> Preview:
+        """The request as `send` would make it, with the secret's name in its place. Reads no secret."""
+        self._address(request, invocation)
+        summary = f"{request.method} {self._base_url}{request.path}"
+        if scheme := self._config.auth:
+            auth.attach(scheme, f"SECRET.{scheme.secret}", request)
+        lines = [f"{request.method} {self._base_url}{request.target}"]
+        lines += [f"{name}: {value}" for name, value in request.all_headers().items()]
+        if request.body:
+            lines += ["", request.body.decode(errors="backslashreplace").replace("\x00", "\\x00")]
+        return Preview(summary, "\n".join(lines))
+
+    async def aclose(self) -> None:
+        if self._tokens:
+            await self._tokens.aclose()
+        if transport := self._transport:
+            self._transport = None
+            await transport.aclose()
+
+    def _address(self, request: Outgoing, invocation: Invocation) -> None:
+        """Add the headers that no parameter may overwrite."""
+        if not self._base_url:
+            raise Permanent("The connector has no base_url.")
+        headers = self._constant.headers | {
+            "X-Reach-Call-Id": invocation.call_id,
+            "X-Reach-Agent": header_text(invocation.agent),
+            "X-Reach-User": header_text(invocation.user),
+            "X-Reach-Tenant": header_text(invocation.tenant),
+        }
+        if invocation.traceparent:
+            headers["traceparent"] = invocation.traceparent
+        for name in self._config.context:
+            if name in invocation.context:
+                headers[f"X-Reach-Context-{name.replace('_', '-')}"] = header_text(invocation.context[name])
+        if invocation.idempotency:
+            headers[invocation.idempotency[0]] = header_text(invocation.idempotency[1])
+        request.impose(headers)
+
+    async def _exchange(self, request: Outgoing, connect: float, deadline: float) -> Reply:
+        if connect <= 0:
+            raise NotDelivered("No time was left to reach the system.", timed_out=True)
+        if self._transport is None:
+            tls = build_context(self._config.tls, self._secrets)
+            self._transport = OnceTransport(origin=self._base_url, tls=tls, proxy=self._config.proxy)
+        try:
+            message = httpx.Request(
+                request.method,
+                self._base_url + request.target if request.path else self._config.base_url + request.target,
+                headers=httpx.Headers(request.all_headers(), encoding="utf-8"),
+                content=request.body,
+                extensions={"timeout": {"connect": connect}},
+            )
+        except httpx.InvalidURL:
+            raise Permanent("The parameters make a URL that is too long to send.") from None
+        reply = None
+        try:
+            async with asyncio.timeout_at(deadline):
+                # Straight to the transport: httpx's client would add only cookies, redirects and a log of the query.
+                response = await self._transport.handle_async_request(message)
+                reply = Reply(response.status_code, response.headers)
+                reply.body = await replies.read(response, self._limits.reply_bytes)
+        except NOT_DELIVERED as exc:
+            timed_out = isinstance(exc, httpx.ConnectTimeout)
+            raise NotDelivered(f"The system could not be reached: {exc}.", timed_out=timed_out) from None
+        except replies.Unusable as exc:
+            assert reply
+            reply.lost = Permanent(f"The reply {exc}.")
+        except (httpx.TransportError, TimeoutError) as exc:
+            timed_out = isinstance(exc, TimeoutError | httpx.TimeoutException)
+            cause = "did not finish its reply in time" if timed_out else "broke off before its reply was complete"
+            fault = OutcomeUnknown(f"The system {cause}.", timed_out=timed_out)
+            if reply is None:
+                raise fault from None
+            reply.lost = fault
+        return reply
+
+    def _scrub(self, body: bytes, *secrets: str) -> bytes:
+        """Remove our credentials from a reply that echoes them, as they are or escaped for a URL or JSON."""
+        if secrets != self._shown:
+            texts = [text for text in map(str.strip, secrets) if len(text) >= _SHORTEST_SECRET]
+            escaped = [json.dumps(text)[1:-1] for text in texts]
+            found = {*texts, *escaped, *(quote(text, safe="") for text in texts)}
+            found |= {text.replace("/", "\\/") for text in escaped}
+            self._shown, self._spellings = secrets, sorted(map(str.encode, found), key=len, reverse=True)
+        for spelling in self._spellings:
+            body = body.replace(spelling, b"[secret]")
+        return body

@@ -1,0 +1,180 @@
+"""The configuration that every HTTP connector shares. It names secrets and refuses literal ones without echoing them."""
+
+import re
+import ssl
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
+
+from registry.adapters.base import JSON, Config, Strict
+from registry.adapters.http.addresses import check_url
+from registry.adapters.http.messages import CONTROL, HEADER_NAME, fold, is_reserved
+
+PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_SIGNABLE = ("timestamp", "method", "target", "body", "body_sha256")
+# A vendor's prefix, or a long run that mixes in digits.
+_LOOKS_ISSUED = re.compile(r"^([spr]k_(live|test)|gh[pousr])_|(?=[a-z]*\d)[a-z0-9]{16}")
+_CREDENTIAL_HEADER = re.compile(r"authorization|cookie|api-?key|(access|subscription)-key|token|secret|password")
+
+
+def _secret_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,31}", text) or _LOOKS_ISSUED.search(text):
+        raise ValueError("must be the name of a secret, such as `token` (up to 32 of a-z, 0-9 and _), never its value")
+    return text
+
+
+def _header_name(text: str) -> str:
+    if not HEADER_NAME.fullmatch(text):
+        raise ValueError("must be a name without spaces or separators")
+    return text
+
+
+def _one_line(text: str) -> str:
+    if CONTROL.search(text):
+        raise ValueError("must not hold a line break or another control character")
+    return text
+
+
+SecretName = Annotated[str, AfterValidator(_secret_name)]
+HeaderName = Annotated[str, AfterValidator(_header_name)]
+Line = Annotated[str, AfterValidator(_one_line)]
+Url = Annotated[str, AfterValidator(check_url)]
+OptionalUrl = Annotated[str, AfterValidator(lambda text: text and check_url(text))]
+
+
+class _Auth(Strict):
+    model_config = ConfigDict(serialize_by_alias=True, coerce_numbers_to_str=True)
+
+    secret: SecretName
+
+    def supplies(self) -> set[tuple[str, str]]:
+        """The locations and names that it fills, besides the Authorization header."""
+        return set()
+
+
+class Bearer(_Auth):
+    type: Literal["bearer"]
+
+
+class Basic(_Auth):
+    type: Literal["basic"]
+    username: Annotated[Line, Field(pattern="^[^:]*$")]
+
+
+class ApiKey(_Auth):
+    type: Literal["api_key"]
+    location: Literal["header", "query", "cookie"] = Field("header", alias="in")
+    name: Annotated[Line, Field(min_length=1)] = "X-API-Key"
+    prefix: Line = ""
+
+    @model_validator(mode="after")
+    def _name_fits(self) -> Self:
+        if self.location != "query":
+            _header_name(self.name)
+        return self
+
+    def supplies(self) -> set[tuple[str, str]]:
+        return {(self.location, self.name)}
+
+
+class OAuth2(_Auth):
+    type: Literal["oauth2"]
+    token_url: Url
+    client_id: Line
+    scope: str = ""
+    audience: str = ""
+    client_auth: Literal["basic", "body"] = "basic"
+
+
+class Hmac(_Auth):
+    type: Literal["hmac"]
+    header: HeaderName = "X-Signature"
+    timestamp_header: HeaderName = "X-Timestamp"
+    message: str = "{timestamp}\n{method}\n{target}\n{body}"
+    algorithm: Literal["sha256", "sha512"] = "sha256"
+    encoding: Literal["hex", "base64"] = "hex"
+    prefix: Line = ""
+
+    @field_validator("message")
+    @classmethod
+    def _known_parts(cls, message: str) -> str:
+        parts = set(PLACEHOLDER.findall(message))
+        if not parts or not parts.issubset(_SIGNABLE):
+            raise ValueError("must be made of " + ", ".join(f"{{{part}}}" for part in _SIGNABLE))
+        return message
+
+    def supplies(self) -> set[tuple[str, str]]:
+        return {("header", self.header), ("header", self.timestamp_header)}
+
+
+Auth = Annotated[Bearer | Basic | ApiKey | OAuth2 | Hmac, Field(discriminator="type")]
+
+
+class Secret(Strict):
+    secret: SecretName
+
+
+class Tls(Strict):
+    """PEM text or secrets, never paths: whoever edits a connector must not choose among the server's files."""
+
+    ca: str | Secret | None = None
+    cert: str | Secret | None = None
+    key: Secret | None = None
+
+    @field_validator("ca", "cert")
+    @classmethod
+    def _certificates_only(cls, pem: str | Secret | None) -> str | Secret | None:
+        if isinstance(pem, str):
+            if "PRIVATE KEY" in pem:
+                raise ValueError("must not hold a private key; name it as `key: {secret: NAME}`")
+            try:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
+            except (ssl.SSLError, TypeError, ValueError):
+                raise ValueError("must be a certificate as PEM text, or {secret: NAME}") from None
+        return pem
+
+    @field_validator("key", mode="before")
+    @classmethod
+    def _named(cls, key: object) -> object:
+        if isinstance(key, str):
+            raise ValueError("must be {secret: NAME}, never the key itself")
+        return key
+
+    @model_validator(mode="after")
+    def _paired(self) -> Self:
+        if (self.cert is None) != (self.key is None):
+            raise ValueError("`cert` and `key` go together")
+        return self
+
+
+class HttpConfig(Config):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    base_url: OptionalUrl = ""
+    auth: Auth | None = None
+    tls: Tls | None = None
+    proxy: OptionalUrl = ""
+    headers: dict[str, Line] = Field(default_factory=dict)
+    context: tuple[HeaderName, ...] = ()
+
+    @field_validator("headers")
+    @classmethod
+    def _constant_and_public(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name, value in headers.items():
+            _header_name(name)
+            if _CREDENTIAL_HEADER.search(fold(name)) or value.lower().startswith(("bearer ", "basic ")):
+                raise ValueError(f"{name} looks like a credential; name a secret under `auth`")
+            if is_reserved(name) and fold(name) != "accept":
+                raise ValueError(f"{name} is set by the gateway")
+        return headers
+
+    def secret_names(self) -> set[str]:
+        holders = (self.auth, self.tls.ca, self.tls.cert, self.tls.key) if self.tls else (self.auth,)
+        return {holder.secret for holder in holders if isinstance(holder, _Auth | Secret)}
+
+    def destination(self) -> JSON:
+        return self.model_dump(mode="json", include={"base_url", "auth", "tls", "proxy"})
+
+    def supplies(self) -> set[tuple[str, str]]:
+        """The locations and names that the connector fills, so that no tool has them as parameters."""
+        return {("header", name) for name in self.headers} | (self.auth.supplies() if self.auth else set())

@@ -1,0 +1,149 @@
+"""Reads a reply within bounds, and says what it means for the call."""
+
+import base64
+import re
+import time
+import zlib
+from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any
+
+import httpx
+import msgspec
+
+from audit import exactjson
+from registry.adapters.base import Business, Fault, OutcomeUnknown, Permanent, Result, Temporary
+
+_TEXTUAL = re.compile(r"^text/|json|xml|yaml|javascript|urlencoded|charset=|^$")
+_CHARSET = re.compile(r'charset="?([\w-]+)')
+_ABOUT_CREDENTIALS = re.compile(rb"(?i)api.?key|token|credential|signature|authenticat")
+
+
+class Unusable(Exception):
+    """A body that cannot be passed on. The message completes "The reply ..."."""
+
+
+@dataclass(slots=True)
+class Reply:
+    status: int
+    headers: httpx.Headers
+    body: bytes = b""
+    lost: Fault | None = None  # Why there is no body, as the fault that a read ends with.
+
+
+async def read(response: httpx.Response, limit: int) -> bytes:
+    """The decompressed body of a streamed response, never read past `limit`. Raises `Unusable` or httpx's errors."""
+    chunks: list[bytes] = []
+    received = size = 0
+    encoding = response.headers.get("content-encoding", "").lower()
+    inflater = _inflater() if encoding in ("gzip", "x-gzip", "deflate") else None
+    assert isinstance(response.stream, httpx.AsyncByteStream)
+    try:
+        async for chunk in response.stream:
+            received += len(chunk)
+            while chunk and size <= limit:
+                if inflater is None:
+                    plain, chunk = chunk, b""
+                else:
+                    if inflater.eof:  # A gzip body may have several members.
+                        inflater = _inflater()
+                    plain, chunk = inflater.decompress(chunk, limit - size + 1), inflater.unused_data
+                chunks.append(plain)
+                size += len(plain)
+            if size > limit or received > 2 * limit:
+                raise Unusable(f"is larger than the limit of {limit:,} bytes")
+    except zlib.error:
+        raise Unusable("could not be decompressed") from None
+    finally:
+        await response.stream.aclose()
+    if received and (not inflater.eof if inflater else encoding in ("br", "zstd", "compress")):
+        raise Unusable("could not be decompressed")
+    return b"".join(chunks)
+
+
+def _inflater() -> "zlib._Decompress":
+    return zlib.decompressobj(zlib.MAX_WBITS | 32)
+
+
+def decode(reply: Reply, nesting: int) -> Any:
+    """JSON as a value, text as a string, anything else as `{content_type, base64}`. Raises `Unusable`."""
+    if not reply.body:
+        return None
+    media = reply.headers.get("content-type", "").lower()
+    if _TEXTUAL.search(media):
+        charset = _CHARSET.search(media)
+        try:
+            text = reply.body.decode(charset[1] if charset else "utf-8").removeprefix("\ufeff")
+        except (ValueError, LookupError):
+            pass
+        else:
+            # Many systems label their JSON as text.
+            return _json(text, nesting) if "json" in media or text.startswith(("{", "[")) else text
+    return {"content_type": media, "base64": base64.b64encode(reply.body).decode()}
+
+
+def _json(text: str, nesting: int) -> Any:
+    too_deep = f"is nested more than {nesting} levels deep"
+    try:
+        value = exactjson.loads(text)
+    except (msgspec.DecodeError, ArithmeticError):
+        return text
+    except RecursionError:
+        raise Unusable(too_deep) from None
+    if text.count("{") + text.count("[") > nesting and isinstance(value, dict | list):
+        level = [value]
+        for _ in range(nesting):
+            inside = (item.values() if type(item) is dict else item for item in level)
+            level = [child for children in inside for child in children if type(child) in (dict, list)]
+        if level:
+            raise Unusable(too_deep)
+    return value
+
+
+def result(reply: Reply, *, reads: bool, nesting: int) -> Result:
+    """What the call gave, or its `Fault`. A write that the system accepted is a success whatever its body."""
+    lost, value = reply.lost, None
+    try:
+        value = decode(reply, nesting)
+    except Unusable as exc:
+        lost = Permanent(f"The reply {exc}.")
+    if not 200 <= reply.status < 300 and reply.status != 304:
+        raise classify(reply, value, reads=reads)
+    if lost is None:
+        return Result(value)
+    if reads:
+        raise lost
+    return Result(None, (f"The call succeeded, but its result is left out. {lost}",))
+
+
+def classify(reply: Reply, body: Any, *, reads: bool) -> Fault:
+    """The fault for a status that is not a success."""
+    status = reply.status
+    if status == 429:
+        return Temporary("The system is busy (HTTP 429).", retry_after=_retry_after(reply))
+    if status in (401, 407) or (status == 403 and _blames_credentials(reply)):
+        return Permanent(f"The system refused the gateway's credentials (HTTP {status}).")
+    if 300 <= status < 400:
+        # 307 and 308 ask for the request to be repeated. The others may follow a write that was carried out.
+        kind = Permanent if reads or status in (307, 308) else OutcomeUnknown
+        return kind(f"The system answered with a redirect (HTTP {status}), which the gateway does not follow.")
+    if 400 <= status < 500 and status != 408:
+        return Business(f"The system rejected the call (HTTP {status}).", body)
+    return OutcomeUnknown(
+        f"The system failed (HTTP {status}).", timed_out=status in (408, 504), retry_after=_retry_after(reply)
+    )
+
+
+def _blames_credentials(reply: Reply) -> bool:
+    return "www-authenticate" in reply.headers or bool(_ABOUT_CREDENTIALS.search(reply.body, 0, 2000))
+
+
+def _retry_after(reply: Reply) -> float | None:
+    text = reply.headers.get("retry-after", "")
+    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text):
+        return float(text)
+    try:
+        date = parsedate_tz(text)
+        return max(0.0, mktime_tz(date) - time.time()) if date else None
+    except (ValueError, OverflowError):
+        return None

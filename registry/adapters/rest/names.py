@@ -1,0 +1,45 @@
+"""Names for tools and arguments that every model provider accepts, and that stay the same from import to import."""
+
+import hashlib
+import re
+from collections import Counter
+
+LONGEST = 64
+_SIGNS = {"<=": "_lte", ">=": "_gte", "<": "_lt", ">": "_gt", "!": "_not"}
+
+
+def tool_names(operations: list[tuple[str, str, str]]) -> list[str]:
+    """A name for each `(operationId, method, path)`."""
+    wanted = [
+        re.sub(r"[^A-Za-z0-9_-]", "_", given) or re.sub(r"[^A-Za-z0-9-]+", "_", f"{method.lower()}_{path}").strip("_")
+        for given, method, path in operations
+    ]
+    return _unique(wanted, [given for given, _, _ in operations], [" ".join(each) for each in operations])
+
+
+def argument_names(parameters: list[tuple[str, str]]) -> list[str]:
+    """An argument for each `(location, name)`. None is called `body`."""
+    uses = Counter(name for _, name in parameters)
+    given = [f"{location}_{name}" if uses[name] > 1 or name == "body" else name for location, name in parameters]
+    wanted = [_safe(name) for name in given]
+    wanted = [f"{place[0]}_body" if name == "body" else name for name, place in zip(wanted, parameters, strict=True)]
+    return _unique(wanted, [name for _, name in parameters], [" ".join(each) for each in parameters])
+
+
+def _safe(name: str) -> str:
+    if re.fullmatch(r"[A-Za-z0-9_.-]+", name):
+        return name
+    name = re.sub("|".join(_SIGNS), lambda sign: _SIGNS[sign[0]], name)
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("_") or "parameter"
+
+
+def _unique(wanted: list[str], given: list[str], identities: list[str]) -> list[str]:
+    """A contested name goes only to a sole claimant who spelt it so. Order never decides, or a grant could move."""
+    uses = Counter(wanted)
+    exact = Counter(name for name, original in zip(wanted, given, strict=True) if name == original)
+    return [
+        name
+        if len(name) <= LONGEST and (uses[name] == 1 or (name == original and exact[name] == 1))
+        else f"{name[: LONGEST - 9]}_{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+        for name, original, identity in zip(wanted, given, identities, strict=True)
+    ]
