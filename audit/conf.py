@@ -11,6 +11,7 @@ RETENTION_DAYS: int = _env.int("REACH_AUDIT_RETENTION_DAYS", default=0)
 PARAMS_DAYS: int = _env.int("REACH_AUDIT_PARAMS_DAYS", default=0)
 RESULT_DAYS: int = _env.int("REACH_AUDIT_RESULT_DAYS", default=30)
 RESULT_BYTES: int = _env.int("REACH_AUDIT_RESULT_BYTES", default=65536)
+OLD_KEYS_FILE: str = _env.str("REACH_AUDIT_OLD_KEYS_FILE", default="")
 
 
 def checkpoint_file() -> Path:

@@ -1,6 +1,6 @@
 """The one way to make and store an event.
 
-`describe`, `build` and `keep` touch no database. The SQL function `audit_append(jsonb)` stores a JSON array of built rows.
+`describe`, `build` and `keep` touch no database. The SQL function `audit_append(jsonb)` stores an array of built rows.
 """
 
 import base64

@@ -34,7 +34,7 @@ class Event(models.Model):
         verbose_name_plural = _("events")
         default_permissions = ("view",)
         permissions = [("export_event", "Can export events"), ("reveal_event", "Can reveal original values")]
-        # Every call pays for each index twice. So values that most events share are left out: a scan by time finds them.
+        # Every call pays for each index twice. So the commonest values are left out: a scan by time finds them.
         indexes = [
             models.Index(name="audit_by_time", fields=["at"]),
             models.Index(name="audit_by_call", fields=["call_id"]),
@@ -44,6 +44,15 @@ class Event(models.Model):
             models.Index(name="audit_by_tool", fields=["tool", "at"]),
             models.Index(name="audit_by_user", fields=["user", "at"], condition=~Q(user="")),
             models.Index(name="audit_by_tenant", fields=["tenant", "at"], condition=~Q(tenant="")),
+            models.Index(name="audit_by_connector", fields=["connector", "at"]),
+            models.Index(name="audit_by_risk", fields=["risk", "at"], condition=~Q(risk="read")),
+            models.Index(
+                name="audit_by_status", fields=["status", "at"], condition=~Q(status__in=["running", "succeeded"])
+            ),
+            models.Index(
+                name="audit_by_type", fields=["type", "at"], condition=~Q(type__in=["call.started", "call.finished"])
+            ),
+            models.Index(name="audit_by_actor", fields=["actor", "at"], condition=~Q(actor__startswith="agent:")),
             GinIndex(name="audit_by_digest", fields=["digests"], condition=~Q(digests=[]), gin_pending_list_limit=512),
         ]
 

@@ -45,7 +45,8 @@ _TOKENS = re.compile(
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?s:.*?)(?:-----END [A-Z ]{0,50}-----|\Z)"
     r"|(?<![A-Za-z0-9_-])(?:eyJ[\w-]{8,}+\.[\w.-]++|(?:AKIA|ASIA|AIza)[\w-]{16,}+"
     r"|(?:[sr]k|gh[pousr]|github_pat|glpat|xox[a-z]|whsec|hf|npm|reach)[_-](?=[\w-]{0,40}[0-9A-Z])[\w-]{16,}+)"
-    r"|(?<=[Bb]earer )[\w.~+/=-]{8,}+|(?<=Basic )(?=[A-Za-z][a-z]{0,40}[0-9A-Z+/=])[\w+/=]{8,}+"
+    r"|(?<=[Bb]earer )(?![a-z]{1,15}\b(?![.~+/=-]\w))[\w.~+/=-]{8,}+"
+    r"|(?<=Basic )(?=[A-Za-z][a-z]{0,40}[0-9A-Z+/=])[\w+/=]{8,}+"
     r"|(?<=://)[^\s/:@]{0,200}+:[^\s/]{1,200}(?=@)",
     re.ASCII,
 )
@@ -63,7 +64,8 @@ _EMAILS = re.compile(
 _NUMBERS = re.compile(
     rf"(?P<amount>[$€£¥￥₹] ?{_SUM})|(?<![\dA-Za-z])(?:"
     r"(?P<uuid>[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12})"
-    r"|(?P<national_id>\d{6}[ -]?(?:18|19|20)\d\d[01]\d[0-3]\d[ -]?\d{3}[\dXx]|\d{3}-\d\d-\d{4}|\d{3}\.\d{3}\.\d{3}-\d\d)"
+    r"|(?P<national_id>\d{6}[ -]?(?:18|19|20)\d\d[01]\d[0-3]\d[ -]?\d{3}[\dXx]"
+    r"|\d{3}-\d\d-\d{4}|\d{3}\.\d{3}\.\d{3}-\d\d)"
     r"|(?P<card>\d{4}(?:[ -]\d{4}){3}(?:[ -]\d{3})?|\d{4}[ -]\d{6}[ -]\d{4,5})"
     r"|(?P<phone>\+\d(?:[ ().-]{0,2}\d){7,14}|(?:(?:00)?86[ -]?)?[1１][3-9３-９]\d[ -]?\d{4}[ -]?\d{4}"
     r"|(?:\(\d{2,4}\) ?|\d{3}[ .-])\d{3,5}[ .-]\d{4}|0\d{1,4}[ -]\d{3,4}[ -]?\d{3,4}|0\d(?:[ .]\d\d){4})"
@@ -72,7 +74,10 @@ _NUMBERS = re.compile(
     rf"|(?P<money>(?:{_CURRENCY}) ?{_SUM}|{_SUM} ?(?:{_CURRENCY}|dollars?|euros?|pounds?|yuan))"
     rf")(?![\dA-Za-z])|(?<![\d,.])(?P<sum>{_SUM} ?(?:万?美?元|块|€))"
 )
-_LABEL = re.compile(r"""(?<![\w-])([\w-]++)(?:\\?["'])?\)? {0,3}[:=：>]\s{0,3}\(?""")
+_SPOKEN_SUM = re.compile(
+    rf"(?:amount|balance|price|salary|total|金额|余额|价格|工资)(?: of| is| was|是|为)? ?({_SUM})", re.IGNORECASE
+)
+_LABEL = re.compile(r"""(?<![\w-])(?<!</)([\w-]++)(?:\\?["'])?\)? {0,3}[:=：>]\s{0,3}\(?""")
 _LABELLED = re.compile(
     r"""\\?"((?:[^"\\]|\\.)*+)|'([^']*+)|(\+?\d(?:[ ,.()-]{0,2}\d)*+(?![^\s,;&<)}，。])"""
     r"""|(?:(?:Bearer|Basic|Token) )?[^\s&<，。]++)"""
@@ -104,6 +109,7 @@ def spans(text: str) -> list[Span]:
     if "@" in text or "%40" in text or "＠" in text:
         found += [(*match.span(), EMAIL) for match in _EMAILS.finditer(text)]
     if _HAS_DIGIT(text):
+        found += [(*match.span(1), AMOUNT) for match in _SPOKEN_SUM.finditer(text)]
         for match in _NUMBERS.finditer(text):
             kind = match.lastgroup or ""
             if kind == "digits":

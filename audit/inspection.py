@@ -1,0 +1,121 @@
+"""Checks the log in the database against its signatures, and against checkpoints kept elsewhere."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, TypeVar
+
+from django.db import connection, transaction
+
+from audit import chain, events, exactjson, proofs
+from audit.models import Archive, Checkpoint, Event, Pending, Seal
+from audit.proofs import Keys, Statement
+from audit.verifier import Progress, Report, quiet, witnesses
+
+T = TypeVar("T")
+
+
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, size)), [])
+
+
+def verify_database(keys: Keys, *, outside: Iterable[bytes] = (), progress: Progress = quiet) -> Report:
+    """Name every bad event, first one first. `outside` must not hold checkpoints made after this starts."""
+    report = Report(complete=True)
+    outermost = not connection.in_atomic_block
+    with transaction.atomic():
+        if outermost:
+            # One snapshot, so that calls, sealing and retention go on meanwhile without raising a false alarm.
+            connection.cursor().execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        previous = _check_archive(keys, report)
+        _check_sealed(keys, previous, report, progress)
+        _check_unsealed(report)
+        _check_outside(witnesses(outside, keys, report), report)
+    return report
+
+
+def _parse(line: str) -> Any:
+    try:
+        return exactjson.loads(line)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _check_archive(keys: Keys, report: Report) -> str:
+    report.first = 1
+    if archive := Archive.objects.order_by("last").last():
+        statement = _parse(archive.line)
+        if proofs.is_signed(statement, "archive", keys) and statement["last"] == archive.last:
+            report.first, report.last = archive.last + 1, archive.last
+            return str(statement["checkpoint"])
+        report.problem(f"Events up to {archive.last} are marked as archived, but not with this key's signature.")
+    return proofs.NO_CHECKPOINT
+
+
+def _check_sealed(keys: Keys, previous: str | None, report: Report, progress: Progress) -> None:
+    stored = _stored(report.last)
+    ahead = next(stored, None)
+    for row in Checkpoint.objects.filter(last__gt=report.last).order_by("last").iterator(100):
+        checkpoint, leaves, due = _parse(row.line), proofs.split(bytes(row.leaves)), report.last + 1
+        report.last = row.last
+        if not (proofs.is_signed(checkpoint, "checkpoint", keys) and checkpoint["last"] == row.last):
+            report.problem(f"Event {due} has a checkpoint that is not signed by this key.")
+            previous = None
+            continue
+        if checkpoint["first"] != due:
+            report.problem(f"Event {due} has lost its checkpoint.")
+        elif previous not in (None, checkpoint["previous"]):
+            report.problem(f"Event {due} belongs to another history than the events before it.")
+        previous = proofs.link(checkpoint)
+        report.read_alarms(checkpoint)
+        if len(leaves) != row.last - checkpoint["first"] + 1 or proofs.Tree(leaves).root != checkpoint["root"]:
+            report.problem(f"Event {checkpoint['first']} or one up to {row.last} was altered, along with its hash.")
+            continue
+        for seq, leaf in enumerate(leaves, checkpoint["first"]):
+            while ahead and ahead[0] < seq:
+                ahead = next(stored, None)
+            if not ahead or ahead[0] != seq or ahead[1] is None:
+                report.problem(f"Event {seq} is missing.")
+            elif proofs.leaf(chain.line(seq, ahead[1])) != leaf:
+                report.problem(f"Event {seq} was altered or moved.")
+        report.count += len(leaves)
+        progress(report.count)
+
+
+def _stored(after: int) -> Iterator[tuple[int, bytes | None]]:
+    while seals := list(Seal.objects.filter(seq__gt=after).order_by("seq").values_list("seq", "event_id")[: chain.RUN]):
+        bodies = chain.bodies(event_id for _, event_id in seals)
+        yield from ((seq, bodies.get(event_id)) for seq, event_id in seals)
+        after = seals[-1][0]
+
+
+def _check_unsealed(report: Report) -> None:
+    if stray := Seal.objects.filter(seq__gt=report.last).order_by("seq").first():
+        report.problem(f"Event {stray.seq} has no checkpoint: it was inserted, or its checkpoint was deleted.")
+    if stray := Seal.objects.filter(seq__lt=report.first).order_by("seq").first():
+        report.problem(f"Event {stray.seq} lies before the start of the log: it was inserted.")
+    for pk in Event.objects.filter(seal=None, pending=None).values_list("pk", flat=True).iterator(100):
+        report.problem(f"The row with id {pk} is neither sealed nor waiting: it was inserted, or kept from the sealer.")
+    for waiting in chunks(Pending.objects.values_list("event_id", "mac").iterator(chain.RUN), chain.RUN):
+        bodies = chain.bodies(pk for pk, _ in waiting)
+        for pk, mac in waiting:
+            if pk not in bodies:
+                report.problem(f"The row with id {pk} was deleted before it was sealed.")
+            elif events.mac(bodies[pk]) != mac:
+                report.problem(f"The row with id {pk} was altered or forged before it was sealed.")
+
+
+def _check_outside(kept: Iterable[Statement], report: Report) -> None:
+    for group in chunks((each for each in kept if each["last"] >= report.first), 500):
+        lines = dict(Checkpoint.objects.filter(last__in=[each["last"] for each in group]).values_list("last", "line"))
+        for each in group:
+            if each["last"] > report.last:
+                known = f"A checkpoint kept elsewhere goes on to event {each['last']}."
+                return report.problem(f"Event {report.last + 1} is missing: the log was cut off. {known}")
+            if _parse(lines.get(each["last"], "")) != each:
+                return report.problem(
+                    f"Event {max(report.witnessed + 1, report.first)} or one up to {each['last']} differs from the "
+                    "checkpoint kept elsewhere: the log was cut off or rewritten."
+                )
+            report.witnessed = max(report.witnessed, each["last"])
+    return None

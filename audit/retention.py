@@ -1,0 +1,96 @@
+"""Moves old events to a file that verifies, and lets encrypted originals expire."""
+
+import hashlib
+import os
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from django.conf import settings
+from django.db import connection, transaction
+from django.utils import timezone
+
+from audit import chain, conf, events, exactjson, proofs
+from audit.export import Selection
+from audit.models import Archive, Checkpoint, Event, Original, Seal
+from audit.verifier import Progress, quiet, verify_export
+
+_LOCK = 0x5EA1_A0D2
+
+
+class NotArchived(Exception):
+    """Nothing was dropped."""
+
+
+@transaction.atomic
+def archive(before: datetime, *, by: str, progress: Progress = quiet) -> Path | None:
+    """Write the events sealed before a time to a file, check that file, and only then drop them."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
+    start, cutoff, edge = chain.start(), events.timestamp(before), None
+    for line in Checkpoint.objects.filter(last__gt=start.archived).order_by("last").values_list("line").iterator():
+        if (checkpoint := exactjson.loads(line[0]))["at"] >= cutoff:
+            break
+        edge = checkpoint
+    if edge is None:
+        return None
+
+    first, last = start.archived + 1, edge["last"]
+    path = conf.archive_dir() / f"events-{first:012}-{last:012}.jsonl"
+    digest = _write(Selection(Event.objects.all(), start, last, f"seq={first}-{last}", complete=True), path, progress)
+    statement = chain.sign("archive", last=last, checkpoint=proofs.link(edge), file=path.name, sha256=digest)
+    Archive.objects.create(last=last, line=exactjson.dumps(statement).decode())
+    with connection.cursor() as cursor:
+        archived = "SELECT event_id FROM audit_seal WHERE seq <= %s"
+        cursor.execute(f"DELETE FROM audit_original WHERE event_id IN ({archived})", [last])
+        cursor.execute(f"DELETE FROM audit_event WHERE id IN ({archived})", [last])
+    Seal.objects.filter(seq__lte=last).delete()
+    Checkpoint.objects.filter(last__lt=last).delete()  # The last one stays, for the next to link to.
+    events.record("audit.archived", actor=by, first=first, last=last, file=path.name, sha256=digest)
+    return path
+
+
+def _write(selection: Selection, path: Path, progress: Progress) -> str:
+    """Put a verified file durably in place, and return its SHA-256."""
+    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    partial = path.with_suffix(".partial")
+    try:
+        with partial.open("w+b") as file:
+            file.writelines(selection.jsonl(progress))
+            file.flush()
+            os.fsync(file.fileno())
+            file.seek(0)
+            if problems := verify_export(file, trusted_keys()).problems:
+                raise NotArchived(f"The old events do not verify, so they are kept. {problems[0]}")
+            file.seek(0)
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+    return digest
+
+
+def trusted_keys() -> proofs.Keys:
+    """The public key in use, and those it replaced."""
+    retired = proofs.from_pem(Path(conf.OLD_KEYS_FILE).read_bytes()) if conf.OLD_KEYS_FILE else []
+    return [proofs.public_key(settings.REACH_SIGNING_KEY), *retired]
+
+
+@transaction.atomic
+def expire_originals(*, by: str) -> int:
+    """Delete the encrypted parameters and results that are past their time. Their events stay as they are."""
+    deleted = {}
+    for kind, days in (("params", conf.PARAMS_DAYS), ("result", conf.RESULT_DAYS)):
+        if days > 0:
+            cutoff = timezone.now() - timedelta(days=days)
+            # Ids follow time closely, so the bound keeps this from reading the originals that stay.
+            if edge := Event.objects.filter(at__lt=cutoff).order_by("at").values_list("pk", flat=True).last():
+                old = Original.objects.filter(kind=kind, event_id__lte=edge, event__at__lt=cutoff)
+                deleted[kind] = old.delete()[0]
+    if total := sum(deleted.values()):
+        events.record("audit.originals_expired", actor=by, deleted=deleted)
+    return total

@@ -1,0 +1,129 @@
+"""The filters shared by the admin's list, its export and `reach audit export`, so that all show the same events."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from urllib.parse import urlencode
+
+from django import forms
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.utils.translation import gettext_lazy as _
+
+from audit import digests
+from audit.masking import DEFAULT
+from audit.models import Event
+
+# The events that tell a call's state. A replay or one approver's vote changes nothing.
+CALL_STATES = [f"call.{step}" for step in ("refused", "held", "queued", "started", "retried", "finished", "settled")]
+
+_SAME = ("agent", "user", "tenant", "connector", "tool", "status", "type", "actor")
+_COLUMNS = {name: name for name in _SAME} | {"call": "call_id", "session": "session_id", "trace": "trace_id"}
+_DIGESTS = re.compile(r"digest:\d{1,16}(\.\d{1,16}){0,2}", re.ASCII)
+_RECENT = 2000
+
+
+class _Moment(forms.DateTimeField):
+    default_error_messages = {"invalid": _("Write a date or a time, such as 2027-01-31 or 2027-01-31T09:00+08:00.")}
+
+    def clean(self, value: Any) -> Any:
+        moment = super().clean(value)
+        if moment and not 1 < moment.year < 9999:
+            raise forms.ValidationError(self.error_messages["invalid"])
+        return moment
+
+
+class Search(forms.Form):
+    """Personal values are cleaned into digests, so that no URL, event or export repeats what was searched for."""
+
+    since = _Moment(label=_("From"))
+    until = _Moment(label=_("Before"))
+    agent = forms.CharField(label=_("Agent"))
+    user = forms.CharField(label=_("User"))
+    tenant = forms.CharField(label=_("Tenant"))
+    connector = forms.CharField(label=_("Connector"))
+    tool = forms.CharField(label=_("Tool"))
+    risk = forms.ChoiceField(
+        label=_("Risk"),
+        choices=[("", ""), ("read", "read"), ("write", "write"), ("high", "high"), ("write,high", _("write or high"))],
+    )
+    status = forms.CharField(label=_("Status"))
+    type = forms.CharField(label=_("Type"))
+    actor = forms.CharField(label=_("Actor"))
+    subject = forms.CharField(label=_("Subject"))
+    value = forms.CharField(label=_("Masked value"))
+    call = forms.UUIDField(label=_("Call id"))
+    session = forms.CharField(label=_("Session id"))
+    trace = forms.CharField(label=_("Trace id"))
+    calls = forms.BooleanField(label=_("One row per call"))
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(data, label_suffix="")
+        for field in self.fields.values():
+            field.required = False
+
+    def clean_subject(self) -> str:
+        text: str = self.cleaned_data["subject"]
+        if not text or _DIGESTS.fullmatch(text):
+            return text
+        name, _colon, identifier = (part.strip() for part in text.partition(":"))
+        if not (name and identifier):
+            raise forms.ValidationError(_("Write the subject's name and its id, such as customer:42."))
+        text = f"{name}:{identifier}"
+        return text if DEFAULT.text(text) == text else f"digest:{digests.of_subject(name, identifier)}"
+
+    def clean_value(self) -> str:
+        text: str = self.cleaned_data["value"]
+        if not text or _DIGESTS.fullmatch(text):
+            return text
+        return "digest:" + ".".join(map(str, digests.of_search(text)))
+
+    def clean(self) -> None:
+        since, until = self.cleaned_data.get("since"), self.cleaned_data.get("until")
+        if since and until and until <= since:
+            self.add_error("until", _("The end is exclusive, so it must be later than the start."))
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in self.cleaned_data.items() if value}
+
+    @property
+    def query(self) -> str:
+        """The filters as a query string; empty when there are none."""
+        given = self.given.items()
+        return urlencode({name: value.isoformat() if isinstance(value, datetime) else value for name, value in given})
+
+    def events(self) -> QuerySet[Event]:
+        given = self.given
+        found = Event.objects.filter(**{column: given[name] for name, column in _COLUMNS.items() if name in given})
+        if "since" in given:
+            found = found.filter(at__gte=given["since"])
+        if "until" in given:
+            found = found.filter(at__lt=given["until"])
+        if "risk" in given:
+            found = found.filter(risk__in=given["risk"].split(","))
+        for text in filter(None, (given.get("subject"), given.get("value"))):
+            if _DIGESTS.fullmatch(text):
+                wanted = [int(number) for number in text.removeprefix("digest:").split(".")]
+            else:
+                wanted = [digests.of_subject(*text.split(":", 1))]
+            found = found.filter(~Q(digests=[]), digests__overlap=wanted)  # The first half names the partial index.
+        if "calls" in given:
+            later = Event.objects.filter(call_id=OuterRef("call_id"), type__in=CALL_STATES, pk__gt=OuterRef("pk"))
+            found = found.filter(~Exists(later), type__in=CALL_STATES)
+        return found
+
+    def page(self, size: int, before: Event | None = None) -> list[Event]:
+        """The newest matches older than `before`. Nothing is counted or skipped, so every page costs the same."""
+        found, everything = self.events(), Event.objects.all()
+        if before:
+            older = Q(at__lte=before.at) & (Q(at__lt=before.at) | Q(pk__lt=before.pk))
+            found, everything = found.filter(older), everything.filter(older)
+        if "subject" not in self.given and "value" not in self.given:
+            return list(found.order_by("-at", "-pk")[:size])
+        # The planner cannot tell a rare digest from a common one, and would walk the whole log by time for it.
+        # So a common one is found among the latest events, and a rare one by an order that no index gives.
+        edge = everything.order_by("-at").values_list("at", flat=True)[_RECENT : _RECENT + 1].first()
+        recent = list(found.filter(at__gte=edge or datetime.min.replace(tzinfo=UTC)).order_by("-at", "-pk")[:size])
+        if len(recent) == size or edge is None:
+            return recent
+        return list(found.order_by((F("at") + timedelta(0)).desc(), "-pk")[:size])

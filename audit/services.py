@@ -1,0 +1,66 @@
+"""What staff do with the log. Each verb checks, acts and leaves an event in one transaction."""
+
+import secrets
+from typing import Any
+
+from django.contrib.auth.models import Permission
+from django.core.exceptions import PermissionDenied
+from django.db import transaction
+from django.db.models import Q, QuerySet
+
+from audit import crypto, events, exactjson
+from audit.masking import DEFAULT
+from audit.models import Event, FeedToken, Original
+
+
+class RevealRefused(Exception):
+    pass
+
+
+def may_reveal(user: Any) -> bool:
+    """The right must have been given. `has_perm` would say yes to any superuser."""
+    given = Permission.objects.filter(content_type__app_label="audit", codename="reveal_event")
+    return bool(user.is_active) and given.filter(Q(group__user=user) | Q(user=user)).exists()
+
+
+def originals_of(event: Event) -> QuerySet[Original]:
+    related = Q(event__call_id=event.call_id) if event.call_id else Q(event=event)
+    return Original.objects.filter(related).select_related("event").order_by("event_id")
+
+
+@transaction.atomic
+def reveal(event: Event, *, by: Any, reason: str) -> dict[str, Any]:
+    """The original `params` and `result` of the event's call, as far as they are kept. Raises WrongKey too."""
+    if not may_reveal(by):
+        raise PermissionDenied
+    if not reason.strip():
+        raise RevealRefused("State why you need to see the original values.")
+    found = {}
+    for original in originals_of(event):
+        context = events.original_context(original.kind, original.event.call_id, events.timestamp(original.event.at))
+        found[original.kind] = exactjson.loads(crypto.decrypt(bytes(original.blob), context))
+    if not found:
+        raise RevealRefused("No original values are kept for this event: there were none, or they have expired.")
+    same = {name: getattr(event, name) for name in ("call_id", "agent", "user", "tenant", "connector", "tool")}
+    reason = DEFAULT.text(reason.strip(), found)
+    events.record("audit.revealed", actor=by, reason=reason, revealed=sorted(found), **same)
+    return found
+
+
+def token_digest(token: str) -> str:
+    return crypto.digest("audit.feed", token.encode())
+
+
+@transaction.atomic
+def issue_token(name: str, *, by: Any) -> str:
+    """A new SIEM token. Only its digest is stored."""
+    token = f"reach_siem_{secrets.token_urlsafe(32)}"
+    FeedToken.objects.create(name=name, digest=token_digest(token))
+    events.record("siem_token.issued", actor=by, name=name)
+    return token
+
+
+@transaction.atomic
+def revoke_token(token: FeedToken, *, by: Any) -> None:
+    if FeedToken.objects.filter(pk=token.pk).delete()[0]:
+        events.record("siem_token.revoked", actor=by, name=token.name)

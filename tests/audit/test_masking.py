@@ -1,0 +1,136 @@
+"""Promise 7: secrets and personal data stay in."""
+
+from decimal import Decimal
+
+import pytest
+
+from audit import crypto, events, exactjson
+from audit.masking import DEFAULT, MAX_STORED, MAX_TEXT, Masker
+
+JWT = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2lnbmF0dXJl"
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("mail o'neil+x@mail.example.co.uk.", "mail [email]."),
+        ("请联系li.wei@example.cn或13812345678谢谢", "请联系[email]或[phone]谢谢"),
+        ("电话１３８１２３４５６７８", "电话[phone]"),
+        ("+44 20 7946 0958, (415) 555-2671, 415.555.2671, 010-12345678", "[phone], [phone], [phone], [phone]"),
+        ("tel:+14155552671", "tel:[phone]"),
+        ("4111111111111111 and 5500-0000-0000-0004 and 3782 822463 10005", "[card] and [card] and [card]"),
+        ("身份证11010519491231002X，ssn 078-05-1120", "身份证[national_id]，ssn [national_id]"),
+        ("to DE89 3704 0044 0532 0130 00 today", "to [account] today"),
+        ("$1,200.50 or 30 EUR or 退款88.5元 or USD 7", "[amount] or [amount] or 退款[amount] or [amount]"),
+        ("refund amount 1234.56, balance is 99", "refund amount [amount], balance is [amount]"),
+        ("her password is swordfish ok", "her password is [secret] ok"),
+        ("密码是abc123，请保密", "密码是[secret]，请保密"),
+        (f"sent {JWT} and Bearer abcdef123456", "sent [secret] and Bearer [secret]"),
+        ("postgres://app:s3cr3t@db/x", "postgres://[secret]@db/x"),
+        ("GET /x?api_key=abc&to=a%40b.com&page=2", "GET /x?api_key=[secret]&to=[email]&page=2"),
+        ('bad {"password": "two words", "amount": 12.5}', 'bad {"password": "[secret]", "amount": [amount]}'),
+        ("<ns:Password>abc</ns:Password> is bad", "<ns:Password>[secret]</ns:Password> is bad"),
+        ("Key (phone)=(5552671) exists", "Key (phone)=([phone]) exists"),
+        ("-----BEGIN RSA PRIVATE KEY-----\nMIIE\n-----END RSA PRIVATE KEY----- x", "[secret] x"),
+    ],
+)
+def test_free_text_is_masked(text, masked):
+    assert DEFAULT.text(text) == masked
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "order 1234567 of 2026-12-31 09:15:00 at 1798700000000",
+        "00000000-0000-4000-8000-123456789012",
+        "The token is expired and the password is required.",
+        "Basic information for SO-2026-000123 from 192.168.100.200, version 1.2.3",
+        "amount: must be positive",
+        "expected a Bearer authentication scheme",
+    ],
+)
+def test_what_an_auditor_needs_stays(text):
+    assert DEFAULT.text(text) == text
+
+
+def test_fields_are_found_by_name_at_any_depth():
+    value = {"a": [{"X-Api-Key": "k", "mobilePhone": 1, "unitPrice": Decimal("9.5"), "身份证号": "x", "qty": 3}]}
+    value |= {"credentials": {"login": "me"}, "max_tokens": 5, "page_token": "p2", "send_email": True}
+    value |= {"hotel": "Ritz", "contact": 13812345678}
+    assert DEFAULT.value(value) == {
+        "a": [
+            {
+                "X-Api-Key": "[secret]",
+                "mobilePhone": "[phone]",
+                "unitPrice": "[amount]",
+                "身份证号": "[national_id]",
+                "qty": 3,
+            }
+        ],
+        "credentials": {"login": "[secret]"},
+        "max_tokens": 5,
+        "page_token": "p2",
+        "send_email": True,
+        "hotel": "Ritz",
+        "contact": "[phone]",
+    }
+
+
+def test_fields_are_found_by_format_through_references_and_recursion():
+    node = {"properties": {"code": {"anyOf": [{"format": "password"}]}, "kids": {"items": {"$ref": "#/$defs/node"}}}}
+    masker = Masker({"$defs": {"node": node}, "additionalProperties": {"$ref": "#/$defs/node"}})
+    assert masker.value({"x": {"kids": [{"code": "a", "id": 1}]}}) == {"x": {"kids": [{"code": "[secret]", "id": 1}]}}
+
+
+def test_a_tool_adds_and_lifts_rules_but_never_those_for_secrets():
+    masker = Masker(mask=["body.lines.note"], unmask=["body", "password"])
+    value = {"password": "p", "body": {"amount": 5, "token": "t", "to": f"a@b.com {JWT}", "lines": [{"note": "n"}]}}
+    assert masker.value(value) == {
+        "password": "[secret]",
+        "body": {"amount": 5, "token": "[secret]", "to": "a@b.com [secret]", "lines": [{"note": "[masked]"}]},
+    }
+
+
+def test_keys_are_masked_and_stay_apart():
+    assert DEFAULT.value({"a@b.com": 1, "c@d.com": 2}) == {"[email]": 1, "[email] #2": 2}
+
+
+def test_a_second_copy_of_a_hidden_value_is_hidden_too():
+    params = {"note": "use opensesame", "password": "opensesame", "amount": Decimal("731.20"), "order": "A1731.209"}
+    described = events.describe(DEFAULT, params, "pay 731.20 with opensesame", {"said": "opensesame"})
+    assert (described["params"]["note"], described["context"]) == ("use [secret]", {"said": "[secret]"})
+    assert described["reason"] == "pay [amount] with [secret]"
+    assert DEFAULT.text("opensesame was refused", params) == "[secret] was refused"
+
+
+def test_an_approver_sees_all_but_secrets_and_an_agent_cannot_hide_more():
+    value = {"amount": 9, "to": "a@b.com", "token": "a@b.com", "note": "x" * 50_000}
+    assert DEFAULT.without_secrets(value) == value | {"token": "[secret]"}
+
+
+def test_what_is_stored_is_bounded_and_says_so_and_leaks_nothing_at_the_cut():
+    params = {"text": "x" * (MAX_TEXT - 9) + " 4111 1111 1111 1111 " + "y" * 9000, "rows": [{"n": "z" * 90}] * 9000}
+    described = events.describe(DEFAULT, params)
+    assert described["cut"] is True
+    assert described["params"]["text"].endswith("x [card][cut]")
+    assert len(exactjson.dumps(described)) < 2 * MAX_STORED
+
+
+def test_old_data_opens_after_a_rotation_and_a_wrong_key_is_an_error(settings):
+    old = settings.REACH_ENCRYPTION_KEYS
+    blob = crypto.encrypt(b"plain", "here")
+    settings.REACH_ENCRYPTION_KEYS = [b"n" * 32, *old]
+    assert crypto.decrypt(blob, "here") == b"plain"
+    for damaged, context in ((blob, "elsewhere"), (blob[:-1], "here"), (blob[:6], "here")):
+        with pytest.raises(crypto.WrongKey, match="altered"):
+            crypto.decrypt(damaged, context)
+    settings.REACH_ENCRYPTION_KEYS = [b"n" * 32]
+    with pytest.raises(crypto.WrongKey, match="not in REACH_ENCRYPTION_KEYS"):
+        crypto.decrypt(blob, "here")
+
+
+def test_digests_depend_on_the_key_and_secrets_get_none(settings):
+    before = events.describe(DEFAULT, {"email": "a@b.com", "password": "p4ss"})["digests"]
+    settings.REACH_DIGEST_KEY = b"d" * 32
+    assert len(before) == 1
+    assert events.describe(DEFAULT, {"email": "a@b.com"})["digests"] != before
