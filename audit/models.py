@@ -70,7 +70,7 @@ class Original(models.Model):
 
     pk = models.CompositePrimaryKey("kind", "event_id")
     kind = models.TextField()
-    event = models.ForeignKey(Event, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="originals")
+    event_id = models.BigIntegerField()
     blob = models.BinaryField()
 
     class Meta:

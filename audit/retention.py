@@ -7,6 +7,7 @@ from pathlib import Path
 
 from django.conf import settings
 from django.db import connection, transaction
+from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from audit import chain, conf, events, exactjson, proofs
@@ -89,7 +90,8 @@ def expire_originals(*, by: str) -> int:
             cutoff = timezone.now() - timedelta(days=days)
             # Ids follow time closely, so the bound keeps this from reading the originals that stay.
             if edge := Event.objects.filter(at__lt=cutoff).order_by("at").values_list("pk", flat=True).last():
-                old = Original.objects.filter(kind=kind, event_id__lte=edge, event__at__lt=cutoff)
+                expired = Exists(Event.objects.filter(pk=OuterRef("event_id"), at__lt=cutoff))
+                old = Original.objects.filter(expired, kind=kind, event_id__lte=edge)
                 deleted[kind] = old.delete()[0]
     if total := sum(deleted.values()):
         events.record("audit.originals_expired", actor=by, deleted=deleted)

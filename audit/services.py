@@ -24,8 +24,8 @@ def may_reveal(user: Any) -> bool:
 
 
 def originals_of(event: Event) -> QuerySet[Original]:
-    related = Q(event__call_id=event.call_id) if event.call_id else Q(event=event)
-    return Original.objects.filter(related).select_related("event").order_by("event_id")
+    related = Event.objects.filter(Q(call_id=event.call_id) if event.call_id else Q(pk=event.pk))
+    return Original.objects.filter(kind__in=("params", "result"), event_id__in=related).order_by("event_id")
 
 
 @transaction.atomic
@@ -37,7 +37,8 @@ def reveal(event: Event, *, by: Any, reason: str) -> dict[str, Any]:
         raise RevealRefused("State why you need to see the original values.")
     found = {}
     for original in originals_of(event):
-        context = events.original_context(original.kind, original.event.call_id, events.timestamp(original.event.at))
+        kept_at = events.timestamp(Event.objects.get(pk=original.event_id).at)
+        context = events.original_context(original.kind, event.call_id, kept_at)
         found[original.kind] = exactjson.loads(crypto.decrypt(bytes(original.blob), context))
     if not found:
         raise RevealRefused("No original values are kept for this event: there were none, or they have expired.")

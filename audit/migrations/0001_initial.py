@@ -84,6 +84,7 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("kind", models.TextField()),
+                ("event_id", models.BigIntegerField()),
                 ("blob", models.BinaryField()),
             ],
             options={
@@ -195,17 +196,6 @@ class Migration(migrations.Migration):
                 fields=["digests"],
                 gin_pending_list_limit=512,
                 name="audit_by_digest",
-            ),
-        ),
-        migrations.AddField(
-            model_name="original",
-            name="event",
-            field=models.ForeignKey(
-                db_constraint=False,
-                db_index=False,
-                on_delete=django.db.models.deletion.DO_NOTHING,
-                related_name="originals",
-                to="audit.event",
             ),
         ),
         migrations.AddField(
