@@ -52,7 +52,9 @@ if REACH_EMBEDDED_DATABASE:
     }
 else:
     try:
-        if urlsplit(text("DATABASE_URL")).scheme not in ("postgres", "postgresql"):
+        _url = urlsplit(text("DATABASE_URL"))
+        # A bare / or # in the password would turn a part of it into the host, which messages name.
+        if _url.scheme not in ("postgres", "postgresql") or "@" in _url.path + _url.fragment:
             raise ValueError
         _database = env.db_url_config(text("DATABASE_URL"))
         if not _database.get("NAME"):

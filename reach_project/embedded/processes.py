@@ -2,7 +2,10 @@
 
 import ctypes
 import os
+import signal
 import sys
+import threading
+import time
 from collections.abc import Callable
 
 PR_SET_PDEATHSIG = 1
@@ -20,3 +23,15 @@ def dies_with_parent(signal_number: int) -> Callable[[], None] | None:
             os._exit(1)
 
     return arm
+
+
+def stop_when_input_closes(grace_seconds: float) -> None:
+    """In a child whose input is a pipe from its parent: drain once the parent is gone, and exit even if that hangs."""
+
+    def watch() -> None:
+        os.read(0, 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(grace_seconds)
+        os._exit(1)
+
+    threading.Thread(target=watch, name="lifeline", daemon=True).start()

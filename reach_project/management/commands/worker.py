@@ -1,0 +1,21 @@
+import sys
+import warnings
+from typing import Any
+
+from celery.exceptions import SecurityWarning
+from django.core.management import BaseCommand
+
+from reach_project.celery import app
+
+
+class Command(BaseCommand):
+    help = "Run a worker alone: it performs approved and queued calls. On SIGTERM it finishes those it has started."
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        # The warning about root is for workers that unpickle messages. This one takes only JSON.
+        warnings.simplefilter("ignore", SecurityWarning)
+        worker = app.Worker(
+            quiet=True, redirect_stdouts=False, without_gossip=True, without_mingle=True, without_heartbeat=True
+        )
+        worker.start()
+        sys.exit(worker.exitcode)
