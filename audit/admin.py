@@ -9,7 +9,7 @@ import msgspec
 from asgiref.sync import sync_to_async
 from django import forms
 from django.conf import settings
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.core.handlers.asgi import ASGIRequest
 from django.db.models import F, QuerySet
@@ -22,7 +22,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from unfold.admin import ModelAdmin
 
-from audit import crypto, exactjson, export, services
+from audit import chain, crypto, exactjson, export, services
 from audit.models import Event, FeedToken, Seal
 from audit.search import Search
 
@@ -139,7 +139,11 @@ class EventAdmin(ModelAdmin):
         search, format = Search(request.GET), request.GET.get("format", "jsonl")
         if not search.is_valid() or format not in export.FORMATS:
             return redirect(f"{reverse('admin:audit_event_changelist')}?{request.GET.urlencode()}")
-        chunks = export.export(search, format, by=request.user)
+        try:
+            chunks = export.export(search, format, by=request.user)
+        except chain.Damaged as exc:
+            self.message_user(request, str(exc), messages.ERROR)
+            return redirect("admin:audit_event_changelist")
         return StreamingHttpResponse(
             _asynchronously(chunks) if isinstance(request, ASGIRequest) else chunks,
             content_type=export.FORMATS[format],

@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import msgspec
 from django.conf import settings
-from django.db import connection, transaction
+from django.db import IntegrityError, connection, transaction
 from django.utils import timezone
 
 from audit import conf, events, exactjson, proofs
@@ -29,6 +30,11 @@ class Start(NamedTuple):
 
     archived: int
     statement: proofs.Statement | None
+
+
+class Damaged(Exception):
+    def __init__(self) -> None:
+        super().__init__("New events cannot be sealed, because the log's end is damaged. Run `reach audit verify`.")
 
 
 def bodies(ids: Iterable[int]) -> dict[int, bytes]:
@@ -66,7 +72,10 @@ def seal() -> int:
     sealed = 0
     # Bounded by what waits now, or steady traffic would keep an export waiting for ever.
     while oldest is not None and oldest <= newest:
-        count, oldest = _seal_run(oldest, newest)
+        try:
+            count, oldest = _seal_run(oldest, newest)
+        except (IntegrityError, msgspec.DecodeError) as exc:
+            raise Damaged from exc
         sealed += count
     _publish()
     return sealed

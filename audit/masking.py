@@ -198,10 +198,11 @@ class Pass:
     def _text(self, text: str, around: str | None, *, copies: bool = True) -> str:
         limit = len(text) if self.secrets_only else MAX_TEXT
         hidden = self._seen.get(text, [])
-        if copies and not self.secrets_only:
+        if copies and len(text) > 2 and not self.secrets_only:
             for value, kind in self.found.items():
-                if value in text[: limit + len(value)] and len(value) > 2:
-                    hidden = hidden + _copies(value, kind, text[: limit + len(value) + 1])
+                window = text if len(text) <= limit else text[: limit + len(value) + 1]
+                if value in window and len(value) > 2:
+                    hidden = hidden + _copies(value, kind, window)
         if hidden or len(text) > limit:
             parts, position = [], 0
             for start, end, kind in sorted(hidden, key=lambda span: (span[0], -span[1])):

@@ -62,6 +62,7 @@ _EMAILS = re.compile(
     r"[\w-]{1,63}+(?:\.[0-9A-Za-zÀ-ɏЀ-ӿ-]{1,63}+){1,8}+"
 )
 _NUMBERS = re.compile(
+    r"(?=[\d$€£¥￥₹+(A-Z]|[a-f][0-9a-f]{7})(?:"  # Passes over most text in one step.
     rf"(?P<amount>[$€£¥￥₹] ?{_SUM})|(?<![\dA-Za-z])(?:"
     r"(?P<uuid>[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12})"
     r"|(?P<national_id>\d{6}[ -]?(?:18|19|20)\d\d[01]\d[0-3]\d[ -]?\d{3}[\dXx]"
@@ -69,20 +70,20 @@ _NUMBERS = re.compile(
     r"|(?P<card>\d{4}(?:[ -]\d{4}){3}(?:[ -]\d{3})?|\d{4}[ -]\d{6}[ -]\d{4,5})"
     r"|(?P<phone>\+\d(?:[ ().-]{0,2}\d){7,14}|(?:(?:00)?86[ -]?)?[1１][3-9３-９]\d[ -]?\d{4}[ -]?\d{4}"
     r"|(?:\(\d{2,4}\) ?|\d{3}[ .-])\d{3,5}[ .-]\d{4}|0\d{1,4}[ -]\d{3,4}[ -]?\d{3,4}|0\d(?:[ .]\d\d){4})"
-    r"|(?P<digits>\d{13,19})"
+    r"|(?<!\d\.)(?P<digits>\d{13,19})"
     r"|(?P<account>[A-Z]{2}\d\d(?: ?[A-Z0-9]{4}){3,7}(?: ?[A-Z0-9]{1,3})?)"
     rf"|(?P<money>(?:{_CURRENCY}) ?{_SUM}|{_SUM} ?(?:{_CURRENCY}|dollars?|euros?|pounds?|yuan))"
-    rf")(?![\dA-Za-z])|(?<![\d,.])(?P<sum>{_SUM} ?(?:万?美?元|块|€))"
+    rf")(?![\dA-Za-z])|(?<![\d,.])(?P<sum>{_SUM} ?(?:万?美?元|块|€)))"
 )
 _SPOKEN_SUM = re.compile(
     rf"(?:amount|balance|price|salary|total|金额|余额|价格|工资)(?: of| is| was|是|为)? ?({_SUM})", re.IGNORECASE
 )
-_LABEL = re.compile(r"""(?<![\w-])(?<!</)([\w-]++)(?:\\?["'])?\)? {0,3}[:=：>]\s{0,3}\(?""")
+_LABEL = re.compile(r"""</[\w:.-]++>|(?<![\w-])([\w-]++)(?:\\?["'])?\)? {0,3}[:=：>]\s{0,3}\(?""")
 _LABELLED = re.compile(
     r"""\\?"((?:[^"\\]|\\.)*+)|'([^']*+)|(\+?\d(?:[ ,.()-]{0,2}\d)*+(?![^\s,;&<)}，。])"""
     r"""|(?:(?:Bearer|Basic|Token) )?[^\s&<，。]++)"""
 )
-_WORTH_A_SCAN = re.compile(r"[\d@＠:=：>密口令验]|pass|[\w-]{16}|earer |asic ", re.IGNORECASE).search
+_WORTH_A_SCAN = re.compile(r"[\d@＠:=：>密口令验]|pass|-----|[\w-]{16}|earer |asic ", re.IGNORECASE).search
 _HAS_DIGIT = re.compile(r"\d").search
 _HAS_LABEL = re.compile(r"[:=：>]").search
 
@@ -127,7 +128,7 @@ def _labelled(text: str) -> Iterator[Span]:
     position = 0
     while label := _LABEL.search(text, position):
         position = label.end()
-        if (kind := kind_of_name(label[1])) and (value := _LABELLED.match(text, position)):
+        if label[1] and (kind := kind_of_name(label[1])) and (value := _LABELLED.match(text, position)):
             start, position = value.span(value.lastindex or 0)
             if position > start and (kind == SECRET or _HAS_DIGIT(text, start, position)):
                 yield start, position, kind

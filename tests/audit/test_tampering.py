@@ -78,6 +78,13 @@ def test_each_edit_by_the_owner_is_detected_and_the_first_bad_event_named(log, e
         reach_audit("verify")
 
 
+def test_tampering_that_stops_the_sealer_still_gets_a_verdict(log):
+    as_owner("DELETE FROM audit_checkpoint WHERE last = 12")
+    call()
+    with pytest.raises(CommandError, match="Event 9 has no checkpoint"):
+        reach_audit("verify")
+
+
 def test_a_cut_still_shows_after_the_log_has_grown_past_it(log):
     as_owner(CUT)
     for _ in range(2):
@@ -140,6 +147,7 @@ def test_half_a_line_in_the_checkpoint_file_is_no_alarm(log):
     with conf.checkpoint_file().open("ab") as file:
         file.write(b'{"kind":"checkpo')
     call()
+    chain.seal()
     assert "confirm the log up to event 14" in reach_audit("verify")
 
 

@@ -1,7 +1,7 @@
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -43,15 +43,20 @@ class Command(BaseCommand):
         archive = verbs.add_parser("archive", help="apply the retention periods now")
         archive.add_argument("--days", type=int, help="archive and drop older events (REACH_AUDIT_RETENTION_DAYS)")
 
+    def needs_database(self, options: dict[str, Any]) -> bool:
+        if options["verb"] == "key":
+            return not getattr(settings, "REACH_SIGNING_KEY", None)  # Opening the database makes the first keys.
+        return not (options["verb"] == "verify" and options["file"])
+
     def handle(self, *args: Any, **options: Any) -> None:
         self._shown = time.monotonic()
         try:
             getattr(self, f"_{options['verb']}")(options)
         except BrokenPipeError:
-            raise CommandError("The output was closed before the end.") from None
+            raise
         except OSError as exc:
             raise CommandError(f"{exc.filename or 'Input or output failed'}: {exc.strerror}.") from None
-        except (export.Interrupted, retention.NotArchived) as exc:
+        except (chain.Damaged, export.Interrupted, retention.NotArchived) as exc:
             raise CommandError(exc) from None
 
     def _say(self, text: str) -> None:
@@ -120,7 +125,8 @@ class Command(BaseCommand):
                 file = sys.stdin.buffer if options["file"] == "-" else stack.enter_context(open(options["file"], "rb"))
                 report = verifier.verify_export(file, keys, outside=outside, progress=self._progress)
             else:
-                chain.seal()
+                with suppress(chain.Damaged):  # The report says where.
+                    chain.seal()
                 report = inspection.verify_database(keys, outside=outside, progress=self._progress)
         if faults := report.problems + report.alarms:
             raise CommandError("\n".join(["Verification FAILED. " + faults[0], *faults[1:]]))
