@@ -12,6 +12,10 @@ from registry.adapters.base import BadConfig, Limits
 # A double gives back any decimal of up to 15 digits. Longer ones are read a second time, as text.
 _LONG_DECIMAL = re.compile(r"(?<![^\s\[{,:])(?=[-+]?[\d_.]{17})[-+]?[\d_]*[.eE]")
 _MARK = "x"
+_ANCHOR = re.compile(r"(?<![^\s\[{,:])([&*])([^\s,\[\]{}]+)")
+# The parser recurses once for each block level and has no limit of its own, so this much would crash the process.
+_TOO_DEEP = re.compile(r"(?<![^\r\n])(?: |[-?:][ \t]+){500}[ \t]*\S")
+_MOST_REPEATS = 200_000
 
 
 def parse(data: bytes, name: str, limits: Limits) -> Any:
@@ -33,14 +37,31 @@ def parse(data: bytes, name: str, limits: Limits) -> Any:
 def _yaml(text: str, limits: Limits) -> Any:
     if "\x00" in text:
         raise ValueError("The text holds a NUL character.")
-    value = _load(text)
+    if _TOO_DEEP.search(text):
+        raise ValueError(f"It is nested more than {limits.nesting} levels deep.")
+    repeats = _affordable_repeats(text, limits)
+    value = _load(text, repeats)
     marked, count = _LONG_DECIMAL.subn(lambda found: _MARK + found[0], text)
-    return _Plain(limits, len(text)).convert(value, _load(marked) if count else value, 0)
+    return _Plain(limits, len(text)).convert(value, _load(marked, repeats) if count else value, 0)
 
 
-def _load(text: str) -> Any:
+def _affordable_repeats(text: str, limits: Limits) -> int:
+    """The parser counts the values that aliases repeat but not their size, so first find the longest without them."""
+    anchors = {name for sign, name in _ANCHOR.findall(text) if sign == "&"} if "&" in text else set()
+    inert = _ANCHOR.sub(lambda m: _MARK + m[2] if m[1] == "*" and m[2] in anchors else m[0], text) if anchors else text
+    longest, waiting = 1, [_load(inert, _MOST_REPEATS)] if inert != text else []
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, str):
+            longest = max(longest, len(value))
+        elif isinstance(value, dict | list):
+            waiting += [*value, *value.values()] if isinstance(value, dict) else value
+    return min(_MOST_REPEATS, 10 * limits.document_bytes // longest)
+
+
+def _load(text: str, repeats: int) -> Any:
     try:
-        return yaml_rs.loads(text, parse_datetime=False)
+        return yaml_rs.loads(text, parse_datetime=False, alias_limits=yaml_rs.AliasLimits(repeats))
     except yaml_rs.YAMLDecodeError as exc:
         # The lines in between quote the file, which may hold a secret.
         first, *rest = str(exc).strip().splitlines()

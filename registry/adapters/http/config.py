@@ -1,4 +1,4 @@
-"""The configuration that every HTTP connector shares. It names secrets and refuses literal ones without echoing them."""
+"""The configuration that every HTTP connector shares. It names secrets, and refuses literal ones unechoed."""
 
 import re
 import ssl
