@@ -1,0 +1,121 @@
+"""Connectors and tools as one snapshot sees them: immutable, and compiled when first used."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from audit.masking import Masker
+from registry import importing
+from registry.adapters.base import JSON, Config, Risk, ToolSpec
+from registry.models import AdapterClass, Connector, ConnectorSecret, SchemaVersion, Tool
+from registry.secrets import ConnectorSecrets, digest_of
+from registry.settings import ConnectorSettings, ToolSettings
+from registry.validation import Validator
+
+
+class LiveConnector:
+    def __init__(self, row: Connector, secrets: list[ConnectorSecret]) -> None:
+        self.id, self.name, self.enabled = row.pk, row.name, row.enabled
+        self._row, self._secrets = row, secrets
+
+    @cached_property
+    def adapter_class(self) -> AdapterClass:
+        return self._row.adapter_class
+
+    @cached_property
+    def config(self) -> Config:
+        return self._row.config
+
+    @cached_property
+    def settings(self) -> ConnectorSettings:
+        return self._row.settings
+
+    @cached_property
+    def secrets(self) -> ConnectorSecrets:
+        return ConnectorSecrets(self._row, self._secrets)
+
+    @cached_property
+    def route(self) -> str:
+        return digest_of([self._row.type, self.config.route()])
+
+
+@dataclass(frozen=True)
+class LiveVersion:
+    """Versions never change, so what is compiled here passes from one snapshot to the next."""
+
+    number: int
+    digest: str
+    text: str
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        return importing.spec_of(self.text)
+
+    @cached_property
+    def validator(self) -> Validator:
+        return Validator(self.spec.input_schema)
+
+
+@dataclass(frozen=True, eq=False)
+class LiveTool:
+    id: int
+    name: str
+    risk: Risk
+    description: str
+    stored_settings: JSON
+    connector: LiveConnector
+    version: LiveVersion
+
+    @cached_property
+    def settings(self) -> ToolSettings:
+        return ToolSettings.model_validate(self.stored_settings)
+
+    @cached_property
+    def masker(self) -> Masker:
+        rules = self.settings
+        return Masker(self.version.spec.input_schema, mask=rules.mask, unmask=rules.unmask, subjects=rules.subjects)
+
+    @cached_property
+    def writes(self) -> bool:
+        return self.risk != Risk.READ
+
+    @cached_property
+    def timeout(self) -> float:
+        return self.settings.timeout or self.connector.settings.timeout
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    connectors: Mapping[str, LiveConnector]
+    tools: Mapping[str, LiveTool]
+    aliases: Mapping[str, list[LiveTool]]  # By `<connector>.<alias>` and by the bare alias.
+    versions: Mapping[int, LiveVersion]
+
+
+def load(tool_ids: Collection[int], earlier: Catalogue | None = None) -> Catalogue:
+    """Read these tools and every connector, in the caller's transaction."""
+    secrets = defaultdict(list)
+    for secret in ConnectorSecret.objects.all():
+        secrets[secret.connector_id].append(secret)
+    connectors = {row.pk: LiveConnector(row, secrets[row.pk]) for row in Connector.objects.all()}
+
+    rows = list(Tool.objects.filter(pk__in=tool_ids, removed=False).only(*_COLUMNS))
+    wanted = {row.version_id for row in rows}
+    versions = {pk: version for pk, version in (earlier.versions if earlier else {}).items() if pk in wanted}
+    fresh = SchemaVersion.objects.filter(pk__in=wanted - set(versions)).values_list("pk", "number", "digest", "spec")
+    versions.update((pk, LiveVersion(*fields)) for pk, *fields in fresh)
+
+    tools, aliases = {}, defaultdict(list)
+    for row in rows:
+        assert row.version_id is not None
+        connector, version = connectors[row.connector_id], versions[row.version_id]
+        tool = LiveTool(row.pk, row.name, Risk(row.risk), row.description, row.stored_settings, connector, version)
+        tools[row.name] = tool
+        for alias in row.stored_settings.get("aliases", ()):
+            aliases[alias].append(tool)
+            aliases[f"{connector.name}.{alias}"].append(tool)
+    return Catalogue({each.name: each for each in connectors.values()}, tools, dict(aliases), versions)
+
+
+_COLUMNS = ("name", "risk", "description", "stored_settings", "connector", "version")

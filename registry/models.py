@@ -1,0 +1,194 @@
+from typing import Any
+
+import pgtrigger
+from django.core.validators import RegexValidator
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from registry import adapters
+from registry.adapters.base import Adapter, Config, Risk
+from registry.settings import AgentSettings, ConnectorSettings, ToolSettings
+
+RISKS = [(Risk.READ.value, _("read")), (Risk.WRITE.value, _("write")), (Risk.HIGH.value, _("high"))]
+
+# No double or trailing separator, so that `<connector>__<name>` has one reading, in MCP and in variable names.
+connector_name = RegexValidator(
+    r"\A[A-Za-z][A-Za-z0-9]*([_-][A-Za-z0-9]+)*\Z",
+    _("Start with a letter; then use letters, digits and single - or _."),
+)
+plain_name = RegexValidator(r"\A\w[\w.-]*\Z", _("Use letters, digits, dots, - and _."))
+
+
+def advance_epoch() -> pgtrigger.Trigger:
+    """For every table that a snapshot reads. It fires before the statement, so changes to policy queue up in order."""
+    return pgtrigger.Trigger(
+        name="advance_epoch",
+        level=pgtrigger.Statement,
+        when=pgtrigger.Before,
+        operation=pgtrigger.Insert | pgtrigger.Update | pgtrigger.Delete | pgtrigger.Truncate,
+        func="INSERT INTO registry_epoch AS e VALUES (1, 1) ON CONFLICT (id) DO UPDATE SET value = e.value + 1; "
+        "RETURN NULL;",
+    )
+
+
+class Epoch(models.Model):
+    """One row, which counts changes to policy and catalogue."""
+
+    id = models.SmallIntegerField(primary_key=True)
+    value = models.BigIntegerField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Connector(models.Model):
+    name = models.CharField(_("name"), max_length=40, unique=True, validators=[connector_name])
+    type = models.CharField(_("type"), max_length=40, default="rest")
+    stored_config = models.JSONField(default=dict, blank=True)
+    stored_settings = models.JSONField(default=dict, blank=True)
+    enabled = models.BooleanField(_("enabled"), default=True)
+    # The digest of the destination to which secrets from the environment may go. Only `reach apply` sets it.
+    confirmed_destination = models.CharField(max_length=64, blank=True)
+
+    class Meta:
+        verbose_name = _("connector")
+        verbose_name_plural = _("connectors")
+        ordering = ["name"]
+        permissions = [("own_connector", "Owns the connector"), ("approve_connector", "Decides its held calls")]
+        triggers = [advance_epoch()]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def adapter_class(self) -> "AdapterClass":
+        return adapters.load(self.type)
+
+    @property
+    def config(self) -> Config:
+        return self.adapter_class.config_class.model_validate(self.stored_config)
+
+    @property
+    def settings(self) -> ConnectorSettings:
+        return ConnectorSettings.model_validate(self.stored_settings)
+
+
+AdapterClass = type[Adapter[Any]]
+
+
+class ConnectorSecret(models.Model):
+    connector = models.ForeignKey(Connector, models.CASCADE, related_name="secrets")
+    name = models.CharField(max_length=64)
+    encrypted = models.BinaryField()
+    destination = models.CharField(max_length=64)  # The digest of the destination that it was entered for.
+    entered_at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["connector", "name"], name="one_secret_per_name")]
+        triggers = [advance_epoch()]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class StoredDocument(models.Model):
+    """The document that a connector's tools were last imported from."""
+
+    connector = models.OneToOneField(Connector, models.CASCADE, primary_key=True, related_name="document")
+    entry = models.CharField(max_length=255)
+    archive = models.BinaryField()  # A zip of its files.
+    digest = models.CharField(max_length=64)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.entry
+
+
+class Tool(models.Model):
+    connector = models.ForeignKey(Connector, models.CASCADE, related_name="tools", verbose_name=_("connector"))
+    name = models.CharField(_("name"), max_length=320, unique=True)  # `<connector>.<name>`
+    stored_settings = models.JSONField(default=dict, blank=True)
+    version = models.ForeignKey("SchemaVersion", models.SET_NULL, null=True, related_name="+")
+    removed = models.BooleanField(_("removed"), default=False)  # Its connector no longer offers it.
+    # Derived from the version and the settings, so that lists can filter without reading either.
+    risk = models.CharField(_("risk"), max_length=5, choices=RISKS)
+    imported_risk = models.CharField(_("imported risk"), max_length=5, choices=RISKS)
+    description = models.TextField(_("description"), blank=True)
+    method = models.CharField(_("method"), max_length=40, blank=True)
+    path = models.TextField(_("path"), blank=True)
+    tags = models.JSONField(_("tags"), default=list, blank=True)
+
+    class Meta:
+        verbose_name = _("tool")
+        verbose_name_plural = _("tools")
+        ordering = ["name"]
+        triggers = [advance_epoch()]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def short_name(self) -> str:
+        return self.name.partition(".")[2]
+
+    @property
+    def settings(self) -> ToolSettings:
+        return ToolSettings.model_validate(self.stored_settings)
+
+
+class SchemaVersion(models.Model):
+    tool = models.ForeignKey(Tool, models.CASCADE, related_name="versions")
+    number = models.PositiveIntegerField(_("number"))
+    # A `ToolSpec` as JSON text: jsonb would reorder the properties, and Django would read its numbers as floats.
+    spec = models.TextField()
+    digest = models.CharField(max_length=64)
+    created_at = models.DateTimeField(_("imported at"), auto_now_add=True)
+
+    class Meta:
+        verbose_name = _("schema version")
+        verbose_name_plural = _("schema versions")
+        default_permissions = ("view",)
+        constraints = [models.UniqueConstraint(fields=["tool", "number"], name="one_version_per_number")]
+        triggers = [pgtrigger.Protect(name="immutable", operation=pgtrigger.Update)]
+
+    def __str__(self) -> str:
+        return f"v{self.number}"
+
+
+class Agent(models.Model):
+    name = models.CharField(_("name"), max_length=64, unique=True, validators=[plain_name])
+    stored_settings = models.JSONField(default=dict, blank=True)
+    suspended = models.BooleanField(_("suspended"), default=False)
+
+    class Meta:
+        verbose_name = _("agent")
+        verbose_name_plural = _("agents")
+        ordering = ["name"]
+        permissions = [("own_agent", "Owns the agent")]
+        triggers = [advance_epoch()]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def settings(self) -> AgentSettings:
+        return AgentSettings.model_validate(self.stored_settings)
+
+
+class ClientSecret(models.Model):
+    agent = models.ForeignKey(Agent, models.CASCADE, related_name="secrets")
+    hash = models.CharField(max_length=64, unique=True)
+    created_at = models.DateTimeField(_("issued at"), auto_now_add=True)
+    expires_at = models.DateTimeField(_("expires at"), null=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.created_at:%Y-%m-%d}"

@@ -1,0 +1,92 @@
+"""Secrets: those we issue are stored as hashes, and a connector's go only to the destination they were meant for."""
+
+import hashlib
+import os
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from audit import crypto, exactjson
+from registry.adapters.base import Permanent
+from registry.models import Connector, ConnectorSecret
+
+
+def generate(prefix: str) -> str:
+    """256 random bits behind a prefix that secret scanners can match."""
+    return f"{prefix}_{secrets.token_urlsafe(32)}"
+
+
+def hash_of(secret: str) -> str:
+    """A fast hash is enough, since we choose the secret and it cannot be guessed."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(exactjson.canonical(value)).hexdigest()
+
+
+def destination_of(connector: Connector) -> str:
+    return digest_of([connector.type, connector.config.destination()])
+
+
+def variable(connector: str, secret: str) -> str:
+    return f"REACH_SECRET_{connector}__{secret}".upper().replace("-", "_")
+
+
+def encrypt(connector: str, name: str, value: str) -> bytes:
+    return crypto.encrypt(value.encode(), f"secret:{connector}:{name}")
+
+
+class ConnectorSecrets(Mapping[str, str]):
+    """One connector's secrets. One entered in the admin comes before one from the environment."""
+
+    def __init__(self, connector: Connector, stored: Iterable[ConnectorSecret]) -> None:
+        destination = destination_of(connector)
+        self._connector = connector.name
+        self._names = connector.config.secret_names()
+        self._confirmed = connector.confirmed_destination == destination
+        self._stored = {row.name: (bytes(row.encrypted), row.destination == destination) for row in stored}
+
+    @property
+    def state(self) -> object:
+        """Differs whenever a lookup may give another answer."""
+        return self._confirmed, self._stored
+
+    def __getitem__(self, name: str) -> str:
+        encrypted, meant = self._stored.get(name, (b"", False))
+        if meant:
+            return crypto.decrypt(encrypted, f"secret:{self._connector}:{name}").decode()
+        key = variable(self._connector, name)
+        value, file = os.environ.get(key), os.environ.get(f"{key}_FILE")
+        if self._confirmed and value:
+            return value
+        if self._confirmed and file:
+            try:
+                return Path(file).read_text(encoding="utf-8-sig").strip()
+            except (OSError, UnicodeError):
+                raise Permanent(f"The gateway cannot read the file that {key}_FILE names.") from None
+        if encrypted or value or file:
+            raise Permanent(
+                f"The connector's secret '{name}' is not confirmed for its current destination. "
+                "Staff must enter it again, or confirm the destination with `reach apply`."
+            )
+        raise Permanent(
+            f"The connector's secret '{name}' is not set. "
+            f"Staff must enter it in the admin, or start the gateway with {key}."
+        )
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def problems(self) -> dict[str, str]:
+        """Why a secret cannot be used, by name."""
+        found = {}
+        for name in sorted(self._names):
+            try:
+                self[name]
+            except Permanent as fault:
+                found[name] = str(fault)
+        return found

@@ -1,0 +1,179 @@
+"""Changes to connectors, tools and agents. Each is checked and recorded in its own transaction, or raises `BadConfig`."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db import connection, models, transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from audit import events
+from registry import adapters, importing, secrets
+from registry.adapters.base import JSON, BadConfig, Document
+from registry.models import Agent, ClientSecret, Connector, ConnectorSecret, StoredDocument, Tool
+from registry.settings import AgentSettings, ConnectorSettings, ToolSettings, plain, read
+from registry.staff import Actor
+
+
+def lock_policy() -> None:
+    """Wait for every other change to policy, so that what is checked next still holds at commit."""
+    with connection.cursor() as cursor:
+        cursor.execute("INSERT INTO registry_epoch AS e VALUES (1, 0) ON CONFLICT (id) DO UPDATE SET value = e.value")
+
+
+def check_name(row: models.Model, place: str) -> None:
+    try:
+        row.clean_fields(exclude=[field.name for field in row._meta.fields if field.name != "name"])
+    except ValidationError as exc:
+        raise BadConfig(f"{place}: {' '.join(exc.messages)}") from None
+
+
+def connector_state(connector: Connector) -> JSON:
+    return {"type": connector.type, **connector.stored_config, **connector.stored_settings}
+
+
+@transaction.atomic
+def save_connector(
+    name: str,
+    connector_type: str,
+    config: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    *,
+    document: Document | None = None,
+    confirm: bool = False,
+    by: Actor,
+) -> tuple[Connector, importing.Report]:
+    """Create or change a connector, and import its tools. Without `document`, the last one stays.
+
+    `confirm` is for the operator alone: it lets the connector's secrets go to its destination as it now is.
+    """
+    lock_policy()
+    place = f"connectors.{name}"
+    connector = Connector.objects.filter(name=name).first() or _new_connector(name, connector_type, place)
+    if connector.type != connector_type:
+        raise BadConfig(f"{place}.type: a connector cannot change its type. Remove it, or use another name.")
+    before = connector_state(connector) if connector.pk else None
+    config_class = adapters.load(connector_type).config_class
+    connector.stored_settings = plain(read(ConnectorSettings, settings, place))
+    connector.stored_config = plain(read(config_class, config, place))
+    if confirm:
+        _confirm(connector, by)
+
+    description = importing.describe(connector, document or importing.stored_document(connector))
+    # What a document suggests counts at the first import only, so a changed document cannot move the destination.
+    suggested = {key: before.get(key) if before else value for key, value in description.defaults.items()}
+    if missing := {key: value for key, value in suggested.items() if value and not config.get(key)}:
+        connector.stored_config = plain(read(config_class, {**config, **missing}, place))
+        if confirm:
+            _confirm(connector, by)
+
+    stored = Connector.objects.filter(pk=connector.pk).values_list("confirmed_destination", flat=True).first()
+    if before != connector_state(connector) or stored != connector.confirmed_destination:
+        connector.save()
+    kind = "connector.changed" if before else "connector.created"
+    events.changed(kind, actor=by, name=name, connector=name, before=before, after=connector_state(connector))
+    if document and not StoredDocument.objects.filter(pk=connector.pk, digest=importing.document_digest(document)):
+        importing.store_document(connector, document)
+    report = importing.import_tools(connector, description)
+    if report.added or report.changed or report.removed:
+        tools = {"added": report.added, "changed": report.changed, "removed": report.removed}
+        events.record("connector.imported", actor=by, connector=name, tools=tools)
+    return connector, report
+
+
+def _new_connector(name: str, connector_type: str, place: str) -> Connector:
+    connector = Connector(name=name, type=connector_type)
+    check_name(connector, place)
+    for other in Connector.objects.values_list("name", flat=True):
+        if secrets.variable(other, "") == secrets.variable(name, ""):
+            raise BadConfig(f"{place}: the name is too close to '{other}'; they would share secrets.")
+    return connector
+
+
+def _confirm(connector: Connector, by: Actor) -> None:
+    connector.confirmed_destination = secrets.destination_of(connector)
+    moved = ConnectorSecret.objects.filter(connector_id=connector.pk).exclude(
+        destination=connector.confirmed_destination
+    )
+    if moved.exists():
+        moved.update(destination=connector.confirmed_destination)
+        events.record("connector.destination_confirmed", actor=by, connector=connector.name)
+
+
+@transaction.atomic
+def set_connector_secret(connector: Connector, name: str, value: str, *, by: Actor) -> None:
+    """Store a secret, encrypted, for the destination of `connector` as the caller saw it."""
+    if name not in connector.config.secret_names():
+        raise BadConfig(f"The connector {connector.name} uses no secret named '{name}'.")
+    fields = {
+        "encrypted": secrets.encrypt(connector.name, name, value),
+        "destination": secrets.destination_of(connector),
+    }
+    lock_policy()
+    ConnectorSecret.objects.update_or_create(connector=connector, name=name, defaults=fields)
+    events.record("connector.secret_entered", actor=by, connector=connector.name, name=name)
+
+
+@transaction.atomic
+def configure_tool(tool: Tool, settings: Mapping[str, Any], *, by: Actor) -> Tool:
+    """Replace a tool's settings."""
+    lock_policy()
+    tool = Tool.objects.select_related("connector", "version").get(pk=tool.pk)
+    place = f"connectors.{tool.connector.name}.tools.{tool.short_name}"
+    before, tool.stored_settings = tool.stored_settings, plain(read(ToolSettings, settings, place))
+    if before == tool.stored_settings:
+        return tool
+    for alias in tool.settings.aliases:
+        taken = Q(name=f"{tool.connector.name}.{alias}") | Q(stored_settings__aliases__contains=[alias])
+        if other := tool.connector.tools.filter(taken).exclude(pk=tool.pk).first():
+            raise BadConfig(f"{place}.aliases: '{alias}' already means {other.name}.")
+    assert tool.version is not None
+    was = tool.risk
+    importing.derive(tool, importing.spec_of(tool.version.spec))
+    tool.save()
+    events.changed(
+        "tool.changed",
+        actor=by,
+        name=tool.name,
+        connector=tool.connector.name,
+        tool=tool.name,
+        before={**before, "effective_risk": was},
+        after={**tool.stored_settings, "effective_risk": tool.risk},
+    )
+    return tool
+
+
+@transaction.atomic
+def save_agent(name: str, settings: Mapping[str, Any], *, by: Actor) -> Agent:
+    """Create an agent, or replace its settings. A suspension stays."""
+    lock_policy()
+    agent = Agent.objects.filter(name=name).first() or Agent(name=name)
+    check_name(agent, f"agents.{name}")
+    before = {"name": name, **agent.stored_settings} if agent.pk else None
+    agent.stored_settings = plain(read(AgentSettings, settings, f"agents.{name}"))
+    after = {"name": name, **agent.stored_settings}
+    if before != after:
+        agent.save()
+        kind = "agent.changed" if before else "agent.created"
+        events.changed(kind, actor=by, name=name, agent=name, before=before, after=after)
+    return agent
+
+
+@transaction.atomic
+def issue_client_secret(agent: Agent, *, overlap: timedelta = timedelta(0), by: Actor) -> str:
+    """Return a new secret, which cannot be read again. Earlier ones stop working after `overlap`."""
+    lock_policy()
+    ends = timezone.now() + overlap
+    agent.secrets.filter(Q(expires_at=None) | Q(expires_at__gt=ends)).update(expires_at=ends)
+    secret = secrets.generate("reach_cs")
+    ClientSecret.objects.create(agent=agent, hash=secrets.hash_of(secret))
+    events.record("agent.secret_issued", actor=by, agent=agent.name, overlap_seconds=int(overlap.total_seconds()))
+    return secret
+
+
+def authenticate_client(name: str, secret: str) -> Agent | None:
+    current = Q(expires_at=None) | Q(expires_at__gt=timezone.now())
+    found = ClientSecret.objects.filter(current, hash=secrets.hash_of(secret)).select_related("agent").first()
+    return found.agent if found and found.agent.name == name and not found.agent.suspended else None

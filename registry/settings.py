@@ -1,0 +1,131 @@
+"""What staff can set on a connector, a tool and an agent. The same keys serve `reach.yaml` and the admin."""
+
+import difflib
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainSerializer, ValidationError
+
+from registry.adapters.base import JSON, BadConfig, Risk, Strict
+
+UNITS = {"d": 86400, "h": 3600, "min": 60, "m": 60, "s": 1, "ms": 0.001}
+DANGEROUS_TAGS = frozenset({"funds", "export", "permissions"})
+
+
+def seconds(value: object) -> float:
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|min|m|h|d)?", str(value).strip())
+    if not found:
+        raise ValueError("expected a duration such as 500ms, 5s, 10min, 2h or 7d")
+    return float(found[1]) * UNITS[found[2] or "s"]
+
+
+def spell_duration(value: float) -> str:
+    unit = next((unit for unit, size in UNITS.items() if value % size == 0), "ms")
+    return f"{value / UNITS[unit]:.0f}{unit}"
+
+
+def _between(low: str, high: str) -> AfterValidator:
+    def check(value: float) -> float:
+        if not seconds(low) <= value <= seconds(high):
+            raise ValueError(f"expected a duration from {low} to {high}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _web_address(value: str) -> str:
+    if value and not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s#]*)?", value):
+        raise ValueError("expected an http or https URL with no password in it")
+    return value
+
+
+Duration = Annotated[float, BeforeValidator(seconds), PlainSerializer(spell_duration)]
+Timeout = Annotated[Duration, _between("1ms", "1h")]
+FieldPath = Annotated[str, Field(pattern=r"^[^.]+(\.[^.]+)*$", max_length=200)]
+Name = Annotated[str, Field(min_length=1, max_length=200, coerce_numbers_to_str=True)]
+WebAddress = Annotated[str, AfterValidator(_web_address)]
+
+
+class ConnectorSettings(Strict):
+    description: str = Field("", description="What the system is, for staff.")
+    timeout: Timeout = Field(5, description="The deadline of a call, retries included.")
+    mode: Literal["live", "shadow"] = Field("live", description="In shadow mode nothing is sent.")
+    approve_writes: bool = Field(False, description="Hold every write for a person, not only `high` tools.")
+
+
+class Idempotency(Strict):
+    fields: list[FieldPath] = Field([], description="Parameters that name one business operation, as its key.")
+    header: str = Field(
+        "", pattern=r"^[A-Za-z0-9_-]*$", description="The header in which the system honours an idempotency key."
+    )
+
+
+class ToolSettings(Strict):
+    risk: Risk | None = Field(None, description="Replaces the imported risk.")
+    tags: list[Name] = Field([], description="A tool tagged `funds`, `export` or `permissions` is always `high`.")
+    description: str = Field("", description="Replaces the imported description.")
+    aliases: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]] = Field(
+        [], description="Other names that agents may call it by."
+    )
+    timeout: Timeout | None = Field(None, description="Replaces the connector's timeout.")
+    retries: int = Field(1, ge=0, le=10, description="Further tries, made only where one cannot repeat a write.")
+    idempotency: Idempotency = Idempotency()
+    quorum: int = Field(1, ge=1, le=10, description="How many people must approve a held call.")
+    approval_expiry: Annotated[Duration, _between("1s", "30d")] = Field(
+        72 * 3600, description="How long a held call waits for them."
+    )
+    challenge: bool = Field(False, description="Answer a first call with a preview and a code to send back.")
+    mask: list[FieldPath] = Field([], description="Parameters to mask in events, besides the default rules.")
+    unmask: list[FieldPath] = Field([], description="Parameters to leave readable in events. Secrets never are.")
+    subjects: dict[Name, FieldPath] = Field({}, description="Whose record a call touches, for audit search.")
+    keep_results: bool = Field(False, description="Keep the results of reads for revealers, like those of writes.")
+
+    def risk_over(self, imported: str) -> Risk:
+        if DANGEROUS_TAGS.intersection(tag.casefold() for tag in self.tags):
+            return Risk.HIGH
+        return self.risk or Risk(imported)
+
+
+class AgentLimits(Strict):
+    open_approvals: int = Field(100, ge=1, description="How many of its calls may wait for a person at once.")
+
+
+class AgentSettings(Strict):
+    description: str = Field("", description="What the agent is for.")
+    user: Literal["none", "asserted"] = Field("none", description="Whether a session may name a user.")
+    tenants: list[Name] = Field([], description="The tenants that its sessions may name.")
+    scenes: list[Name] = Field([], description="The scenes that its sessions may name.")
+    callback_url: WebAddress = Field("", description="Where the outcomes of its held and async calls are sent.")
+    limits: AgentLimits = AgentLimits()
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def read(model: type[M], data: Mapping[str, Any], place: str = "") -> M:
+    """Validate settings, or raise `BadConfig` that names each bad key's place and the nearest valid key."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as exc:
+        lines = []
+        for error in exc.errors(include_input=False):
+            problem = error["msg"].removeprefix("Value error, ")
+            if error["type"] == "extra_forbidden":
+                problem = unknown_key(str(error["loc"][-1]), _keys(model.model_json_schema()))
+            lines.append(f"{'.'.join(filter(None, [place, *map(str, error['loc'])]))}: {problem}".removeprefix(": "))
+        raise BadConfig("\n".join(lines)) from None
+
+
+def unknown_key(key: str, valid: set[str]) -> str:
+    nearest = difflib.get_close_matches(key, sorted(valid - {key}), n=1, cutoff=0)
+    return f"unknown key. Did you mean '{nearest[0]}'?" if nearest else "unknown key."
+
+
+def _keys(schema: JSON) -> set[str]:
+    return {key for part in (schema, *schema.get("$defs", {}).values()) for key in part.get("properties", {})}
+
+
+def plain(settings: BaseModel) -> JSON:
+    """Settings as they are stored and exported: only what differs from the defaults."""
+    return settings.model_dump(mode="json", exclude_defaults=True, by_alias=True)

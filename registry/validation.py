@@ -1,0 +1,158 @@
+"""Checks parameters against a tool's input schema, after defaults and lossless coercion."""
+
+import copy
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import islice
+from typing import Any
+
+from jsonschema_rs import ValidationError
+
+from audit import exactjson
+from registry.adapters.base import JSON, Problem
+from registry.adapters.schemas import compile_schema
+
+MAX_PROBLEMS = 50
+# No leading zero, sign or space: "007" is a code, and as a number it would lose its zeros.
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,100})?")
+_KEEP = object()
+
+
+class Invalid(Exception):
+    def __init__(self, problems: list[Problem]) -> None:
+        self.problems = problems
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    params: JSON
+    defaulted: list[str]
+    coerced: list[str]
+
+
+class Validator:
+    def __init__(self, schema: JSON) -> None:
+        self._schema = schema
+        self._compiled = compile_schema(schema)
+        properties = {name: self._resolve(part) for name, part in schema.get("properties", {}).items()}
+        self._integers = [name for name, part in properties.items() if part.get("type") == "integer"]
+        # Documents often give a default that their own schema forbids. The system knows better, so leave it out.
+        defaults = {name: part["default"] for name, part in properties.items() if part.get("default") is not None}
+        bad = {error.instance_path[0] for error in self._compiled.iter_errors(defaults) if error.instance_path}
+        self._defaults = {name: value for name, value in defaults.items() if name not in bad}
+
+    def prepare(self, given: JSON) -> Prepared:
+        """Return the final parameters, or raise `Invalid` with every bad one. `given` is left as it is."""
+        defaulted = [name for name in self._defaults if name not in given]
+        params = given | {name: self._defaults[name] for name in defaulted}
+        coerced = [name for name in self._integers if _is_whole(params.get(name))]
+        params.update((name, int(params[name])) for name in coerced)
+        if not self._compiled.is_valid(params):
+            params = copy.deepcopy(params)
+            for error in _mistyped(self._compiled.iter_errors(params)):
+                if _coerce(params, error.instance_path, error.kind.as_dict()["types"]):
+                    coerced.append(_dotted(error.instance_path))
+            found = (problem for error in self._compiled.iter_errors(params) for problem in self._explain(error))
+            if problems := list(islice(found, MAX_PROBLEMS)):
+                raise Invalid(problems)
+        return Prepared(params, defaulted, coerced[:MAX_PROBLEMS])
+
+    def _resolve(self, part: Any) -> JSON:
+        if not isinstance(part, dict):
+            return {}
+        target = self._schema.get("$defs", {}).get(part.get("$ref", "").removeprefix("#/$defs/"))
+        return target | part if isinstance(target, dict) else part
+
+    def _parent(self, error: ValidationError) -> JSON:
+        """The schema that holds the keyword that failed."""
+        part: Any = self._schema
+        try:
+            for step in error.schema_path[:-1]:
+                part = part[int(step) if isinstance(part, list) else str(step)]
+        except (LookupError, TypeError, ValueError):
+            return {}
+        return self._resolve(part)
+
+    def _explain(self, error: ValidationError) -> Iterator[Problem]:
+        path, kind, parent = error.instance_path, error.kind.as_dict(), self._parent(error)
+        properties = parent.get("properties", {})
+        if error.kind.name == "required":
+            name = kind["property"]
+            yield Problem(_dotted([*path, name]), "is missing", self._expected(properties.get(name)))
+        elif error.kind.name in ("additionalProperties", "unevaluatedProperties"):
+            known = f"one of: {', '.join(islice(properties, 60))}" if properties else "leave it out"
+            yield from (Problem(_dotted([*path, name]), "is not a known name", known) for name in kind["unexpected"])
+        elif "context" in kind and len(near := _near_branches(error)) == 1:
+            for inner in near[0]:
+                yield from self._explain(inner)
+        else:
+            yield Problem(_dotted(path), error.message[:300], self._expected(parent))
+
+    def _expected(self, part: Any, depth: int = 0) -> str:
+        part = self._resolve(part)
+        if (branches := part.get("anyOf") or part.get("oneOf")) and depth < 2:
+            return " or ".join(self._expected(branch, depth + 1) for branch in branches[:8])[:500]
+        kinds = part.get("type", "a value that fits the tool's input schema")
+        words = [" or ".join(kinds) if isinstance(kinds, list) else kinds]
+        words += [f"{key} {exactjson.dumps(part[key]).decode()}" for key in _LIMITS if key in part]
+        return ", ".join(words)[:500]
+
+
+_LIMITS = (
+    *("enum", "const", "format", "pattern", "minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum"),
+    *("multipleOf", "minLength", "maxLength", "minItems", "maxItems", "required"),
+)
+
+
+def _dotted(path: Iterable[str | int]) -> str:
+    return ".".join(str(step)[:100] for step in path) or "params"
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, Decimal) and value == value.to_integral_value()
+
+
+def _near_branches(error: ValidationError) -> list[list[ValidationError]]:
+    """The branches of a failed `anyOf` or `oneOf` that at least take a value of this type."""
+    return [
+        branch
+        for branch in error.kind.as_dict()["context"]
+        if branch and not any(e.kind.name == "type" and e.instance_path == error.instance_path for e in branch)
+    ]
+
+
+def _mistyped(errors: Iterable[ValidationError]) -> Iterator[ValidationError]:
+    for error in list(errors):
+        if error.kind.name == "type":
+            yield error
+        elif error.kind.name in ("anyOf", "oneOfNotValid", "oneOf") and "context" in error.kind.as_dict():
+            # Where several branches could be meant, to coerce would be to guess.
+            near = _near_branches(error)
+            if len(near) <= 1:
+                yield from _mistyped(near[0] if near else [e for b in error.kind.as_dict()["context"] for e in b])
+
+
+def _coerce(params: JSON, path: list[Any], types: list[str]) -> bool:
+    if not path:
+        return False
+    holder: Any = params
+    for step in path[:-1]:
+        holder = holder[str(step) if isinstance(holder, dict) else step]
+    key = str(path[-1]) if isinstance(holder, dict) else path[-1]
+    if (value := _lossless(holder[key], types)) is not _KEEP:
+        holder[key] = value
+    return value is not _KEEP
+
+
+def _lossless(value: object, types: list[str]) -> object:
+    if isinstance(value, str):
+        if "boolean" in types and value in ("true", "false"):
+            return value == "true"
+        if (found := _NUMBER.fullmatch(value)) and value != "-0":
+            if "number" in types or ("integer" in types and not found[2]):
+                return Decimal(value) if found[2] else int(value)
+    elif "string" in types and not isinstance(value, bool) and isinstance(value, int | Decimal):
+        return exactjson.dumps(value).decode()
+    return _KEEP
