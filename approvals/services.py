@@ -1,0 +1,106 @@
+"""An approval changes state only here, after its row is locked. Lock an approval before its subject, never after."""
+
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.db import transaction
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from approvals import eligibility, subjects
+from approvals.models import Approval, Signature, State
+from audit import events
+from audit.masking import DEFAULT
+from registry.staff import Actor
+
+MAX_COMMENT = 2000
+
+
+class ApprovalRefused(Exception):
+    """Nothing was changed. The message is for the person who tried."""
+
+
+def url_of(approval_id: UUID | str) -> str:
+    return f"{settings.REACH_PUBLIC_URL}/admin/approvals/approval/{approval_id}/change/"
+
+
+def ask(kind: str, subject_id: str, digest: str, *, wait: timedelta, **fields: Any) -> Approval:
+    """Put a subject in the queue, in the transaction that makes it wait."""
+    expires_at = timezone.now() + wait
+    return Approval.objects.create(kind=kind, subject_id=subject_id, digest=digest, expires_at=expires_at, **fields)
+
+
+@transaction.atomic
+def approve(approval_id: UUID | str, *, by: User, digest: str, comment: str = "") -> Approval:
+    """Sign what `digest` covers, which is what the person was shown. The last signature releases the subject."""
+    approval = _lock_open(approval_id, comment)
+    if obstacle := eligibility.obstacle(approval, by):
+        raise ApprovalRefused(obstacle)
+    if digest != approval.digest:
+        raise ApprovalRefused(_("This is not what you were shown. Open it again."))
+    if approval.signatures.filter(staff=by).exists():
+        raise ApprovalRefused(_("You have approved this already. It waits for someone else."))
+    _sign(approval, by, comment, approves=True)
+
+    # A signature counts only while its signer still may sign, so that taking a right away holds at once.
+    signers = [signature.staff for signature in approval.signatures.select_related("staff")]
+    approvers = [person for person in signers if not eligibility.obstacle(approval, person)]
+    if len(approvers) >= approval.quorum:
+        _settle(approval, State.APPROVED)
+        subjects.of(approval).release(approval, approvers)
+    return approval
+
+
+@transaction.atomic
+def reject(approval_id: UUID | str, *, by: User, comment: str = "") -> Approval:
+    """One rejection ends it, whatever the quorum. A conflict of interest does not bar a person from saying no."""
+    approval = _lock_open(approval_id, comment)
+    if not eligibility.decides(approval, by):
+        raise ApprovalRefused(eligibility.obstacle(approval, by))
+    _sign(approval, by, comment, approves=False)
+    _settle(approval, State.REJECTED)
+    subjects.of(approval).close(approval, by, comment)
+    return approval
+
+
+@transaction.atomic
+def withdraw(approval_id: UUID | str, *, by: Actor, why: str) -> bool:
+    """Take it out of the queue. False where it is no longer there."""
+    approval = Approval.objects.select_for_update().filter(pk=approval_id, state=State.OPEN).first()
+    if approval:
+        _settle(approval, State.WITHDRAWN)
+        subjects.of(approval).close(approval, by, why)
+    return approval is not None
+
+
+def expire_due() -> None:
+    due = Approval.objects.filter(state=State.OPEN, expires_at__lte=timezone.now())
+    for approval_id in list(due.values_list("pk", flat=True)):
+        with transaction.atomic():
+            if approval := due.select_for_update(skip_locked=True).filter(pk=approval_id).first():
+                _settle(approval, State.EXPIRED)
+                subjects.of(approval).close(approval, "system", "")
+
+
+def _lock_open(approval_id: UUID | str, comment: str) -> Approval:
+    if len(comment) > MAX_COMMENT or "\x00" in comment:
+        raise ApprovalRefused(_("A comment is plain text of at most %d characters.") % MAX_COMMENT)
+    approval = Approval.objects.select_for_update().filter(pk=approval_id).first()
+    if approval is None or not approval.is_open:
+        raise ApprovalRefused(_("This is no longer waiting for a decision."))
+    return approval
+
+
+def _sign(approval: Approval, by: User, comment: str, *, approves: bool) -> None:
+    signature = Signature.objects.create(approval=approval, staff=by, approves=approves, comment=DEFAULT.text(comment))
+    details = {"approval": str(approval.id), "digest": approval.digest, "comment": signature.comment or None}
+    kind = "approval.approved" if approves else "approval.rejected"
+    events.record(kind, actor=by, **subjects.of(approval).facts(approval) | details)
+
+
+def _settle(approval: Approval, state: State) -> None:
+    approval.state, approval.closed_at = state, timezone.now()
+    approval.save(update_fields=["state", "closed_at"])
