@@ -1,0 +1,206 @@
+import uuid
+
+import django.core.validators
+import django.db.models.deletion
+import django.utils.timezone
+import pgtrigger.compiler
+import pgtrigger.migrations
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    dependencies = [
+        ("registry", "0001_initial"),
+    ]
+
+    operations = [
+        migrations.CreateModel(
+            name="Grant",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("stored_rules", models.JSONField(blank=True, default=dict)),
+                ("granted_by", models.CharField(max_length=200, verbose_name="granted by")),
+                ("granted_at", models.DateTimeField(default=django.utils.timezone.now, verbose_name="granted at")),
+            ],
+            options={
+                "verbose_name": "grant",
+                "verbose_name_plural": "grants",
+                "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Assignment",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("agent", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="registry.agent")),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="GrantedTool",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("grant", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="permissions.grant")),
+                ("tool", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="registry.tool")),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.AddField(
+            model_name="grant",
+            name="tools",
+            field=models.ManyToManyField(
+                related_name="grants", through="permissions.GrantedTool", to="registry.tool", verbose_name="tools"
+            ),
+        ),
+        migrations.CreateModel(
+            name="Role",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=64,
+                        unique=True,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "\\A\\w[\\w.-]*\\Z", "Use letters, digits, dots, - and _."
+                            )
+                        ],
+                        verbose_name="name",
+                    ),
+                ),
+                ("description", models.TextField(blank=True, verbose_name="description")),
+                (
+                    "agents",
+                    models.ManyToManyField(
+                        related_name="roles",
+                        through="permissions.Assignment",
+                        to="registry.agent",
+                        verbose_name="agents",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "role",
+                "verbose_name_plural": "roles",
+                "ordering": ["name"],
+            },
+        ),
+        migrations.AddField(
+            model_name="grant",
+            name="role",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="grants",
+                to="permissions.role",
+                verbose_name="role",
+            ),
+        ),
+        migrations.AddField(
+            model_name="assignment",
+            name="role",
+            field=models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="permissions.role"),
+        ),
+        migrations.CreateModel(
+            name="Session",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("token_hash", models.CharField(max_length=64, unique=True)),
+                ("user", models.CharField(blank=True, max_length=200, verbose_name="user")),
+                ("tenant", models.CharField(blank=True, max_length=200, verbose_name="tenant")),
+                ("scene", models.CharField(blank=True, max_length=200, verbose_name="scene")),
+                ("scope", models.JSONField(blank=True, null=True, verbose_name="scope")),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now, verbose_name="started at")),
+                ("expires_at", models.DateTimeField(db_index=True, verbose_name="expires at")),
+                ("ended_at", models.DateTimeField(blank=True, null=True, verbose_name="ended at")),
+                (
+                    "agent",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="sessions",
+                        to="registry.agent",
+                        verbose_name="agent",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "session",
+                "verbose_name_plural": "sessions",
+                "default_permissions": ("view", "change"),
+            },
+        ),
+        migrations.AddConstraint(
+            model_name="grantedtool",
+            constraint=models.UniqueConstraint(fields=("grant", "tool"), name="one_granted_tool"),
+        ),
+        pgtrigger.migrations.AddTrigger(
+            model_name="grantedtool",
+            trigger=pgtrigger.compiler.Trigger(
+                name="advance_epoch",
+                sql=pgtrigger.compiler.UpsertTriggerSql(
+                    func="INSERT INTO registry_epoch AS e VALUES (1, 1) ON CONFLICT (id) DO UPDATE SET value = e.value + 1; RETURN NULL;",
+                    hash="dc85f317beb7729264e1f527902b3900657464b4",
+                    level="STATEMENT",
+                    operation="INSERT OR UPDATE OR DELETE OR TRUNCATE",
+                    pgid="pgtrigger_advance_epoch_517c7",
+                    table="permissions_grantedtool",
+                    when="BEFORE",
+                ),
+            ),
+        ),
+        pgtrigger.migrations.AddTrigger(
+            model_name="role",
+            trigger=pgtrigger.compiler.Trigger(
+                name="advance_epoch",
+                sql=pgtrigger.compiler.UpsertTriggerSql(
+                    func="INSERT INTO registry_epoch AS e VALUES (1, 1) ON CONFLICT (id) DO UPDATE SET value = e.value + 1; RETURN NULL;",
+                    hash="b3f547973553945cc7b776f7365fd925268f4bae",
+                    level="STATEMENT",
+                    operation="INSERT OR UPDATE OR DELETE OR TRUNCATE",
+                    pgid="pgtrigger_advance_epoch_fbabb",
+                    table="permissions_role",
+                    when="BEFORE",
+                ),
+            ),
+        ),
+        pgtrigger.migrations.AddTrigger(
+            model_name="grant",
+            trigger=pgtrigger.compiler.Trigger(
+                name="advance_epoch",
+                sql=pgtrigger.compiler.UpsertTriggerSql(
+                    func="INSERT INTO registry_epoch AS e VALUES (1, 1) ON CONFLICT (id) DO UPDATE SET value = e.value + 1; RETURN NULL;",
+                    hash="45edafb1b8dc45041bf0d4ac02c89465e57cf992",
+                    level="STATEMENT",
+                    operation="INSERT OR UPDATE OR DELETE OR TRUNCATE",
+                    pgid="pgtrigger_advance_epoch_25873",
+                    table="permissions_grant",
+                    when="BEFORE",
+                ),
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="assignment",
+            constraint=models.UniqueConstraint(fields=("agent", "role"), name="one_assignment"),
+        ),
+        pgtrigger.migrations.AddTrigger(
+            model_name="assignment",
+            trigger=pgtrigger.compiler.Trigger(
+                name="advance_epoch",
+                sql=pgtrigger.compiler.UpsertTriggerSql(
+                    func="INSERT INTO registry_epoch AS e VALUES (1, 1) ON CONFLICT (id) DO UPDATE SET value = e.value + 1; RETURN NULL;",
+                    hash="3d15a96130c8af2fdc3bce50611b03bb78ec3042",
+                    level="STATEMENT",
+                    operation="INSERT OR UPDATE OR DELETE OR TRUNCATE",
+                    pgid="pgtrigger_advance_epoch_b4217",
+                    table="permissions_assignment",
+                    when="BEFORE",
+                ),
+            ),
+        ),
+    ]

@@ -1,0 +1,96 @@
+import uuid
+
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from permissions.policy import Caller
+from permissions.rules import Rules
+from registry.models import Agent, Tool, advance_epoch, plain_name
+
+
+class Role(models.Model):
+    name = models.CharField(_("name"), max_length=64, unique=True, validators=[plain_name])
+    description = models.TextField(_("description"), blank=True)
+    agents = models.ManyToManyField(Agent, through="Assignment", related_name="roles", verbose_name=_("agents"))
+
+    class Meta:
+        verbose_name = _("role")
+        verbose_name_plural = _("roles")
+        ordering = ["name"]
+        triggers = [advance_epoch()]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Assignment(models.Model):
+    role = models.ForeignKey(Role, models.CASCADE)
+    agent = models.ForeignKey(Agent, models.CASCADE)
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["agent", "role"], name="one_assignment")]
+        triggers = [advance_epoch()]
+
+    def __str__(self) -> str:
+        return f"{self.agent}: {self.role}"
+
+
+class Grant(models.Model):
+    role = models.ForeignKey(Role, models.CASCADE, related_name="grants", verbose_name=_("role"))
+    tools = models.ManyToManyField(Tool, through="GrantedTool", related_name="grants", verbose_name=_("tools"))
+    stored_rules = models.JSONField(default=dict, blank=True)
+    granted_by = models.CharField(_("granted by"), max_length=200)
+    granted_at = models.DateTimeField(_("granted at"), default=timezone.now)
+
+    class Meta:
+        verbose_name = _("grant")
+        verbose_name_plural = _("grants")
+        ordering = ["id"]
+        triggers = [advance_epoch()]
+
+    def __str__(self) -> str:
+        return f"#{self.pk}"
+
+    @property
+    def rules(self) -> Rules:
+        return Rules.model_validate(self.stored_rules)
+
+
+class GrantedTool(models.Model):
+    grant = models.ForeignKey(Grant, models.CASCADE)
+    tool = models.ForeignKey(Tool, models.CASCADE)
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["grant", "tool"], name="one_granted_tool")]
+        triggers = [advance_epoch()]
+
+    def __str__(self) -> str:
+        return f"{self.grant}: {self.tool}"
+
+
+class Session(models.Model):
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    token_hash = models.CharField(max_length=64, unique=True)
+    agent = models.ForeignKey(Agent, models.CASCADE, related_name="sessions", verbose_name=_("agent"))
+    user = models.CharField(_("user"), max_length=200, blank=True)
+    tenant = models.CharField(_("tenant"), max_length=200, blank=True)
+    scene = models.CharField(_("scene"), max_length=200, blank=True)
+    scope = models.JSONField(_("scope"), null=True, blank=True)  # Patterns that narrow its tools, or null for all.
+    created_at = models.DateTimeField(_("started at"), default=timezone.now)
+    expires_at = models.DateTimeField(_("expires at"), db_index=True)
+    ended_at = models.DateTimeField(_("ended at"), null=True, blank=True)
+
+    class Meta:
+        verbose_name = _("session")
+        verbose_name_plural = _("sessions")
+        default_permissions = ("view", "change")
+
+    def __str__(self) -> str:
+        return str(self.id)[:8]
+
+    def as_caller(self) -> Caller:
+        scope = None if self.scope is None else tuple(self.scope)
+        return Caller(str(self.id), self.agent_id, self.agent.name, self.user, self.tenant, self.scene, scope)

@@ -1,0 +1,262 @@
+"""The decision. It is pure: no database, no clock, no network. Every door, list and worker asks it, and nothing else."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any
+
+from permissions import binding
+from permissions.conditions import Unevaluable, compiled
+from permissions.rules import Rules
+from registry import paths
+from registry.adapters.base import JSON, Problem, Risk
+from registry.catalogue import Catalogue, LiveTool
+from registry.settings import AgentSettings
+from registry.validation import Invalid, Prepared
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A session, as the decision sees it. None of this changes during its life."""
+
+    id: str
+    agent_id: int
+    agent: str
+    user: str = ""
+    tenant: str = ""
+    scene: str = ""
+    scope: tuple[str, ...] | None = None
+
+    @cached_property
+    def variables(self) -> JSON:
+        """`session` in rules. What is absent is left out, so a rule that reads it cannot match."""
+        named = {"agent": self.agent, "user": self.user, "tenant": self.tenant, "scene": self.scene}
+        return {name: value for name, value in named.items() if value}
+
+
+@dataclass(frozen=True, eq=False)
+class LiveGrant:
+    id: int
+    role: str
+    stored_rules: JSON
+
+    @cached_property
+    def rules(self) -> Rules | None:
+        try:
+            return Rules.model_validate(self.stored_rules)
+        except ValueError:
+            return None
+
+
+@dataclass(frozen=True, eq=False)
+class LiveAgent:
+    suspended: bool
+    stored_settings: JSON
+    roles: Sequence[Mapping[int, Sequence[LiveGrant]]]  # Each role's grants, by tool id.
+
+    @cached_property
+    def settings(self) -> AgentSettings:
+        return AgentSettings.model_validate(self.stored_settings)
+
+    def admits(self, caller: Caller) -> bool:
+        return not self.suspended and not forbidden_name(self.settings, caller.user, caller.tenant, caller.scene)
+
+
+@dataclass(frozen=True)
+class Policy:
+    epoch: int
+    agents: Mapping[int, LiveAgent]
+    catalogue: Catalogue
+    _gone: dict[tuple[int, int], bool] = field(default_factory=dict, compare=False)
+
+    def names_a_gone_field(self, grant: LiveGrant, rules: Rules, tool: LiveTool) -> bool:
+        if (key := (grant.id, tool.id)) not in self._gone:
+            self._gone[key] = bool(rules.missing_fields(tool.version.spec.input_schema))
+        return self._gone[key]
+
+
+class Why(StrEnum):
+    """Why a grant did not match. Staff read these; an agent learns only the grant's hint."""
+
+    EXPIRED = "the grant has expired"
+    SCENE = "the session is not in one of the grant's scenes"
+    UNBOUND = "the session lacks what the grant binds"
+    BINDING = "a bound parameter was given another value"
+    INVALID = "the parameters are not valid"
+    CONDITION = "the grant's condition is false"
+    UNEVALUABLE = "the grant cannot be evaluated"
+
+
+@dataclass(frozen=True, slots=True)
+class Miss:
+    grant: LiveGrant
+    why: Why
+    problems: Sequence[Problem] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    grant: LiveGrant
+    rules: Rules
+    prepared: Prepared
+    held: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Allowed:
+    tool: LiveTool
+    prepared: Prepared
+    matches: Sequence[Match]
+    hide: frozenset[str]
+    hold: str  # Why a person must approve it, or empty.
+
+    @property
+    def params(self) -> JSON:
+        return self.prepared.params
+
+
+class Denied(Exception):
+    def __init__(self, why: str, misses: Sequence[Miss] = ()) -> None:
+        self.why, self.misses = why, misses
+
+    @property
+    def problems(self) -> Sequence[Problem]:
+        """What is wrong with the parameters, where no grant got as far as its condition."""
+        if any(miss.why in (Why.CONDITION, Why.UNEVALUABLE) for miss in self.misses):
+            return ()
+        return min((miss.problems for miss in self.misses if miss.problems), key=len, default=())
+
+    @property
+    def hints(self) -> list[str]:
+        return sorted({miss.grant.rules.hint for miss in self.misses if miss.grant.rules} - {""})
+
+
+def forbidden_name(settings: AgentSettings, user: str, tenant: str, scene: str) -> str:
+    """Which of these an agent's sessions may not name, if any."""
+    if user and settings.user == "none":
+        return "user"
+    if tenant and tenant not in settings.tenants:
+        return "tenant"
+    return "scene" if scene and scene not in settings.scenes else ""
+
+
+def standing(policy: Policy, caller: Caller, tool: LiveTool, now: datetime) -> tuple[list[LiveGrant], list[Miss]]:
+    """The grants that could allow some call of this tool in this session, and why the agent's others cannot."""
+    agent = policy.agents.get(caller.agent_id)
+    if agent is None or not agent.admits(caller):
+        return [], []
+    if caller.scope is not None and not any(fnmatchcase(tool.name, pattern) for pattern in caller.scope):
+        return [], []
+    found, missed = [], []
+    for role in agent.roles:
+        for grant in role.get(tool.id, ()):
+            if why := _cannot_stand(policy, grant, caller, tool, now):
+                missed.append(Miss(grant, why))
+            else:
+                found.append(grant)
+    return found, missed
+
+
+def _cannot_stand(policy: Policy, grant: LiveGrant, caller: Caller, tool: LiveTool, now: datetime) -> Why | None:
+    rules = grant.rules
+    if rules is None or policy.names_a_gone_field(grant, rules, tool):
+        return Why.UNEVALUABLE
+    if rules.expires and rules.expires <= now:
+        return Why.EXPIRED
+    if rules.scenes and caller.scene not in rules.scenes:
+        return Why.SCENE
+    if any(_bound_value(caller, source) is None for source in rules.bind.values()):
+        return Why.UNBOUND
+    if rules.when and "params" not in compiled(rules.when).variables:
+        try:
+            return None if compiled(rules.when).holds(session=caller.variables) else Why.CONDITION
+        except Unevaluable:
+            return Why.UNEVALUABLE
+    return None
+
+
+def _bound_value(caller: Caller, source: str) -> Any:
+    return next(iter(paths.values({"session": caller.variables}, source)), None)
+
+
+def decide(
+    policy: Policy, caller: Caller, tool: LiveTool | None, params: JSON, now: datetime, *, final: bool = False
+) -> Allowed:
+    """Allow the call or raise `Denied`. `final` parameters were valid once, and are taken as they are."""
+    if tool is None:
+        raise Denied("no grant names this tool")
+    grants, misses = standing(policy, caller, tool, now)
+    matches = []
+    for grant in grants:
+        found = _try(grant, caller, tool, params, final)
+        if isinstance(found, Match):
+            matches.append(found)
+        else:
+            misses.append(found)
+    if not matches:
+        why = "; ".join(sorted({miss.why for miss in misses})) or "no grant names this tool for this session"
+        raise Denied(why, misses)
+    matches.sort(key=lambda match: match.grant.id)
+    if any(match.prepared.params != matches[0].prepared.params for match in matches[1:]):
+        raise Denied("two grants disagree on the final parameters")
+    hide = frozenset(path for match in matches for path in match.rules.hide)
+    return Allowed(tool, matches[0].prepared, matches, hide, _hold(tool, matches))
+
+
+def _try(grant: LiveGrant, caller: Caller, tool: LiveTool, params: JSON, final: bool) -> Match | Miss:
+    rules = grant.rules
+    assert rules is not None
+    try:
+        bound = params
+        for path, source in rules.bind.items():
+            bound = binding.bind(bound, path.split("."), _bound_value(caller, source))
+        prepared = Prepared(params, [], []) if final else tool.version.validator.prepare(bound)
+        if not final and (problems := tool.connector.adapter_class.vet(tool.version.spec.operation, prepared.params)):
+            raise Invalid(problems)
+        seen = {"params": prepared.params, "session": caller.variables}
+        if rules.when and not compiled(rules.when).holds(**seen):
+            return Miss(grant, Why.CONDITION)
+        return Match(grant, rules, prepared, bool(rules.approve_when) and compiled(rules.approve_when).holds(**seen))
+    except binding.BindingRefused:
+        return Miss(grant, Why.BINDING)
+    except Invalid as invalid:
+        return Miss(grant, Why.INVALID, invalid.problems)
+    except Unevaluable:
+        # Parameters come from a model, so a malformed one must never count as a match.
+        return Miss(grant, Why.UNEVALUABLE)
+
+
+def _hold(tool: LiveTool, matches: Sequence[Match]) -> str:
+    if tool.risk == Risk.HIGH:
+        return "The tool's risk is high."
+    if tool.writes and tool.connector.settings.approve_writes:
+        return "Every write on this connector needs approval."
+    if all(match.held for match in matches):
+        return f"The role {matches[0].grant.role} needs approval when {matches[0].rules.approve_when}."
+    return ""
+
+
+def resolve(policy: Policy, caller: Caller, name: str, now: datetime) -> LiveTool | None:
+    """The tool that a name or an alias means. An alias counts only where it has one meaning for this session."""
+    if tool := policy.catalogue.tools.get(name):
+        return tool
+    meant = [tool for tool in policy.catalogue.aliases.get(name, ()) if standing(policy, caller, tool, now)[0]]
+    return meant[0] if len(meant) == 1 else None
+
+
+def offered(policy: Policy, caller: Caller, now: datetime) -> list[LiveTool]:
+    """The tools that this session may call, by name."""
+    tools = policy.catalogue.tools.values()
+    agent = policy.agents.get(caller.agent_id)
+    named = {tool_id for role in (agent.roles if agent else ()) for tool_id in role}
+    usable = (tool for tool in tools if tool.id in named and tool.connector.enabled)
+    return sorted((tool for tool in usable if standing(policy, caller, tool, now)[0]), key=lambda tool: tool.name)
+
+
+def input_schema(policy: Policy, caller: Caller, tool: LiveTool, now: datetime) -> JSON:
+    """The tool's schema without the parameters that every standing grant binds."""
+    bound = [set(grant.rules.bind) for grant in standing(policy, caller, tool, now)[0] if grant.rules]
+    return binding.without(tool.version.spec.input_schema, sorted(set.intersection(*bound)) if bound else ())

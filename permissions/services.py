@@ -1,0 +1,141 @@
+"""Changes to roles and grants. Each is checked and recorded in its own transaction, or raises `BadConfig`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from audit import events
+from permissions.models import Assignment, Grant, GrantedTool, Role
+from permissions.rules import Rules
+from registry.adapters.base import JSON, BadConfig
+from registry.importing import spec_of
+from registry.models import Agent, Tool
+from registry.services import check_name, lock_policy
+from registry.settings import plain, read, unknown_key
+from registry.staff import Actor
+
+LIMITING = ("scenes", "bind", "when", "approve_when", "expires")
+
+
+def grant_state(grant: Grant) -> JSON:
+    return {"tools": sorted(tool.name for tool in grant.tools.all()), **grant.stored_rules}
+
+
+@transaction.atomic
+def save_role(name: str, description: str = "", *, by: Actor) -> Role:
+    lock_policy()
+    role = Role.objects.filter(name=name).first() or Role(name=name)
+    check_name(role, f"roles.{name}")
+    before, after = {"description": role.description} if role.pk else None, {"description": description}
+    if before != after:
+        role.description = description
+        role.save()
+        events.changed("role.changed" if before else "role.created", actor=by, name=name, before=before, after=after)
+    return role
+
+
+@transaction.atomic
+def delete_role(role: Role, *, by: Actor) -> None:
+    lock_policy()
+    revoke(role.grants.all(), by=by)
+    for agent in role.agents.all():
+        set_roles(agent, agent.roles.exclude(pk=role.pk), by=by)
+    events.changed("role.deleted", actor=by, name=role.name, before={"description": role.description}, after=None)
+    role.delete()
+
+
+@transaction.atomic
+def set_roles(agent: Agent, roles: Iterable[Role], *, by: Actor) -> None:
+    """Give an agent exactly these roles."""
+    lock_policy()
+    before, after = set(agent.roles.all()), set(roles)
+    if before == after:
+        return
+    Assignment.objects.filter(agent=agent, role__in=before - after).delete()
+    Assignment.objects.bulk_create(Assignment(agent=agent, role=role) for role in after - before)
+    was, now = ({"roles": sorted(role.name for role in side)} for side in (before, after))
+    events.changed("agent.changed", actor=by, name=agent.name, agent=agent.name, before=was, after=now)
+
+
+def find_tools(names: Sequence[str], place: str) -> list[Tool]:
+    tools = list(Tool.objects.filter(name__in=names))
+    for name in sorted(set(names) - {tool.name for tool in tools}):
+        if "*" in name:
+            raise BadConfig(f"{place}.tools: '{name}' is a pattern. Name each tool.")
+        hint = unknown_key(name, set(Tool.objects.values_list("name", flat=True))).removeprefix("unknown key.")
+        raise BadConfig(f"{place}.tools: there is no tool '{name}'.{hint}")
+    return tools
+
+
+@transaction.atomic
+def save_grant(
+    role: Role,
+    names: Sequence[str],
+    rules: Mapping[str, Any],
+    *,
+    grant: Grant | None = None,
+    place: str = "",
+    by: Actor,
+) -> tuple[Grant, list[str]]:
+    """Add a grant to a role, or replace `grant`. Also returns warnings about limits that it undoes."""
+    lock_policy()
+    place = place or f"roles.{role.name}.grants"
+    checked, tools = read(Rules, rules, place), find_tools(names, place)
+    if not tools:
+        raise BadConfig(f"{place}.tools: name at least one tool.")
+    if checked.bind or checked.when or checked.approve_when:
+        for name, spec in Tool.objects.filter(name__in=names).values_list("name", "version__spec").iterator(50):
+            for key, path in checked.missing_fields(spec_of(spec).input_schema):
+                raise BadConfig(f"{place}.{key}: {name} has no parameter '{path}'.")
+
+    if grant and not (grant := Grant.objects.filter(pk=grant.pk, role=role).first()):
+        raise BadConfig("This grant was revoked in the meantime.")
+    before = grant_state(grant) if grant else None
+    after = {"tools": sorted(set(names)), **plain(checked)}
+    grant = grant or Grant(role=role)
+    if before != after:
+        grant.stored_rules, grant.granted_by, grant.granted_at = plain(checked), events.actor_of(by), timezone.now()
+        grant.save()
+        GrantedTool.objects.filter(grant=grant).delete()
+        GrantedTool.objects.bulk_create(GrantedTool(grant=grant, tool=tool) for tool in tools)
+        kind = "grant.changed" if before else "grant.created"
+        events.changed(kind, actor=by, name=role.name, grant=grant.pk, before=before, after=after)
+    return grant, overlaps(grant)
+
+
+def overlaps(grant: Grant) -> list[str]:
+    """Grants add up, so of two that one agent holds for one tool, the looser undoes the limits of the other."""
+    together = Role.objects.filter(agents__roles=grant.role).values("pk")
+    others = GrantedTool.objects.filter(tool__grants=grant).exclude(grant=grant).select_related("grant__role", "tool")
+    warnings = {}
+    for shared in others.filter(grant__role=grant.role) | others.filter(grant__role__in=together):
+        for loose, tight in ((grant, shared.grant), (shared.grant, grant)):
+            if lost := [key for key in LIMITING if key in tight.stored_rules and key not in loose.stored_rules]:
+                warnings[loose.pk, tight.pk] = (
+                    f"Grant {loose} of {loose.role} allows {shared.tool} without the {', '.join(lost)} "
+                    f"of grant {tight} of {tight.role}. Grants add up, so that limit may not hold."
+                )
+    return list(warnings.values())
+
+
+@transaction.atomic
+def narrow(grant: Grant, keep: Sequence[str], *, by: Actor) -> None:
+    """Take every other tool out of a grant."""
+    lock_policy()
+    before = grant_state(grant)
+    GrantedTool.objects.filter(grant=grant).exclude(tool__name__in=keep).delete()
+    after = before | {"tools": [name for name in before["tools"] if name in keep]}
+    events.changed("grant.changed", actor=by, name=grant.role.name, grant=grant.pk, before=before, after=after)
+
+
+@transaction.atomic
+def revoke(grants: Iterable[Grant], *, by: Actor) -> int:
+    lock_policy()
+    found = Grant.objects.filter(pk__in=[grant.pk for grant in grants]).select_related("role").prefetch_related("tools")
+    for grant in (revoked := list(found)):
+        before = grant_state(grant)
+        events.changed("grant.revoked", actor=by, name=grant.role.name, grant=grant.pk, before=before, after=None)
+    found.delete()
+    return len(revoked)
