@@ -1,0 +1,184 @@
+"""The commit before a request leaves: no record, no call."""
+
+import asyncio
+import time
+from datetime import UTC, datetime
+
+from audit import events, exactjson
+from audit.masking import DEFAULT
+from gateway import challenges, doorbell, holds, shaping
+from gateway.answers import Refusal
+from gateway.batching import Unavailable
+from gateway.job import Job, Stored
+from gateway.ledger import moves
+from gateway.ledger.live import LEASE_SECONDS
+from gateway.models import Call
+from gateway.runtime import Gateway, SessionEnded, check
+from gateway.states import Status
+from permissions.policy import Policy
+from registry.adapters.base import JSON, Business, Fault, Preview
+
+FIRST_EVENT = {Status.PENDING_APPROVAL: "call.held", Status.QUEUED: "call.queued", Status.RUNNING: "call.started"}
+
+
+async def accept(gateway: Gateway, policy: Policy, job: Job) -> str | None:
+    """Write a decided call into the ledger, or give the id of the earlier call that it repeats. Raises `Refusal`."""
+    if job.allowed.hold:
+        job.status = Status.PENDING_APPROVAL
+        job.preview = await _preview(gateway, policy, job)
+    else:
+        job.status = Status.QUEUED if job.request.mode == "async" else Status.RUNNING
+    job.background = job.status != Status.RUNNING
+    item = _new_call(policy, job)
+    if job.status == Status.PENDING_APPROVAL:
+        verdict = check(await gateway.orm(holds.hold, job, item))
+    else:
+        verdict = check(await gateway.ledger.admit(item))
+
+    if verdict.startswith("repeat:"):
+        return verdict.removeprefix("repeat:")
+    if verdict == "conflict":
+        message = "This idempotency key was used with other parameters. A new operation needs a new key."
+        if fields := job.tool.settings.idempotency.fields:
+            message += f" This tool's key is made of {', '.join(fields)}."
+        raise Refusal("idempotency_conflict", message)
+    if verdict == "crowded":
+        raise Refusal("rate_limited", "Too many of this agent's calls already wait for a person.", retry_after=60)
+    if verdict == "challenge":
+        raise await _challenge(gateway, policy, job)
+    if job.status == Status.QUEUED:
+        doorbell.ring(job.id)
+    return None
+
+
+def _new_call(policy: Policy, job: Job) -> JSON:
+    caller, tool, keys = job.caller, job.tool, job.keys()
+    job.keyed = bool(keys)
+    job.describe(job.allowed)
+    event = job.event(FIRST_EVENT[job.status], job.status, why=job.allowed.hold or None)
+    if job.allowed.params:
+        events.keep(event, "params", job.allowed.params)
+    call = {
+        "status": job.status,
+        "agent_id": caller.agent_id,
+        "agent": caller.agent,
+        "user": caller.user,
+        "tenant": caller.tenant,
+        "connector": tool.connector.name,
+        "tool": tool.name,
+        "trace_id": job.trace_id,
+        "writes": _may_act(job),
+        "facts": exactjson.dumps(job.facts).decode(),
+    }
+    item: JSON = {"step": "accept", "id": job.id, "epoch": policy.epoch, "session": caller.id, "call": call}
+    item["event"], locks = event, [key["digest"] for key in keys]
+    if tool.writes or job.background or keys:
+        call |= {"fingerprint": job.fingerprint(), "request": job.sealed()}
+    if job.background:
+        call["digest"] = job.digest()
+    if job.status == Status.RUNNING:
+        item |= _lease(job)
+    elif job.status == Status.QUEUED:
+        call["start_by"] = datetime.now(UTC) + moves.START_WITHIN
+    else:
+        item["open_approvals"] = policy.agents[caller.agent_id].settings.limits.open_approvals
+        locks.append(f"holds:{caller.agent_id}")
+    if keys:
+        item["keys"] = keys
+    if job.replaces:
+        item["replaces"] = job.replaces
+    elif tool.settings.challenge:
+        item["challenge"] = challenges.claim(job)
+        locks.append(item["challenge"])
+    if locks:
+        item["locks"] = locks
+    return item
+
+
+def _may_act(job: Job) -> bool:
+    return job.tool.writes and job.tool.connector.settings.mode == "live"
+
+
+async def _preview(gateway: Gateway, policy: Policy, job: Job) -> Preview:
+    # A preview may read from the system, which a revoked agent must not cause.
+    await gateway.confirm(policy, job.caller)
+    try:
+        async with asyncio.timeout(job.timeout + 1), gateway.links.to(job.tool.connector) as adapter:
+            return await adapter.preview(job.invocation(job.timeout))
+    except Business as fault:
+        raise Refusal("invalid_params", str(fault)) from None
+    except (Fault, TimeoutError) as fault:
+        raise Refusal("unavailable", f"The call could not be previewed. {fault}".strip(), retry_after=5) from None
+
+
+async def _challenge(gateway: Gateway, policy: Policy, job: Job) -> Refusal:
+    preview = job.preview or await _preview(gateway, policy, job)
+    message = (
+        "Nothing was done yet. Check `preview`, then send the same call again with this `challenge` "
+        f"within {challenges.LIFETIME // 60} minutes. A code works once."
+    )
+    shown = {"tool": job.tool.name, "params": job.allowed.params, **shaping.without(preview.data, job.allowed.hide)}
+    return Refusal("challenge_required", message, challenge=challenges.issue(job), preview=shown)
+
+
+def refusal_event(job: Job, refusal: Refusal) -> events.Row:
+    job.describe(None)
+    error = refusal.error
+    event = job.event(
+        "call.refused",
+        Status.REFUSED,
+        error={"code": error["code"], "message": DEFAULT.text(error["message"])},
+        why=refusal.why or None,
+        bad_params=[DEFAULT.text(problem.param) for problem in error["details"]] or None,
+        duration_ms=job.duration_ms,
+    )
+    if job.request.params:
+        events.keep(event, "params", job.request.params)
+    return event
+
+
+async def start(gateway: Gateway, policy: Policy, job: Job, call: Call, stored: Stored) -> bool:
+    """Claim a queued call that was just decided again. False where it is no longer queued. Raises `Refusal`."""
+    if changed := [name for name, value in job.terms().items() if stored.terms.get(name) != value]:
+        code = "schema_outdated" if "tool version" in changed else "not_granted"
+        raise Refusal(code, f"The {' and the '.join(changed)} changed while the call waited. Make the call again.")
+    if job.digest() != call.digest or (call.held and not await gateway.orm(holds.was_approved, call)):
+        raise Refusal("not_granted", "The call is not the one that was accepted and approved.")
+    if job.allowed.hold and len(job.facts.get("approvers", ())) < job.tool.settings.quorum:
+        raise Refusal("not_granted", "The call now needs more approvals than it has. Make the call again.")
+    job.facts["grants"] = [match.grant.id for match in job.allowed.matches]
+    item = {"step": "start", "writes": _may_act(job), "facts": exactjson.dumps(job.facts).decode()}
+    return await _step(gateway, policy, job, item | {"event": job.event("call.started", Status.RUNNING)})
+
+
+async def retry(gateway: Gateway, job: Job, attempt: int, cause: str) -> bool:
+    """Record another try before it leaves. False unless the same call is still allowed, and still ours."""
+    terms, held = job.terms(), bool(job.allowed.hold)
+
+    async def confirm(policy: Policy) -> bool:
+        again = Job(job.caller, job.request, job.trace_id, final=job.final)
+        try:
+            again.decide(policy)
+        except Refusal:
+            return False
+        same = (again.terms(), again.allowed.params, again.tool.writes) == (terms, job.allowed.params, job.tool.writes)
+        if not same or (again.allowed.hold and not held):
+            return False
+        job.allowed = again.allowed
+        event = job.event("call.retried", Status.RUNNING, attempt=attempt, why=cause)
+        return await _step(gateway, policy, job, {"step": "retry", "event": event})
+
+    try:
+        return await gateway.on_current_policy(confirm)
+    except (Unavailable, SessionEnded):
+        return False
+
+
+async def _step(gateway: Gateway, policy: Policy, job: Job, item: JSON) -> bool:
+    item |= {"id": job.id, "epoch": policy.epoch, "session": job.caller.id}
+    return check(await gateway.ledger.admit(item | _lease(job))) != "gone"
+
+
+def _lease(job: Job) -> JSON:
+    job.leased_at = time.monotonic()
+    return {"lease": job.lease, "lease_seconds": LEASE_SECONDS}

@@ -1,0 +1,13 @@
+from django.apps import AppConfig
+from django.utils.translation import gettext_lazy as _
+
+
+class GatewayConfig(AppConfig):
+    name = "gateway"
+    verbose_name = _("Gateway")
+
+    def ready(self) -> None:
+        from approvals import subjects
+        from gateway.holds import HeldCall
+
+        subjects.register(HeldCall())

@@ -1,0 +1,109 @@
+"""The lean handler for agents' requests.
+
+Django's own starts a thread and runs the admin's middleware for each request, which costs several times the call.
+This one keeps what an API needs of that: it checks the Host, caps the body and sets the security headers.
+"""
+
+import io
+from collections.abc import Awaitable, Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import DisallowedHost
+from django.http import HttpResponse
+from django.urls import Resolver404, ResolverMatch, resolve
+
+from gateway.answers import Answer, Refusal
+from gateway.rest.door import Request, respond_with
+from gateway.runtime import Gateway
+
+Scope = dict[str, Any]
+Receive = Callable[[], Awaitable[Mapping[str, Any]]]
+Send = Callable[[Mapping[str, Any]], Awaitable[None]]
+Application = Callable[[Scope, Receive, Send], Awaitable[None]]
+
+PREFIXES = ("/v1/", "/healthz", "/readyz")
+HEADERS = [
+    (b"cache-control", b"no-store"),
+    (b"x-content-type-options", b"nosniff"),
+    (b"content-security-policy", b"default-src 'none'; frame-ancestors 'none'"),
+]
+
+
+class Handler:
+    gateway: Gateway
+
+    def __init__(self, admin: Application) -> None:
+        self._admin, self._headers = admin, list(HEADERS)
+        if settings.SECURE_HSTS_SECONDS:
+            self._headers.append((b"strict-transport-security", b"max-age=%d" % settings.SECURE_HSTS_SECONDS))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._lifespan(receive, send)
+        elif scope["type"] == "http" and scope["path"].startswith(PREFIXES):
+            await self._serve(scope, receive, send)
+        else:
+            await self._admin(scope, receive, send)
+
+    async def _lifespan(self, receive: Receive, send: Send) -> None:
+        await receive()
+        self.gateway = Gateway()
+        await self.gateway.start()
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+        await self.gateway.stop()
+        await send({"type": "lifespan.shutdown.complete"})
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Nothing listens for a disconnect once the body is in, so a caller that leaves cancels nothing."""
+        try:
+            request = Request(scope, io.BytesIO())
+            if scope["path"] not in PREFIXES:  # Probes come to a node by its address.
+                request.get_host()
+            route = _route(scope["path"])
+            request.gateway, request.content = self.gateway, await _read(request, receive)
+        except Resolver404:
+            response = _refuse("not_found", "There is no such route. Calls go to POST /v1/calls.")
+        except DisallowedHost:
+            response = _refuse("invalid_request", "The Host header is not one that this gateway answers to.")
+        except (ValueError, LookupError):
+            response = _refuse("invalid_request", "The request's headers or query cannot be read.")
+        except ConnectionError:
+            return
+        else:
+            response = await route.func(request, **route.kwargs)
+        body = response.content
+        headers = [(name.encode(), value.encode()) for name, value in response.items()]
+        headers += [(b"content-length", b"%d" % len(body)), *self._headers]
+        await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
+
+@lru_cache(maxsize=256)
+def _route(path: str) -> ResolverMatch:
+    return resolve(path, "gateway.urls")
+
+
+def _refuse(code: str, message: str) -> HttpResponse:
+    return respond_with(Answer.refusing(Refusal(code, message)))
+
+
+async def _read(request: Request, receive: Receive) -> bytes | None:
+    left = settings.REACH_MAX_REQUEST_BYTES
+    if int(request.META.get("CONTENT_LENGTH") or 0) > left:
+        return None
+    chunks = []
+    while True:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ConnectionError
+        chunks.append(message.get("body", b""))
+        if (left := left - len(chunks[-1])) < 0:
+            return None
+        if not message.get("more_body"):
+            return b"".join(chunks)
+
+
+mount = Handler

@@ -1,0 +1,139 @@
+"""Sends an admitted call, tries again only where that cannot repeat a write, and commits how it ended."""
+
+import asyncio
+import logging
+import random
+import time
+from typing import Any
+
+from audit import crypto, events, exactjson
+from audit.masking import Pass
+from gateway import admission, answers
+from gateway.answers import Outcome
+from gateway.batching import Unavailable
+from gateway.job import Job, seal
+from gateway.ledger.live import LEASE_SECONDS
+from gateway.runtime import Gateway
+from gateway.states import Status
+from registry.adapters.base import JSON, Business, Fault, NotDelivered, OutcomeUnknown, Permanent, Result, Temporary
+
+FIRST_PAUSE = 0.5
+GRACE = 0.1  # Lets an adapter's own timeout come first, since only it can tell whether anything left.
+SHADOW = "Shadow mode: nothing was sent, and nothing has changed in the system. Do not report this as done."
+
+logger = logging.getLogger(__name__)
+
+
+async def run(gateway: Gateway, job: Job) -> Outcome:
+    began = gateway.ledger.leases[job.id] = time.monotonic()
+    try:
+        if began - job.leased_at < LEASE_SECONDS:
+            outcome, attempts = await _execute(gateway, job)
+        else:  # A person may have been told by now that the outcome is unknown, and have sent it themselves.
+            outcome, attempts = _failure(NotDelivered("The gateway was too slow to start the call."), acted=False), 0
+        details = {"attempts": attempts, "upstream_ms": round((time.monotonic() - began) * 1000)}
+        return await _finish(gateway, job, outcome, **details)
+    finally:
+        del gateway.ledger.leases[job.id]
+
+
+async def abandon(gateway: Gateway, job: Job) -> None:
+    await _finish(gateway, job, _failure(NotDelivered("The gateway lost its database, and sent nothing."), acted=False))
+
+
+async def _execute(gateway: Gateway, job: Job) -> tuple[Outcome, int]:
+    tool, asked = job.tool, job.request.retries
+    deadline = time.monotonic() + job.timeout
+    retries = tool.settings.retries if asked is None else min(asked, tool.settings.retries)
+    shadow = tool.connector.settings.mode == "shadow"
+    attempt, acted = 0, False
+    while True:
+        attempt += 1
+        try:
+            result = await _send(gateway, job, deadline - time.monotonic(), shadow)
+        except Fault as caught:
+            fault = caught
+        else:
+            status = Status.SHADOWED if shadow else Status.SUCCEEDED
+            return Outcome(status, result.value, notices=result.notices), attempt
+
+        lost = isinstance(fault, OutcomeUnknown)
+        acted = acted or (lost and tool.writes and not shadow)
+        harmless = not tool.writes or bool(tool.settings.idempotency.header)
+        pause = max(FIRST_PAUSE * 2 ** (attempt - 1) * random.uniform(1, 1.5), fault.retry_after or 0)
+        again = isinstance(fault, NotDelivered | Temporary) or (lost and harmless)
+        if not again or attempt > retries or time.monotonic() + pause + GRACE > deadline or gateway.stopping:
+            break
+        await asyncio.sleep(pause)
+        if not await admission.retry(gateway, job, attempt + 1, str(fault)) or time.monotonic() + GRACE > deadline:
+            break
+    return _failure(fault, acted=acted), attempt
+
+
+async def _send(gateway: Gateway, job: Job, timeout: float, shadow: bool) -> Result:
+    try:
+        async with gateway.links.to(job.tool.connector) as adapter, asyncio.timeout(timeout + GRACE):
+            if shadow:
+                job.preview = await adapter.preview(job.invocation(timeout))
+                return Result(None, (SHADOW,))
+            return await adapter.execute(job.invocation(timeout))
+    except TimeoutError:
+        raise OutcomeUnknown("The system did not answer in time.", timed_out=True) from None
+    except Fault:
+        raise
+    except crypto.WrongKey:
+        raise Permanent("The gateway cannot decrypt the connector's secret.") from None
+    except Exception:
+        logger.exception("The adapter of %s failed.", job.tool.connector.name)
+        raise OutcomeUnknown("The gateway failed while it spoke to the system.") from None
+
+
+def _failure(fault: Fault, *, acted: bool) -> Outcome:
+    """Once any try may have acted, no later refusal proves that the write did not happen."""
+    if acted:
+        return Outcome(Status.UNKNOWN, error=answers.outcome_unknown(str(fault)))
+    if isinstance(fault, Business):
+        return Outcome(Status.FAILED, error=answers.error("upstream_rejected", str(fault), upstream=fault.body))
+    more: JSON = {"retry_after": fault.retry_after} if fault.retry_after else {}
+    code = "timeout" if fault.timed_out else "upstream_error"
+    return Outcome(
+        Status.FAILED, error=answers.error(code, str(fault), retryable=not isinstance(fault, Permanent), **more)
+    )
+
+
+async def _finish(gateway: Gateway, job: Job, outcome: Outcome, **details: Any) -> Outcome:
+    """The commit before the answer leaves. An outcome that could not be recorded is not given out."""
+    item: JSON = {"id": job.id, "lease": job.lease, "status": outcome.status, "event": _event(job, outcome, details)}
+    error = outcome.error
+    if job.background or job.keyed or outcome.status == Status.UNKNOWN:
+        item |= {"keep": True, "outcome": seal(job.id, "outcome", outcome)}
+    elif error:
+        item["outcome"] = seal(job.id, "outcome", Outcome(outcome.status, error=_without_upstream(error)))
+    if error and error["retryable"]:
+        item["retryable"] = True
+    try:
+        if await gateway.ledger.finish(item) == outcome.status:
+            return outcome
+    except Unavailable:
+        logger.error("The outcome of call %s (%s) could not be recorded.", job.id, outcome.status)
+    return _failure(OutcomeUnknown("The gateway could not record the outcome in time."), acted=job.tool.writes)
+
+
+def _without_upstream(error: JSON) -> JSON:
+    return {key: value for key, value in error.items() if key != "upstream"}
+
+
+def _event(job: Job, outcome: Outcome, details: JSON) -> events.Row:
+    if error := outcome.error:
+        # A system's error often quotes what it was sent, so mask it with the parameters in view.
+        said = {key: error[key] for key in ("code", "message", "upstream") if key in error}
+        masking = Pass()
+        masking.learn(job.allowed.params, job.masker.root)
+        masking.learn(said)
+        details["error"] = masking.show(said) | {"code": error["code"]}
+    elif outcome.status == Status.SUCCEEDED:
+        details["result_digest"] = crypto.digest("result", exactjson.dumps(outcome.result))
+    event = job.event("call.finished", outcome.status, duration_ms=job.duration_ms, **details)
+    if outcome.status == Status.SUCCEEDED and (job.tool.writes or job.tool.settings.keep_results):
+        events.keep(event, "result", outcome.result)
+    return event

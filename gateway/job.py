@@ -1,0 +1,222 @@
+"""A call on its way through the pipeline: what was asked, what was decided, and how both are recorded."""
+
+import os
+import time
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from audit import crypto, events, exactjson
+from audit.masking import DEFAULT, Masker
+from gateway.answers import Refusal
+from gateway.models import Call
+from gateway.requests import CallRequest
+from gateway.states import Status
+from permissions import policy as decision
+from permissions.policy import Allowed, Caller, Denied, Policy
+from registry import paths
+from registry.adapters.base import JSON, Invocation, Preview, Problem
+from registry.catalogue import LiveTool
+
+
+def new_id() -> str:
+    """A version 7 UUID, so that new rows land at the end of each index."""
+    moment, noise = f"{time.time_ns() // 1_000_000:012x}", os.urandom(9).hex()
+    return f"{moment[:8]}-{moment[8:]}-7{noise[:3]}-a{noise[3:6]}-{noise[6:]}"
+
+
+def seal(call_id: object, part: str, value: Any) -> bytes:
+    return crypto.encrypt(exactjson.dumps(value), f"call.{part}:{call_id}")
+
+
+def unseal(call_id: object, part: str, blob: bytes | memoryview) -> Any:
+    return exactjson.loads(crypto.decrypt(bytes(blob), f"call.{part}:{call_id}"))
+
+
+def key_digest(caller: Caller, tool: str, kind: str, value: Any) -> str:
+    """Keyed, and scoped so that nothing matches across agents, users, tenants or tools."""
+    return crypto.digest(
+        f"call.{kind}", exactjson.canonical([caller.agent_id, caller.user, caller.tenant, tool, value])
+    )
+
+
+@dataclass(slots=True)
+class Stored:
+    """What the ledger keeps of a request, encrypted."""
+
+    request: CallRequest  # With the final parameters.
+    terms: JSON  # What it was decided on, besides the request.
+    upstream_key: str
+    preview: Preview | None = None
+
+    @classmethod
+    def of(cls, call: Call) -> "Stored | None":
+        return msgspec.convert(unseal(call.id, "request", call.request), cls) if call.request else None
+
+
+@dataclass(slots=True)
+class Job:
+    caller: Caller
+    request: CallRequest
+    trace_id: str
+    id: str = field(default_factory=new_id)
+    began: float = field(default_factory=time.monotonic)
+    lease: int = field(default_factory=lambda: int.from_bytes(os.urandom(7)))
+    leased_at: float = 0
+    final: bool = False  # Its parameters come from the ledger.
+    replaces: str = ""  # The dead letter that a person resubmits with it.
+    upstream_key: str = ""  # Set where it repeats an earlier call, so that the system sees the same key.
+    status: Status = Status.REFUSED
+    background: bool = False
+    keyed: bool = False
+    waits_until: datetime | None = None
+    preview: Preview | None = None
+    notices: list[str] = field(default_factory=list)
+    facts: JSON = field(default_factory=dict)  # Arguments of `events.build` that all its events share.
+    found: LiveTool | None = None
+    allowed: Allowed = field(init=False)
+
+    @classmethod
+    def resuming(cls, call: Call, caller: Caller, stored: Stored) -> "Job":
+        job = cls(caller, stored.request, call.trace_id, str(call.id), final=True, background=True)
+        job.upstream_key, job.preview, job.facts = (
+            stored.upstream_key,
+            stored.preview,
+            exactjson.loads(call.facts or ""),
+        )
+        job.began -= (datetime.now(UTC) - call.created_at).total_seconds()
+        return job
+
+    @property
+    def tool(self) -> LiveTool:
+        return self.allowed.tool
+
+    def decide(self, policy: Policy) -> None:
+        """Resolve the tool and ask the decision. Raises `Refusal`."""
+        now, name, params = datetime.now(UTC), self.request.tool, self.request.params or {}
+        self.notices = []
+        self.found = tool = decision.resolve(policy, self.caller, name, now)
+        pinned = self.request.schema_version
+        if tool and pinned and pinned != tool.version.number and decision.standing(policy, self.caller, tool, now)[0]:
+            message = f"The tool's schema is now version {tool.version.number}. Read it again from /v1/tools."
+            raise Refusal("schema_outdated", message)
+        try:
+            self.allowed = decision.decide(policy, self.caller, tool, params, now, final=self.final)
+        except Denied as denied:
+            raise _refusal(denied) from None
+        if not self.tool.connector.enabled:
+            raise Refusal("unavailable", "Staff have disabled this connector.", retry_after=60)
+        if name != self.tool.name:
+            self.notices.append(f"'{name}' is an alias of {self.tool.name}.")
+        if coerced := self.allowed.prepared.coerced:
+            self.notices.append(f"Converted to the type that the schema asks for: {', '.join(coerced)}.")
+
+    def terms(self) -> JSON:
+        tool = self.tool
+        return {
+            "tool version": [tool.name, tool.version.digest, tool.settings.idempotency.header],
+            "destination": tool.connector.route,
+            "mode": tool.connector.settings.mode,
+        }
+
+    def digest(self) -> str:
+        """Covers who asks, the final parameters and context, and the terms. This is what an approver signs."""
+        return key_digest(
+            self.caller, self.tool.name, "digest", [self.allowed.params, self.request.context, self.terms()]
+        )
+
+    def fingerprint(self) -> str:
+        return key_digest(self.caller, self.tool.name, "fingerprint", [self.allowed.params, self.request.context or {}])
+
+    def keys(self) -> list[JSON]:
+        """Its idempotency keys: the caller's, and the one that its tool derives from business fields."""
+        found = []
+        if given := self.request.idempotency_key:
+            found.append({"digest": key_digest(self.caller, self.tool.name, "key", given), "derived": False})
+        if fields := self.tool.settings.idempotency.fields:
+            values = [paths.values(self.allowed.params, path) for path in fields]
+            if not any(values):
+                # With no key a retry would run twice, and with an empty one all such calls would count as one.
+                problems = [
+                    Problem(path, "is missing", "a value: it tells a repeat from a new call") for path in fields
+                ]
+                raise Refusal("invalid_params", "The parameters are not valid.", details=problems)
+            found.append({"digest": key_digest(self.caller, self.tool.name, "derived", values), "derived": True})
+        return found
+
+    def sealed(self) -> bytes:
+        request = msgspec.structs.replace(self.request, tool=self.tool.name, params=self.allowed.params, challenge=None)
+        return seal(self.id, "request", Stored(request, self.terms(), self.upstream_key or self.id, self.preview))
+
+    @property
+    def timeout(self) -> float:
+        """A caller can lower it, never raise it."""
+        asked = self.request.timeout_ms
+        return min(self.tool.timeout, asked / 1000) if asked else self.tool.timeout
+
+    def invocation(self, timeout: float) -> Invocation:
+        header = self.tool.settings.idempotency.header
+        return Invocation(
+            self.tool.version.spec.operation,
+            self.allowed.params,
+            self.id,
+            self.caller.agent,
+            self.caller.user,
+            self.caller.tenant,
+            f"00-{self.trace_id}-{self.id[-17:].replace('-', '')}-01",
+            self.request.context or {},
+            (header, self.upstream_key or self.id) if header else None,
+            self.allowed.hide,
+            self.preview,
+            timeout,
+        )
+
+    @property
+    def masker(self) -> Masker:
+        return self.found.masker if self.found else DEFAULT
+
+    def describe(self, allowed: Allowed | None) -> None:
+        """Work out, once, what its events will say."""
+        caller, request, tool = self.caller, self.request, self.found
+        params = allowed.params if allowed else request.params
+        self.facts = {
+            "call_id": self.id,
+            "session_id": caller.id,
+            "agent": caller.agent,
+            "user": caller.user,
+            "tenant": caller.tenant,
+            "tool": tool.name if tool else DEFAULT.text(request.tool),
+            "trace_id": self.trace_id,
+            "described": events.describe(self.masker, params, request.reason or "", request.context),
+        }
+        if caller.scene:
+            self.facts["scene"] = caller.scene
+        if tool:
+            self.facts |= {"connector": tool.connector.name, "risk": tool.risk, "schema_version": tool.version.number}
+        if allowed:
+            self.facts["grants"] = [match.grant.id for match in allowed.matches]
+            changed = {
+                "defaulted": allowed.prepared.defaulted,
+                "coerced": [DEFAULT.text(path) for path in allowed.prepared.coerced],
+                "bound": sorted({path for match in allowed.matches for path in match.rules.bind}),
+            }
+            self.facts.update((key, names) for key, names in changed.items() if names)
+
+    def event(self, kind: str, status: Status, **details: Any) -> events.Row:
+        return events.build(kind, actor=f"agent:{self.caller.agent}", status=status, **self.facts, **details)
+
+    @property
+    def duration_ms(self) -> int:
+        return round((time.monotonic() - self.began) * 1000)
+
+
+def _refusal(denied: Denied) -> Refusal:
+    if problems := denied.problems:
+        return Refusal(
+            "invalid_params", "The parameters are not valid. Correct each one in `details`.", details=problems
+        )
+    # The same words for a tool that does not exist, so that an agent cannot map what it has not been granted.
+    advice = " ".join(denied.hints) or "/v1/tools lists what this session may call."
+    return Refusal("not_granted", f"No grant allows this call. {advice}", why=denied.why)

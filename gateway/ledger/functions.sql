@@ -1,0 +1,198 @@
+-- Admit and finish, each one statement and one commit for a whole batch of calls.
+-- A change to this file needs a migration that runs it again.
+
+-- Whether a call still answers for a key. One that provably did nothing gives the key up, so that a retry can succeed.
+CREATE OR REPLACE FUNCTION gateway_holds_key(call gateway_call, derived boolean) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT NOT (call.status = 'refused' OR call.retryable
+                OR derived AND call.status IN ('failed', 'rejected', 'expired', 'cancelled', 'shadowed'))
+$$;
+
+CREATE OR REPLACE FUNCTION gateway_claim_keys(keys jsonb, owner uuid) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    -- The caller has tried again, so the failure that held the key no longer needs a person.
+    UPDATE gateway_call c SET dead = false, resubmitted_as = owner
+    FROM gateway_key k
+    WHERE k.digest IN (SELECT key->>'digest' FROM jsonb_array_elements(keys) key)
+      AND c.id = k.call_id AND c.id <> owner AND c.status = 'failed';
+    INSERT INTO gateway_key (digest, call_id, derived)
+    SELECT key->>'digest', owner, (key->'derived')::boolean FROM jsonb_array_elements(keys) key
+    ON CONFLICT (digest) DO UPDATE SET call_id = owner;
+END $$;
+
+-- The earlier call that a new one repeats, as 'repeat:<id>', or 'conflict', or null.
+CREATE OR REPLACE FUNCTION gateway_earlier(item jsonb) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    same text := item->'call'->>'fingerprint';
+    earlier uuid;
+    differs boolean;
+BEGIN
+    IF item ? 'keys' THEN
+        SELECT c.id, c.fingerprint <> same INTO earlier, differs
+        FROM gateway_key k JOIN gateway_call c ON c.id = k.call_id
+        WHERE k.digest IN (SELECT key->>'digest' FROM jsonb_array_elements(item->'keys') key)
+          AND gateway_holds_key(c, k.derived) AND c.id IS DISTINCT FROM (item->>'replaces')::uuid
+        ORDER BY 2 DESC, k.derived LIMIT 1;
+        IF differs THEN
+            RETURN 'conflict';
+        END IF;
+    END IF;
+    IF earlier IS NULL THEN
+        SELECT c.id INTO earlier FROM gateway_call c
+        WHERE c.fingerprint = same AND c.status IN ('pending_approval', 'queued', 'running', 'unknown', 'rejected')
+          AND (c.status = 'unknown'
+               OR c.status = 'running' AND c.writes AND c.lease_until < now()
+               OR c.held AND c.digest = item->'call'->>'digest'
+                  AND (c.status <> 'rejected' OR c.finished_at > now() - interval '15 minutes'))
+          AND c.id IS DISTINCT FROM (item->>'replaces')::uuid
+        ORDER BY c.id DESC LIMIT 1;
+    END IF;
+    IF earlier IS NOT NULL AND item ? 'keys' THEN
+        -- A new key that led to an old call must keep leading there, or its next use would run the write.
+        PERFORM gateway_claim_keys(item->'keys', earlier);
+    END IF;
+    RETURN 'repeat:' || earlier;
+END $$;
+
+CREATE OR REPLACE FUNCTION gateway_accept(item jsonb) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    call jsonb := item->'call';
+    call_id uuid := item->>'id';
+    verdict text;
+BEGIN
+    IF call ? 'fingerprint' THEN
+        verdict := gateway_earlier(item);
+        IF verdict IS NOT NULL THEN
+            RETURN verdict;
+        END IF;
+    END IF;
+    IF item ? 'challenge' THEN
+        IF item->>'challenge' = '' OR EXISTS (SELECT FROM gateway_key WHERE digest = item->>'challenge') THEN
+            RETURN 'challenge';
+        END IF;
+    END IF;
+    IF item ? 'open_approvals' THEN
+        IF (item->'open_approvals')::int <= (SELECT count(*) FROM gateway_call
+                                             WHERE status = 'pending_approval' AND agent_id = (call->'agent_id')::bigint)
+        THEN
+            RETURN 'crowded';
+        END IF;
+    END IF;
+
+    INSERT INTO gateway_call (
+        id, status, agent_id, agent, session_id, "user", tenant, connector, tool, trace_id, writes, held, background,
+        fingerprint, digest, run_after, start_by, lease, lease_until, facts, request)
+    VALUES (
+        call_id, call->>'status', (call->'agent_id')::bigint, call->>'agent', (item->>'session')::uuid, call->>'user',
+        call->>'tenant', call->>'connector', call->>'tool', call->>'trace_id', (call->'writes')::boolean,
+        call->>'status' = 'pending_approval', call->>'status' <> 'running', call->>'fingerprint', call->>'digest',
+        CASE call->>'status' WHEN 'queued' THEN now() END, (call->>'start_by')::timestamptz, (item->'lease')::bigint,
+        now() + make_interval(secs => (item->'lease_seconds')::int), call->>'facts', decode(call->>'request', 'base64'));
+    IF item ? 'keys' THEN
+        PERFORM gateway_claim_keys(item->'keys', call_id);
+    END IF;
+    IF item ? 'challenge' THEN
+        INSERT INTO gateway_key (digest, call_id, derived) VALUES (item->>'challenge', call_id, false);
+    END IF;
+    RETURN 'ok';
+END $$;
+
+CREATE OR REPLACE FUNCTION gateway_start(item jsonb) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE gateway_call
+    SET status = 'running', writes = (item->'writes')::boolean, facts = item->>'facts', lease = (item->'lease')::bigint,
+        lease_until = now() + make_interval(secs => (item->'lease_seconds')::int)
+    WHERE id = (item->>'id')::uuid AND status = 'queued' AND start_by > now();
+    RETURN CASE WHEN FOUND THEN 'ok' ELSE 'gone' END;
+END $$;
+
+CREATE OR REPLACE FUNCTION gateway_is_ours(item jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM gateway_call
+                   WHERE id = (item->>'id')::uuid AND status = 'running' AND lease = (item->'lease')::bigint);
+END $$;
+
+-- Whether a step that is sent again, after its reply was lost, had been committed the first time.
+CREATE OR REPLACE FUNCTION gateway_was_done(item jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    IF item ? 'lease' THEN
+        RETURN item->>'step' <> 'retry' AND gateway_is_ours(item);
+    END IF;
+    RETURN EXISTS (SELECT FROM gateway_call WHERE id = (item->>'id')::uuid);
+END $$;
+
+-- Gives one verdict per item. An item's event is stored only with 'ok'; 'done' means that an earlier try stored it.
+CREATE OR REPLACE FUNCTION gateway_admit(batch jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    item jsonb;
+    epoch bigint;
+    live text[];
+    verdict text;
+    verdicts text[] := '{}';
+    events jsonb[] := '{}';
+BEGIN
+    PERFORM pg_advisory_xact_lock(lock)
+    FROM (SELECT DISTINCT hashtextextended(name #>> '{}', 0) AS lock
+          FROM jsonb_path_query(batch, '$[*].locks[*]') name ORDER BY 1) sorted;
+    SELECT coalesce((SELECT value FROM registry_epoch), 0),
+           ARRAY(SELECT id::text FROM permissions_session
+                 WHERE id = ANY (ARRAY(SELECT (id #>> '{}')::uuid FROM jsonb_path_query(batch, '$[*].session') id))
+                   AND ended_at IS NULL)
+    INTO epoch, live;
+
+    FOR item IN SELECT jsonb_array_elements(batch) LOOP
+        IF item ? 'again' AND gateway_was_done(item) THEN
+            verdict := 'done';
+        ELSIF item ? 'session' AND NOT item->>'session' = ANY (live) THEN
+            verdict := 'ended';
+        ELSIF (item->'epoch')::bigint <> epoch THEN
+            verdict := 'stale';
+        ELSIF item->>'step' = 'accept' THEN
+            verdict := gateway_accept(item);
+        ELSIF item->>'step' = 'start' THEN
+            verdict := gateway_start(item);
+        ELSIF item->>'step' = 'retry' THEN
+            verdict := CASE WHEN gateway_is_ours(item) THEN 'ok' ELSE 'gone' END;
+        ELSE
+            verdict := 'ok';
+        END IF;
+        verdicts := verdicts || verdict;
+        IF verdict = 'ok' AND item ? 'event' THEN
+            events := events || (item->'event');
+        END IF;
+    END LOOP;
+    IF cardinality(events) > 0 THEN
+        PERFORM audit_append(to_jsonb(events));
+    END IF;
+    RETURN verdicts;
+END $$;
+
+-- Gives each call's status afterwards. Only the holder of the lease can finish a call, and only once.
+CREATE OR REPLACE FUNCTION gateway_finish(batch jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    item jsonb;
+    ending text;
+    statuses text[] := '{}';
+    events jsonb[] := '{}';
+BEGIN
+    FOR item IN SELECT jsonb_array_elements(batch) LOOP
+        ending := item->>'status';
+        UPDATE gateway_call
+        SET status = ending, finished_at = now(), lease = NULL, lease_until = NULL,
+            retryable = item ? 'retryable',
+            dead = ending = 'unknown' OR background AND ending = 'failed',
+            unannounced = ending = 'unknown' OR background,
+            facts = CASE WHEN item ? 'keep' THEN facts END,
+            request = CASE WHEN item ? 'keep' THEN request END,
+            outcome = decode(item->>'outcome', 'base64')
+        WHERE id = (item->>'id')::uuid AND lease = (item->'lease')::bigint;
+        IF FOUND THEN
+            events := events || (item->'event');
+        ELSE
+            SELECT status INTO ending FROM gateway_call WHERE id = (item->>'id')::uuid;
+        END IF;
+        statuses := statuses || coalesce(ending, '');
+    END LOOP;
+    PERFORM audit_append(to_jsonb(events));
+    RETURN statuses;
+END $$;

@@ -1,0 +1,118 @@
+"""The ledger away from the call path. Each function locks, checks, changes and records in one transaction."""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db import connection, transaction
+from django.db.models import QuerySet
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from audit import events, exactjson
+from audit.masking import DEFAULT
+from gateway import answers
+from gateway.answers import Outcome
+from gateway.job import seal
+from gateway.models import Call
+from gateway.states import OPEN, Status
+from registry.adapters.base import JSON
+from registry.staff import Actor
+
+START_WITHIN = timedelta(hours=1)
+KEEP = timedelta(days=7)
+
+# Each connector gets its own share, so that a slow one cannot starve the others. Moving `run_after` keeps other
+# workers off these calls for a moment; only `gateway_start` claims them.
+PICK = """
+UPDATE gateway_call SET run_after = now() + interval '5 seconds'
+WHERE id IN (
+    SELECT due.id FROM registry_connector connector, LATERAL (
+        SELECT id FROM gateway_call
+        WHERE status = 'queued' AND gateway_call.connector = connector.name AND run_after <= now()
+        ORDER BY run_after LIMIT greatest(0, %s - coalesce((%s::jsonb ->> connector.name)::int, 0))
+        FOR UPDATE SKIP LOCKED) due)
+RETURNING *
+"""
+
+
+def admit(item: JSON) -> str:
+    """`Ledger.admit` in the current transaction."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT (gateway_admit(%s::jsonb))[1]", [exactjson.dumps([item]).decode()])
+        return str(cursor.fetchone()[0])
+
+
+def facts(call: Call) -> JSON:
+    found: JSON = exactjson.loads(call.facts or "{}")
+    return found
+
+
+def pick(share: int, busy: Mapping[str, int]) -> list[Call]:
+    return sorted(Call.objects.raw(PICK, [share, exactjson.dumps(busy).decode()]), key=lambda call: call.id)
+
+
+@transaction.atomic
+def release(call_id: UUID | str, approvers: Sequence[str]) -> None:
+    call = Call.objects.select_for_update().get(pk=call_id, status=Status.PENDING_APPROVAL)
+    Call.objects.filter(pk=call.pk).update(
+        status=Status.QUEUED,
+        run_after=Now(),
+        start_by=Now() + START_WITHIN,
+        facts=exactjson.dumps(facts(call) | {"approvers": approvers}).decode(),
+    )
+
+
+@transaction.atomic
+def end(
+    calls: QuerySet[Call], outcome: Outcome, *, by: Actor, kind: str = "", keep_lease: bool = False, **details: Any
+) -> list[Call]:
+    """End the calls that still match once they are locked. The query must name the states they may be in."""
+    ended, rows, now = list(calls.select_for_update().defer("request", "outcome").order_by("pk")), [], timezone.now()
+    error = outcome.error and {"code": outcome.error["code"], "message": DEFAULT.text(outcome.error["message"])}
+    kind = kind or ("call.refused" if outcome.status == Status.REFUSED else "call.finished")
+    for call in ended:
+        unknown, by_a_person = outcome.status == Status.UNKNOWN, call.status == Status.UNKNOWN
+        Call.objects.filter(pk=call.pk).update(
+            status=outcome.status,
+            finished_at=now,
+            outcome=seal(call.id, "outcome", outcome),
+            retryable=bool(outcome.error and outcome.error["retryable"]),
+            dead=unknown or (call.background and outcome.status == Status.FAILED and not by_a_person),
+            unannounced=unknown or call.background,
+            lease=call.lease if keep_lease else None,
+            lease_until=None,
+        )
+        duration_ms = round((now - call.created_at).total_seconds() * 1000)
+        said = facts(call) | {"error": error, "duration_ms": duration_ms, **details}
+        rows.append(events.build(kind, actor=events.actor_of(by), status=outcome.status, **said))
+    if rows:
+        events.append(rows)
+    return ended
+
+
+def end_overdue() -> None:
+    """What a crash or a long queue left behind ends here, or goes to a person."""
+    lapsed = Call.objects.filter(status=Status.RUNNING, lease_until__lt=Now())
+    cause = "The gateway stopped while the call was running."
+    # If the process was only slow, its lease still lets it report what really happened.
+    unknown = Outcome(Status.UNKNOWN, error=answers.outcome_unknown(cause))
+    end(lapsed.filter(writes=True), unknown, by="system", keep_lease=True)
+    failed = Outcome(Status.FAILED, error=answers.error("upstream_error", cause, retryable=True))
+    end(lapsed.filter(writes=False), failed, by="system")
+    expired = Outcome(Status.EXPIRED, error=answers.error("expired", "The call did not start within an hour."))
+    end(Call.objects.filter(status=Status.QUEUED, start_by__lte=Now()), expired, by="system")
+
+
+def purge(batch: int = 5000) -> None:
+    """Forget calls a week after they end, with their keys. Their events stay, and so does what waits for a person."""
+    cut_off = timezone.now() - KEEP
+    newest = UUID(int=int(cut_off.timestamp() * 1000) << 80)
+    old = Call.objects.filter(id__lt=newest, finished_at__lt=cut_off, dead=False).exclude(status__in=OPEN)
+    while ids := list(old.values_list("pk", flat=True)[:batch]):
+        Call.objects.filter(pk__in=ids).only("pk").delete()
+
+
+def statuses(ids: Collection[str]) -> dict[str, str]:
+    return {str(pk): status for pk, status in Call.objects.filter(pk__in=ids).values_list("pk", "status")}

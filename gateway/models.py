@@ -1,0 +1,88 @@
+"""The ledger's tables. Only `gateway.ledger` writes to them."""
+
+import pgtrigger
+from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Now
+from django.utils.translation import gettext_lazy as _
+
+from gateway.states import OPEN, TRANSITIONS, Status
+
+STATUSES = [(status.value, status.value.replace("_", " ")) for status in Status]
+
+
+class Call(models.Model):
+    """An accepted call. Ids are plain, so that a call outlives its agent and its tool, and admits with no lookups."""
+
+    id = models.UUIDField(primary_key=True)  # Ordered by time. A held call's approval has the same id.
+    status = models.CharField(_("status"), max_length=16, choices=STATUSES)
+    agent_id = models.BigIntegerField()
+    agent = models.CharField(_("agent"), max_length=64)
+    session_id = models.UUIDField(_("session"))
+    user = models.CharField(_("user"), max_length=200, blank=True)
+    tenant = models.CharField(_("tenant"), max_length=200, blank=True)
+    connector = models.CharField(_("connector"), max_length=40)
+    tool = models.CharField(_("tool"), max_length=320)
+    trace_id = models.CharField(_("trace"), max_length=32)
+    created_at = models.DateTimeField(_("accepted at"), db_default=Now())
+    finished_at = models.DateTimeField(_("finished at"), null=True)
+
+    writes = models.BooleanField()  # It may change something in the system.
+    held = models.BooleanField()
+    background = models.BooleanField()  # Held or async: a worker runs it.
+    fingerprint = models.CharField(max_length=64, null=True)  # noqa: DJ001 - Equal for identical calls; null for a plain read.
+    digest = models.CharField(max_length=64, null=True)  # noqa: DJ001 - Of all that must not change before it runs.
+
+    run_after = models.DateTimeField(null=True)  # When a worker may next pick it up.
+    start_by = models.DateTimeField(null=True)  # When it expires unless it has started.
+    lease = models.BigIntegerField(null=True)  # Names the one attempt that may finish it.
+    lease_until = models.DateTimeField(null=True)
+
+    retryable = models.BooleanField(db_default=False)  # It failed with no effect, so its keys are free again.
+    dead = models.BooleanField(db_default=False)  # A dead letter: it waits for a person.
+    unannounced = models.BooleanField(db_default=False)  # Its outcome has yet to reach the outbox.
+    resubmitted_as = models.UUIDField(_("resubmitted as"), null=True)
+
+    facts = models.TextField(null=True)  # noqa: DJ001 - What its events say, masked.
+    request = models.BinaryField(null=True)  # Encrypted, and kept only while it is needed.
+    outcome = models.BinaryField(null=True)  # Likewise.
+
+    class Meta:
+        verbose_name = _("call")
+        verbose_name_plural = _("calls")
+        default_permissions = ("view",)
+        permissions = [("settle_call", "Can cancel, resubmit, discard and settle calls")]
+        indexes = [
+            models.Index(fields=["agent_id", "id"], name="calls_by_agent"),
+            models.Index(fields=["connector", "run_after"], condition=Q(status="queued"), name="queued_calls"),
+            models.Index(
+                fields=["status", "agent_id"], condition=Q(status__in=list(map(str, OPEN))), name="open_calls"
+            ),
+            models.Index(fields=["fingerprint"], condition=Q(fingerprint__isnull=False), name="identical_calls"),
+            models.Index(fields=["id"], condition=Q(dead=True), name="dead_letters"),
+            models.Index(fields=["id"], condition=Q(unannounced=True), name="unannounced_calls"),
+        ]
+        triggers = [
+            pgtrigger.FSM(
+                name="legal_transitions",
+                field="status",
+                transitions=[(old.value, new.value) for old, following in TRANSITIONS.items() for new in following],
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.tool} ({self.id})"
+
+
+class Key(models.Model):
+    """A claim on an idempotency key or a challenge code. It lasts as long as its call is kept."""
+
+    digest = models.CharField(max_length=64, primary_key=True)
+    call = models.ForeignKey(Call, models.CASCADE, db_constraint=False, related_name="keys")
+    derived = models.BooleanField()  # From business fields, not chosen by the caller.
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.digest[:12]

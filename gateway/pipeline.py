@@ -1,0 +1,98 @@
+"""The way of a call, for every door and for the worker.
+
+authenticate → resolve tool → decide → admit ─┬→ execute → finish → shape the result
+                                              ├→ hold: a person decides ─┐
+                                              └→ queue ←─────────────────┘
+                                                  └→ worker: decide again → claim → execute → finish
+"""
+
+from functools import partial
+
+from approvals.services import url_of
+from gateway import admission, answers, execution, recall, shaping, stops
+from gateway.answers import Answer, Outcome, Refusal
+from gateway.batching import Unavailable
+from gateway.job import Job, Stored
+from gateway.ledger import moves
+from gateway.models import Call
+from gateway.runtime import Gateway, SessionEnded
+from gateway.states import Status
+from permissions.policy import Caller, Policy
+
+
+async def submit(gateway: Gateway, job: Job, malformed: Refusal | None = None) -> Answer:
+    """Take an authenticated call as far as it can go now. A door passes one that it could not read as `malformed`."""
+    try:
+        try:
+            earlier = await gateway.on_current_policy(partial(_admit, gateway, job, malformed))
+            if earlier:
+                return await recall.repeat(gateway, job, earlier)
+        except SessionEnded:
+            gateway.forget(job.caller)
+            await gateway.ledger.admit({"event": admission.refusal_event(job, answers.unauthenticated())})
+            raise answers.unauthenticated() from None
+    except Refusal as refusal:
+        return _refused(job, refusal)
+    except Unavailable as failure:
+        return _refused(job, _unrecorded(gateway, job, failure))
+
+    answer = Answer(job.id, job.tool.name, job.status, job.trace_id, job.notices)
+    if job.status == Status.PENDING_APPROVAL:
+        answer.approval = {"url": url_of(job.id), "expires_at": job.waits_until}
+    if job.background:
+        return answer
+    outcome = await execution.run(gateway, job)
+    answer.status = outcome.status
+    return shaping.fill(answer, outcome, job.allowed, job.request.fields)
+
+
+async def _admit(gateway: Gateway, job: Job, malformed: Refusal | None, policy: Policy) -> str | None:
+    try:
+        if malformed:
+            raise malformed
+        job.decide(policy)
+        return await admission.accept(gateway, policy, job)
+    except Refusal as refusal:
+        # A refusal too stands only if the policy is current: the grant may have just been made.
+        await gateway.confirm(policy, job.caller, admission.refusal_event(job, refusal))
+        raise
+
+
+def _refused(job: Job, refusal: Refusal) -> Answer:
+    return Answer(job.id, job.request.tool or None, Status.REFUSED, job.trace_id, error=refusal.error)
+
+
+def _unrecorded(gateway: Gateway, job: Job, failure: Unavailable) -> Refusal:
+    if failure.uncertain and job.background and not job.keyed:
+        message = f"The gateway lost its database while it accepted the call. Poll {job.id} before you send it again."
+        return Refusal("unavailable", message, retry_after=2, retryable=False)
+    if failure.uncertain and job.status == Status.RUNNING:
+        # If it was admitted after all, say that it never left, or it would become a false `unknown`.
+        gateway.in_background(execution.abandon(gateway, job))
+    return Refusal("unavailable", "The gateway cannot record calls at the moment, so it sent nothing.", retry_after=2)
+
+
+async def resume(gateway: Gateway, call: Call, caller: Caller | None) -> None:
+    """Run a queued call, if it is still exactly the call that was allowed."""
+    stored, queued = Stored.of(call), Call.objects.filter(pk=call.pk, status=Status.QUEUED)
+    assert stored is not None
+
+    async def claim(job: Job, policy: Policy) -> bool:
+        try:
+            job.decide(policy)
+            return await admission.start(gateway, policy, job, call, stored)
+        except Refusal:
+            await gateway.confirm(policy, job.caller)
+            raise
+
+    try:
+        if caller is None:
+            raise SessionEnded
+        job = Job.resuming(call, caller, stored)
+        if await gateway.on_current_policy(partial(claim, job)):
+            await execution.run(gateway, job)
+    except SessionEnded:
+        await gateway.orm(stops.cancel, queued, by="system", why="Its session was ended.")
+    except Refusal as refusal:
+        error = refusal.error | {"message": f"The call did not run. {refusal}", "retryable": False}
+        await gateway.orm(moves.end, queued, Outcome(Status.REFUSED, error=error), by="system", why=refusal.why or None)

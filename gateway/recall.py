@@ -1,0 +1,152 @@
+"""Answers about earlier calls. Each is decided and shaped again, under the grants as they are now."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from uuid import UUID
+
+import msgspec
+from django.db.models import OuterRef, QuerySet, Subquery
+
+from approvals.models import Approval
+from approvals.services import url_of
+from gateway import shaping, stops
+from gateway.answers import Answer, Outcome, Refusal
+from gateway.batching import Unavailable
+from gateway.job import Job, Stored, key_digest, unseal
+from gateway.models import Call
+from gateway.runtime import Gateway
+from gateway.states import OPEN, Status
+from permissions import policy as decision
+from permissions.policy import Caller, Denied, Policy
+
+MAX_WAIT = 60
+PAGE = 100
+PAGE_BYTES = 5_000_000
+# These hold nothing from the system, and an agent that has lost its grant still learns why its call did not run.
+NEVER_RAN = (Status.REFUSED, Status.REJECTED, Status.EXPIRED, Status.CANCELLED)
+
+
+def own_calls(caller: Caller) -> QuerySet[Call]:
+    """The calls of the same agent, user and tenant, in any session."""
+    expiry = Approval.objects.filter(pk=OuterRef("pk")).values("expires_at")
+    calls = Call.objects.filter(agent_id=caller.agent_id, user=caller.user, tenant=caller.tenant)
+    return calls.annotate(waits_until=Subquery(expiry)).defer("facts")
+
+
+def answer(policy: Policy, caller: Caller, call: Call, fields: list[str] | None = None) -> Answer:
+    """Raises `Refusal` where no grant covers the call any more."""
+    found = Answer(str(call.id), call.tool, Status(call.status), call.trace_id)
+    outcome = Outcome(found.status)
+    if call.outcome:
+        outcome = msgspec.convert(unseal(call.id, "outcome", call.outcome), Outcome)
+    if call.resubmitted_as:
+        found.notices.append(f"It was sent again as the call {call.resubmitted_as}.")
+    if call.status in NEVER_RAN:
+        found.error = outcome.error
+        return found
+
+    tool, stored, now = policy.catalogue.tools.get(call.tool), Stored.of(call), datetime.now(UTC)
+    try:
+        if stored is None:
+            if not (tool and decision.standing(policy, caller, tool, now)[0]):
+                raise Denied("")
+            if call.status == Status.SUCCEEDED:
+                found.notices.append("Its result is not kept. Only held, async and keyed calls keep theirs.")
+            found.error = outcome.error
+            return found
+        allowed = decision.decide(policy, caller, tool, stored.request.params or {}, now, final=True)
+    except Denied:
+        message = "No grant lets this session see that call any more. This says nothing of whether it ran."
+        raise Refusal("not_granted", message) from None
+    if call.status == Status.PENDING_APPROVAL:
+        found.approval = {"url": url_of(call.id), "expires_at": getattr(call, "waits_until", None)}
+    return shaping.fill(found, outcome, allowed, fields or stored.request.fields)
+
+
+async def poll(gateway: Gateway, caller: Caller, call_id: str, wait: float = 0) -> Answer:
+    """A call's answer, after up to `wait` seconds for it to end."""
+    call = await _wait(gateway, caller, call_id, wait)
+    return answer(await gateway.current_policy(caller), caller, call)
+
+
+async def _wait(gateway: Gateway, caller: Caller, call_id: str, wait: float) -> Call:
+    deadline = time.monotonic() + min(wait, MAX_WAIT)
+    call = await gateway.orm(_find, caller, call_id)
+    if call and call.status in OPEN and wait:
+        await gateway.current_policy(caller)
+        while time.monotonic() < deadline and not gateway.stopping:
+            if await gateway.next_status(str(call.id)) not in OPEN:
+                break
+        call = await gateway.orm(_find, caller, call_id)
+    if call is None:
+        await gateway.current_policy(caller)
+        raise Refusal("not_found", "This agent, user and tenant have no such call. A refused call is not kept.")
+    return call
+
+
+def _find(caller: Caller, call_id: str) -> Call | None:
+    try:
+        return own_calls(caller).filter(pk=UUID(call_id)).first()
+    except ValueError:
+        return None
+
+
+async def repeat(gateway: Gateway, job: Job, earlier: str) -> Answer:
+    """The first call's answer, for a request that repeats it. A caller that waits waits for that call."""
+
+    async def replay(policy: Policy) -> Answer:
+        job.facts["call_id"] = earlier
+        event = job.event("call.replayed", Status(call.status))
+        await gateway.confirm(policy, job.caller, event)
+        return answer(policy, job.caller, call, job.request.fields)
+
+    try:
+        call = await _wait(gateway, job.caller, earlier, 0 if job.background else job.timeout + 1)
+        found = await gateway.on_current_policy(replay)
+    except Unavailable:
+        raise Refusal("unavailable", f"This repeats the call {earlier}. Poll it in a moment.", retry_after=2) from None
+    found.notices.append("This repeats an earlier call, so nothing new was sent. This is that call's answer.")
+    return found
+
+
+async def cancel(gateway: Gateway, caller: Caller, call_id: str) -> Answer:
+    call = await _wait(gateway, caller, call_id, 0)
+    await gateway.current_policy(caller)
+    await gateway.orm(stops.cancel, Call.objects.filter(pk=call.pk), by=f"agent:{caller.agent}")
+    return await poll(gateway, caller, call_id)
+
+
+async def search(
+    gateway: Gateway, caller: Caller, *, status: str, key: str, before: UUID | None
+) -> tuple[list[Answer], str | None]:
+    """A page of the caller's own calls, newest first, and the id to go on from."""
+    policy, now = await gateway.current_policy(caller), datetime.now(UTC)
+    tools = [tool.name for tool in policy.catalogue.tools.values() if decision.standing(policy, caller, tool, now)[0]]
+    calls = own_calls(caller).filter(tool__in=tools).order_by("-id")
+    if status:
+        calls = calls.filter(status=status)
+    if key:
+        calls = calls.filter(keys__digest__in=[key_digest(caller, tool, "key", key) for tool in tools])
+    if before:
+        calls = calls.filter(id__lt=before)
+
+    def read() -> tuple[list[Answer], str | None]:
+        found, size = [], 0
+        for count, call in enumerate(_one_by_one(calls), 1):
+            with contextlib.suppress(Refusal):
+                found.append(answer(policy, caller, call))
+            size += len(call.outcome or b"")
+            if count == PAGE or size > PAGE_BYTES:
+                return found, str(call.id)
+        return found, None
+
+    return await gateway.orm(read)
+
+
+def _one_by_one(calls: QuerySet[Call]) -> Iterator[Call]:
+    """Results can be large, so a page is never read whole."""
+    ids = list(calls.values_list("pk", flat=True)[:PAGE])
+    for start in range(0, len(ids), 10):
+        yield from calls.filter(pk__in=ids[start : start + 10])

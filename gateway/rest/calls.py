@@ -1,0 +1,48 @@
+from uuid import UUID
+
+from django.http import HttpResponse
+
+from gateway import pipeline, recall, requests
+from gateway.answers import Refusal
+from gateway.job import Job
+from gateway.rest.door import Door, Request, respond, respond_with
+from gateway.states import Status
+
+
+class Calls(Door):
+    async def post(self, request: Request) -> HttpResponse:
+        caller, malformed = await request.caller(), None
+        try:
+            asked = requests.read(request.json(), request.META.get("HTTP_IDEMPOTENCY_KEY"))
+        except Refusal as refusal:
+            asked, malformed = requests.CallRequest(""), refusal
+        job = Job(caller, asked, requests.trace_id(request.META.get("HTTP_TRACEPARENT")))
+        return respond_with(await pipeline.submit(request.gateway, job, malformed))
+
+    async def get(self, request: Request) -> HttpResponse:
+        caller, query = await request.caller(), request.GET
+        try:
+            status = query.get("status") and Status(query.get("status", ""))
+            before = UUID(query.get("cursor")) if query.get("cursor") else None
+        except ValueError:
+            message = f"`status` is one of {', '.join(Status)}, and `cursor` comes from `next`."
+            raise Refusal("invalid_request", message) from None
+        key = query.get("idempotency_key", "")
+        found, last = await recall.search(request.gateway, caller, status=status or "", key=key, before=before)
+        return respond({"results": found, "next": request.next_page(last)})
+
+
+class OneCall(Door):
+    async def get(self, request: Request, call_id: str) -> HttpResponse:
+        caller = await request.caller()
+        return respond(await recall.poll(request.gateway, caller, call_id, request.number("wait", 0, recall.MAX_WAIT)))
+
+
+class Cancel(Door):
+    async def post(self, request: Request, call_id: str) -> HttpResponse:
+        """Gives the call as it now is: with 409 where it was too late."""
+        answer = await recall.cancel(request.gateway, await request.caller(), call_id)
+        if answer.status == Status.CANCELLED:
+            return respond(answer)
+        answer.notices.append("It was not cancelled, since it had already started or ended.")
+        return respond(answer, 409)

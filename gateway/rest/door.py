@@ -1,0 +1,89 @@
+"""What every view behind the lean handler shares."""
+
+import logging
+import math
+from typing import Any
+
+from django.conf import settings
+from django.core.handlers.asgi import ASGIRequest
+from django.http import HttpResponse
+from django.utils.http import urlencode
+from rest_framework.views import APIView
+
+from audit import exactjson
+from gateway import answers
+from gateway.answers import Answer, Refusal
+from gateway.batching import Unavailable
+from gateway.runtime import Gateway, SessionEnded
+from permissions.policy import Caller
+
+logger = logging.getLogger(__name__)
+
+
+class Request(ASGIRequest):
+    gateway: Gateway
+    content: bytes | None  # None where the body is past the limit.
+
+    def json(self) -> Any:
+        """Raises `Refusal`."""
+        if self.content is None:
+            raise Refusal("too_large", f"A request has at most {settings.REACH_MAX_REQUEST_BYTES} bytes.")
+        try:
+            return exactjson.parse(self.content, max_depth=settings.REACH_MAX_NESTING)
+        except exactjson.BadJSON as exc:
+            raise Refusal("invalid_request", str(exc)) from None
+
+    async def caller(self) -> Caller:
+        scheme, _, token = self.META.get("HTTP_AUTHORIZATION", "").partition(" ")
+        return await self.gateway.authenticate(token.strip() if scheme.lower() == "bearer" else "")
+
+    def number(self, name: str, default: float, most: float) -> float:
+        """A query parameter, cut down to `most`."""
+        try:
+            if (value := float(self.GET.get(name) or default)) >= 0:
+                return min(value, most)
+        except ValueError:
+            pass
+        raise Refusal("invalid_request", f"`{name}` is a number from 0 to {most}.")
+
+    def next_page(self, cursor: str | None) -> str | None:
+        query = urlencode({**self.GET.dict(), "cursor": cursor or ""})
+        return f"{settings.REACH_PUBLIC_URL}{self.path}?{query}" if cursor else None
+
+
+def respond(body: object, status: int = 200) -> HttpResponse:
+    return HttpResponse(exactjson.dumps(body), "application/json", status)
+
+
+def respond_with(answer: Answer) -> HttpResponse:
+    response = respond(answer, answer.http_status)
+    if answer.error and "retry_after" in answer.error:
+        response["Retry-After"] = math.ceil(answer.error["retry_after"])
+    if response.status_code == 401:
+        response["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+class Door(APIView):
+    """An async view. The gateway does its own parsing and authentication, so DRF's steps for them are left out."""
+
+    async def dispatch(self, request: Request, **kwargs: Any) -> HttpResponse:  # type: ignore[override]
+        try:
+            method = (request.method or "").lower()
+            if method not in ("get", "post") or not hasattr(self, method):
+                allowed = ", ".join(name.upper() for name in ("get", "post") if hasattr(self, name))
+                response = respond_with(Answer.refusing(Refusal("method_not_allowed", f"Use {allowed}.")))
+                response["Allow"] = allowed
+                return response
+            response = await getattr(self, method)(request, **kwargs)
+            return response
+        except Refusal as caught:
+            refusal = caught
+        except SessionEnded:
+            refusal = answers.unauthenticated()
+        except Unavailable:
+            refusal = Refusal("unavailable", "The gateway cannot reach its database.", retry_after=2)
+        except Exception:
+            logger.exception("%s failed.", type(self).__name__)
+            refusal = Refusal("internal_error", "The gateway failed. Look the call up before you send it again.")
+        return respond_with(Answer.refusing(refusal))

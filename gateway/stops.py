@@ -1,0 +1,99 @@
+"""Stopping things. Each stop holds from the next request, and cancels the calls that have not started."""
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from approvals import services as approvals
+from approvals.models import State
+from audit import events
+from gateway import holds
+from gateway.ledger import moves
+from gateway.models import Call
+from gateway.states import Status
+from permissions import services as permissions
+from permissions.models import Grant, Session
+from registry.models import Agent, Connector
+from registry.services import connector_state, lock_policy
+from registry.staff import Actor
+
+
+@transaction.atomic
+def cancel(calls: QuerySet[Call], *, by: Actor, why: str = "") -> int:
+    """Cancel those that have not started, and say how many that was."""
+    held = calls.filter(status=Status.PENDING_APPROVAL).order_by("pk").values_list("pk", flat=True)
+    withdrawn = sum(approvals.withdraw(call_id, by=by, why=why) for call_id in list(held))
+    # Second, so that a call approved in between is caught here.
+    return withdrawn + len(moves.end(calls.filter(status=Status.QUEUED), holds.ending(State.WITHDRAWN, why), by=by))
+
+
+@transaction.atomic
+def end_sessions(sessions: QuerySet[Session], *, by: Actor, why: str = "Its session was ended.") -> int:
+    ended = list(sessions.filter(ended_at=None).select_related("agent").select_for_update(of=["self"]).order_by("pk"))
+    ids, now, actor = [session.pk for session in ended], timezone.now(), events.actor_of(by)
+    Session.objects.filter(pk__in=ids).update(ended_at=now)
+    events.append(
+        [
+            events.build(
+                "session.ended", actor=actor, session_id=s.pk, agent=s.agent.name, user=s.user, tenant=s.tenant
+            )
+            for s in ended
+            if s.expires_at > now
+        ]
+    )
+    cancel(Call.objects.filter(session_id__in=ids), by=by, why=why)
+    return len(ended)
+
+
+@transaction.atomic
+def suspend(agent: Agent, *, by: Actor) -> None:
+    """Its sessions end too, so that no old token comes back to life with it."""
+    if Agent.objects.filter(pk=agent.pk, suspended=False).update(suspended=True):
+        events.record("agent.suspended", actor=by, agent=agent.name)
+    end_sessions(agent.sessions.all(), by=by, why="Its agent was suspended.")
+
+
+@transaction.atomic
+def reinstate(agent: Agent, *, by: Actor) -> None:
+    if Agent.objects.filter(pk=agent.pk, suspended=True).update(suspended=False):
+        events.record("agent.reinstated", actor=by, agent=agent.name)
+
+
+@transaction.atomic
+def disable(connector: Connector, *, by: Actor) -> None:
+    if Connector.objects.filter(pk=connector.pk, enabled=True).update(enabled=False):
+        events.record("connector.disabled", actor=by, connector=connector.name)
+    cancel(Call.objects.filter(connector=connector.name), by=by, why="Its connector was disabled.")
+
+
+@transaction.atomic
+def enable(connector: Connector, *, by: Actor) -> None:
+    if Connector.objects.filter(pk=connector.pk, enabled=False).update(enabled=True):
+        events.record("connector.enabled", actor=by, connector=connector.name)
+
+
+@transaction.atomic
+def delete_agent(agent: Agent, *, by: Actor) -> None:
+    lock_policy()
+    end_sessions(agent.sessions.all(), by=by, why="Its agent was removed.")
+    permissions.set_roles(agent, [], by=by)
+    before = {"name": agent.name, **agent.stored_settings}
+    events.changed("agent.deleted", actor=by, name=agent.name, agent=agent.name, before=before, after=None)
+    agent.delete()
+
+
+@transaction.atomic
+def delete_connector(connector: Connector, *, by: Actor) -> None:
+    """Its tools leave every grant, and a grant with no other tool is revoked."""
+    lock_policy()
+    name = connector.name
+    cancel(Call.objects.filter(connector=name), by=by, why="Its connector was removed.")
+    for grant in Grant.objects.filter(tools__connector=connector).distinct():
+        if others := list(grant.tools.exclude(connector=connector).values_list("name", flat=True)):
+            permissions.narrow(grant, others, by=by)
+        else:
+            permissions.revoke([grant], by=by)
+    events.changed(
+        "connector.deleted", actor=by, name=name, connector=name, before=connector_state(connector), after=None
+    )
+    connector.delete()

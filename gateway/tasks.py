@@ -1,0 +1,38 @@
+from celery import shared_task, signals
+
+from approvals import services as approvals
+from gateway.ledger import moves
+from gateway.worker import WorkerThread
+from permissions import sessions
+
+SCHEDULE = {"gateway.tasks.sweep": 2.0, "gateway.tasks.purge": 600.0}
+
+_calls = WorkerThread()
+
+
+@signals.worker_ready.connect
+def _start(**_: object) -> None:
+    _calls.start()
+
+
+@signals.worker_shutdown.connect
+def _stop(**_: object) -> None:
+    _calls.stop()
+
+
+@shared_task
+def wake(call_id: str) -> None:
+    """The ledger says what is due, so a message that comes twice, late or never does no harm."""
+    _calls.wake()
+
+
+@shared_task
+def sweep() -> None:
+    approvals.expire_due()
+    moves.end_overdue()
+
+
+@shared_task
+def purge() -> None:
+    moves.purge()
+    sessions.purge()

@@ -1,0 +1,16 @@
+"""The routes that the lean handler serves."""
+
+from django.urls import path
+
+from gateway.rest import calls, health, token, tools
+
+urlpatterns = [
+    path("v1/calls", calls.Calls.as_view()),
+    path("v1/calls/<call_id>", calls.OneCall.as_view()),
+    path("v1/calls/<call_id>/cancel", calls.Cancel.as_view()),
+    path("v1/token", token.Token.as_view()),
+    path("v1/tools", tools.Tools.as_view()),
+    path("v1/tools/<name>", tools.OneTool.as_view()),
+    path("healthz", health.Alive.as_view()),
+    path("readyz", health.Ready.as_view()),
+]

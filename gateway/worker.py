@@ -1,0 +1,95 @@
+"""Runs queued calls on an event loop inside the Celery worker, so that a slow call holds no thread and no message."""
+
+import asyncio
+import contextlib
+import logging
+import threading
+from collections import Counter
+
+import uvloop
+from django.conf import settings
+
+from gateway import pipeline
+from gateway.batching import Unavailable
+from gateway.ledger import moves
+from gateway.models import Call
+from gateway.runtime import Gateway
+from permissions.models import Session
+from permissions.policy import Caller
+
+CALLS_PER_CONNECTOR = 50
+LOOK_SECONDS = 1
+
+logger = logging.getLogger(__name__)
+
+
+class Dispatcher:
+    def __init__(self, gateway: Gateway) -> None:
+        self.gateway, self.bell = gateway, asyncio.Event()
+        self.running: dict[asyncio.Task[None], str] = {}
+
+    async def run(self) -> None:
+        while not self.gateway.stopping:
+            self.bell.clear()
+            try:
+                await self.dispatch()
+            except Unavailable:
+                pass
+            except Exception:
+                logger.exception("Could not pick up queued calls.")
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.bell.wait(), LOOK_SECONDS)
+        if self.running:
+            await asyncio.wait(self.running, timeout=settings.REACH_DRAIN_SECONDS)
+
+    async def dispatch(self) -> None:
+        for call, caller in await self.gateway.orm(_pick, Counter(self.running.values())):
+            task = asyncio.create_task(self._resume(call, caller))
+            self.running[task] = call.connector
+            task.add_done_callback(self._done)
+
+    async def _resume(self, call: Call, caller: Caller | None) -> None:
+        try:
+            await pipeline.resume(self.gateway, call, caller)
+        except Unavailable:
+            pass  # It is still queued, or its lease will run out.
+        except Exception:
+            logger.exception("Could not run the call %s.", call.id)
+
+    def _done(self, task: asyncio.Task[None]) -> None:
+        del self.running[task]
+        self.bell.set()
+
+
+def _pick(busy: Counter[str]) -> list[tuple[Call, Caller | None]]:
+    calls = moves.pick(CALLS_PER_CONNECTOR, dict(busy))
+    sessions = Session.objects.select_related("agent").in_bulk({call.session_id for call in calls})
+    return [(call, session.as_caller() if (session := sessions.get(call.session_id)) else None) for call in calls]
+
+
+class WorkerThread(threading.Thread):
+    def __init__(self) -> None:
+        super().__init__(name="calls", daemon=True)
+        self._ready = threading.Event()
+
+    def run(self) -> None:
+        uvloop.run(self._serve())
+
+    async def _serve(self) -> None:
+        gateway = Gateway(threads=2)
+        await gateway.start()
+        self._loop, self._dispatcher = asyncio.get_running_loop(), Dispatcher(gateway)
+        self._ready.set()
+        await self._dispatcher.run()
+        await gateway.stop()
+
+    def wake(self) -> None:
+        if self._ready.is_set():
+            self._loop.call_soon_threadsafe(self._dispatcher.bell.set)
+
+    def stop(self) -> None:
+        """Take no more calls, and give those in flight time to finish."""
+        if self._ready.is_set():
+            self._dispatcher.gateway.stopping = True
+            self.wake()
+            self.join()
