@@ -12,7 +12,7 @@ env = environ.FileAwareEnv()
 def text(name: str, default: str = "") -> str:
     """The variable as it was written. `env` itself takes a leading $ for the name of another variable."""
     try:
-        return str(env.ENVIRON.get(name, "")).strip() or default
+        return str(environ.FileAwareMapping(cache=False).get(name, "")).strip() or default
     except OSError as error:
         raise ImproperlyConfigured(f"Cannot read {name}_FILE: {error.strerror}.") from None
 

@@ -35,7 +35,7 @@ def _count(text: str) -> int:
 def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     # The web process of a supervisor that was just killed needs a moment to let the port go.
-    patience = time.monotonic() + 2
+    patience = time.monotonic() + 1
     while True:
         try:
             return socket.create_server((host, port), family=family, backlog=BACKLOG)
