@@ -49,7 +49,10 @@ def _affordable_repeats(text: str, limits: Limits) -> int:
     """The parser counts the values that aliases repeat but not their size, so first find the longest without them."""
     anchors = {name for sign, name in _ANCHOR.findall(text) if sign == "&"} if "&" in text else set()
     inert = _ANCHOR.sub(lambda m: _MARK + m[2] if m[1] == "*" and m[2] in anchors else m[0], text) if anchors else text
-    longest, waiting = 1, [_load(inert, _MOST_REPEATS)] if inert != text else []
+    if inert == text:
+        return _MOST_REPEATS
+    longest, waiting = 1, [_load(inert, _MOST_REPEATS)]
+    exactjson.check(waiting[0], max_depth=limits.nesting)  # Aliases multiply depth too.
     while waiting:
         value = waiting.pop()
         if isinstance(value, str):

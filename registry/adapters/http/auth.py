@@ -117,7 +117,7 @@ class Tokens:
         except (ValueError, TypeError, KeyError, ArithmeticError, RecursionError):
             raise Permanent("The system's token service gave no usable token.") from None
         self._token, self._good_until = token, started + lifetime - min(60.0, lifetime / 4)
-        return self._token
+        return str(token)
 
     async def _ask(self) -> tuple[int, bytes]:
         auth, secret = self._auth, self._secrets[self._auth.secret]

@@ -26,6 +26,7 @@ class HttpClient:
         self._config, self._secrets, self._limits = config, secrets, limits
         url = httpx.URL(config.base_url)
         self._base_url, self._base_path = str(url).rstrip("/"), url.raw_path.decode().rstrip("/")
+        self._base_as_given = url.raw_path.decode()
         self._tokens = auth.Tokens(config.auth, config, secrets) if isinstance(config.auth, OAuth2) else None
         self._transport: OnceTransport | None = None
         self._shown: tuple[str, ...] = ()
@@ -46,7 +47,9 @@ class HttpClient:
             if self._tokens:
                 shown, cached = await self._tokens.get(connect_by)
             else:
-                shown = auth.credential(scheme, secret, request, self._base_path)
+                shown = auth.credential(
+                    scheme, secret, request, self._base_path if request.path else self._base_as_given
+                )
             auth.attach(scheme, shown, request)
         reply = await self._exchange(request, connect_by - loop.time(), deadline)
         if scheme:
