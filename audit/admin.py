@@ -109,9 +109,10 @@ class EventAdmin(ModelAdmin):
                 return redirect(f"{request.path}?{query}" if query else request.path)
             events = search.page(PAGE + 1, _event_at(request, "before"))
         zone = timezone.get_current_timezone_name()
+        search["since"].label, search["until"].label = _("From (%s)") % zone, _("Before (%s)") % zone
         hints = {
-            "since": f"2027-01-31 09:00 ({zone})",
-            "until": f"2027-04-01 ({zone})",
+            "since": "2027-01-31 09:00",
+            "until": "2027-04-01",
             "tool": "erp.refund",
             "status": "failed",
             "type": "call.finished",
@@ -230,7 +231,7 @@ class FeedTokenAdmin(ModelAdmin):
             raise PermissionDenied
         form = TokenForm(request.POST if request.method == "POST" else None)
         token = services.issue_token(form.cleaned_data["name"], by=request.user) if form.is_valid() else None
-        feed = settings.REACH_PUBLIC_URL + reverse("audit_feed")
+        feed = f"{settings.REACH_PUBLIC_URL}/audit/feed"
         return _page(self, request, "token", _("New SIEM token"), form=form, token=token, feed=feed)
 
     def delete_model(self, request: HttpRequest, obj: FeedToken) -> None:

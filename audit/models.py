@@ -57,7 +57,7 @@ class Event(models.Model):
         ]
 
     def __str__(self) -> str:
-        return f"{self.type} {self.tool}".strip()
+        return f"Event {self.type} {self.tool}".strip()
 
     @cached_property
     def details(self) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from typing import Any
 import django
 import httpx
 import psutil
+from django.contrib.auth import get_user_model
 
 from tests.stack import REACH, Stack
 
@@ -171,11 +172,11 @@ def main() -> None:
         parser.error("--events must be at least 1000")
     columns, password = [], uuid.uuid4().hex
     with Stack() as stack:
-        stack.run("user", "add", "auditor", "--group", "auditors", "--password-stdin", input=password)
         stack.start("--workers", "1")
         os.environ.clear()
         os.environ.update(stack.env, DJANGO_SETTINGS_MODULE="reach_project.settings")
         django.setup()
+        get_user_model().objects.create_superuser("auditor", password=password)
         with httpx.Client(base_url=stack.url, timeout=600, trust_env=False) as web:
             web.get("/admin/login/")
             form = {"username": "auditor", "password": password, "csrfmiddlewaretoken": web.cookies["csrftoken"]}
