@@ -45,7 +45,7 @@ class _OneConnection:
 _shared = _OneConnection()
 
 
-class _Channel(stock.Channel):  # type: ignore[misc]
+class _Channel(stock.Channel):
     def _maybe_enable_notify(self, queue: str, queue_name: str | None = None) -> None:
         """Declaring a queue, as publishers do, does not listen to it."""
 
@@ -54,7 +54,7 @@ class _Channel(stock.Channel):  # type: ignore[misc]
         return super().basic_consume(queue, *args, **kwargs)
 
 
-class Transport(stock.Transport):  # type: ignore[misc]
+class Transport(stock.Transport):
     Channel = _Channel
     _notify_waiter: Any
 

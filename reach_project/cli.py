@@ -12,7 +12,7 @@ import sys
 import warnings
 from contextlib import ExitStack
 from importlib import metadata
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import django
 import psycopg
@@ -114,7 +114,7 @@ def _load(name: str) -> BaseCommand:
     return load_command_class(get_commands()[name], name)
 
 
-def _parse(command: BaseCommand, name: str, arguments: list[str]) -> dict[str, object]:
+def _parse(command: BaseCommand, name: str, arguments: list[str]) -> dict[str, Any]:
     command._called_from_command_line = True  # type: ignore[attr-defined]
     command.suppressed_base_arguments = {f"--{option.replace('_', '-')}" for option in (*DJANGO_OPTIONS, "skip_checks")}
     options = vars(command.create_parser("reach", name).parse_args(arguments))

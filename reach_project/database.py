@@ -25,7 +25,7 @@ MIGRATION_LOCK = 0x7265616368  # "reach"
 def conninfo() -> str:
     """The libpq connection string of the database that Django uses, with its TLS options."""
     parameters = connection.get_connection_params()
-    return make_conninfo(**{name: value for name, value in parameters.items() if isinstance(value, str | int)})
+    return make_conninfo("", **{name: value for name, value in parameters.items() if isinstance(value, str | int)})
 
 
 @contextmanager

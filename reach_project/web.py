@@ -63,7 +63,7 @@ def serve(listener: socket.socket) -> None:
         loop="uvloop",
         http="httptools",
         ws="none",
-        lifespan="auto",
+        lifespan="on",
         log_config=None,
         access_log=False,
         server_header=False,

@@ -81,7 +81,7 @@ class Cluster:
         self.folder = home / "postgres"
         self.data = self.folder / "data"
         self.log = home / "postgres.log"
-        self.process: subprocess.Popen[bytes] | None = None
+        self.process: subprocess.Popen[Any] | None = None
         self._options = {**OPTIONS, **(options or {})}
 
     @property
@@ -116,12 +116,12 @@ class Cluster:
         binaries = programs()
         with self._as_owner() as (folder, spawn):
             target = ["-D", f"{folder}/{draft}"]
-            initdb = [binaries / "initdb", *target, "--username=postgres", "--encoding=UTF8", "--locale=C"]
+            initdb = [f"{binaries}/initdb", *target, "--username=postgres", "--encoding=UTF8", "--locale=C"]
             initdb += ["--locale-provider=builtin", "--builtin-locale=C.UTF-8", "--auth=reject", "--no-instructions"]
-            single = [binaries / "postgres", "--single", *target, *self._flags(), "-c", "exit_on_error=on", "postgres"]
+            single = [f"{binaries}/postgres", "--single", *target, *self._flags(), "-c", "exit_on_error=on", "postgres"]
             steps = [([*initdb, "--no-sync"], ""), (single, "\n".join(statements) + "\n")]
             if self._options.get("fsync") != "off":
-                steps.append(([binaries / "initdb", *target, "--sync-only"], ""))
+                steps.append(([f"{binaries}/initdb", *target, "--sync-only"], ""))
             for command, script in steps:
                 if subprocess.run(command, input=script.encode(), check=False, **spawn).returncode:
                     raise self.failure()
@@ -139,7 +139,7 @@ class Cluster:
         self.link_host()
         with self._as_owner() as (folder, spawn):
             sockets = self.host if folder == self.folder else folder
-            command = [programs() / "postgres", "-D", f"{folder}/data", "-k", f'"{sockets}"', *self._flags()]
+            command = [f"{programs()}/postgres", "-D", f"{folder}/data", "-k", f'"{sockets}"', *self._flags()]
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, **spawn)
         while not self.is_ready():
             if self.process.poll() is not None:
