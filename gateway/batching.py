@@ -14,6 +14,10 @@ class Unavailable(Exception):
         self.uncertain = uncertain
 
 
+class Unstorable(Unavailable):
+    """The database answered with an error, as when its disk is full. That may be one row's fault."""
+
+
 class Batcher(Generic[In, Out]):
     def __init__(self, send: Callable[[list[In]], Awaitable[Sequence[Out]]], most: int = 100) -> None:
         self._send, self._most = send, most
@@ -38,16 +42,17 @@ class Batcher(Generic[In, Out]):
     async def _settle(self, batch: list[tuple[In, asyncio.Future[Out]]]) -> None:
         try:
             results = await self._send([item for item, _ in batch])
-        except Unavailable as failure:
-            # Those behind would wait out the same timeout, batch after batch.
-            behind, self._waiting = self._waiting, []
-            _fail(batch, failure)
-            _fail(behind, Unavailable())
         except Exception as failure:
-            if len(batch) == 1:
-                return _fail(batch, failure)
-            for entry in batch:  # One bad row must not fail the others.
-                await self._settle([entry])
+            if type(failure) is Unavailable:
+                _fail(batch, failure)
+                # Those behind would wait out the same timeout, batch after batch.
+                _fail(self._waiting, Unavailable())
+                self._waiting = []
+            elif len(batch) == 1:
+                _fail(batch, failure)
+            else:  # One bad row must not fail the others.
+                for entry in batch:
+                    await self._settle([entry])
         else:
             for (_, future), result in zip(batch, results, strict=True):
                 if not future.done():

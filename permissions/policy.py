@@ -1,4 +1,4 @@
-"""The decision. It is pure: no database, no clock, no network. Every door, list and worker asks it, and nothing else."""
+"""The decision. It is pure: no database, no clock, no network. Every door, list and worker asks it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

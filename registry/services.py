@@ -1,4 +1,4 @@
-"""Changes to connectors, tools and agents. Each is checked and recorded in its own transaction, or raises `BadConfig`."""
+"""Changes to connectors, tools and agents. Each is checked and recorded in one transaction, or raises `BadConfig`."""
 
 from collections.abc import Mapping
 from datetime import timedelta

@@ -150,9 +150,9 @@ def _lossless(value: object, types: list[str]) -> object:
     if isinstance(value, str):
         if "boolean" in types and value in ("true", "false"):
             return value == "true"
-        if (found := _NUMBER.fullmatch(value)) and value != "-0":
-            if "number" in types or ("integer" in types and not found[2]):
-                return Decimal(value) if found[2] else int(value)
+        found = _NUMBER.fullmatch(value)
+        if found and value != "-0" and ("number" in types or ("integer" in types and not found[2])):
+            return Decimal(value) if found[2] else int(value)
     elif "string" in types and not isinstance(value, bool) and isinstance(value, int | Decimal):
         return exactjson.dumps(value).decode()
     return _KEEP

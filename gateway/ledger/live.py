@@ -11,7 +11,7 @@ from django.db import connection as django_connection
 from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
 from audit import exactjson
-from gateway.batching import Batcher, Unavailable
+from gateway.batching import Batcher, Unavailable, Unstorable
 from registry.adapters.base import JSON
 
 LEASE_SECONDS = 15
@@ -96,9 +96,10 @@ class Ledger:
             async with asyncio.timeout(STATEMENT_SECONDS):
                 row = await (await connection.execute(statement, [argument])).fetchone()
             return row and row[0]
-        except (psycopg.OperationalError, TimeoutError) as exc:
-            if not connection.broken and not isinstance(exc, TimeoutError):
-                raise
+        except (psycopg.Error, TimeoutError) as exc:
+            if isinstance(exc, psycopg.Error) and not connection.broken:
+                logger.error("The database refused a statement of the ledger: %s.", type(exc).__name__)
+                raise Unstorable from None
             logger.warning("Lost the connection to the database.")
             await connection.close()
             await self._pool.drain()

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from typing import Any
+from typing import Any, cast
 
 from django.conf import settings
 from django.core.handlers.asgi import ASGIRequest
@@ -75,8 +75,7 @@ class Door(APIView):
                 response = respond_with(Answer.refusing(Refusal("method_not_allowed", f"Use {allowed}.")))
                 response["Allow"] = allowed
                 return response
-            response = await getattr(self, method)(request, **kwargs)
-            return response
+            return cast(HttpResponse, await getattr(self, method)(request, **kwargs))
         except Refusal as caught:
             refusal = caught
         except SessionEnded:
