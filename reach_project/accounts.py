@@ -1,0 +1,114 @@
+"""Staff accounts. Each change is recorded in its own transaction, or raises `BadConfig`. None makes a superuser."""
+
+import secrets
+from collections.abc import Collection
+
+from django.contrib.auth import SESSION_KEY
+from django.contrib.auth.models import Group, User
+from django.contrib.auth.password_validation import validate_password
+from django.contrib.sessions.models import Session
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from approvals.eligibility import fold
+from audit import events
+from registry.adapters.base import JSON, BadConfig
+from registry.services import lock_policy
+from registry.staff import GROUPS, Actor
+
+
+def generate_password() -> str:
+    """About 80 bits, in characters that are hard to misread and safe in a shell."""
+    return "-".join("".join(secrets.choice("abcdefghjkmnpqrstuvwxyz23456789") for _ in range(4)) for _ in range(4))
+
+
+def lookup(name: str) -> User | None:
+    """Names that the eye cannot tell apart are one name, as they are when we ask who may approve."""
+    exact = User.objects.filter(username=name).first()
+    return exact or next((person for person in User.objects.all() if fold(person.username) == fold(name)), None)
+
+
+def find(name: str) -> User:
+    if person := lookup(name):
+        return person
+    raise BadConfig(f"There is no user '{name}'. `reach user list` shows the users, and `reach user add` adds one.")
+
+
+def state(person: User) -> JSON:
+    return {"email": person.email, "groups": sorted(g.name for g in person.groups.all()), "active": person.is_active}
+
+
+@transaction.atomic
+def add(name: str, password: str, *, groups: Collection[str] = (), email: str = "", by: Actor) -> User:
+    lock_policy()
+    if other := lookup(name):
+        raise BadConfig(f"There is already a user '{other.username}'. Change it with `reach user set`.")
+    person = User(username=name, email=email, is_staff=True)
+    _set_password(person, password)
+    _save(person, groups)
+    events.changed("user.created", actor=by, name=person.username, before=None, after=state(person))
+    return person
+
+
+@transaction.atomic
+def change(
+    name: str, *, groups: Collection[str] | None = None, email: str | None = None, enable: bool = False, by: Actor
+) -> User:
+    """`groups` replaces the person's groups. What is None stays."""
+    lock_policy()
+    person = find(name)
+    before = state(person)
+    person.email = person.email if email is None else email
+    person.is_active |= enable
+    _save(person, groups)
+    events.changed("user.changed", actor=by, name=person.username, before=before, after=state(person))
+    return person
+
+
+@transaction.atomic
+def disable(name: str, *, by: Actor) -> User:
+    lock_policy()
+    person = find(name)
+    if User.objects.filter(pk=person.pk, is_active=True).update(is_active=False):
+        events.record("user.disabled", actor=by, name=person.username)
+    _log_out(person)
+    return person
+
+
+@transaction.atomic
+def reset(name: str, password: str, *, by: Actor) -> User:
+    """A disabled account stays disabled."""
+    lock_policy()
+    person = find(name)
+    _set_password(person, password)
+    person.save(update_fields=["password"])
+    _log_out(person)
+    events.record("user.password_reset", actor=by, name=person.username)
+    return person
+
+
+def _set_password(person: User, password: str) -> None:
+    try:
+        validate_password(password, person)
+    except ValidationError as error:
+        raise BadConfig(" ".join(error.messages)) from None
+    person.set_password(password)
+
+
+def _save(person: User, groups: Collection[str] | None) -> None:
+    for group in groups or ():
+        if group not in GROUPS:
+            raise BadConfig(f"There is no group '{group}'. The groups are: {', '.join(GROUPS)}.")
+    try:
+        person.full_clean()
+    except ValidationError as error:
+        raise BadConfig(" ".join(error.messages)) from None
+    person.save()
+    if groups is not None:
+        person.groups.set([Group.objects.get_or_create(name=group)[0] for group in groups])
+
+
+def _log_out(person: User) -> None:
+    """Deletes the sessions, so that none comes back to life when the account is enabled again."""
+    theirs = [row.pk for row in Session.objects.iterator() if row.get_decoded().get(SESSION_KEY) == str(person.pk)]
+    Session.objects.filter(pk__in=theirs).delete()

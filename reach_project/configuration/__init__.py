@@ -1,0 +1,1 @@
+"""`reach.yaml`: reading it, applying it and writing it."""

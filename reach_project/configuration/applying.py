@@ -1,0 +1,221 @@
+"""Makes the database match a configuration, all or nothing, through the same services as the admin."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from django.db import transaction
+
+from gateway import stops
+from permissions import services as permissions
+from permissions.models import Grant, GrantedTool, Role
+from permissions.rules import Rules
+from reach_project import accounts
+from reach_project.configuration import differences, state
+from reach_project.configuration.differences import summarise
+from reach_project.configuration.reading import (
+    AGENT_DUTIES,
+    CONNECTOR_DUTIES,
+    AgentEntry,
+    Configuration,
+    ConnectorEntry,
+    GrantEntry,
+)
+from reach_project.models import Applied
+from registry import importing, services, staff
+from registry.adapters.base import JSON, BadConfig
+from registry.models import Agent, Connector, StoredDocument
+from registry.secrets import ConnectorSecrets
+from registry.settings import plain, read, unknown_key
+
+OPERATOR = "operator"
+
+
+@dataclass
+class Outcome:
+    changes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+@transaction.atomic
+def apply(wanted: Configuration, *, prune: bool = False, overwrite: bool = False, dry_run: bool = False) -> Outcome:
+    """Raises `BadConfig` and changes nothing. It lifts no suspension and enables no connector."""
+    services.lock_policy()
+    applied = {(row.section, row.name): row.state for row in Applied.objects.all()}
+    before, outcome, notes = state.current(), Outcome(), {}
+    if prune and before:
+        _prune(wanted)
+    for name, entry in wanted.connectors.items():
+        key = ("connectors", name)
+        notes[key] = _connector(name, entry, applied.get(key, {}), outcome.warnings)
+    roles = {name: permissions.save_role(name, role.description, by=OPERATOR) for name, role in wanted.roles.items()}
+    for name, role in roles.items():
+        _grants(role, wanted.roles[name].grants)
+    for name, agent in wanted.agents.items():
+        _agent(name, agent, outcome.warnings)
+
+    after = state.current()
+    if not overwrite and (found := differences.conflicts(applied, before, after)):
+        raise BadConfig(
+            "Nothing was applied, because the file would undo changes made in the admin:\n"
+            + "".join(f"  {line}\n" for line in found)
+            + "Copy them into the file (`reach export` prints them), or let the file win with --overwrite."
+        )
+    _remember(wanted, after, prune=prune)
+    outcome.changes = differences.describe(before, after, notes)
+    outcome.warnings += _grant_warnings(list(roles.values()))
+    transaction.set_rollback(dry_run)
+    return outcome
+
+
+def _prune(wanted: Configuration) -> None:
+    if wanted.blank:
+        raise BadConfig(
+            "The file names nothing, so --prune would remove everything. "
+            "If you mean that, write `connectors: {}`, `roles: {}` and `agents: {}`."
+        )
+    for agent in Agent.objects.exclude(name__in=wanted.agents):
+        stops.delete_agent(agent, by=OPERATOR)
+    for role in Role.objects.exclude(name__in=wanted.roles):
+        permissions.delete_role(role, by=OPERATOR)
+    for connector in Connector.objects.exclude(name__in=wanted.connectors):
+        stops.delete_connector(connector, by=OPERATOR)
+
+
+def _connector(name: str, entry: ConnectorEntry, applied: JSON, warnings: list[str]) -> list[str]:
+    """Returns the changes that its state does not show."""
+    place = f"connectors.{name}"
+    old = Connector.objects.filter(name=name).first()
+    if entry.document is None:
+        StoredDocument.objects.filter(connector__name=name).delete()
+    connector, report = _save(name, entry, entry.config)
+    # A key that the file leaves to the document keeps its stored value. Where that value came from the admin,
+    # the file must not vouch for it: it may be where the secrets go.
+    kept = {
+        key: value for key, value in connector.stored_config.items() if key not in entry.config or not entry.config[key]
+    }
+    if old and (
+        moved := [key for key, value in kept.items() if value == old.stored_config.get(key) != applied.get(key)]
+    ):
+        if all(key in applied for key in moved):
+            connector = _save(name, entry, entry.config | {key: applied[key] for key in moved})[0]
+        elif connector.config.secret_names():
+            raise BadConfig(f"{place}.{moved[0]}: it was set in the admin. State it in the file to confirm it.")
+    _tools(connector, entry.tools)
+    _people(connector, CONNECTOR_DUTIES, entry.people, place)
+
+    notable = defaultdict(list)
+    for tool in connector.tools.filter(name__in=report.notable):
+        if tag := importing.looks_like(tool):
+            notable[tag].append(tool.short_name)
+    found = [
+        *report.warnings,
+        *(
+            f"These look like {tag} and are not held: {summarise(tools)}. Tag them `{tag}` if they are."
+            for tag, tools in notable.items()
+        ),
+        *(
+            f"{problem} The gateway's environment counts; only this command's was checked."
+            for problem in ConnectorSecrets(connector, connector.secrets.all()).problems().values()
+        ),
+        *([] if connector.enabled else ["It stays disabled. Enable it in the admin."]),
+    ]
+    warnings += [f"{place}: {warning}" for warning in found]
+
+    notes = [
+        f"{sign} {len(tools):,} tool{'s' * (len(tools) > 1)}: {summarise([tool.partition('.')[2] for tool in tools])}"
+        for sign, tools in (("+", report.added), ("~", report.changed), ("-", report.removed))
+        if tools
+    ]
+    if old and old.confirmed_destination != connector.confirmed_destination and connector.config.secret_names():
+        notes.append("~ its secrets may now go to this destination")
+    return notes
+
+
+def _save(name: str, entry: ConnectorEntry, config: JSON) -> tuple[Connector, importing.Report]:
+    try:
+        return services.save_connector(
+            name, entry.type, config, entry.settings, document=entry.document, confirm=True, by=OPERATOR
+        )
+    except BadConfig as error:
+        if str(error).startswith("connectors."):
+            raise
+        raise BadConfig(f"connectors.{name}: {error}") from None
+
+
+def _tools(connector: Connector, wanted: dict[str, JSON]) -> None:
+    tools = {tool.short_name: tool for tool in connector.tools.all()}
+    for name in wanted:
+        if name not in tools:
+            raise BadConfig(f"connectors.{connector.name}.tools.{name}: there is no such tool.{_nearest(name, tools)}")
+    # Those that hold an alias go first, so that it can move to another tool.
+    for name, tool in sorted(tools.items(), key=lambda item: "aliases" not in item[1].stored_settings):
+        if tool.stored_settings or name in wanted:
+            services.configure_tool(tool, wanted.get(name, {}), by=OPERATOR)
+
+
+def _grants(role: Role, wanted: list[GrantEntry]) -> None:
+    """An unchanged grant is left alone, and a changed one keeps its id while it keeps one of its tools."""
+    spare = {grant: permissions.grant_state(grant) for grant in role.grants.prefetch_related("tools")}
+    matched: dict[str, Grant] = {}
+    for exactly in (True, False):
+        for entry in wanted:
+            tools = set(entry.tools)
+            target = {"tools": sorted(tools), **plain(read(Rules, entry.rules, entry.place))}
+            fitting = (
+                grant
+                for grant, has in spare.items()
+                if (has == target if exactly else tools.intersection(has["tools"]))
+            )
+            if entry.place not in matched and (grant := next(fitting, None)):
+                matched[entry.place] = grant
+                del spare[grant]
+    permissions.revoke(spare, by=OPERATOR)
+    for entry in wanted:
+        grant = matched.get(entry.place)
+        permissions.save_grant(role, entry.tools, entry.rules, grant=grant, place=entry.place, by=OPERATOR)
+
+
+def _agent(name: str, entry: AgentEntry, warnings: list[str]) -> None:
+    agent = services.save_agent(name, entry.settings, by=OPERATOR)
+    roles = {role.name: role for role in Role.objects.filter(name__in=entry.roles)}
+    for role in entry.roles:
+        if role not in roles:
+            hint = _nearest(role, Role.objects.values_list("name", flat=True))
+            raise BadConfig(f"agents.{name}.roles: there is no role '{role}'.{hint}")
+    permissions.set_roles(agent, roles.values(), by=OPERATOR)
+    _people(agent, AGENT_DUTIES, entry.people, f"agents.{name}")
+    if agent.suspended:
+        warnings.append(f"agents.{name}: It stays suspended. Reinstate it in the admin.")
+
+
+def _people(on: Connector | Agent, duties: dict[str, staff.Duty], wanted: dict[str, list[str]], place: str) -> None:
+    for key, duty in duties.items():
+        try:
+            people = [accounts.find(name) for name in wanted[key]]
+        except BadConfig as error:
+            raise BadConfig(f"{place}.{key}: {error}") from None
+        staff.name(duty, on, people, by=OPERATOR)
+
+
+def _nearest(name: str, names: Iterable[str]) -> str:
+    return unknown_key(name, set(names)).removeprefix("unknown key.")
+
+
+def _grant_warnings(roles: list[Role]) -> list[str]:
+    grants = Grant.objects.filter(role__in=roles).select_related("role")
+    warnings = list(dict.fromkeys(warning for grant in grants for warning in permissions.overlaps(grant)))
+    gone = GrantedTool.objects.filter(grant__role__in=roles, tool__removed=True).values_list("tool__name", flat=True)
+    if gone:
+        warnings.append(f"These tools are granted but no longer offered: {summarise(sorted(set(gone)))}.")
+    return warnings
+
+
+def _remember(wanted: Configuration, after: state.State, *, prune: bool) -> None:
+    """What the file omits is remembered as it was, since another file may name it."""
+    if prune:
+        Applied.objects.all().delete()
+    for section, name in wanted.names():
+        path = wanted.connectors[name].document_path if section == "connectors" else ""
+        fields = {"state": after[section, name], "document_path": path}
+        Applied.objects.update_or_create(section=section, name=name, defaults=fields)

@@ -1,0 +1,112 @@
+"""Compares states: what an apply changes, and which changes from the admin it would undo. Pure."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from reach_project.configuration.state import State
+from registry.adapters.base import JSON
+
+MOST_NAMES = 6
+WIDEST_VALUE = 120
+
+
+def summarise(names: Sequence[str]) -> str:
+    more = len(names) - MOST_NAMES
+    return ", ".join(names[:MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def describe(before: State, after: State, notes: dict[tuple[str, str], list[str]]) -> list[str]:
+    """Each object that differs, with its keys and its `notes` below it."""
+    lines = []
+    for key in {**after, **before}:
+        old, new = before.get(key), after.get(key)
+        details = [] if new is None else [*_changes(old or {}, new), *notes.get(key, [])]
+        if details or (old is None) != (new is None):
+            sign = "+" if old is None else "-" if new is None else "~"
+            lines += [f"{sign} {key[0].removesuffix('s')} {key[1]}", *(f"    {line}" for line in details)]
+    return lines
+
+
+def _changes(old: JSON, new: JSON, prefix: str = "") -> Iterator[str]:
+    for key in {**new, **old}:
+        was, now = old.get(key), new.get(key)
+        if was == now:
+            continue
+        if key == "grants" and not prefix:
+            yield from (f"- grant {_grant(grant)}" for grant in _without(was or [], now or []))
+            yield from (f"+ grant {_grant(grant)}" for grant in _without(now or [], was or []))
+        elif isinstance(was or now, dict) and (key == "tools" or (isinstance(was, dict) and isinstance(now, dict))):
+            yield from _changes(was or {}, now or {}, f"{prefix}{key}.")
+        elif was is None or now is None:
+            yield f"+ {prefix}{key}: {_show(now)}" if was is None else f"- {prefix}{key}: {_show(was)}"
+        elif isinstance(was, list) and isinstance(now, list) and max(len(was), len(now)) > MOST_NAMES:
+            yield f"~ {prefix}{key}: adds {_show(_without(now, was))}, removes {_show(_without(was, now))}"
+        else:
+            yield f"~ {prefix}{key}: {_show(was)} -> {_show(now)}"
+
+
+def _without(items: list[Any], others: list[Any]) -> list[Any]:
+    left = list(items)
+    for other in others:
+        if other in left:
+            left.remove(other)
+    return left
+
+
+def _grant(grant: JSON) -> str:
+    rules = [f"{key}: {_show(value)}" for key, value in grant.items() if key != "tools"]
+    return "; ".join([summarise(grant["tools"]), *rules])
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{summarise([_show(item) for item in value])}]"
+    if isinstance(value, dict):
+        return f"{{{summarise([f'{key}: {_show(item)}' for key, item in value.items()])}}}"
+    text = value if isinstance(value, str) and value.isprintable() else json.dumps(value)
+    return text if len(text) <= WIDEST_VALUE else f"{text[:WIDEST_VALUE]}..."
+
+
+def conflicts(applied: State, before: State, after: State) -> list[str]:
+    """What differed from the last apply, and would now be changed again. Where the file agrees, nothing is."""
+    lines = []
+    for key in {**before, **after}:
+        place = ".".join(key)
+        if key not in before:
+            if key in applied:
+                lines.append(f"{place}: was removed in the admin")
+            continue
+        base, old, new = (_facts(state.get(key, {})) for state in (applied, before, after))
+        if key not in applied:
+            if key not in after or old != new:
+                lines.append(f"{place}: was made in the admin")
+            continue
+        undone = defaultdict(list)
+        for fact in sorted({*base, *old}):
+            if base.get(fact) != old.get(fact) != new.get(fact):
+                verb = "added" if fact not in base else "removed" if fact not in old else "changed"
+                undone[fact[0], verb].append(fact[1])
+        for (path, verb), items in undone.items():
+            lines.append(f"{place}.{path}: {verb} in the admin" + (f" ({summarise(items)})" if any(items) else ""))
+    return lines
+
+
+def _facts(state: JSON, prefix: str = "") -> dict[tuple[str, str], Any]:
+    """The smallest parts that can change alone, by path and list item."""
+    facts: dict[tuple[str, str], Any] = {}
+    for key, value in state.items():
+        if key == "grants" and not prefix:
+            # By tool, so that a revoked grant is missed even where the file has since reworded or regrouped it.
+            for grant in value:
+                rules = json.dumps({name: rule for name, rule in grant.items() if name != "tools"}, sort_keys=True)
+                for tool in grant["tools"]:
+                    facts.setdefault((key, tool), set()).add(rules)
+        elif isinstance(value, dict) and value:
+            facts |= _facts(value, f"{prefix}{key}.")
+        elif isinstance(value, list) and value and all(isinstance(item, str) for item in value):
+            facts |= {(prefix + key, item): True for item in value}
+        else:
+            facts[prefix + key, ""] = [value]
+    return facts

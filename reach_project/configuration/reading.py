@@ -1,0 +1,196 @@
+"""Reads `reach.yaml` and sorts its keys by owner. The services check the values."""
+
+import base64
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from permissions.rules import Rules
+from registry import adapters, importing
+from registry.adapters import documents
+from registry.adapters.base import JSON, BadConfig, Document
+from registry.models import AdapterClass
+from registry.settings import AgentSettings, ConnectorSettings, unknown_key
+from registry.staff import Duty
+
+VERSION = 1
+SECTIONS = ("connectors", "roles", "agents")
+CONNECTOR_DUTIES: dict[str, Duty] = {"owners": "own_connector", "approvers": "approve_connector"}
+AGENT_DUTIES: dict[str, Duty] = {"owners": "own_agent"}
+# An export can hold the documents of many connectors.
+DOCUMENTS_PER_FILE = 5
+
+
+@dataclass(frozen=True)
+class ConnectorEntry:
+    type: str
+    config: JSON
+    settings: JSON
+    document: Document | None
+    document_path: str
+    tools: dict[str, JSON]
+    people: dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class GrantEntry:
+    place: str
+    tools: list[str]
+    rules: JSON
+
+
+@dataclass(frozen=True)
+class RoleEntry:
+    description: str
+    grants: list[GrantEntry]
+
+
+@dataclass(frozen=True)
+class AgentEntry:
+    settings: JSON
+    roles: list[str]
+    people: dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Configuration:
+    connectors: dict[str, ConnectorEntry]
+    roles: dict[str, RoleEntry]
+    agents: dict[str, AgentEntry]
+    blank: bool  # It names nothing, and does not say that it means to.
+
+    def names(self) -> set[tuple[str, str]]:
+        return {(section, name) for section in SECTIONS for name in getattr(self, section)}
+
+
+def read_file(path: Path) -> Configuration:
+    """Raises `BadConfig`, which names the place and the cause and quotes no value."""
+    limits = importing.limits()
+    limits = replace(limits, document_bytes=DOCUMENTS_PER_FILE * limits.document_bytes)
+    try:
+        with path.open("rb") as file:
+            data = file.read(limits.document_bytes + 1)
+    except OSError as error:
+        raise BadConfig(f"Cannot read {path}: {error.strerror}.") from None
+    top = _mapping(documents.parse(data, path.name, limits), path.name)
+    if str(top.get("version", VERSION)) != str(VERSION):
+        raise BadConfig(f"version: this Agent-Reach reads format version {VERSION} only.")
+    _only(top, ["version", *SECTIONS, "documents"], "")
+    connectors, roles, agents = (_mapping(top.get(section), section) for section in SECTIONS)
+    embedded = _mapping(top.get("documents"), "documents")
+    _only(embedded, connectors, "documents")
+    return Configuration(
+        {name: _connector(name, value, path.parent, embedded.get(name)) for name, value in connectors.items()},
+        {name: _role(value, f"roles.{name}") for name, value in roles.items()},
+        {name: _agent(value, f"agents.{name}") for name, value in agents.items()},
+        blank=not (connectors or roles or agents) and any(top.get(section) is None for section in SECTIONS),
+    )
+
+
+def _connector(name: str, value: Any, folder: Path, embedded: Any) -> ConnectorEntry:
+    place = f"connectors.{name}"
+    given = _mapping(value, place)
+    kind = _text(given.pop("type", "rest"), f"{place}.type")
+    try:
+        adapter = adapters.load(kind)
+    except BadConfig as error:
+        raise BadConfig(f"{place}.type: {error}") from None
+    key, shared = adapter.document_key, _keys(ConnectorSettings)
+    ours = ["type", "tools", *CONNECTOR_DUTIES, *([key] if key else [])]
+    _only(given, [*ours, *shared, *_keys(adapter.config_class)], place)
+
+    document, path = None, ""
+    if key and key in given:
+        entry = _text(given[key], f"{place}.{key}")
+        if embedded is not None:
+            document = _embedded(entry, embedded, f"documents.{name}")
+        else:
+            path = str((folder / entry).absolute())
+            document = _collected(adapter, Path(path), f"{place}.{key}")
+    tools = _mapping(given.get("tools"), f"{place}.tools")
+    return ConnectorEntry(
+        kind,
+        config={key: item for key, item in given.items() if key not in ours and key not in shared},
+        settings={key: item for key, item in given.items() if key in shared},
+        document=document,
+        document_path=path,
+        tools={tool: _mapping(item, f"{place}.tools.{tool}") for tool, item in tools.items()},
+        people={key: _names(given.get(key), f"{place}.{key}") for key in CONNECTOR_DUTIES},
+    )
+
+
+def _collected(adapter: AdapterClass, path: Path, place: str) -> Document:
+    if ":/" in str(path):
+        raise BadConfig(f"{place}: expected a file, not a URL. Download the document and name its path.")
+    try:
+        return adapter.collect(path, importing.limits())
+    except BadConfig as error:
+        raise BadConfig(f"{place}: {error}") from None
+
+
+def _embedded(entry: str, value: Any, place: str) -> Document:
+    files = {}
+    for name, content in _mapping(value, place).items():
+        try:
+            files[name] = content.encode() if isinstance(content, str) else base64.b64decode(content["base64"])
+        except (TypeError, KeyError, ValueError):
+            raise BadConfig(f"{place}.{name}: expected the file's text, or {{base64: ...}}.") from None
+    if entry not in files:
+        raise BadConfig(f"{place}: the file {entry} is missing.")
+    return Document(entry, files)
+
+
+def _role(value: Any, place: str) -> RoleEntry:
+    given = _mapping(value, place)
+    _only(given, ["description", "grants"], place)
+    grants = []
+    for number, item in enumerate(_list(given.get("grants"), f"{place}.grants")):
+        at = f"{place}.grants.{number}"
+        rules = _mapping(item, at)
+        _only(rules, ["tools", *_keys(Rules)], at)
+        grants.append(GrantEntry(at, _names(rules.pop("tools", None), f"{at}.tools"), rules))
+    return RoleEntry(_text(given.get("description") or "", f"{place}.description"), grants)
+
+
+def _agent(value: Any, place: str) -> AgentEntry:
+    given = _mapping(value, place)
+    _only(given, ["roles", *AGENT_DUTIES, *_keys(AgentSettings)], place)
+    roles = _names(given.pop("roles", None), f"{place}.roles")
+    people = {key: _names(given.pop(key, None), f"{place}.{key}") for key in AGENT_DUTIES}
+    return AgentEntry(given, roles, people)
+
+
+def _keys(model: type[BaseModel]) -> list[str]:
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _only(given: JSON, keys: Iterable[str], place: str) -> None:
+    valid = set(keys)
+    if lines := [f"{place}.{key}: {unknown_key(key, valid)}".removeprefix(".") for key in given if key not in valid]:
+        raise BadConfig("\n".join(lines))
+
+
+def _mapping(value: Any, place: str) -> JSON:
+    """A copy, since an alias shares its anchor's value."""
+    if not isinstance(value, dict | None):
+        raise BadConfig(f"{place}: expected a mapping of `key: value` lines.")
+    return dict(value or {})
+
+
+def _list(value: Any, place: str) -> list[Any]:
+    if not isinstance(value, list | None):
+        raise BadConfig(f"{place}: expected a list, such as [a, b] or lines that start with `- `.")
+    return value or []
+
+
+def _text(value: Any, place: str) -> str:
+    if not isinstance(value, str):
+        raise BadConfig(f"{place}: expected text. Put a number, true or false in quotes.")
+    return value
+
+
+def _names(value: Any, place: str) -> list[str]:
+    return [_text(item, f"{place}.{number}") for number, item in enumerate(_list(value, place))]

@@ -1,0 +1,41 @@
+"""The configuration in the database, in the shape of `reach.yaml`."""
+
+from permissions.models import Role
+from permissions.services import grant_state
+from reach_project.configuration.reading import AGENT_DUTIES, CONNECTOR_DUTIES
+from registry import staff
+from registry.adapters.base import JSON
+from registry.models import Agent, Connector, StoredDocument
+from registry.services import connector_state
+
+# By section and name. A document stands as its name and the start of its digest.
+State = dict[tuple[str, str], JSON]
+
+
+def current() -> State:
+    state: State = {("connectors", connector.name): _connector(connector) for connector in Connector.objects.all()}
+    for role in Role.objects.prefetch_related("grants__tools"):
+        grants = [grant_state(grant) for grant in role.grants.all()]
+        state["roles", role.name] = _filled({"description": role.description, "grants": grants})
+    for agent in Agent.objects.prefetch_related("roles"):
+        roles = sorted(role.name for role in agent.roles.all())
+        state["agents", agent.name] = _filled({"roles": roles}) | agent.stored_settings | _people(agent, AGENT_DUTIES)
+    return state
+
+
+def _connector(connector: Connector) -> JSON:
+    state = {"type": connector.type}
+    document = StoredDocument.objects.filter(connector=connector).defer("archive").first()
+    if document and (key := connector.adapter_class.document_key):
+        state[key] = f"{document.entry} ({document.digest[:12]})"
+    adjusted = connector.tools.exclude(stored_settings={})
+    tools = _filled({"tools": {tool.short_name: tool.stored_settings for tool in adjusted}})
+    return state | connector_state(connector) | _people(connector, CONNECTOR_DUTIES) | tools
+
+
+def _people(on: Connector | Agent, duties: dict[str, staff.Duty]) -> JSON:
+    return _filled({key: sorted(person.username for person in staff.named(duty, on)) for key, duty in duties.items()})
+
+
+def _filled(fields: JSON) -> JSON:
+    return {key: value for key, value in fields.items() if value}

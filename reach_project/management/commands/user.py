@@ -1,0 +1,63 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.contrib.auth.models import User
+from django.core.management import CommandError
+
+from reach_project import accounts
+from reach_project.management.base import OperatorCommand, read_secret
+from registry.staff import GROUPS
+
+
+class Command(OperatorCommand):
+    help = "Add, change, disable and list staff."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        verbs = parser.add_subparsers(dest="verb", required=True)
+        add = verbs.add_parser("add", help="add a person; prints a generated password, once")
+        change = verbs.add_parser("set", help="replace a person's groups or email address, or enable them again")
+        disable = verbs.add_parser("disable", help="refuse a person's logins and end their browser sessions")
+        reset = verbs.add_parser("reset", help="replace a person's password and end their browser sessions")
+        verbs.add_parser("list", help="list staff")
+        for verb in (add, change, disable, reset):
+            verb.add_argument("name", metavar="NAME")
+        for verb in (add, change):
+            verb.add_argument("--group", nargs="*", action="extend", help=f"any of: {', '.join(GROUPS)}")
+            verb.add_argument("--email")
+        for verb in (add, reset):
+            verb.add_argument("--password-stdin", action="store_true", help="read the password from standard input")
+        change.add_argument("--enable", action="store_true", help="let a disabled person log in again")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        match options["verb"]:
+            case "add" | "reset":
+                self._with_password(options)
+            case "set":
+                groups, email, enable = options["group"], options["email"], options["enable"]
+                if groups is None and email is None and not enable:
+                    raise CommandError("Say what to set: --group, --email or --enable.")
+                person = accounts.change(options["name"], groups=groups, email=email, enable=enable, by="operator")
+                self.say(f"Saved {person.username}. Groups: {_groups(person)}.")
+            case "disable":
+                self.say(f"Disabled {accounts.disable(options['name'], by='operator').username}.")
+            case "list":
+                people = User.objects.order_by("username").prefetch_related("groups")
+                rows = [(p.username, "active" if p.is_active else "disabled", _groups(p), p.email) for p in people]
+                self.table([("NAME", "STATUS", "GROUPS", "EMAIL"), *rows])
+
+    def _with_password(self, options: dict[str, Any]) -> None:
+        password = read_secret("password") if options["password_stdin"] else accounts.generate_password()
+        if options["verb"] == "add":
+            groups, email = options["group"] or [], options["email"] or ""
+            person = accounts.add(options["name"], password, groups=groups, email=email, by="operator")
+            self.say(f"Added {person.username}. Groups: {_groups(person)}.")
+        else:
+            person = accounts.reset(options["name"], password, by="operator")
+            self.say(f"Reset the password of {person.username}{'' if person.is_active else ', who stays disabled'}.")
+        if not options["password_stdin"]:
+            self.say("The password, shown only this once:")
+            self.stdout.write(password)
+
+
+def _groups(person: User) -> str:
+    return ", ".join(accounts.state(person)["groups"]) or "none"
