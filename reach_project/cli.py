@@ -96,11 +96,14 @@ def _run(argv: list[str]) -> None:
 
 
 def _move_to_the_demo_home() -> None:
-    """The sample company never lands in a real installation, or reaches its broker or its mail server."""
-    os.environ["REACH_HOME"] = str(current_home() / "demo")
-    for name in ("DATABASE_URL", "BROKER_URL", "EMAIL_URL"):
-        os.environ.pop(name, None)
-        os.environ.pop(f"{name}_FILE", None)
+    """The sample company never lands in a real installation, or uses its keys, secrets, broker or mail server."""
+    home = current_home() / "demo"
+    harmless = ("REACH_PUBLIC_URL", "REACH_ALLOWED_HOSTS", "REACH_TIME_ZONE", "REACH_LOG_LEVEL")
+    for name in list(os.environ):
+        if name.startswith(("REACH_", "DATABASE_URL", "BROKER_URL", "EMAIL_URL")) and name not in harmless:
+            del os.environ[name]
+    os.environ["REACH_HOME"] = str(home)
+    os.environ.setdefault("REACH_LOG_LEVEL", "WARNING")
 
 
 def _ours() -> list[str]:

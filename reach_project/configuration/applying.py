@@ -148,8 +148,11 @@ def _tools(connector: Connector, wanted: dict[str, JSON]) -> None:
     for name in wanted:
         if name not in tools:
             raise BadConfig(f"connectors.{connector.name}.tools.{name}: there is no such tool.{_nearest(name, tools)}")
-    # Those that hold an alias go first, so that it can move to another tool.
-    for name, tool in sorted(tools.items(), key=lambda item: "aliases" not in item[1].stored_settings):
+    # Aliases are given up first, so that one can move to another tool.
+    for name, tool in tools.items():
+        if (aliases := tool.stored_settings.get("aliases")) and aliases != wanted.get(name, {}).get("aliases"):
+            services.configure_tool(tool, tool.stored_settings | {"aliases": []}, by=OPERATOR)
+    for name, tool in tools.items():
         if tool.stored_settings or name in wanted:
             services.configure_tool(tool, wanted.get(name, {}), by=OPERATOR)
 

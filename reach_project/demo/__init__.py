@@ -1,0 +1,1 @@
+"""`reach demo`: a sample company, and a guided first approval."""

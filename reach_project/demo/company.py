@@ -1,0 +1,51 @@
+"""Sets up the sample company. A later run restores it, and keeps whatever else was added."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from django.conf import settings
+from django.db import transaction
+
+from gateway import stops
+from reach_project import accounts
+from reach_project.configuration.applying import OPERATOR, apply
+from reach_project.configuration.reading import read_file
+from reach_project.demo.shop import Shop
+from registry import services
+from registry.models import Agent, Connector
+from registry.staff import APPROVERS, AUDITORS, SECURITY
+
+AGENT = "helpdesk"
+STAFF = {"ana": [SECURITY, APPROVERS, AUDITORS], "ben": [APPROVERS]}
+EXAMPLE_URL = "http://127.0.0.1:8001"
+
+
+@dataclass(frozen=True)
+class Company:
+    file: Path
+    passwords: dict[str, str]
+    client_secret: str
+
+
+@transaction.atomic
+def set_up(shop: Shop) -> Company:
+    for name in ("reach.yaml", "shop.yaml"):
+        example = Path(__file__).with_name(name).read_text()
+        (settings.REACH_HOME / name).write_text(example.replace(EXAMPLE_URL, shop.url))
+    file = settings.REACH_HOME / "reach.yaml"
+    apply(read_file(file), overwrite=True)
+
+    connector, agent = Connector.objects.get(name="shop"), Agent.objects.get(name=AGENT)
+    services.set_connector_secret(connector, "token", shop.token, by=OPERATOR)
+    stops.enable(connector, by=OPERATOR)
+    stops.reinstate(agent, by=OPERATOR)
+    stops.end_sessions(agent.sessions.all(), by=OPERATOR, why="The demo was started again.")
+
+    passwords = {name: accounts.generate_password() for name in STAFF}
+    for name, groups in STAFF.items():
+        if accounts.lookup(name):
+            accounts.change(name, groups=groups, enable=True, by=OPERATOR)
+            accounts.reset(name, passwords[name], by=OPERATOR)
+        else:
+            accounts.add(name, passwords[name], groups=groups, by=OPERATOR)
+    return Company(file, passwords, services.issue_client_secret(agent, by=OPERATOR))

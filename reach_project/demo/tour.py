@@ -1,0 +1,79 @@
+"""Plays the agent: one allowed, one denied and one held call, over HTTP like any other."""
+
+import time
+from collections.abc import Callable
+
+import httpx
+from django.conf import settings
+
+from audit import exactjson
+from gateway.states import OPEN, Status
+from reach_project.demo.company import AGENT, STAFF, Company
+from registry.adapters.base import JSON
+
+CALLS: list[tuple[str, JSON]] = [
+    ("shop.getOrder", {"id": 1002}),
+    ("shop.exportCustomers", {}),
+    ("shop.refundOrder", {"id": 1002, "body": {"amount": 120}}),
+]
+REASON = "The customer says that the machine arrived dented."
+WORDS = {Status.SUCCEEDED: "allowed", Status.REFUSED: "denied", Status.PENDING_APPROVAL: "held"}
+
+
+def run(address: str, shop_url: str, company: Company, say: Callable[[str], None]) -> None:
+    """Returns once a person has decided the held call."""
+    say(f"Agent-Reach is ready at {address}, in front of a sample shop at {shop_url}. Ctrl-C stops both.")
+    say(f"Its configuration, to copy: {company.file}\n")
+    say("Be the agent yourself, in another terminal:")
+    say("\n".join(f"  {line}" for line in _curl_lines(address, company.client_secret)))
+    say(f"\nThe agent `{AGENT}` makes three calls:")
+    with httpx.Client(base_url=address, trust_env=False, timeout=90) as http:
+        form = {"grant_type": "client_credentials", "client_id": AGENT, "client_secret": company.client_secret}
+        token = http.post("/v1/token", data=form).raise_for_status().json()["access_token"]
+        http.headers["Authorization"] = f"Bearer {token}"
+        for tool, params in CALLS:
+            reply = http.post("/v1/calls", json={"tool": tool, "params": params, "reason": REASON})
+            call = exactjson.loads(reply.content)
+            say(f"  {WORDS.get(call['status'], call['status']):<9} {tool:<21} {reply.status_code} {_gist(call)}")
+        held = call["status"] == Status.PENDING_APPROVAL
+        say(f"\nApprove the refund: {call['approval']['url']}" if held else f"\n{settings.REACH_PUBLIC_URL}/admin/")
+        for name, password in company.passwords.items():
+            say(f"  login: {name}  password: {password}  ({', '.join(STAFF[name])})")
+        if held and (ended := _wait(http, call)):
+            verdict = "Approved, and run once" if ended["status"] == Status.SUCCEEDED else f"Ended as {ended['status']}"
+            say(f"\n{verdict}. The agent got: {_gist(ended)}")
+            say(f"Every step is in the audit log: {settings.REACH_PUBLIC_URL}/admin/audit/event/")
+
+
+def _curl_lines(address: str, secret: str) -> list[str]:
+    call = exactjson.dumps({"tool": "shop.getCustomer", "params": {"id": 2}}).decode()
+    bearer = '-H "Authorization: Bearer $TOKEN"'
+    return [
+        f"TOKEN=$(curl -s {address}/v1/token -d grant_type=client_credentials \\",
+        f"    -u {AGENT}:{secret} | cut -d'\"' -f4)",
+        f"curl -s {address}/v1/tools {bearer}",
+        f"curl -s {address}/v1/calls {bearer} \\",
+        f"    -H 'Content-Type: application/json' -d '{call}'",
+    ]
+
+
+def _gist(call: JSON) -> str:
+    if call["error"]:
+        return f"{call['error']['code']}: {call['error']['message']}"
+    if call["status"] == Status.PENDING_APPROVAL:
+        return "a refund of 120 waits for a person; the shop has not seen it"
+    return exactjson.dumps(call["result"]).decode()
+
+
+def _wait(http: httpx.Client, call: JSON) -> JSON | None:
+    """None once the token has expired or its session was ended."""
+    while call["status"] in OPEN:
+        try:
+            # A short wait, since Ctrl-C lets a request in flight finish.
+            reply = http.get(f"/v1/calls/{call['id']}", params={"wait": 1})
+            if reply.is_client_error:
+                return None
+            call = exactjson.loads(reply.raise_for_status().content)
+        except httpx.HTTPError:
+            time.sleep(1)  # The web process is starting again, or everything is stopping.
+    return call

@@ -1,0 +1,63 @@
+"""`reach demo` as a newcomer meets it. The tests share one home, so the second sees a later run."""
+
+import re
+import subprocess
+
+import httpx
+import pytest
+
+from audit import exactjson
+from tests.harness import log_in
+from tests.needs import require
+from tests.stack import Stack, wait_for
+
+READY = r"(?s)is ready at (http://[\d.:]+).*login: ben"
+REFUND = {"method": "POST", "path": "/orders/1002/refunds", "status": 201}
+REAL_SETTINGS = {"DATABASE_URL": "not a URL", "BROKER_URL": "not a URL", "REACH_SIGNING_KEY": "not a key"}
+
+
+@pytest.fixture(scope="module")
+def demo():
+    with Stack(env=REAL_SETTINGS) as stack:
+        yield stack.start(command="demo", ready=READY)
+
+
+def seen(demo):
+    shop = re.search(r"sample shop at (http://[\d.]+:\d+)", demo.log)[1]
+    return httpx.get(f"{shop}/seen", trust_env=False).json()
+
+
+def test_the_demo_makes_three_calls_in_its_own_home_and_only_one_reaches_the_shop(demo):
+    assert re.findall(r"(?m)^  (\w+) +shop\.\w+ +(\d+)", demo.log) == [
+        ("allowed", "200"),
+        ("denied", "403"),
+        ("held", "202"),
+    ]
+    assert seen(demo) == [{"method": "GET", "path": "/orders/1002", "status": 200}]
+    assert [path.name for path in demo.home.iterdir()] == ["demo"]
+    assert len(demo.log.splitlines()) <= 24
+
+
+def test_the_printed_curl_lines_work(demo):
+    require("curl")
+    lines = re.search(r"(?s)another terminal:\n(.*?)\n\n", demo.log)[1]
+    out = subprocess.run(["sh", "-ec", lines], env={"PATH": demo.env["PATH"]}, capture_output=True, check=True).stdout
+    tools, call = map(exactjson.loads, re.split(rb'(?<=})\s*(?={"id")', out))
+    assert "shop.getOrder" in [tool["name"] for tool in tools["results"]]
+    assert call["result"] == {"id": 2, "name": "Tomas Okafor", "email": "tomas@example.com"}
+
+
+def test_after_a_kill_the_printed_link_and_login_approve_a_refund_that_is_paid_once(demo, browser):
+    demo.kill()
+    demo.start(command="demo", ready=READY)
+    link = re.search(r"Approve the refund: (\S+)", demo.log)[1]
+    page = log_in(browser, link, *re.search(r"login: (\S+) +password: (\S+)", demo.log).groups())
+    assert REFUND not in seen(demo)
+
+    page.get_by_role("button", name="Approve", exact=True).click()
+
+    audit_log = wait_for(lambda: re.search(r"audit log: (\S+)", demo.log), "the refund")[1]
+    assert 'Approved, and run once. The agent got: {"order":1002,"refunded":120' in demo.log
+    assert page.goto(audit_log).ok and "shop.refundOrder" in page.content()
+    assert [request for request in seen(demo) if request["method"] != "GET"] == [REFUND]
+    assert demo.stop() == 0
