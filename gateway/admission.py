@@ -29,7 +29,7 @@ async def accept(gateway: Gateway, policy: Policy, job: Job) -> str | None:
     else:
         job.status = Status.QUEUED if job.request.mode == "async" else Status.RUNNING
     job.background = job.status != Status.RUNNING
-    item = _new_call(policy, job)
+    item = await job.compute(_new_call, policy, job)
     if job.status == Status.PENDING_APPROVAL:
         verdict = check(await gateway.orm(holds.hold, job, item))
     else:

@@ -103,8 +103,9 @@ def _failure(fault: Fault, *, acted: bool) -> Outcome:
 
 async def _finish(gateway: Gateway, job: Job, outcome: Outcome, **details: Any) -> Outcome:
     """The commit before the answer leaves. An outcome that could not be recorded is not given out."""
-    item: JSON = {"id": job.id, "lease": job.lease, "status": outcome.status, "event": _event(job, outcome, details)}
     error = outcome.error
+    event = await asyncio.to_thread(_event, job, outcome, details) if error else _event(job, outcome, details)
+    item: JSON = {"id": job.id, "lease": job.lease, "status": outcome.status, "event": event}
     if job.background or job.keyed or outcome.status == Status.UNKNOWN:
         item |= {"keep": True, "outcome": seal(job.id, "outcome", outcome)}
     elif error:

@@ -1,10 +1,12 @@
 """A call on its way through the pipeline: what was asked, what was decided, and how both are recorded."""
 
-import os
+import asyncio
+import random
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -20,10 +22,14 @@ from registry import paths
 from registry.adapters.base import JSON, Invocation, Preview, Problem
 from registry.catalogue import LiveTool
 
+LARGE_BYTES = 32_000
+
+T = TypeVar("T")
+
 
 def new_id() -> str:
-    """A version 7 UUID, so that new rows land at the end of each index."""
-    moment, noise = f"{time.time_ns() // 1_000_000:012x}", os.urandom(9).hex()
+    """A version 7 UUID, so that new rows land at the end of each index. It is no secret."""
+    moment, noise = f"{time.time_ns() // 1_000_000:012x}", f"{random.getrandbits(72):018x}"
     return f"{moment[:8]}-{moment[8:]}-7{noise[:3]}-a{noise[3:6]}-{noise[6:]}"
 
 
@@ -63,8 +69,9 @@ class Job:
     trace_id: str
     id: str = field(default_factory=new_id)
     began: float = field(default_factory=time.monotonic)
-    lease: int = field(default_factory=lambda: int.from_bytes(os.urandom(7)))
+    lease: int = field(default_factory=lambda: random.getrandbits(62))
     leased_at: float = 0
+    large: bool = False  # Big enough that checking and masking it would hold up other calls.
     final: bool = False  # Its parameters come from the ledger.
     replaces: str = ""  # The dead letter that a person resubmits with it.
     upstream_key: str = ""  # Set where it repeats an earlier call, so that the system sees the same key.
@@ -86,12 +93,16 @@ class Job:
             stored.preview,
             exactjson.loads(call.facts or ""),
         )
+        job.large = len(call.request or b"") > LARGE_BYTES
         job.began -= (datetime.now(UTC) - call.created_at).total_seconds()
         return job
 
     @property
     def tool(self) -> LiveTool:
         return self.allowed.tool
+
+    async def compute(self, work: Callable[..., T], *args: Any) -> T:
+        return await asyncio.to_thread(work, *args) if self.large else work(*args)
 
     def decide(self, policy: Policy) -> None:
         """Resolve the tool and ask the decision. Raises `Refusal`."""

@@ -50,11 +50,11 @@ async def _admit(gateway: Gateway, job: Job, malformed: Refusal | None, policy: 
     try:
         if malformed:
             raise malformed
-        job.decide(policy)
+        await job.compute(job.decide, policy)
         return await admission.accept(gateway, policy, job)
     except Refusal as refusal:
         # A refusal too stands only if the policy is current: the grant may have just been made.
-        await gateway.confirm(policy, job.caller, admission.refusal_event(job, refusal))
+        await gateway.confirm(policy, job.caller, await job.compute(admission.refusal_event, job, refusal))
         raise
 
 

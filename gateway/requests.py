@@ -1,6 +1,6 @@
 """What an agent asks for. Every door parses once into this, and nothing later reads the original bytes."""
 
-import os
+import random
 import re
 from decimal import Decimal
 from typing import Annotated, Any, Literal
@@ -50,4 +50,4 @@ def read(body: Any, header_key: str | None = None) -> CallRequest:
 def trace_id(traceparent: str | None) -> str:
     """The caller's W3C trace, or a new one."""
     found = _TRACEPARENT.fullmatch(traceparent) if traceparent else None
-    return found[1] if found else os.urandom(16).hex()
+    return found[1] if found else f"{random.getrandbits(128):032x}"

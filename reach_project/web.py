@@ -1,6 +1,7 @@
 """The listening socket and the web server on it."""
 
 import errno
+import gc
 import signal
 import socket
 import time
@@ -72,6 +73,10 @@ def serve(listener: socket.socket) -> None:
         timeout_keep_alive=75,
         timeout_graceful_shutdown=settings.REACH_DRAIN_SECONDS,
     )
+    config.load()
+    # What is loaded by now stays for good, and a call's objects die young: spare the collector both.
+    gc.freeze()
+    gc.set_threshold(20_000)
     server = uvicorn.Server(config)
     # After draining, uvicorn raises the signal again, which by default would turn a clean stop into a death.
     signal.signal(signal.SIGTERM, server.handle_exit)

@@ -1,5 +1,6 @@
 -- Admit and finish, each one statement and one commit for a whole batch of calls.
 -- A change to this file needs a migration that runs it again.
+-- A connection keeps its plans while tables grow from nothing, so both entry points plan once and for big tables.
 
 -- Whether a call still answers for a key. One that provably did nothing gives the key up, so that a retry can succeed.
 CREATE OR REPLACE FUNCTION gateway_holds_key(call gateway_call, derived boolean) RETURNS boolean
@@ -8,12 +9,13 @@ LANGUAGE sql IMMUTABLE AS $$
                 OR derived AND call.status IN ('failed', 'rejected', 'expired', 'cancelled', 'shadowed'))
 $$;
 
+-- A call has at most two keys: the caller's and a derived one.
 CREATE OR REPLACE FUNCTION gateway_claim_keys(keys jsonb, owner uuid) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     -- The caller has tried again, so the failure that held the key no longer needs a person.
     UPDATE gateway_call c SET dead = false, resubmitted_as = owner
     FROM gateway_key k
-    WHERE k.digest IN (SELECT key->>'digest' FROM jsonb_array_elements(keys) key)
+    WHERE k.digest IN (keys->0->>'digest', keys->1->>'digest')
       AND c.id = k.call_id AND c.id <> owner AND c.status = 'failed';
     INSERT INTO gateway_key (digest, call_id, derived)
     SELECT key->>'digest', owner, (key->'derived')::boolean FROM jsonb_array_elements(keys) key
@@ -30,7 +32,7 @@ BEGIN
     IF item ? 'keys' THEN
         SELECT c.id, c.fingerprint <> same INTO earlier, differs
         FROM gateway_key k JOIN gateway_call c ON c.id = k.call_id
-        WHERE k.digest IN (SELECT key->>'digest' FROM jsonb_array_elements(item->'keys') key)
+        WHERE k.digest IN (item->'keys'->0->>'digest', item->'keys'->1->>'digest')
           AND gateway_holds_key(c, k.derived) AND c.id IS DISTINCT FROM (item->>'replaces')::uuid
         ORDER BY 2 DESC, k.derived LIMIT 1;
         IF differs THEN
@@ -122,7 +124,8 @@ BEGIN
 END $$;
 
 -- Gives one verdict per item. An item's event is stored only with 'ok'; 'done' means that an earlier try stored it.
-CREATE OR REPLACE FUNCTION gateway_admit(batch jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION gateway_admit(batch jsonb) RETURNS text[] LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     item jsonb;
     epoch bigint;
@@ -168,7 +171,8 @@ BEGIN
 END $$;
 
 -- Gives each call's status afterwards. Only the holder of the lease can finish a call, and only once.
-CREATE OR REPLACE FUNCTION gateway_finish(batch jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION gateway_finish(batch jsonb) RETURNS text[] LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     item jsonb;
     ending text;

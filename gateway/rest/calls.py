@@ -4,7 +4,7 @@ from django.http import HttpResponse
 
 from gateway import pipeline, recall, requests
 from gateway.answers import Refusal
-from gateway.job import Job
+from gateway.job import LARGE_BYTES, Job
 from gateway.rest.door import Door, Request, respond, respond_with
 from gateway.states import Status
 
@@ -17,6 +17,7 @@ class Calls(Door):
         except Refusal as refusal:
             asked, malformed = requests.CallRequest(""), refusal
         job = Job(caller, asked, requests.trace_id(request.META.get("HTTP_TRACEPARENT")))
+        job.large = len(request.content or b"") > LARGE_BYTES
         return respond_with(await pipeline.submit(request.gateway, job, malformed))
 
     async def get(self, request: Request) -> HttpResponse:

@@ -1,0 +1,7 @@
+"""Every benchmark, each in a process and a gateway of its own. `python -m bench NAME ...` runs some."""
+
+import subprocess
+import sys
+
+for name in sys.argv[1:] or ["calls", "audit"]:
+    subprocess.run([sys.executable, "-m", f"bench.{name}"], check=True)

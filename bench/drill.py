@@ -1,0 +1,235 @@
+"""The fault drill: `make drill`, or `python -m bench.drill [--calls N] [--seed N] [--break-claim]`.
+
+Sends mixed calls to a system that counts them and misbehaves, kills the gateway's processes at random, and then
+reconciles what the system saw with the ledger, the audit log and what the callers were told.
+"""
+
+import argparse
+import random
+import sys
+import threading
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import httpx
+import psutil
+import psycopg
+from django.db import Error as DatabaseError
+from django.db import connection
+
+from bench.rig import Rig
+from tests.stack import wait_for
+from tests.system import CLOSE, RESET, System
+
+KINDS = {"read": 3, "plain": 2, "keyed": 3, "async": 3, "approved": 2, "rejected": 0.5, "cancelled": 0.5}
+HELD = ("approved", "rejected", "cancelled")
+OPEN = ("pending_approval", "queued", "running")
+TIMEOUT = 2
+CALLS_BETWEEN_FAULTS = 70
+
+# Forgets every earlier call, so that a caller's repeat counts as new.
+BROKEN_CLAIM = "CREATE OR REPLACE FUNCTION gateway_earlier(item jsonb) RETURNS text LANGUAGE sql AS 'SELECT NULL::text'"
+
+
+@dataclass
+class Operation:
+    """One thing that an agent wants done, however often it has to ask. Its number is in the request's path."""
+
+    number: int
+    kind: str
+    repeats: int
+    told: dict = field(default_factory=dict)  # The last status of each call that it was given.
+
+    def request(self):
+        tool = "erp.read" if self.kind == "read" else "erp.held" if self.kind in HELD else "erp.write"
+        params = {"id": self.number} | ({"body": {"amount": 5}} if tool == "erp.write" else {})
+        key = {} if self.kind in ("read", "plain") else {"idempotency_key": f"key-{self.number}"}
+        return {"tool": tool, "params": params, **key, **({"mode": "async"} if self.kind == "async" else {})}
+
+
+class Drill:
+    def __init__(self, rig, calls, seed):
+        self.rig, self.seed, pick = rig, seed, random.Random(seed)
+        kinds = pick.choices(list(KINDS), list(KINDS.values()), k=calls)
+        self.operations = [Operation(n, kind, pick.random() < 0.2) for n, kind in enumerate(kinds)]
+        self.started, self.faults, self.done = 0, Counter(), threading.Event()
+        self.tries, self.effects = Counter(), defaultdict(list)
+        self.system = System()
+        self.system.reply = self.misbehave
+        rig.callback(self.system.stop)
+        self.agent = rig.agent("drill", rig.connector("erp", self.system.url, timeout=TIMEOUT))
+        self.approver = rig.company.staff("approver", "approvers")
+
+    def misbehave(self, seen):
+        number = int(seen.path.rpartition("/")[2])
+        self.tries[number] += 1
+        faults = {"ok": 88, "hang": 1, RESET: 2, CLOSE: 2, 500: 2, 429: 5}
+        fault = random.Random(f"{self.seed} {number} {self.tries[number]}").choices(
+            list(faults), list(faults.values())
+        )[0]
+        if fault != 429:  # Every other request counts as done, whatever the gateway hears back.
+            self.effects[number].append(seen.headers["X-Reach-Call-Id"])
+        time.sleep(TIMEOUT + 0.5 if fault == "hang" else 0.03)
+        return (fault, {}) if fault in (429, 500) else fault if fault in (RESET, CLOSE) else {"done": number}
+
+    def perform(self, operation):
+        """Ask as a careful caller does: again only with a key, when told that it is safe, or to meet an unknown write."""
+        self.started += 1
+        request, repeats = operation.request(), operation.repeats
+        for _ in range(600):
+            try:
+                answer = self.agent.call(**request)
+            except httpx.TransportError as lost:
+                if operation.kind == "plain" and not isinstance(lost, httpx.ConnectError):
+                    return
+                time.sleep(0.2)
+                continue
+            if answer["status"] == "refused":
+                assert answer.code in ("unavailable", "rate_limited"), answer
+                time.sleep(0.2)
+                continue
+            operation.told[answer["id"]] = answer["status"]
+            if answer["status"] == "pending_approval":
+                self.decide(operation, answer)
+            if not (repeats and (operation.kind != "plain" or answer["status"] == "unknown")):
+                return
+            repeats = False
+        raise TimeoutError(f"The gateway did not come back:\n{self.rig.stack.log[-3000:]}")
+
+    def decide(self, operation, held):
+        from approvals import services
+
+        for _ in range(600):
+            try:
+                with suppress(services.ApprovalRefused):  # An earlier try was committed after all.
+                    if operation.kind == "approved":
+                        self.rig.company.approve(held, self.approver)
+                    elif operation.kind == "rejected":
+                        services.reject(held["id"], by=self.approver)
+                    elif self.agent.cancel(held).http == 503:
+                        continue
+                return
+            except (DatabaseError, httpx.TransportError):
+                time.sleep(0.2)
+            finally:
+                connection.close()
+
+    def sabotage(self):
+        """Each fault in turn, in a shuffled order, so that even a short run has them all."""
+        pick, stack, due, faults = random.Random(self.seed), self.rig.stack, 0, []
+        while True:
+            due += pick.randint(CALLS_BETWEEN_FAULTS // 2, CALLS_BETWEEN_FAULTS)
+            while self.started < due:
+                if self.done.wait(0.01):
+                    return
+            faults = faults or pick.sample(["web", "worker", "database", "broker"], 4)
+            fault = faults.pop()
+            with suppress(TimeoutError):
+                wait_for(lambda fault=fault: strike(stack, fault), f"the {fault}", 10)
+                self.faults[fault] += 1
+
+    def run(self):
+        saboteur = threading.Thread(target=self.sabotage)
+        saboteur.start()
+        try:
+            with ThreadPoolExecutor(12) as callers:
+                list(callers.map(self.perform, self.operations))
+        finally:
+            self.done.set()
+            saboteur.join()
+        with suppress(TimeoutError):  # What is still open then counts as lost.
+            wait_for(settled, "every call to end", 120)
+        return self.reconcile()
+
+    def reconcile(self):
+        from gateway.models import Call
+        from tests.harness import events
+
+        ledger = {str(call.id): call for call in Call.objects.defer("facts", "request", "outcome")}
+        log = defaultdict(list)
+        for event in events(call_id__isnull=False):
+            if event["type"] != "call.replayed":
+                log[str(event["call_id"])].append(event)
+
+        def count(call_id, *types):
+            return sum(event["type"] in types for event in log[call_id])
+
+        acted = {call_id for ids in self.effects.values() for call_id in ids}
+        sent = Counter(seen.headers["X-Reach-Call-Id"] for seen in self.system.seen if seen.method != "HEAD")
+        lost = {
+            id for operation in self.operations for id, told in operation.told.items() if misled(told, ledger.get(id))
+        }
+        lost |= {id for id, call in ledger.items() if astray(call, id in acted)} | (set(sent) - set(ledger))
+        unrecorded = {id for id, times in sent.items() if times > count(id, "call.started", "call.retried")}
+        unrecorded |= {id for id, call in ledger.items() if not log[id] or log[id][-1]["status"] != call.status}
+        held = [
+            (operation, id)
+            for operation in self.operations
+            if operation.kind in HELD
+            for id in self.effects[operation.number]
+        ]
+        return {
+            "duplicates": sum(len(self.effects[each.number]) > 1 for each in self.operations if each.kind != "read"),
+            "lost": len(lost),
+            "unrecorded": len(unrecorded),
+            "unapproved": sum(each.kind != "approved" or not count(id, "approval.approved") for each, id in held),
+        }, Counter(call.status for call in ledger.values())
+
+
+def strike(stack, fault):
+    with suppress(psutil.NoSuchProcess, OSError, IndexError, psycopg.Error):
+        if fault == "broker":
+            with stack.connect() as broker:
+                broker.execute("SELECT pgmq.purge_queue(queue_name) FROM pgmq.list_queues()")
+        else:
+            (stack.postmaster() if fault == "database" else stack.children(fault)[0]).kill()
+        return True
+    return False
+
+
+def settled():
+    from gateway.models import Call
+
+    try:
+        return not Call.objects.filter(status__in=OPEN).exists()
+    except DatabaseError:
+        connection.close()
+        return False
+
+
+def misled(told, call):
+    """The ledger lacks a call that a caller was given, or contradicts what the caller was told."""
+    return call is None or (told not in (*OPEN, "unknown") and told != call.status)
+
+
+def astray(call, acted):
+    """A call that never ended, is unknown where nobody sees it, or whose state contradicts the system."""
+    if call.status == "unknown":
+        return not call.dead
+    return call.status in OPEN or (not acted if call.status == "succeeded" else acted and call.writes)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--calls", type=int, default=2000)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--break-claim", action="store_true", help="break the idempotency claim; the drill must notice")
+    options = parser.parse_args()
+    with Rig() as rig:
+        drill = Drill(rig.start(), options.calls, options.seed)
+        if options.break_claim:
+            with rig.stack.connect() as database:
+                database.execute(BROKEN_CLAIM)
+        found, statuses = drill.run()
+        verified = rig.stack.run("audit", "verify", check=False)
+    print(f"seed {options.seed}, {options.calls} calls; faults: {dict(drill.faults)}; ledger: {dict(statuses)}")
+    print((verified.stdout + verified.stderr).strip().splitlines()[-1])
+    print(", ".join(f"{name} {number}" for name, number in {**found, "unknown": statuses["unknown"]}.items()))
+    sys.exit(any(found.values()) or verified.returncode != 0)
+
+
+if __name__ == "__main__":
+    main()
