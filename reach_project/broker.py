@@ -50,8 +50,8 @@ class _Channel(stock.Channel):
         """Declaring a queue, as publishers do, does not listen to it."""
 
     def basic_consume(self, queue: str, *args: Any, **kwargs: Any) -> Any:
-        super()._maybe_enable_notify(queue)
-        return super().basic_consume(queue, *args, **kwargs)
+        super()._maybe_enable_notify(queue)  # type: ignore[no-untyped-call]
+        return super().basic_consume(queue, *args, **kwargs)  # type: ignore[no-untyped-call]
 
 
 class Transport(stock.Transport):
