@@ -33,6 +33,7 @@ DJANGO_OPTIONS = ("version", "verbosity", "settings", "pythonpath", "traceback",
 def main() -> None:
     # SIGTERM unwinds like Ctrl-C, so that transactions roll back and the embedded database is let go.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]  # An export is UTF-8 in any locale.
     try:
         _run(sys.argv[1:])
         sys.stdout.flush()

@@ -65,7 +65,7 @@ def _show(value: Any) -> str:
         return f"[{summarise([_show(item) for item in value])}]"
     if isinstance(value, dict):
         return f"{{{summarise([f'{key}: {_show(item)}' for key, item in value.items()])}}}"
-    text = value if isinstance(value, str) and value.isprintable() else json.dumps(value)
+    text = (value if value.isprintable() else repr(value)) if isinstance(value, str) else json.dumps(value)
     return text if len(text) <= WIDEST_VALUE else f"{text[:WIDEST_VALUE]}..."
 
 
