@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV ?= uv
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench lock
+.PHONY: install demo test lint bench drill lock
 
 install: .venv/installed
 
@@ -31,6 +31,9 @@ lint: install
 
 bench: install
 	$(BIN)/python -m bench $(ARGS)
+
+drill: install
+	$(BIN)/python -m bench.drill $(ARGS)
 
 # Needs uv. Keeps the versions already locked, unless ARGS=--upgrade.
 lock:

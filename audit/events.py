@@ -4,8 +4,10 @@
 """
 
 import base64
+import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, Literal
 from uuid import UUID
 
@@ -82,10 +84,10 @@ def build(
         raise ValueError(f"An event's details cannot be named {sorted(_RESERVED.intersection(details))}.")
     data = {**(described or {}), **{name: value for name, value in details.items() if value is not None}}
     row = {
-        "at": timestamp(datetime.now(UTC)),
+        "at": _now(),
         "type": type,
         "actor": _column(actor),
-        "call_id": None if call_id is None else str(call_id if isinstance(call_id, UUID) else UUID(call_id)),
+        "call_id": None if call_id is None else str(call_id).lower(),
         "session_id": None if session_id is None else str(session_id),
         "agent": _column(agent),
         "user": _column(user),
@@ -164,6 +166,16 @@ def mac(event_body: bytes) -> str:
 
 def timestamp(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+
+
+def _now() -> str:
+    second, micro = divmod(time.time_ns() // 1000, 1_000_000)
+    return f"{_spelt(second)}.{micro:06}Z"
+
+
+@lru_cache(maxsize=1)
+def _spelt(second: int) -> str:
+    return timestamp(datetime.fromtimestamp(second, UTC))[:19]
 
 
 def original_context(kind: str, call_id: UUID | str | None, at: str) -> str:

@@ -4,18 +4,18 @@ Django's own starts a thread and runs the admin's middleware for each request, w
 This one keeps what an API needs of that: it checks the Host, caps the body and sets the security headers.
 """
 
-import io
 from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
 from typing import Any
+from urllib.parse import parse_qsl
 
 from django.conf import settings
 from django.core.exceptions import DisallowedHost
-from django.http import HttpResponse
-from django.urls import Resolver404, ResolverMatch, resolve
+from django.http.request import split_domain_port, validate_host
+from django.urls import Resolver404, resolve
 
 from gateway.answers import Answer, Refusal
-from gateway.rest.door import Request, respond_with
+from gateway.rest.door import Door, Request, Response, respond_with
 from gateway.runtime import Gateway
 
 Scope = dict[str, Any]
@@ -23,7 +23,8 @@ Receive = Callable[[], Awaitable[Mapping[str, Any]]]
 Send = Callable[[Mapping[str, Any]], Awaitable[None]]
 Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 
-PREFIXES = ("/v1/", "/healthz", "/readyz")
+PROBES = ("/healthz", "/readyz")
+PREFIXES = ("/v1/", *PROBES)
 HEADERS = [
     (b"cache-control", b"no-store"),
     (b"x-content-type-options", b"nosniff"),
@@ -59,40 +60,48 @@ class Handler:
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Nothing listens for a disconnect once the body is in, so a caller that leaves cancels nothing."""
         try:
-            request = Request(scope, io.BytesIO())
-            if scope["path"] not in PREFIXES:  # Probes come to a node by its address.
-                request.get_host()
-            route = _route(scope["path"])
-            request.gateway, request.content = self.gateway, await _read(request, receive)
+            query = dict(parse_qsl(scope["query_string"].decode(), max_num_fields=50)) if scope["query_string"] else {}
+            request = Request(self.gateway, scope["method"], scope["path"], query, dict(scope["headers"]))
+            # Probes come to a node by its address.
+            if not _is_our_host(request.header(b"host")) and request.path not in PROBES:
+                raise DisallowedHost
+            door, arguments = _route(request.path)
+            request.content = await _read(request, receive)
         except Resolver404:
             response = _refuse("not_found", "There is no such route. Calls go to POST /v1/calls.")
         except DisallowedHost:
             response = _refuse("invalid_request", "The Host header is not one that this gateway answers to.")
-        except (ValueError, LookupError):
-            response = _refuse("invalid_request", "The request's headers or query cannot be read.")
+        except ValueError:
+            response = _refuse("invalid_request", "The request's query cannot be read.")
         except ConnectionError:
             return
         else:
-            response = await route.func(request, **route.kwargs)
-        body = response.content
-        headers = [(name.encode(), value.encode()) for name, value in response.items()]
+            response = await door.dispatch(request, **arguments)
+        body = response.body
+        headers = [(name.encode(), value.encode()) for name, value in response.headers.items()]
         headers += [(b"content-length", b"%d" % len(body)), *self._headers]
-        await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
+        await send({"type": "http.response.start", "status": response.status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 
 
 @lru_cache(maxsize=256)
-def _route(path: str) -> ResolverMatch:
-    return resolve(path, "gateway.urls")
+def _route(path: str) -> tuple[Door, dict[str, Any]]:
+    match = resolve(path, "gateway.urls")
+    return match.func.cls(), match.kwargs  # type: ignore[attr-defined]
 
 
-def _refuse(code: str, message: str) -> HttpResponse:
+@lru_cache(maxsize=64)
+def _is_our_host(host: str) -> bool:
+    return validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS)
+
+
+def _refuse(code: str, message: str) -> Response:
     return respond_with(Answer.refusing(Refusal(code, message)))
 
 
 async def _read(request: Request, receive: Receive) -> bytes | None:
     left = settings.REACH_MAX_REQUEST_BYTES
-    if int(request.META.get("CONTENT_LENGTH") or 0) > left:
+    if int(request.headers.get(b"content-length") or 0) > left:
         return None
     chunks = []
     while True:
@@ -104,6 +113,3 @@ async def _read(request: Request, receive: Receive) -> bytes | None:
             return None
         if not message.get("more_body"):
             return b"".join(chunks)
-
-
-mount = Handler

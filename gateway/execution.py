@@ -105,7 +105,7 @@ async def _finish(gateway: Gateway, job: Job, outcome: Outcome, **details: Any) 
     """The commit before the answer leaves. An outcome that could not be recorded is not given out."""
     error = outcome.error
     event = await asyncio.to_thread(_event, job, outcome, details) if error else _event(job, outcome, details)
-    item: JSON = {"id": job.id, "lease": job.lease, "status": outcome.status, "event": event}
+    item: JSON = {"step": "finish", "id": job.id, "lease": job.lease, "status": outcome.status, "event": event}
     if job.background or job.keyed or outcome.status == Status.UNKNOWN:
         item |= {"keep": True, "outcome": seal(job.id, "outcome", outcome)}
     elif error:
@@ -113,7 +113,7 @@ async def _finish(gateway: Gateway, job: Job, outcome: Outcome, **details: Any) 
     if error and error["retryable"]:
         item["retryable"] = True
     try:
-        if await gateway.ledger.finish(item) == outcome.status:
+        if await gateway.ledger.finish(item):
             return outcome
     except Unavailable:
         logger.error("The outcome of call %s (%s) could not be recorded.", job.id, outcome.status)

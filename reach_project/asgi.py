@@ -12,4 +12,4 @@ keys.load()
 django_application = get_asgi_application()
 
 # The gateway imports models, so it can be loaded only now.
-application = import_module("gateway.asgi").mount(django_application)
+application = import_module("gateway.asgi").Handler(django_application)

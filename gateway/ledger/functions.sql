@@ -1,6 +1,6 @@
--- Admit and finish, each one statement and one commit for a whole batch of calls.
+-- The steps of a call. `gateway_commit` takes a whole batch of them, admits and finishes alike, in one commit.
 -- A change to this file needs a migration that runs it again.
--- A connection keeps its plans while tables grow from nothing, so both entry points plan once and for big tables.
+-- A connection keeps its plans while tables grow from nothing, so it plans once, and for big tables.
 
 -- Whether a call still answers for a key. One that provably did nothing gives the key up, so that a retry can succeed.
 CREATE OR REPLACE FUNCTION gateway_holds_key(call gateway_call, derived boolean) RETURNS boolean
@@ -114,17 +114,38 @@ BEGIN
                    WHERE id = (item->>'id')::uuid AND status = 'running' AND lease = (item->'lease')::bigint);
 END $$;
 
+-- Only the holder of the lease can finish a call, and only once. Where the call has ended otherwise, it is 'gone'.
+CREATE OR REPLACE FUNCTION gateway_finish(item jsonb) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    ending text := item->>'status';
+BEGIN
+    UPDATE gateway_call
+    SET status = ending, finished_at = now(), lease = NULL, lease_until = NULL,
+        retryable = item ? 'retryable',
+        dead = ending = 'unknown' OR background AND ending = 'failed',
+        unannounced = ending = 'unknown' OR background,
+        facts = CASE WHEN item ? 'keep' THEN facts END,
+        request = CASE WHEN item ? 'keep' THEN request END,
+        outcome = decode(item->>'outcome', 'base64')
+    WHERE id = (item->>'id')::uuid AND lease = (item->'lease')::bigint;
+    IF FOUND THEN
+        RETURN 'ok';
+    END IF;
+    PERFORM FROM gateway_call WHERE id = (item->>'id')::uuid AND status = ending;
+    RETURN CASE WHEN FOUND THEN 'done' ELSE 'gone' END;
+END $$;
+
 -- Whether a step that is sent again, after its reply was lost, had been committed the first time.
 CREATE OR REPLACE FUNCTION gateway_was_done(item jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     IF item ? 'lease' THEN
-        RETURN item->>'step' <> 'retry' AND gateway_is_ours(item);
+        RETURN item->>'step' IN ('accept', 'start') AND gateway_is_ours(item);
     END IF;
     RETURN EXISTS (SELECT FROM gateway_call WHERE id = (item->>'id')::uuid);
 END $$;
 
 -- Gives one verdict per item. An item's event is stored only with 'ok'; 'done' means that an earlier try stored it.
-CREATE OR REPLACE FUNCTION gateway_admit(batch jsonb) RETURNS text[] LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION gateway_commit(batch jsonb) RETURNS text[] LANGUAGE plpgsql
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     item jsonb;
@@ -144,8 +165,14 @@ BEGIN
     INTO epoch, live;
 
     FOR item IN SELECT jsonb_array_elements(batch) LOOP
-        IF item ? 'again' AND gateway_was_done(item) THEN
-            verdict := 'done';
+        IF item ? 'again' THEN
+            IF gateway_was_done(item) THEN
+                verdicts := verdicts || 'done'::text;
+                CONTINUE;
+            END IF;
+        END IF;
+        IF item->>'step' = 'finish' THEN
+            verdict := gateway_finish(item);
         ELSIF item ? 'session' AND NOT item->>'session' = ANY (live) THEN
             verdict := 'ended';
         ELSIF (item->'epoch')::bigint <> epoch THEN
@@ -168,35 +195,4 @@ BEGIN
         PERFORM audit_append(to_jsonb(events));
     END IF;
     RETURN verdicts;
-END $$;
-
--- Gives each call's status afterwards. Only the holder of the lease can finish a call, and only once.
-CREATE OR REPLACE FUNCTION gateway_finish(batch jsonb) RETURNS text[] LANGUAGE plpgsql
-SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    item jsonb;
-    ending text;
-    statuses text[] := '{}';
-    events jsonb[] := '{}';
-BEGIN
-    FOR item IN SELECT jsonb_array_elements(batch) LOOP
-        ending := item->>'status';
-        UPDATE gateway_call
-        SET status = ending, finished_at = now(), lease = NULL, lease_until = NULL,
-            retryable = item ? 'retryable',
-            dead = ending = 'unknown' OR background AND ending = 'failed',
-            unannounced = ending = 'unknown' OR background,
-            facts = CASE WHEN item ? 'keep' THEN facts END,
-            request = CASE WHEN item ? 'keep' THEN request END,
-            outcome = decode(item->>'outcome', 'base64')
-        WHERE id = (item->>'id')::uuid AND lease = (item->'lease')::bigint;
-        IF FOUND THEN
-            events := events || (item->'event');
-        ELSE
-            SELECT status INTO ending FROM gateway_call WHERE id = (item->>'id')::uuid;
-        END IF;
-        statuses := statuses || coalesce(ending, '');
-    END LOOP;
-    PERFORM audit_append(to_jsonb(events));
-    RETURN statuses;
 END $$;

@@ -35,13 +35,12 @@ class Ledger:
         self._pool = AsyncConnectionPool(
             kwargs=params | {"autocommit": True},
             min_size=0,
-            max_size=3,  # Admit, finish, and the renewal of leases.
+            max_size=2,  # One for the steps of calls, and one for the renewal of leases.
             timeout=CONNECT_SECONDS,
             reconnect_timeout=CONNECT_SECONDS,
             open=False,
         )
-        self._admits: Batcher[JSON, str] = Batcher(lambda items: self._send("gateway_admit", items))
-        self._finishes: Batcher[JSON, str] = Batcher(lambda items: self._send("gateway_finish", items))
+        self._steps: Batcher[JSON, str] = Batcher(self._send)
         self.leases: dict[str, float] = {}  # The calls that this process is running, and since when.
 
     async def open(self) -> None:
@@ -52,14 +51,14 @@ class Ledger:
 
     def admit(self, item: JSON) -> asyncio.Future[str]:
         """Commit one step of a call with its event, if the policy is current and the session live. Gives a verdict."""
-        return self._admits.submit(item)
+        return self._steps.submit(item)
 
-    async def finish(self, item: JSON) -> str:
-        """Commit a call's outcome, waiting out a short outage. Gives the status that the ledger now has."""
+    async def finish(self, item: JSON) -> bool:
+        """Commit a call's outcome, waiting out a short outage. False where the call has been ended otherwise."""
         give_up = time.monotonic() + FINISH_SECONDS
         while True:
             try:
-                return await self._finishes.submit(item)
+                return await self._steps.submit(item) != "gone"
             except Unavailable:
                 if time.monotonic() > give_up:
                     raise
@@ -71,16 +70,16 @@ class Ledger:
         if ids := [call_id for call_id, since in self.leases.items() if since < old]:
             await self._execute(RENEW, ids)
 
-    async def _send(self, function: str, items: list[JSON]) -> Sequence[str]:
+    async def _send(self, items: list[JSON]) -> Sequence[str]:
         # In the order of their ids, so that two batches cannot deadlock on rows.
         order = sorted(range(len(items)), key=lambda at: items[at].get("id", ""))
-        batch, statement = [items[at] for at in order], f"SELECT {function}(%s::jsonb)"
+        batch, statement = [items[at] for at in order], "SELECT gateway_commit(%s::jsonb)"
         try:
             results = await self._execute(statement, exactjson.dumps(batch).decode())
         except Unavailable as first:
             if not first.uncertain:
                 raise
-            # Most often the connection had gone stale. Both functions recognise what they have done already.
+            # Most often the connection had gone stale. The function recognises what it has done already.
             try:
                 results = await self._execute(statement, exactjson.dumps([i | {"again": 1} for i in batch]).decode())
             except Unavailable:

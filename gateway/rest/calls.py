@@ -1,27 +1,25 @@
 from uuid import UUID
 
-from django.http import HttpResponse
-
 from gateway import pipeline, recall, requests
 from gateway.answers import Refusal
 from gateway.job import LARGE_BYTES, Job
-from gateway.rest.door import Door, Request, respond, respond_with
+from gateway.rest.door import Door, Request, Response, respond, respond_with
 from gateway.states import Status
 
 
 class Calls(Door):
-    async def post(self, request: Request) -> HttpResponse:
+    async def post(self, request: Request) -> Response:
         caller, malformed = await request.caller(), None
         try:
-            asked = requests.read(request.json(), request.META.get("HTTP_IDEMPOTENCY_KEY"))
+            asked = requests.read(request.json(), request.header(b"idempotency-key"))
         except Refusal as refusal:
             asked, malformed = requests.CallRequest(""), refusal
-        job = Job(caller, asked, requests.trace_id(request.META.get("HTTP_TRACEPARENT")))
+        job = Job(caller, asked, requests.trace_id(request.header(b"traceparent")))
         job.large = len(request.content or b"") > LARGE_BYTES
         return respond_with(await pipeline.submit(request.gateway, job, malformed))
 
-    async def get(self, request: Request) -> HttpResponse:
-        caller, query = await request.caller(), request.GET
+    async def get(self, request: Request) -> Response:
+        caller, query = await request.caller(), request.query
         try:
             status = query.get("status") and Status(query.get("status", ""))
             before = UUID(query.get("cursor")) if query.get("cursor") else None
@@ -34,13 +32,13 @@ class Calls(Door):
 
 
 class OneCall(Door):
-    async def get(self, request: Request, call_id: str) -> HttpResponse:
+    async def get(self, request: Request, call_id: str) -> Response:
         caller = await request.caller()
         return respond(await recall.poll(request.gateway, caller, call_id, request.number("wait", 0, recall.MAX_WAIT)))
 
 
 class Cancel(Door):
-    async def post(self, request: Request, call_id: str) -> HttpResponse:
+    async def post(self, request: Request, call_id: str) -> Response:
         """Gives the call as it now is: with 409 where it was too late."""
         answer = await recall.cancel(request.gateway, await request.caller(), call_id)
         if answer.status == Status.CANCELLED:

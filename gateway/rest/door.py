@@ -2,11 +2,10 @@
 
 import logging
 import math
+from dataclasses import dataclass
 from typing import Any, cast
 
 from django.conf import settings
-from django.core.handlers.asgi import ASGIRequest
-from django.http import HttpResponse
 from django.utils.http import urlencode
 from rest_framework.views import APIView
 
@@ -20,9 +19,19 @@ from permissions.policy import Caller
 logger = logging.getLogger(__name__)
 
 
-class Request(ASGIRequest):
+@dataclass(slots=True)
+class Request:
+    """The little that a door needs. Django's request and response would cost a tenth of the call."""
+
     gateway: Gateway
-    content: bytes | None  # None where the body is past the limit.
+    method: str
+    path: str
+    query: dict[str, str]
+    headers: dict[bytes, bytes]
+    content: bytes | None = None  # None where the body is past the limit.
+
+    def header(self, name: bytes) -> str:
+        return self.headers.get(name, b"").decode("latin-1")
 
     def json(self) -> Any:
         """Raises `Refusal`."""
@@ -34,48 +43,55 @@ class Request(ASGIRequest):
             raise Refusal("invalid_request", str(exc)) from None
 
     async def caller(self) -> Caller:
-        scheme, _, token = self.META.get("HTTP_AUTHORIZATION", "").partition(" ")
+        scheme, _, token = self.header(b"authorization").partition(" ")
         return await self.gateway.authenticate(token.strip() if scheme.lower() == "bearer" else "")
 
     def number(self, name: str, default: float, most: float) -> float:
         """A query parameter, cut down to `most`."""
         try:
-            if (value := float(self.GET.get(name) or default)) >= 0:
+            if (value := float(self.query.get(name) or default)) >= 0:
                 return min(value, most)
         except ValueError:
             pass
         raise Refusal("invalid_request", f"`{name}` is a number from 0 to {most}.")
 
     def next_page(self, cursor: str | None) -> str | None:
-        query = urlencode({**self.GET.dict(), "cursor": cursor or ""})
+        query = urlencode({**self.query, "cursor": cursor or ""})
         return f"{settings.REACH_PUBLIC_URL}{self.path}?{query}" if cursor else None
 
 
-def respond(body: object, status: int = 200) -> HttpResponse:
-    return HttpResponse(exactjson.dumps(body), "application/json", status)
+@dataclass(slots=True)
+class Response:
+    body: bytes
+    status: int
+    headers: dict[str, str]
 
 
-def respond_with(answer: Answer) -> HttpResponse:
+def respond(body: object, status: int = 200) -> Response:
+    return Response(exactjson.dumps(body), status, {"content-type": "application/json"})
+
+
+def respond_with(answer: Answer) -> Response:
     response = respond(answer, answer.http_status)
     if answer.error and "retry_after" in answer.error:
-        response["Retry-After"] = math.ceil(answer.error["retry_after"])
-    if response.status_code == 401:
-        response["WWW-Authenticate"] = "Bearer"
+        response.headers["retry-after"] = str(math.ceil(answer.error["retry_after"]))
+    if response.status == 401:
+        response.headers["www-authenticate"] = "Bearer"
     return response
 
 
 class Door(APIView):
-    """An async view. The gateway does its own parsing and authentication, so DRF's steps for them are left out."""
+    """An async view with no state. The gateway parses and authenticates by itself, so those steps are left out."""
 
-    async def dispatch(self, request: Request, **kwargs: Any) -> HttpResponse:  # type: ignore[override]
+    async def dispatch(self, request: Request, **kwargs: Any) -> Response:  # type: ignore[override]
         try:
-            method = (request.method or "").lower()
+            method = request.method.lower()
             if method not in ("get", "post") or not hasattr(self, method):
                 allowed = ", ".join(name.upper() for name in ("get", "post") if hasattr(self, name))
                 response = respond_with(Answer.refusing(Refusal("method_not_allowed", f"Use {allowed}.")))
-                response["Allow"] = allowed
+                response.headers["allow"] = allowed
                 return response
-            return cast(HttpResponse, await getattr(self, method)(request, **kwargs))
+            return cast(Response, await getattr(self, method)(request, **kwargs))
         except Refusal as caught:
             refusal = caught
         except SessionEnded:

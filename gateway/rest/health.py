@@ -1,15 +1,13 @@
-from django.http import HttpResponse
-
-from gateway.rest.door import Door, Request, respond
+from gateway.rest.door import Door, Request, Response, respond
 
 
 class Alive(Door):
-    async def get(self, request: Request) -> HttpResponse:
+    async def get(self, request: Request) -> Response:
         return respond({"status": "ok"})
 
 
 class Ready(Door):
-    async def get(self, request: Request) -> HttpResponse:
+    async def get(self, request: Request) -> Response:
         """Ready means able to record a call."""
         await request.gateway.ledger.admit({})
         return respond({"status": "ok"})

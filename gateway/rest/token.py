@@ -3,17 +3,16 @@
 import base64
 from urllib.parse import parse_qsl, unquote_plus
 
-from django.http import HttpResponse
 from django.utils import timezone
 
-from gateway.rest.door import Door, Request, respond
+from gateway.rest.door import Door, Request, Response, respond
 from permissions.sessions import SessionRefused, open_session
 from registry.adapters.base import JSON
 from registry.services import authenticate_client
 
 
 class Token(Door):
-    async def post(self, request: Request) -> HttpResponse:
+    async def post(self, request: Request) -> Response:
         try:
             form = read_form(request)
             if form.get("grant_type") != "client_credentials":
@@ -24,13 +23,13 @@ class Token(Door):
             response = respond({"error": refused.code, "error_description": str(refused)}, 400)
             if refused.code == "invalid_client":
                 request.gateway.strangers += 1
-                response.status_code, response["WWW-Authenticate"] = 401, 'Basic realm="Agent-Reach"'
+                response.status, response.headers["www-authenticate"] = 401, 'Basic realm="Agent-Reach"'
             return response
 
 
 def read_form(request: Request) -> dict[str, str]:
     """The form's fields, with the client's id and secret from Basic authentication where that is used."""
-    scheme, _, basic = request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
+    scheme, _, basic = request.header(b"authorization").partition(" ")
     try:
         if request.content is None:
             raise ValueError

@@ -1,9 +1,7 @@
 from datetime import UTC, datetime
 
-from django.http import HttpResponse
-
 from gateway.answers import Refusal
-from gateway.rest.door import Door, Request, respond
+from gateway.rest.door import Door, Request, Response, respond
 from permissions import policy as decision
 from permissions.policy import Caller, Policy
 from registry.adapters.base import JSON
@@ -22,10 +20,10 @@ def entry(policy: Policy, caller: Caller, tool: LiveTool, now: datetime) -> JSON
 
 
 class Tools(Door):
-    async def get(self, request: Request) -> HttpResponse:
+    async def get(self, request: Request) -> Response:
         caller = await request.caller()
         policy, now = await request.gateway.current_policy(caller), datetime.now(UTC)
-        after, words = request.GET.get("cursor", ""), request.GET.get("q", "").casefold().split()[:20]
+        after, words = request.query.get("cursor", ""), request.query.get("q", "").casefold().split()[:20]
         tools = [
             tool
             for tool in decision.offered(policy, caller, now)
@@ -37,7 +35,7 @@ class Tools(Door):
 
 
 class OneTool(Door):
-    async def get(self, request: Request, name: str) -> HttpResponse:
+    async def get(self, request: Request, name: str) -> Response:
         caller = await request.caller()
         policy, now = await request.gateway.current_policy(caller), datetime.now(UTC)
         tool = decision.resolve(policy, caller, name, now)
