@@ -1,6 +1,7 @@
 from importlib import import_module
 
 from django.apps import AppConfig
+from django.db.models.signals import post_migrate
 
 
 class ReachProjectConfig(AppConfig):
@@ -10,3 +11,8 @@ class ReachProjectConfig(AppConfig):
     def ready(self) -> None:
         # Binds every app's shared tasks to our broker.
         import_module("reach_project.celery")
+
+        from reach_project import groups
+
+        # Only apps with models get this signal, and this one has none.
+        post_migrate.connect(groups.synchronise, sender=self.apps.get_app_config("gateway"))

@@ -30,6 +30,13 @@ def check_name(row: models.Model, place: str) -> None:
         raise BadConfig(f"{place}: {' '.join(exc.messages)}") from None
 
 
+def require_new(model: type[models.Model], name: str) -> None:
+    """For a caller that means to add: saving under a name that is taken would replace what has it."""
+    lock_policy()
+    if model._default_manager.filter(name=name).exists():
+        raise BadConfig(f"The {model._meta.verbose_name} '{name}' already exists.")
+
+
 def connector_state(connector: Connector) -> JSON:
     return {"type": connector.type, **connector.stored_config, **connector.stored_settings}
 

@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 from guardian.shortcuts import assign_perm, get_users_with_perms, remove_perm
 
 from audit import events
+from registry.adapters.base import BadConfig
 from registry.models import Agent, Connector
 
 SECURITY, APPROVERS, AUDITORS, REVEALERS = GROUPS = ("security", "approvers", "auditors", "revealers")
@@ -30,8 +31,14 @@ def named(duty: Duty, on: Connector | Agent) -> QuerySet[User]:
 
 @transaction.atomic
 def name(duty: Duty, on: Connector | Agent, people: Iterable[User], *, by: Actor) -> None:
-    """Give a duty to exactly these people."""
+    """Give a duty to exactly these people. Raises `BadConfig` if that would raise the rights of `by`."""
     before, after = set(named(duty, on)), set(people)
+    if by in after - before:
+        raise BadConfig("You cannot name yourself. Ask someone else in security.")
+    if duty == "own_agent" and by in before - after:
+        raise BadConfig("You cannot leave an agent's owners yourself, since you could then approve its calls.")
+    if duty == "approve_connector" and before and not after and by not in before and by in members(APPROVERS):
+        raise BadConfig("You cannot remove the last approver, since your group would then decide these calls.")
     for person in before - after:
         remove_perm(duty, person, on)
     for person in after - before:

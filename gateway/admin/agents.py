@@ -1,0 +1,42 @@
+"""Adds to an agent's pages its activity, its stop button and deleting it."""
+
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext as _
+
+from audit.models import Event
+from gateway import stops
+from gateway.models import Call
+from permissions.admin import agents
+from permissions.models import Session
+from registry.admin.pages import lists, person, route
+from registry.admin.sheets import Sheet
+from registry.models import Agent
+
+
+@admin.register(Agent)
+class AgentPages(agents.AgentPages):
+    def sheet(self, request: HttpRequest, row: Agent) -> Sheet:
+        sheet = super().sheet(request, row)
+        sheet.buttons += self.buttons(request, row, delete=_("Delete"))
+        if row.suspended:
+            sheet.buttons += self.buttons(request, row, "primary", reinstate=_("Reinstate"))
+        else:
+            sheet.buttons += self.buttons(request, row, "danger", suspend=_("Suspend"))
+        sheet.links += lists(request, Session, Call, agent=row.pk) + lists(request, Event, agent=row.name)
+        return sheet
+
+    @route("change", post=True, owners=True)
+    def suspend_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
+        stops.suspend(agent, by=person(request))
+        return self.done(request, _("Suspended. Its sessions have ended, and its waiting calls are cancelled."), agent)
+
+    @route("change", post=True)
+    def reinstate_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
+        stops.reinstate(agent, by=person(request))
+        return self.done(request, _("Reinstated. It can open new sessions."), agent)
+
+    @route("delete")
+    def delete_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
+        effect = _("Its secrets and sessions stop working, and its waiting calls are cancelled. Its events stay.")
+        return self.remove(request, agent, effect, stops.delete_agent)

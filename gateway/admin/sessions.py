@@ -1,0 +1,82 @@
+"""Sessions, to read and to end."""
+
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy, ngettext
+
+from audit.models import Event
+from gateway import stops
+from permissions.models import Session
+from registry import visibility
+from registry.admin.pages import Choice, SheetPages, by_name, person, route
+from registry.admin.sheets import Button, Sheet, badge, code, link, when
+from registry.models import Agent
+
+
+class ByState(Choice):
+    title, parameter_name = gettext_lazy("state"), "state"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [("open", _("open")), ("over", _("ended or expired"))]
+
+    def narrow(self, queryset: QuerySet[Any], value: str) -> QuerySet[Any]:
+        is_open = Q(ended_at=None, expires_at__gt=timezone.now())
+        return queryset.filter(is_open if value == "open" else ~is_open)
+
+
+@admin.register(Session)
+class SessionPages(SheetPages):
+    list_display = ["__str__", "agent", "state", "user", "tenant", "scene", "started"]
+    list_filter = [ByState, by_name(Agent, "agent_id", key="pk")]
+    search_fields = ["^id", "=user", "=tenant"]
+    search_help_text = gettext_lazy("Id, user or tenant")
+    ordering = ["-expires_at"]  # Newest first, by a column that has an index.
+    actions = ["end"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Session]:
+        return super().get_queryset(request).select_related("agent")
+
+    @admin.display(description=gettext_lazy("state"))
+    def state(self, session: Session) -> str:
+        if session.ended_at:
+            return badge(_("ended"), "bad")
+        return badge(_("open"), "good") if session.expires_at > timezone.now() else badge(_("expired"))
+
+    @admin.display(description=gettext_lazy("started at"), ordering="created_at")
+    def started(self, session: Session) -> str:
+        return when(session.created_at)
+
+    def sheet(self, request: HttpRequest, row: Session) -> Sheet:
+        sheet = Sheet(_("Session %s") % row, badges=[self.state(row)])
+        if not row.ended_at:  # An expired one may still have calls that wait.
+            sheet.buttons = self.buttons(request, row, "danger", end=_("End the session"))
+        sheet.facts = [
+            (_("Session"), code(row.pk)),
+            (_("Agent"), link(row.agent)),
+            (_("User"), row.user),
+            (_("Tenant"), row.tenant),
+            (_("Scene"), row.scene),
+            (_("Scope"), _("all that is granted") if row.scope is None else code(" ".join(row.scope)) or _("nothing")),
+            (_("Started at"), when(row.created_at)),
+            (_("Expires at"), when(row.expires_at)),
+            (_("Ended at"), when(row.ended_at)),
+        ]
+        if visibility.may_list(request.user, Event):
+            sheet.links.append(Button(_("Timeline"), f"{reverse('admin:audit_event_timeline')}?session={row.pk}"))
+        return sheet
+
+    @route("change", post=True, owners=True)
+    def end_page(self, request: HttpRequest, session: Session) -> HttpResponse:
+        stops.end_sessions(Session.objects.filter(pk=session.pk), by=person(request))
+        return self.done(request, _("Ended. Its token no longer works, and its waiting calls are cancelled."), session)
+
+    @admin.action(description=gettext_lazy("End"), permissions=["change"])
+    def end(self, request: HttpRequest, queryset: QuerySet[Session]) -> None:
+        count = stops.end_sessions(queryset, by=person(request))
+        messages.success(request, ngettext("Ended %d session.", "Ended %d sessions.", count) % count)

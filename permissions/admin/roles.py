@@ -1,0 +1,83 @@
+"""Roles, with their grants and the agents that have them."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from permissions import services
+from permissions.admin import grants
+from permissions.models import Grant, Role
+from registry import services as registry
+from registry import visibility
+from registry.admin.forms import Form
+from registry.admin.pages import SheetPages, person, posted, route
+from registry.admin.sheets import Button, Sheet, link, listed, url
+
+
+@admin.register(Role)
+class RolePages(SheetPages):
+    list_display = ["name", "grant_count", "agent_count", "about"]
+    search_fields = ["name", "description"]
+    ordering = ["name"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        counts = {"granted": Count("grants", distinct=True), "held": Count("assignment", distinct=True)}
+        return super().get_queryset(request).annotate(**counts)
+
+    @admin.display(description=gettext_lazy("grants"), ordering="granted")
+    def grant_count(self, role: Any) -> str:
+        return str(role.granted)
+
+    @admin.display(description=gettext_lazy("agents"), ordering="held")
+    def agent_count(self, role: Any) -> str:
+        return str(role.held)
+
+    @admin.display(description=gettext_lazy("description"))
+    def about(self, role: Role) -> str:
+        return role.description[:120]
+
+    def sheet(self, request: HttpRequest, row: Role) -> Sheet:
+        sheet = Sheet(row.name, row.description, buttons=self.buttons(request, row, edit=_("Edit"), delete=_("Delete")))
+        sheet.facts = [(_("Agents"), listed(map(link, row.agents.all())) or _("None. Give it on an agent's page."))]
+        table = grants.table(_("Grants"), row.grants.all(), _("It allows nothing yet."))
+        if visibility.may(request.user, "add", Grant):
+            table.button = Button(_("Add a grant"), url(Grant, "add", role=row))
+        sheet.tables = [table]
+        return sheet
+
+    @route("add", row=False)
+    def add_page(self, request: HttpRequest) -> HttpResponse:
+        return self._save(request, None, _("Add a role"))
+
+    @route("change")
+    def edit_page(self, request: HttpRequest, role: Role) -> HttpResponse:
+        return self._save(request, role, _("Edit %s") % role)
+
+    def _save(self, request: HttpRequest, role: Role | None, title: str) -> HttpResponse:
+        form, name = Form(posted(request)), role.name if role else request.POST.get("name", "").strip()
+        if not role:
+            form.fields["name"] = forms.CharField(label=_("Name"), max_length=64)
+        form.fields["description"] = forms.CharField(
+            label=_("Description"),
+            required=False,
+            initial=role and role.description,
+            widget=forms.Textarea({"rows": 2}),
+        )
+
+        def save() -> None:
+            if not role:
+                registry.require_new(Role, name)
+            services.save_role(name, form.cleaned_data["description"], by=person(request))
+
+        if form.attempt(save, f"roles.{name}"):
+            return self.done(request, _("Saved %s.") % name, Role.objects.get(name=name))
+        return self.ask(request, form, title, role)
+
+    @route("delete")
+    def delete_page(self, request: HttpRequest, role: Role) -> HttpResponse:
+        return self.remove(request, role, _("Its grants are revoked, and every agent loses it."), services.delete_role)

@@ -1,0 +1,64 @@
+"""The admin's home: what needs a person now, and the first steps while they are not done."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from approvals import admin as queue
+from approvals.models import Approval
+from gateway.admin.calls import with_status
+from gateway.models import Call
+from gateway.states import Status
+from permissions.models import Grant, Role
+from registry.admin.connectors import secret_problems
+from registry.admin.sheets import Button, Notice, url
+from registry.admin.tools import suspects
+from registry.models import Agent, ClientSecret, Connector, Tool
+from registry.visibility import may, may_list, visible
+
+
+def home(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
+    totals = [
+        (model._meta.verbose_name_plural, visible(request.user, model).count(), url(model))
+        for model in (Connector, Tool, Agent, Role, Grant)
+        if may_list(request.user, model)
+    ]
+    return context | {"title": _("Home"), "notices": _notices(request), "steps": _steps(request), "totals": totals}
+
+
+def _notices(request: HttpRequest) -> list[Notice]:
+    person, found = request.user, []
+    if admin.site.get_model_admin(Approval).has_view_permission(request) and (count := queue.open_count(request)):
+        text = ngettext("%d approval waits for you.", "%d approvals wait for you.", count)
+        found.append(Notice(text % count, Button(_("Open the queue"), url(Approval), style="primary")))
+    if count := with_status(visible(person, Call), Status.UNKNOWN).count():
+        text = ngettext("%d write may or may not have happened.", "%d writes may or may not have happened.", count)
+        found.append(Notice(text % count, Button(_("Review"), url(Call, status=Status.UNKNOWN)), "bad"))
+    for connector in visible(person, Connector).prefetch_related("secrets"):
+        if not connector.enabled:
+            found.append(Notice(_("The connector %s is disabled.") % connector, Button(_("Open"), url(connector)), ""))
+        elif secret_problems(connector):
+            found.append(Notice(_("The connector %s needs a secret.") % connector, Button(_("Open"), url(connector))))
+    if may(person, "change", Tool) and (count := len(suspects(visible(person, Tool)))):
+        text = ngettext("%d tool looks dangerous and is not held.", "%d tools look dangerous and are not held.", count)
+        found.append(Notice(text % count, Button(_("Review"), url(Tool, looks="any"))))
+    for agent in visible(person, Agent).filter(suspended=True):
+        found.append(Notice(_("The agent %s is suspended.") % agent, Button(_("Open"), url(agent)), ""))
+    return found
+
+
+def _steps(request: HttpRequest) -> list[tuple[str, str, str, bool]]:
+    """Each step's title, explanation, address and whether it is done. None once all are."""
+    if not may(request.user, "add", Connector):
+        return []
+    done = [model._default_manager.exists() for model in (Connector, Grant, Agent, ClientSecret)]
+    steps = [
+        (_("Add a connector"), _("Upload the document that describes a system."), url(Connector, "add")),
+        (_("Grant tools to a role"), _("Filter the tools, select some and grant them."), url(Tool)),
+        (_("Add an agent"), _("Give it that role."), url(Agent, "add")),
+        (_("Issue its client secret"), _("You get a curl line that opens its first session."), url(Agent)),
+    ]
+    return [] if all(done) else [(*step, is_done) for step, is_done in zip(steps, done, strict=True)]

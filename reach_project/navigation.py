@@ -1,0 +1,56 @@
+"""The admin's sidebar, which lists only what the person may open."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.translation import gettext_lazy as _
+
+from approvals import admin as queue
+
+SECTIONS = [
+    (
+        None,
+        [
+            ("approvals.approval", _("Approvals"), "approval"),
+            ("approvals.notification", _("Notifications"), "notifications"),
+        ],
+    ),
+    (_("Systems"), [("registry.connector", _("Connectors"), "cable"), ("registry.tool", _("Tools"), "build")]),
+    (
+        _("Access"),
+        [
+            ("registry.agent", _("Agents"), "smart_toy"),
+            ("permissions.role", _("Roles"), "badge"),
+            ("permissions.grant", _("Grants"), "key"),
+            ("auth.user", _("Staff"), "group"),
+        ],
+    ),
+    (
+        _("Activity"),
+        [
+            ("permissions.session", _("Sessions"), "timer"),
+            ("gateway.call", _("Calls"), "swap_horiz"),
+            ("audit.event", _("Audit log"), "history"),
+            ("audit.feedtoken", _("SIEM tokens"), "rss_feed"),
+        ],
+    ),
+]
+BADGES = {"approvals.approval": queue.open_count, "approvals.notification": queue.unread_count}
+
+
+def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
+    pages = {model._meta.label_lower: pages for model, pages in admin.site._registry.items()}
+    sections: list[dict[str, Any]] = []
+    for heading, entries in SECTIONS:
+        items: list[dict[str, Any]] = []
+        for label, title, icon in entries:
+            if pages[label].has_view_permission(request):
+                link = reverse(f"admin:{label.replace('.', '_')}_changelist")
+                items.append({"title": title, "icon": icon, "link": link})
+                if label in BADGES and (waiting := BADGES[label](request)):
+                    items[-1] |= {"badge": waiting, "badge_variant": "warning"}
+        sections.append({"title": heading, "items": items})
+    sections[0]["items"].insert(0, {"title": _("Home"), "icon": "home", "link": reverse("admin:index")})
+    return sections

@@ -1,0 +1,208 @@
+"""A connector's pages: add it from a document, change it, and enter its secrets."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import Count, Q, QuerySet
+from django.http import Http404, HttpRequest, HttpResponse
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy, ngettext
+
+from registry import adapters, importing, secrets, services
+from registry.adapters.base import BadConfig
+from registry.admin import fields, uploads
+from registry.admin.forms import Form
+from registry.admin.pages import person, posted, route
+from registry.admin.people import PeoplePages
+from registry.admin.sheets import RISK_TONES, Button, Notice, Sheet, Table, Tone, badge, code, link, url
+from registry.admin.tools import suspects
+from registry.models import RISKS, Connector, StoredDocument, Tool
+from registry.settings import ConnectorSettings
+
+
+def secret_problems(connector: Connector) -> dict[str, str]:
+    return secrets.ConnectorSecrets(connector, connector.secrets.all()).problems()
+
+
+class ConnectorForm(Form):
+    def __init__(self, request: HttpRequest, connector: Connector) -> None:
+        super().__init__(posted(request), request.FILES or None)
+        adapter = connector.adapter_class
+        if not connector.pk:
+            help_text = _("Its tools will be called `NAME.operation`. It cannot be changed later.")
+            self.fields["name"] = forms.CharField(label=_("Name"), max_length=40, help_text=help_text)
+        if adapter.document_key:
+            help_text = _("Its `%s` document: one file, or a zip of several.") % adapter.document_key
+            kept = _(" Leave it empty to keep the last one.") if connector.pk else ""
+            self.fields["document"] = forms.FileField(label=_("Document"), required=False, help_text=help_text + kept)
+            self.fields["entry"] = forms.CharField(
+                label=_("Main file"), required=False, help_text=_("Only for a zip: a path such as `api/openapi.yaml`.")
+            )
+        # An adapter puts first what every connector of its type needs.
+        self.add_settings(adapter.config_class, connector.stored_config, list(adapter.config_class.model_fields)[:2])
+        self.add_settings(ConnectorSettings, connector.stored_settings, ["description"])
+
+
+class ConnectorPages(PeoplePages):
+    duties = ("own_connector", "approve_connector")
+    list_display = ["name", "type", "state", "tool_count", "about"]
+    search_fields = ["name"]
+    ordering = ["name"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        offered = Count("tools", filter=Q(tools__removed=False))
+        return super().get_queryset(request).annotate(offered=offered).prefetch_related("secrets")
+
+    @admin.display(description=gettext_lazy("state"))
+    def state(self, connector: Connector) -> str:
+        if not connector.enabled:
+            return badge(_("disabled"), "bad")
+        if secret_problems(connector):
+            return badge(_("needs a secret"), "warn")
+        return badge(_("shadow mode"), "warn") if connector.settings.mode == "shadow" else badge(_("enabled"), "good")
+
+    @admin.display(description=gettext_lazy("tools"), ordering="offered")
+    def tool_count(self, connector: Any) -> str:
+        return f"{connector.offered:,}"
+
+    @admin.display(description=gettext_lazy("description"))
+    def about(self, connector: Connector) -> str:
+        return connector.settings.description[:120]
+
+    def sheet(self, request: HttpRequest, row: Connector) -> Sheet:
+        sheet = Sheet(row.name, badges=[self.state(row)], notices=self._notices(request, row))
+        sheet.buttons = self.buttons(request, row, edit=_("Edit or import"), people=_("People"))
+        sheet.facts = [
+            (_("Type"), row.type),
+            (_("Document"), StoredDocument.objects.filter(connector=row).values_list("entry", flat=True).first()),
+            *fields.facts(row.adapter_class.config_class, row.stored_config),
+            *fields.facts(ConnectorSettings, row.stored_settings),
+            *self.people(row),
+        ]
+        counts = dict(row.tools.filter(removed=False).values_list("risk").annotate(Count("pk")).order_by())
+        risks = [[badge(label, RISK_TONES[risk]), f"{counts.get(risk, 0):,}"] for risk, label in RISKS]
+        browse = Button(_("Classify and grant") if self.may(request, "change") else _("List"), url(Tool, connector=row))
+        sheet.tables.append(Table(_("Tools"), [_("Risk"), _("Tools")], risks, button=browse))
+        problems = secret_problems(row)
+        states = [
+            [code(name), badge(_("not usable"), "bad") if name in problems else badge(_("set"), "good")]
+            for name in sorted(row.config.secret_names())
+        ]
+        enter = next(iter(self.buttons(request, row, secrets=_("Replace"))), None)
+        sheet.tables.append(Table(_("Secrets"), [_("Name"), _("State")], states, button=None if problems else enter))
+        return sheet
+
+    def _notices(self, request: HttpRequest, connector: Connector) -> list[Notice]:
+        enter = next(iter(self.buttons(request, connector, "primary", secrets=_("Enter secrets"))), None)
+        notices = [Notice(problem, enter) for problem in secret_problems(connector).values()]
+        if count := len(suspects(connector.tools.all())):
+            text = ngettext(
+                "%d tool looks like funds, an export or a permission change, and is not held for approval.",
+                "%d tools look like funds, exports or permission changes, and are not held for approval.",
+                count,
+            )
+            notices.append(Notice(text % count, Button(_("Review"), url(Tool, connector=connector, looks="any"))))
+        return notices
+
+    @route("add", row=False)
+    def add_page(self, request: HttpRequest) -> HttpResponse:
+        types, chosen = adapters.types(), request.GET.get("type", "rest")
+        if chosen not in types:
+            raise Http404
+        tabs = [Button(name, f"?type={name}", style="primary" if name == chosen else "") for name in types]
+        return self._save(request, Connector(type=chosen), _("Add a connector"), tabs=tabs if len(tabs) > 1 else [])
+
+    @route("change")
+    def edit_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
+        intro = _("After a change of destination, its secrets are not sent until they are entered again.")
+        return self._save(request, connector, _("Edit %s") % connector, intro=intro)
+
+    def _save(self, request: HttpRequest, connector: Connector, title: str, **more: Any) -> HttpResponse:
+        form, adapter, saved = ConnectorForm(request, connector), connector.adapter_class, []
+        name = connector.name or request.POST.get("name", "").strip()
+
+        def save() -> None:
+            upload = form.cleaned_data.get("document")
+            document = uploads.document_from(upload, form.cleaned_data["entry"], adapter) if upload else None
+            if not connector.pk:
+                services.require_new(Connector, name)
+            config, settings = form.settings[adapter.config_class], form.settings[ConnectorSettings]
+            saved.append(
+                services.save_connector(name, connector.type, config, settings, document=document, by=person(request))
+            )
+
+        if not form.attempt(save, f"connectors.{name}"):
+            if "document" in form.files:
+                form.add_error("document", _("Nothing was saved. Choose the file again."))
+            return self.ask(request, form, title, connector if connector.pk else None, **more)
+        connector, report = saved[0]
+        if "document" in form.files or report.added or report.changed or report.removed:
+            return self.show(request, self._report(request, connector, report), connector)
+        return self.done(request, _("Saved %s.") % connector, connector)
+
+    def _report(self, request: HttpRequest, connector: Connector, report: importing.Report) -> Sheet:
+        outcome = {"added": report.added, "changed": report.changed, "removed": report.removed}
+        summary = _(
+            "Tools: %(added)s added, %(changed)s changed, %(removed)s removed. A new tool is granted to nobody."
+        )
+        sheet = Sheet(
+            _("Imported %s") % connector, summary % {key: f"{len(names):,}" for key, names in outcome.items()}
+        )
+        sheet.buttons = [
+            Button(_("Open the connector"), url(connector)),
+            Button(_("Classify and grant"), url(Tool, connector=connector), style="primary"),
+        ]
+        sheet.notices = self._notices(request, connector)
+        sheet.facts = list(fields.facts(connector.adapter_class.config_class, connector.stored_config))
+        notable = [
+            [link(tool), badge(report.notable[tool.name], "warn"), code(f"{tool.method} {tool.path}")]
+            for tool in connector.tools.filter(name__in=report.notable)
+        ]
+        kinds: list[tuple[str, Tone, list[str]]] = [
+            (_("changed"), "warn", report.changed),
+            (_("removed"), "bad", report.removed),
+        ]
+        moved = [[name, badge(kind, tone)] for kind, tone, names in kinds for name in names]
+        sheet.tables = [
+            Table(_("Worth a look"), [_("Tool"), _("Looks like"), _("Operation")], notable),
+            Table(_("Changed or removed"), [_("Tool"), _("Change")], moved),
+            Table(_("Warnings"), [], [[warning] for warning in report.warnings]),
+        ]
+        return sheet
+
+    @route("change")
+    def secrets_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
+        form, problems = Form(posted(request)), secret_problems(connector)
+        destination, names = secrets.destination_of(connector), sorted(connector.config.secret_names())
+        form.fields["destination"] = forms.CharField(initial=destination, widget=forms.HiddenInput)
+        for name in names:
+            help_text = problems.get(name, _("It is set. Leave this empty to keep it."))
+            form.fields[f"secret-{name}"] = forms.CharField(
+                label=name, required=False, help_text=help_text, widget=WriteOnly
+            )
+
+        def save() -> None:
+            if form.cleaned_data["destination"] != destination:
+                raise BadConfig(_("The destination changed while you typed. Open this page again, and check it."))
+            entered = {name: value for name in names if (value := form.cleaned_data[f"secret-{name}"])}
+            if not entered:
+                raise BadConfig(_("Enter at least one secret."))
+            for name, value in entered.items():
+                services.set_connector_secret(connector, name, value.replace("\r\n", "\n"), by=person(request))
+
+        if form.attempt(save):
+            return self.done(request, _("Stored, encrypted."), connector)
+        facts = [(fields.label_of(key), fields.as_text(value)) for key, value in connector.config.destination().items()]
+        intro = _("A secret is never shown again, and is sent only to this destination:")
+        return self.ask(request, form, _("Secrets of %s") % connector, connector, intro=intro, facts=facts)
+
+
+class WriteOnly(forms.Textarea):
+    """Never shows a value. It has several lines, because a password input would join those of a PEM key."""
+
+    def __init__(self) -> None:
+        super().__init__({"rows": 2, "class": "secret", "autocomplete": "off", "spellcheck": "false"})
+
+    def format_value(self, value: Any) -> None:
+        return None

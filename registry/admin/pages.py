@@ -1,0 +1,210 @@
+"""The base of a model's pages: Unfold's list, and routes of our own. Django's views that save and delete have no URL."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from django.contrib import admin, messages
+from django.contrib.auth.models import User
+from django.core.exceptions import BadRequest, PermissionDenied, ValidationError
+from django.db.models import Model, QuerySet
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseNotAllowed
+from django.shortcuts import redirect
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path
+from django.utils.translation import gettext as _
+from unfold.admin import ModelAdmin
+from unfold.contrib.filters.admin import DropdownFilter
+
+from registry import visibility
+from registry.admin.forms import Form
+from registry.admin.sheets import Button, Sheet, url
+
+V = TypeVar("V", bound=Callable[..., HttpResponse])
+
+
+@dataclass(frozen=True)
+class Route:
+    needs: str
+    row: bool
+    post: bool
+    owners: bool
+
+
+def route(needs: str, *, row: bool = True, post: bool = False, owners: bool = False) -> Callable[[V], V]:
+    """Serve a method `NAME_page` at `<id>/NAME/`, with the row, or at `NAME/` with `row=False`.
+
+    `needs` is a verb of the model's permissions. With `owners`, owning the row will do instead.
+    """
+
+    def mark(view: V) -> V:
+        view.__dict__["route"] = Route(needs, row, post, owners)
+        return view
+
+    return mark
+
+
+def person(request: HttpRequest) -> User:
+    return cast(User, request.user)
+
+
+def posted(request: HttpRequest) -> Any:
+    return request.POST if request.method == "POST" else None
+
+
+def lists(request: HttpRequest, *models: type[Model], **query: object) -> list[Button]:
+    """A link to each of these lists that the person may open, filtered."""
+    return [
+        Button(str(model._meta.verbose_name_plural).capitalize(), url(model, "", **query))
+        for model in models
+        if visibility.may_list(request.user, model)
+    ]
+
+
+class Pages(ModelAdmin):
+    list_per_page = 50
+    list_filter_submit = True
+    show_facets = admin.ShowFacets.NEVER
+    show_full_result_count = False
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        return visibility.visible(request.user, self.model)
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return visibility.may_list(request.user, self.model)
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return self.has_view_permission(request)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return hasattr(self, "add_page") and self.may(request, "add")
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False  # This takes away Django's own bulk delete.
+
+    def may(self, request: HttpRequest, verb: str) -> bool:
+        return visibility.may(request.user, verb, self.model)
+
+    def lookup_allowed(self, lookup: str, value: Any, request: HttpRequest | None = None) -> bool:
+        """Only our filters. Django would filter by any column, a hash included."""
+        return any(lookup == getattr(each, "parameter_name", None) for each in self.list_filter)
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        if any("\x00" in value for _key, values in request.GET.lists() for value in values):
+            raise BadRequest("A filter cannot hold a NUL character.")
+        try:
+            for pk in request.POST.getlist("_selected_action"):
+                self.opts.pk.to_python(pk)
+        except ValidationError:
+            raise BadRequest("The selection is not a list of ids.") from None
+        return super().changelist_view(request, {"title": str(self.opts.verbose_name_plural).capitalize()})
+
+    def routes(self) -> dict[str, Route]:
+        members = {name: member for cls in reversed(type(self).__mro__) for name, member in vars(cls).items()}
+        return {
+            name.removesuffix("_page"): view.route
+            for name, view in members.items()
+            if name.endswith("_page") and hasattr(view, "route")
+        }
+
+    def get_urls(self) -> list[URLPattern]:
+        prefix, staff_only = f"{self.opts.app_label}_{self.opts.model_name}", self.admin_site.admin_view
+        urls = [path("", staff_only(self.changelist_view), name=f"{prefix}_changelist")]
+        for name, each in self.routes().items():
+            pattern = f"<object_id>/{name}/" if each.row else f"{name}/"
+            urls.append(path(pattern, staff_only(self._guarded(name, each)), name=f"{prefix}_{name}"))
+        return urls
+
+    def _guarded(self, name: str, rule: Route) -> Callable[..., HttpResponse]:
+        def view(request: HttpRequest, object_id: str = "") -> HttpResponse:
+            if not self.has_view_permission(request):
+                raise PermissionDenied
+            rows = [self.get_object(request, object_id)] if rule.row else []
+            if None in rows:
+                raise Http404
+            if not self._allows(request, rule, *rows):
+                raise PermissionDenied
+            if rule.post and request.method != "POST":
+                return HttpResponseNotAllowed(["POST"])
+            response: HttpResponse = getattr(self, f"{name}_page")(request, *rows)
+            return response
+
+        return view
+
+    def _allows(self, request: HttpRequest, rule: Route, row: Any = None) -> bool:
+        return self.may(request, rule.needs) or (rule.owners and visibility.owns(request.user, row))
+
+    def buttons(self, request: HttpRequest, row: Model, style: Any = "", **labels: str) -> list[Button]:
+        """A button for each of these routes that the person may use."""
+        routes = self.routes()
+        return [
+            Button(label, url(row, name), routes[name].post, style)
+            for name, label in labels.items()
+            if self._allows(request, routes[name], row)
+        ]
+
+    def render(self, request: HttpRequest, template: str, title: str, row: Any = None, **more: Any) -> HttpResponse:
+        context = {"opts": self.opts, "title": title, "original": row, "back": url(row or self.model), **more}
+        return TemplateResponse(
+            request, f"admin/reach/{template}.html", self.admin_site.each_context(request) | context
+        )
+
+    def show(self, request: HttpRequest, sheet: Sheet, row: Model) -> HttpResponse:
+        return self.render(request, "sheet", sheet.title, row, sheet=sheet)
+
+    def ask(self, request: HttpRequest, form: Form, title: str, row: Any = None, **more: Any) -> HttpResponse:
+        return self.render(request, "form", title, row, form=form, **{"submit": _("Save"), **more})
+
+    def done(self, request: HttpRequest, message: str, target: Model | type[Model]) -> HttpResponse:
+        messages.success(request, message)
+        return redirect(url(target))
+
+    def remove(self, request: HttpRequest, row: Model, effect: str, service: Callable[..., object]) -> HttpResponse:
+        """Say what deleting does, and on a POST do it."""
+        form, name = Form(posted(request)), str(row)
+        if form.attempt(lambda: service(row, by=request.user)):
+            return self.done(request, _("Deleted %s.") % name, self.model)
+        return self.ask(request, form, _("Delete %s?") % name, row, intro=effect, submit=_("Delete"), style="danger")
+
+
+class SheetPages(Pages):
+    """Each row has a page."""
+
+    def sheet(self, request: HttpRequest, row: Any) -> Sheet:
+        raise NotImplementedError
+
+    @route("view", owners=True)
+    def change_page(self, request: HttpRequest, row: Model) -> HttpResponse:
+        """It changes nothing: this is the name under which Django links to a row."""
+        return self.show(request, self.sheet(request, row), row)
+
+
+class Choice(DropdownFilter):
+    """A list filter that matches one column. A value that it does not offer matches nothing."""
+
+    column = ""
+
+    def has_output(self) -> bool:
+        return True  # Django ignores a filter that has no output.
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if not (value := self.value()):
+            return queryset
+        offered = value in {str(key) for key, _label in self.lookup_choices}
+        return self.narrow(queryset, value) if offered else queryset.none()
+
+    def narrow(self, queryset: QuerySet[Any], value: str) -> QuerySet[Any]:
+        return queryset.filter(**{self.column or str(self.parameter_name): value})
+
+
+def by_name(model: type[Model], column: str, key: str = "name") -> type[Choice]:
+    """A list filter that offers the rows of `model` which the person may see."""
+
+    class ByName(Choice):
+        title, parameter_name = model._meta.verbose_name, model._meta.model_name
+
+        def lookups(self, request: HttpRequest, model_admin: Any) -> list[Any]:
+            return list(visibility.visible(request.user, model).values_list(key, "name"))
+
+    ByName.column = column
+    return ByName

@@ -1,0 +1,40 @@
+// Conveniences only: every form also works without them.
+
+// Of a union's fields, show those of the chosen type.
+for (const input of document.querySelectorAll("[data-shown-when]")) {
+  const [name, type] = input.dataset.shownWhen.split("=");
+  const selector = input.form.elements[name];
+  const update = () => (input.closest(".field").hidden = selector.value !== type);
+  selector.addEventListener("change", update);
+  update();
+}
+
+// A search box that adds lines to a text area, so that no page has to hold every tool.
+for (const lines of document.querySelectorAll("textarea[data-search]")) {
+  const search = Object.assign(document.createElement("input"), { type: "search", placeholder: lines.dataset.prompt });
+  const matches = Object.assign(document.createElement("div"), { className: "matches" });
+  search.ariaLabel = lines.dataset.prompt;
+  lines.after(search, matches);
+
+  const offer = ({ text }) => {
+    const button = Object.assign(document.createElement("button"), { type: "button", textContent: text });
+    button.className = "button";
+    button.disabled = lines.value.split(/\s+/).includes(text);
+    button.addEventListener("click", () => {
+      lines.value = `${lines.value.trim()}\n${text}`.trim();
+      lines.scrollTop = lines.scrollHeight;
+      button.disabled = true;
+    });
+    return button;
+  };
+
+  search.addEventListener("keydown", (event) => event.key === "Enter" && event.preventDefault());
+  search.addEventListener("input", async () => {
+    const term = search.value;
+    await new Promise((resolve) => setTimeout(resolve, 150));
+    if (term !== search.value) return;
+    const reply = term.trim() && (await fetch(`${lines.dataset.search}&term=${encodeURIComponent(term)}`));
+    const { results } = reply.ok ? await reply.json() : { results: [] };
+    if (term === search.value) matches.replaceChildren(...results.map(offer));
+  });
+}
