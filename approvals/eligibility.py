@@ -3,10 +3,12 @@
 import unicodedata
 
 from django.contrib.auth.models import User
+from django.db.models import Exists, Q, QuerySet
+from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from approvals import subjects
-from approvals.models import Approval
+from approvals.models import Approval, State
 from registry import staff
 
 
@@ -42,3 +44,39 @@ def obstacle(approval: Approval, person: User) -> str:
 
 def eligible(approval: Approval) -> list[User]:
     return [person for person in subjects.of(approval).deciders(approval) if not conflict(approval, person)]
+
+
+def shortfall(approval: Approval) -> str:
+    """Where too few people may approve it: that, and the fix."""
+    if (count := len(eligible(approval))) >= approval.quorum:
+        return ""
+    group, connector = subjects.of(approval).group, approval.connector
+    if group == staff.APPROVERS and connector and staff.named("approve_connector", connector).exists():
+        fix = _("Name another approver on the connector %s.") % connector.name
+    else:
+        fix = _("Add someone with: reach user add NAME --group %s") % group
+    lack = _("Too few people may approve this: it needs %(quorum)d, and %(count)d may.")
+    return f"{lack % {'quorum': approval.quorum, 'count': count}} {fix}"
+
+
+def _decided_by(person: User) -> Q:
+    found = Q(pk__in=[])
+    for subject in subjects.SUBJECTS.values():
+        found |= Q(kind=subject.kind) & subject.decided_by(person)
+    return found
+
+
+def decided_by(person: User) -> QuerySet[Approval]:
+    """The approvals whose values this person sees."""
+    return Approval.objects.filter(_decided_by(person))
+
+
+def visible_to(person: User) -> QuerySet[Approval]:
+    """Those that the person decides. Security and auditors also learn of the others."""
+    oversees = User.objects.filter(pk=person.pk, groups__name__in=[staff.SECURITY, staff.AUDITORS])
+    return Approval.objects.filter(_decided_by(person) | Exists(oversees))
+
+
+def waiting_for(person: User) -> QuerySet[Approval]:
+    waiting = decided_by(person).filter(state=State.OPEN, expires_at__gt=timezone.now())
+    return waiting.exclude(signatures__staff=person)

@@ -33,6 +33,8 @@ class Approval(models.Model):
     created_at = models.DateTimeField(_("asked at"), default=timezone.now)
     expires_at = models.DateTimeField(_("expires at"))
     closed_at = models.DateTimeField(_("closed at"), null=True, blank=True)
+    announced = models.BooleanField(default=False)
+    reminded = models.BooleanField(default=False)
 
     class Meta:
         verbose_name = _("approval")
@@ -66,3 +68,68 @@ class Signature(models.Model):
 
     def __str__(self) -> str:
         return str(self.staff)
+
+
+class Notification(models.Model):
+    """One line in one person's inbox."""
+
+    person = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    key = models.CharField(max_length=200)
+    title = models.TextField(_("title"))
+    url = models.TextField()
+    created_at = models.DateTimeField(default=timezone.now)
+    read = models.BooleanField(default=False)
+
+    class Meta:
+        verbose_name = _("notification")
+        verbose_name_plural = _("notifications")
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["key", "person"], name="one_notification_per_key")]
+
+    def __str__(self) -> str:
+        return self.title
+
+
+class Delivery(models.TextChoices):
+    PENDING = "pending"
+    SENT = "sent"
+    DEAD = "dead"
+    DISCARDED = "discarded"
+
+
+class Message(models.Model):
+    """A row of the outbox. It names its target and never holds an address, which may be a secret."""
+
+    channel = models.CharField(max_length=20)
+    target = models.CharField(max_length=64)
+    key = models.CharField(max_length=200)
+    payload = models.JSONField()
+    state = models.CharField(max_length=10, choices=Delivery, default=Delivery.PENDING)
+    created_at = models.DateTimeField(default=timezone.now)
+    due_at = models.DateTimeField()  # While it is being sent, the end of the lease.
+    lease = models.UUIDField(null=True)
+    attempts = models.PositiveSmallIntegerField(default=0)
+    problem = models.TextField(blank=True)
+    sent_at = models.DateTimeField(null=True)
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["key", "channel", "target"], name="one_message_per_key")]
+        indexes = [
+            models.Index(fields=["state", "channel", "target", "due_at"], name="messages_by_target"),
+            models.Index(fields=["channel", "sent_at"], name="messages_by_time"),
+        ]
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class CallbackSecret(models.Model):
+    agent = models.OneToOneField(Agent, models.CASCADE, primary_key=True, related_name="+")
+    encrypted = models.BinaryField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.agent)

@@ -76,6 +76,15 @@ def withdraw(approval_id: UUID | str, *, by: Actor, why: str) -> bool:
     return approval is not None
 
 
+def uncover(approval: Approval, *, by: User) -> list[tuple[str, Any]]:
+    """Show a decider what was hidden on a guess, so that no agent can hide a value by dressing it as a secret."""
+    if not (approval.is_open and eligibility.decides(approval, by)):
+        raise ApprovalRefused(_("Only those who decide this may see that, and only while it waits."))
+    subject = subjects.of(approval)
+    events.record("approval.uncovered", actor=by, **subject.facts(approval) | {"approval": str(approval.id)})
+    return subject.uncover(approval)
+
+
 def expire_due() -> None:
     due = Approval.objects.filter(state=State.OPEN, expires_at__lte=timezone.now())
     for approval_id in list(due.values_list("pk", flat=True)):

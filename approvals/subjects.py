@@ -1,27 +1,76 @@
 """What an approval can be about. Higher packages register their subjects here."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from django.contrib.auth.models import User
-from django.db.models import QuerySet
+from django.db.models import CharField, Exists, Q, QuerySet
+from django.db.models.functions import Cast
+from guardian.models import UserObjectPermission
 
 from approvals.models import Approval
 from registry import staff
+from registry.models import Connector
 from registry.staff import Actor
 
 
+@dataclass(frozen=True)
+class Values:
+    """What the approvers decide on, with secrets hidden."""
+
+    data: dict[str, Any]
+    complete: bool = True  # False where a person must open the page to see it all.
+
+
+def connectors_naming(duty: staff.Duty, person: User | None = None) -> QuerySet[Connector]:
+    """The connectors on which this person, or anyone, is named for a duty."""
+    rows = UserObjectPermission.objects.filter(permission__codename=duty, **({"user": person} if person else {}))
+    return Connector.objects.alias(key=Cast("pk", CharField())).filter(key__in=rows.values("object_pk"))
+
+
 class Subject(ABC):
-    """Its methods run in the transaction that holds the approval's lock."""
+    """`facts`, `release` and `close` run in the transaction that holds the approval's lock."""
 
     kind: ClassVar[str]
+    group: ClassVar[str] = staff.APPROVERS  # A connector's own approvers take the place of `approvers` only.
+    template: ClassVar[str] = "admin/approvals/values.html"  # The middle of the page.
 
     def deciders(self, approval: Approval) -> QuerySet[User]:
         """Who decides this kind of thing, before conflicts of interest are taken out."""
-        if approval.connector and (named := staff.named("approve_connector", approval.connector)).exists():
+        connector = approval.connector if self.group == staff.APPROVERS else None
+        if connector and (named := staff.named("approve_connector", connector)).exists():
             return named.filter(is_active=True)
-        return staff.members(staff.APPROVERS)
+        return staff.members(self.group)
+
+    def decided_by(self, person: User) -> Q:
+        """`deciders` the other way round: a filter for the approvals that this person decides."""
+        member = Q(Exists(staff.members(self.group).filter(pk=person.pk)))
+        if self.group != staff.APPROVERS:
+            return member
+        named = Q(connector__in=connectors_naming("approve_connector", person))
+        return named | (member & ~Q(connector__in=connectors_naming("approve_connector")))
+
+    def headline(self, approval: Approval) -> str:
+        """One line for notifications. It holds no value, and no text that an agent chose."""
+        return approval.title
+
+    @abstractmethod
+    def values(self, approvals: Sequence[Approval]) -> Iterator[tuple[Approval, Values]]:
+        """The values of those that still have any, in a fixed number of queries. Only deciders see them."""
+
+    def page(self, approval: Approval, *, decides: bool) -> dict[str, Any]:
+        """The context of `template`, with no unmasked value unless the reader `decides`.
+
+        `outcome` says what came of it, `busy` that this will soon change, and `footer` names a template for the end.
+        """
+        values = dict(self.values([approval])).get(approval) if decides else None
+        return {"data": values.data} if values else {}
+
+    def uncover(self, approval: Approval) -> list[tuple[str, Any]]:
+        """The values that the page hides only because they look like secrets."""
+        return []
 
     def facts(self, approval: Approval) -> dict[str, Any]:
         """What the approval's events say about the subject, as arguments of `audit.events.build`."""

@@ -26,6 +26,7 @@ async def accept(gateway: Gateway, policy: Policy, job: Job) -> str | None:
     if job.allowed.hold:
         job.status = Status.PENDING_APPROVAL
         job.preview = await _preview(gateway, policy, job)
+        await holds.veil(gateway.links, job)
     else:
         job.status = Status.QUEUED if job.request.mode == "async" else Status.RUNNING
     job.background = job.status != Status.RUNNING

@@ -16,6 +16,7 @@ from gateway.answers import Refusal
 from gateway.models import Call
 from gateway.requests import CallRequest
 from gateway.states import Status
+from gateway.veiling import Veiled
 from permissions import policy as decision
 from permissions.policy import Allowed, Caller, Denied, Policy
 from registry import paths
@@ -56,6 +57,7 @@ class Stored:
     terms: JSON  # What it was decided on, besides the request.
     upstream_key: str
     preview: Preview | None = None
+    veiled: Veiled | None = None  # What approvers see instead, where a held call has secrets.
 
     @classmethod
     def of(cls, call: Call) -> "Stored | None":
@@ -80,6 +82,7 @@ class Job:
     keyed: bool = False
     waits_until: datetime | None = None
     preview: Preview | None = None
+    veiled: Veiled | None = None
     notices: list[str] = field(default_factory=list)
     facts: JSON = field(default_factory=dict)  # Arguments of `events.build` that all its events share.
     found: LiveTool | None = None
@@ -159,7 +162,8 @@ class Job:
 
     def sealed(self) -> bytes:
         request = msgspec.structs.replace(self.request, tool=self.tool.name, params=self.allowed.params, challenge=None)
-        return seal(self.id, "request", Stored(request, self.terms(), self.upstream_key or self.id, self.preview))
+        stored = Stored(request, self.terms(), self.upstream_key or self.id, self.preview, self.veiled)
+        return seal(self.id, "request", stored)
 
     @property
     def timeout(self) -> float:

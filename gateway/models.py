@@ -74,6 +74,14 @@ class Call(models.Model):
         return f"{self.tool} ({self.id})"
 
 
+class DeadLetter(Call):
+    class Meta:
+        proxy = True
+        verbose_name = _("dead letter")
+        verbose_name_plural = _("dead letters")
+        default_permissions = ()
+
+
 class Key(models.Model):
     """A claim on an idempotency key or a challenge code. It lasts as long as its call is kept."""
 
