@@ -24,7 +24,7 @@ Send = Callable[[Mapping[str, Any]], Awaitable[None]]
 Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 PROBES = ("/healthz", "/readyz")
-PREFIXES = ("/v1/", *PROBES)
+PREFIXES = ("/v1/", "/.well-known/", *PROBES)
 HEADERS = [
     (b"cache-control", b"no-store"),
     (b"x-content-type-options", b"nosniff"),

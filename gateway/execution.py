@@ -8,7 +8,7 @@ from typing import Any
 
 from audit import crypto, events, exactjson
 from audit.masking import Pass
-from gateway import admission, answers
+from gateway import admission, answers, call_tokens, meters
 from gateway.answers import Outcome
 from gateway.batching import Unavailable
 from gateway.job import Job, seal
@@ -76,7 +76,10 @@ async def _send(gateway: Gateway, job: Job, timeout: float, shadow: bool) -> Res
             if shadow:
                 job.preview = await adapter.preview(job.invocation(timeout))
                 return Result(None, (SHADOW,))
-            return await adapter.execute(job.invocation(timeout))
+            invocation = job.invocation(timeout)
+            if job.tool.connector.settings.user_token:
+                invocation.user_token = call_tokens.issue(job.caller, job.tool, job.id)
+            return await adapter.execute(invocation)
     except TimeoutError:
         raise OutcomeUnknown("The system did not answer in time.", timed_out=True) from None
     except Fault:
@@ -112,6 +115,8 @@ async def _finish(gateway: Gateway, job: Job, outcome: Outcome, **details: Any) 
         item["outcome"] = seal(job.id, "outcome", Outcome(outcome.status, error=_without_upstream(error)))
     if error and error["retryable"]:
         item["retryable"] = True
+    if outcome.status != Status.SUCCEEDED:  # It may give back what it reserved.
+        item["locks"] = [meter["key"] for meter in meters.budgets(job)]
     try:
         if await gateway.ledger.finish(item):
             return outcome

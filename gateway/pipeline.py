@@ -9,7 +9,7 @@ authenticate → resolve tool → decide → admit ─┬→ execute → finish 
 from functools import partial
 
 from approvals.services import url_of
-from gateway import admission, answers, execution, recall, shaping, stops
+from gateway import admission, answers, execution, lookups, recall, shaping, stops
 from gateway.answers import Answer, Outcome, Refusal
 from gateway.batching import Unavailable
 from gateway.job import Job, Stored
@@ -50,7 +50,7 @@ async def _admit(gateway: Gateway, job: Job, malformed: Refusal | None, policy: 
     try:
         if malformed:
             raise malformed
-        await job.compute(job.decide, policy)
+        await lookups.decide(gateway, policy, job)
         return await admission.accept(gateway, policy, job)
     except Refusal as refusal:
         # A refusal too stands only if the policy is current: the grant may have just been made.
@@ -79,7 +79,7 @@ async def resume(gateway: Gateway, call: Call, caller: Caller | None) -> None:
 
     async def claim(job: Job, policy: Policy) -> bool:
         try:
-            job.decide(policy)
+            await lookups.decide(gateway, policy, job)
             return await admission.start(gateway, policy, job, call, stored)
         except Refusal:
             await gateway.confirm(policy, job.caller)
@@ -93,6 +93,8 @@ async def resume(gateway: Gateway, call: Call, caller: Caller | None) -> None:
             await execution.run(gateway, job)
     except SessionEnded:
         await gateway.orm(stops.cancel, queued, by="system", why="Its session was ended.")
+    except lookups.LookupFailed:
+        pass  # It stays queued, and is picked up again until it expires.
     except Refusal as refusal:
         error = refusal.error | {"message": f"The call did not run. {refusal}", "retryable": False}
         await gateway.orm(moves.end, queued, Outcome(Status.REFUSED, error=error), by="system", why=refusal.why or None)

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from uuid import UUID
@@ -56,7 +57,9 @@ def answer(policy: Policy, caller: Caller, call: Call, fields: list[str] | None 
                 found.notices.append("Its result is not kept. Only held, async and keyed calls keep theirs.")
             found.error = outcome.error
             return found
-        allowed = decision.decide(policy, caller, tool, stored.request.params or {}, now, final=True)
+        # A look at a call reads nothing from the system, so only the lookups that it passed then count.
+        passed = defaultdict(bool, stored.lookups)
+        allowed = decision.decide(policy, caller, tool, stored.request.params or {}, now, final=True, lookups=passed)
     except Denied:
         message = "No grant lets this session see that call any more. This says nothing of whether it ran."
         raise Refusal("not_granted", message) from None

@@ -19,6 +19,7 @@ from gateway.links import Links
 from permissions import snapshot
 from permissions.models import Session
 from permissions.policy import Caller, Policy
+from permissions.user_tokens import Verifier
 from registry import secrets
 from registry.adapters.base import JSON
 from registry.catalogue import Catalogue
@@ -54,6 +55,7 @@ class Gateway:
     def __init__(self, threads: int = 3) -> None:
         self.ledger, self.links = Ledger(), Links()
         self.policy = Policy(-1, {}, Catalogue({}, {}, {}, {}))
+        self.verifier = Verifier()
         self.stopping = False
         self.strangers = 0  # Requests with no valid credentials. A flood of them is counted, not stored.
         self._threads = ThreadPoolExecutor(threads, "orm")

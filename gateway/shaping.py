@@ -12,20 +12,24 @@ WITHHELD = "The reply is not JSON, so the fields that this session may not see c
 def fill(answer: Answer, outcome: Outcome, allowed: Allowed, fields: Sequence[str] | None) -> Answer:
     answer.notices += outcome.notices
     answer.result, answer.error = outcome.result, outcome.error
+    if (returns := allowed.tool.settings.returns) and outcome.result is not None:
+        answer.result = only(_structured(answer, outcome.result), [path.split(".") for path in returns])
     if allowed.hide:
-        answer.result = _hidden(answer, outcome.result, allowed.hide)
+        answer.result = without(_structured(answer, answer.result), allowed.hide)
         if outcome.error and "upstream" in outcome.error:
-            answer.error = outcome.error | {"upstream": _hidden(answer, outcome.error["upstream"], allowed.hide)}
+            answer.error = outcome.error | {
+                "upstream": without(_structured(answer, outcome.error["upstream"]), allowed.hide)
+            }
     if fields:
         answer.result = only(answer.result, [path.split(".") for path in fields])
     return answer
 
 
-def _hidden(answer: Answer, reply: Any, hide: Collection[str]) -> Any:
+def _structured(answer: Answer, reply: Any) -> Any:
     if isinstance(reply, str) or (isinstance(reply, dict) and reply.keys() == {"content_type", "base64"}):
         answer.notices.append(WITHHELD)
         return None
-    return without(reply, hide)
+    return reply
 
 
 def without(value: Any, hide: Collection[str]) -> Any:

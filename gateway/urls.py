@@ -11,6 +11,7 @@ urlpatterns = [
     path("v1/token", token.Token.as_view()),
     path("v1/tools", tools.Tools.as_view()),
     path("v1/tools/<name>", tools.OneTool.as_view()),
+    path(".well-known/jwks.json", token.KeySet.as_view()),
     path("healthz", health.Alive.as_view()),
     path("readyz", health.Ready.as_view()),
 ]

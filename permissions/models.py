@@ -4,8 +4,10 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from audit import crypto, exactjson
 from permissions.policy import Caller
 from permissions.rules import Rules
+from registry.adapters.base import JSON
 from registry.models import Agent, Tool, advance_epoch, plain_name
 
 
@@ -79,6 +81,7 @@ class Session(models.Model):
     tenant = models.CharField(_("tenant"), max_length=200, blank=True)
     scene = models.CharField(_("scene"), max_length=200, blank=True)
     scope = models.JSONField(_("scope"), null=True, blank=True)  # Patterns that narrow its tools, or null for all.
+    claims = models.BinaryField(null=True)  # Of the JWT that proved its user, encrypted.
     created_at = models.DateTimeField(_("started at"), default=timezone.now)
     expires_at = models.DateTimeField(_("expires at"), db_index=True)
     ended_at = models.DateTimeField(_("ended at"), null=True, blank=True)
@@ -91,6 +94,10 @@ class Session(models.Model):
     def __str__(self) -> str:
         return str(self.id)[:8]
 
+    def keep(self, claims: JSON | None) -> None:
+        self.claims = None if claims is None else crypto.encrypt(exactjson.dumps(claims), f"claims:{self.id}")
+
     def as_caller(self) -> Caller:
+        claims = exactjson.loads(crypto.decrypt(bytes(self.claims), f"claims:{self.id}")) if self.claims else None
         scope = None if self.scope is None else tuple(self.scope)
-        return Caller(str(self.id), self.agent_id, self.agent.name, self.user, self.tenant, self.scene, scope)
+        return Caller(str(self.id), self.agent_id, self.agent.name, self.user, self.tenant, self.scene, scope, claims)

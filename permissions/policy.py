@@ -1,8 +1,11 @@
 """The decision. It is pure: no database, no clock, no network. Every door, list and worker asks it."""
 
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from decimal import ROUND_UP, Decimal, localcontext
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -10,12 +13,16 @@ from typing import Any
 
 from permissions import binding
 from permissions.conditions import Unevaluable, compiled
-from permissions.rules import Rules
+from permissions.rules import Budget, Requirement, Rules
 from registry import paths
 from registry.adapters.base import JSON, Problem, Risk
 from registry.catalogue import Catalogue, LiveTool
 from registry.settings import AgentSettings
 from registry.validation import Invalid, Prepared
+
+NO_LOOKUPS: Mapping[str, bool] = {}
+_NOTHING = Decimal(0)
+_AMOUNT = re.compile(r"-?[0-9]{1,400}(\.[0-9]{1,400})?(E[+-][0-9]{1,3})?")  # Some APIs take amounts as strings.
 
 
 @dataclass(frozen=True)
@@ -29,12 +36,18 @@ class Caller:
     tenant: str = ""
     scene: str = ""
     scope: tuple[str, ...] | None = None
+    claims: JSON | None = None  # Of the JWT that proved its user.
+
+    @property
+    def verified(self) -> bool:
+        return self.claims is not None
 
     @cached_property
     def variables(self) -> JSON:
         """`session` in rules. What is absent is left out, so a rule that reads it cannot match."""
         named = {"agent": self.agent, "user": self.user, "tenant": self.tenant, "scene": self.scene}
-        return {name: value for name, value in named.items() if value}
+        present = {name: value for name, value in {**named, "claims": self.claims}.items() if value}
+        return present | {"verified": self.verified}
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +75,8 @@ class LiveAgent:
         return AgentSettings.model_validate(self.stored_settings)
 
     def admits(self, caller: Caller) -> bool:
+        if self.settings.user == "verified" and not caller.verified:
+            return False
         return not self.suspended and not forbidden_name(self.settings, caller.user, caller.tenant, caller.scene)
 
 
@@ -83,7 +98,9 @@ class Why(StrEnum):
 
     EXPIRED = "the grant has expired"
     SCENE = "the session is not in one of the grant's scenes"
-    UNBOUND = "the session lacks what the grant binds"
+    UNBOUND = "the session lacks a user, tenant or claim that the grant needs"
+    UNSCOPED = "the tool is user-scoped, and the grant does not tie it to the user"
+    LOOKUP = "the grant's lookup did not pass"
     BINDING = "a bound parameter was given another value"
     INVALID = "the parameters are not valid"
     CONDITION = "the grant's condition is false"
@@ -103,6 +120,7 @@ class Match:
     rules: Rules
     prepared: Prepared
     held: bool
+    spends: Decimal  # Of its grant's budget.
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +135,25 @@ class Allowed:
     def params(self) -> JSON:
         return self.prepared.params
 
+    @property
+    def budgets(self) -> list[Match]:
+        """The matches whose budget this call may draw on. Grants add up, so one without a budget lifts them all."""
+        free = [match for match in self.matches if not match.held] or self.matches
+        return list(free) if all(match.rules.budget for match in free) else []
+
+
+class NeedsLookup(Exception):
+    """The decision waits on a read. Ask again with whether it `passes`, under `requirement.key`."""
+
+    def __init__(self, requirement: Requirement, tool: LiveTool, params: Prepared, seen: JSON) -> None:
+        self.requirement, self.tool, self.params, self._seen = requirement, tool, params, seen
+
+    def passes(self, result: Any) -> bool:
+        try:
+            return compiled(self.requirement.when).holds(result=result, **self._seen)
+        except Unevaluable:
+            return False
+
 
 class Denied(Exception):
     def __init__(self, why: str, misses: Sequence[Miss] = ()) -> None:
@@ -125,7 +162,7 @@ class Denied(Exception):
     @property
     def problems(self) -> Sequence[Problem]:
         """What is wrong with the parameters, where no grant got as far as its condition."""
-        if any(miss.why in (Why.CONDITION, Why.UNEVALUABLE) for miss in self.misses):
+        if any(miss.why in (Why.CONDITION, Why.UNEVALUABLE, Why.LOOKUP) for miss in self.misses):
             return ()
         return min((miss.problems for miss in self.misses if miss.problems), key=len, default=())
 
@@ -170,6 +207,10 @@ def _cannot_stand(policy: Policy, grant: LiveGrant, caller: Caller, tool: LiveTo
         return Why.SCENE
     if any(_bound_value(caller, source) is None for source in rules.bind.values()):
         return Why.UNBOUND
+    if rules.budget and rules.budget.per not in caller.variables:
+        return Why.UNBOUND
+    if tool.settings.user_scoped and not rules.scopes_to_the_user:
+        return Why.UNSCOPED
     if rules.when and "params" not in compiled(rules.when).variables:
         try:
             return None if compiled(rules.when).holds(session=caller.variables) else Why.CONDITION
@@ -183,15 +224,24 @@ def _bound_value(caller: Caller, source: str) -> Any:
 
 
 def decide(
-    policy: Policy, caller: Caller, tool: LiveTool | None, params: JSON, now: datetime, *, final: bool = False
+    policy: Policy,
+    caller: Caller,
+    tool: LiveTool | None,
+    params: JSON,
+    now: datetime,
+    *,
+    final: bool = False,
+    lookups: Mapping[str, bool] = NO_LOOKUPS,
 ) -> Allowed:
-    """Allow the call or raise `Denied`. `final` parameters were valid once, and are taken as they are."""
+    """Allow the call, or raise `Denied` or `NeedsLookup`. `final` parameters were valid once, and are taken as they are."""
     if tool is None:
         raise Denied("no grant names this tool")
     grants, misses = standing(policy, caller, tool, now)
     matches = []
     for grant in grants:
         found = _try(grant, caller, tool, params, final)
+        if isinstance(found, Match) and found.rules.require:
+            found = _required(policy, caller, found, found.rules.require, lookups)
         if isinstance(found, Match):
             matches.append(found)
         else:
@@ -213,13 +263,12 @@ def _try(grant: LiveGrant, caller: Caller, tool: LiveTool, params: JSON, final: 
         bound = params
         for path, source in rules.bind.items():
             bound = binding.bind(bound, path.split("."), _bound_value(caller, source))
-        prepared = Prepared(params, [], []) if final else tool.version.validator.prepare(bound)
-        if not final and (problems := tool.connector.adapter_class.vet(tool.version.spec.operation, prepared.params)):
-            raise Invalid(problems)
+        prepared = Prepared(params, [], []) if final else prepare(tool, bound)
         seen = {"params": prepared.params, "session": caller.variables}
         if rules.when and not compiled(rules.when).holds(**seen):
             return Miss(grant, Why.CONDITION)
-        return Match(grant, rules, prepared, bool(rules.approve_when) and compiled(rules.approve_when).holds(**seen))
+        held = bool(rules.approve_when) and compiled(rules.approve_when).holds(**seen)
+        return Match(grant, rules, prepared, held, _spends(rules.budget, seen) if rules.budget else _NOTHING)
     except binding.BindingRefused:
         return Miss(grant, Why.BINDING)
     except Invalid as invalid:
@@ -227,6 +276,47 @@ def _try(grant: LiveGrant, caller: Caller, tool: LiveTool, params: JSON, final: 
     except Unevaluable:
         # Parameters come from a model, so a malformed one must never count as a match.
         return Miss(grant, Why.UNEVALUABLE)
+
+
+def _spends(budget: Budget, seen: JSON) -> Decimal:
+    """A negative amount counts as nothing, so it never refills a budget."""
+    if not budget.sum:
+        return Decimal(1)
+    found = [
+        each for value in paths.values(seen, budget.sum) for each in (value if isinstance(value, list) else [value])
+    ]
+    if not found or not all(_AMOUNT.fullmatch(str(each)) for each in found):
+        raise Unevaluable
+    with localcontext(rounding=ROUND_UP):
+        return sum((max(Decimal(each), _NOTHING) for each in found), _NOTHING)
+
+
+def _required(
+    policy: Policy, caller: Caller, match: Match, requirement: Requirement, lookups: Mapping[str, bool]
+) -> Match | Miss:
+    tool = policy.catalogue.tools.get(requirement.tool)
+    if tool is None or tool.writes:
+        return Miss(match.grant, Why.UNEVALUABLE)
+    with suppress(KeyError):
+        return match if lookups[requirement.key] else Miss(match.grant, Why.LOOKUP)
+    seen, params = {"params": match.prepared.params, "session": caller.variables}, {}
+    try:
+        for path, source in requirement.params.items():
+            named = isinstance(source, str) and source.startswith(("params.", "session."))
+            (value,) = paths.values(seen, str(source)) if named else [source]
+            params = binding.bind(params, path.split("."), value)
+        prepared = prepare(tool, params)
+    except (ValueError, Invalid, binding.BindingRefused):
+        return Miss(match.grant, Why.UNEVALUABLE)
+    raise NeedsLookup(requirement, tool, prepared, seen)
+
+
+def prepare(tool: LiveTool, params: JSON) -> Prepared:
+    """The final parameters. Raises `Invalid`."""
+    prepared = tool.version.validator.prepare(params)
+    if problems := tool.connector.adapter_class.vet(tool.version.spec.operation, prepared.params):
+        raise Invalid(problems)
+    return prepared
 
 
 def _hold(tool: LiveTool, matches: Sequence[Match]) -> str:

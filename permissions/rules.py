@@ -1,36 +1,75 @@
 """What a grant says besides its tools. The same keys serve `reach.yaml` and the admin."""
 
 from datetime import UTC, datetime
-from typing import Annotated
+from decimal import Decimal
+from functools import cached_property
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, field_serializer
 
 from permissions.conditions import compiled
 from registry import paths
 from registry.adapters.base import JSON, Strict
-from registry.settings import FieldPath, Name
+from registry.secrets import digest_of
+from registry.settings import Duration, FieldPath, Name, between
 
-SESSION_FIELDS = ("agent", "user", "tenant", "scene")
+SESSION_FIELDS = ("agent", "user", "verified", "tenant", "scene", "claims")
 
 
 def _session_field(source: str) -> str:
-    if source.removeprefix("session.") not in SESSION_FIELDS or not source.startswith("session."):
+    first, _, rest = source.partition(".")
+    name, _, below = rest.partition(".")
+    if first != "session" or name not in SESSION_FIELDS or (below and name != "claims"):
         raise ValueError(f"expected one of {', '.join(f'session.{name}' for name in SESSION_FIELDS)}")
     return source
 
 
-def _condition(source: str) -> str:
-    if source:
-        condition = compiled(source)
-        if unknown := condition.variables - {"params", "session"}:
-            raise ValueError(f"a condition can read params and session, not {', '.join(sorted(unknown))}")
-        for path in condition.paths("session"):
-            _session_field(f"session.{path}")
-    return source
+def _condition_over(*variables: str) -> AfterValidator:
+    def check(source: str) -> str:
+        if source:
+            condition = compiled(source)
+            if unknown := condition.variables.difference(variables):
+                raise ValueError(f"this condition can read {' and '.join(variables)}, not {', '.join(sorted(unknown))}")
+            for path in condition.paths("session"):
+                _session_field(f"session.{path}")
+        return source
+
+    return AfterValidator(check)
 
 
-Expression = Annotated[str, AfterValidator(_condition)]
+def _source(value: Any) -> Any:
+    return _session_field(value) if isinstance(value, str) and value.startswith("session.") else value
+
+
+Expression = Annotated[str, _condition_over("params", "session")]
 Moment = Annotated[datetime, AfterValidator(lambda at: at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC))]
+
+
+class Requirement(Strict):
+    tool: Name = Field(description="A read tool that the gateway calls first. The agent needs no grant for it.")
+    params: dict[FieldPath, Annotated[str | int | bool, AfterValidator(_source)]] = Field(
+        {}, description="Its parameters, each `params.PATH`, `session.FIELD` or a constant."
+    )
+    when: Annotated[str, Field(min_length=1), _condition_over("result", "params", "session")] = Field(
+        description="A CEL condition over its `result`, `params` and `session` that must be true."
+    )
+
+    @cached_property
+    def key(self) -> str:
+        return digest_of(self.model_dump())[:32]
+
+
+class Budget(Strict):
+    sum: Annotated[str, Field(pattern=r"^(params(\.[^.]+)+)?$")] = Field(
+        "", description="The amount to add up, such as `params.body.amount`. Without it, calls are counted."
+    )
+    max: Decimal = Field(ge=0, lt=10**30, description="Past this, calls are held for a person.")
+    per: Literal["user", "tenant", "agent"] = Field("agent", description="Who has this much each.")
+    every: Annotated[Duration, between("1s", "366d")] = Field(description="The period, from its first call.")
+
+    @field_serializer("max")
+    def _as_typed(self, value: Decimal) -> int | str:
+        return int(value) if value == value.to_integral_value() else str(value)
 
 
 class Rules(Strict):
@@ -40,6 +79,10 @@ class Rules(Strict):
     )
     when: Expression = Field("", description="A CEL condition over `params` and `session` that must be true.")
     approve_when: Expression = Field("", description="A CEL condition under which the call is held for a person.")
+    require: Requirement | None = Field(
+        None, description="A lookup that must pass, again just before a held call runs."
+    )
+    budget: Budget | None = Field(None, description="How much may be done without a person.")
     hide: list[FieldPath] = Field([], description="Result fields that this grant never shows, at any depth.")
     hint: str = Field("", max_length=500, description="What a refused agent is told.")
     expires: Moment | None = Field(None, description="When the grant ends. A bare date means its start, in UTC.")
@@ -48,6 +91,23 @@ class Rules(Strict):
     def missing_fields(self, input_schema: JSON) -> list[tuple[str, str]]:
         """Each parameter that a rule names and this schema does not have, with the rule's key."""
         named = [("bind", path) for path in self.bind]
-        for key, source in (("when", self.when), ("approve_when", self.approve_when)):
+        conditions = {
+            "when": self.when,
+            "approve_when": self.approve_when,
+            "require": self.require and self.require.when,
+        }
+        for key, source in conditions.items():
             named += [(key, path) for path in compiled(source).paths("params")] if source else []
+        sources = [("require", source) for source in self.require.params.values()] if self.require else []
+        sources += [("budget", self.budget.sum)] if self.budget else []
+        named += [(key, str(source)[7:]) for key, source in sources if str(source).startswith("params.")]
         return [(key, path) for key, path in named if paths.schemas(input_schema, path) == []]
+
+    @property
+    def scopes_to_the_user(self) -> bool:
+        """Whether the grant ties each call to who the session is for."""
+        sources = [*self.bind.values()]
+        if self.require:
+            sources += [str(source) for source in self.require.params.values()]
+            sources += [f"session.{path}" for path in compiled(self.require.when).paths("session")]
+        return any(source.startswith(("session.user", "session.claims")) for source in sources)

@@ -7,16 +7,18 @@ from django.db import transaction
 from django.utils import timezone
 
 from audit import events
+from permissions.conditions import compiled
 from permissions.models import Assignment, Grant, GrantedTool, Role
 from permissions.rules import Rules
-from registry.adapters.base import JSON, BadConfig
+from registry import paths
+from registry.adapters.base import JSON, BadConfig, Risk
 from registry.importing import spec_of
 from registry.models import Agent, Tool
 from registry.services import check_name, lock_policy
 from registry.settings import plain, read, unknown_key
 from registry.staff import Actor
 
-LIMITING = ("scenes", "bind", "when", "approve_when", "expires")
+LIMITING = ("scenes", "bind", "when", "approve_when", "require", "budget", "expires")
 
 
 def grant_state(grant: Grant) -> JSON:
@@ -85,10 +87,7 @@ def save_grant(
     checked, tools = read(Rules, rules, place), find_tools(names, place)
     if not tools:
         raise BadConfig(f"{place}.tools: name at least one tool.")
-    if checked.bind or checked.when or checked.approve_when:
-        for name, spec in Tool.objects.filter(name__in=names).values_list("name", "version__spec").iterator(50):
-            for key, path in checked.missing_fields(spec_of(spec).input_schema):
-                raise BadConfig(f"{place}.{key}: {name} has no parameter '{path}'.")
+    check_rules(checked, tools, place)
 
     if grant and not (grant := Grant.objects.filter(pk=grant.pk, role=role).first()):
         raise BadConfig("This grant was revoked in the meantime.")
@@ -103,6 +102,28 @@ def save_grant(
         kind = "grant.changed" if before else "grant.created"
         events.changed(kind, actor=by, name=role.name, grant=grant.pk, before=before, after=after)
     return grant, overlaps(grant)
+
+
+def check_rules(rules: Rules, tools: Sequence[Tool], place: str) -> None:
+    """A misspelt field is an error now, not a refusal later."""
+    for tool in tools:
+        if tool.settings.user_scoped and not rules.scopes_to_the_user:
+            raise BadConfig(f"{place}: {tool} is user-scoped. Tie it to the session's user with `bind` or `require`.")
+    if rules.bind or rules.when or rules.approve_when or rules.require or rules.budget:
+        specs = Tool.objects.filter(pk__in=[tool.pk for tool in tools]).values_list("name", "version__spec")
+        for name, spec in specs.iterator(50):
+            for key, path in rules.missing_fields(spec_of(spec).input_schema):
+                raise BadConfig(f"{place}.{key}: {name} has no parameter '{path}'.")
+    if rules.require:
+        lookup = Tool.objects.filter(name=rules.require.tool, risk=Risk.READ).select_related("version").first()
+        if lookup is None or lookup.version is None:
+            raise BadConfig(f"{place}.require.tool: there is no read tool '{rules.require.tool}'.")
+        spec = spec_of(lookup.version.spec)
+        named = [("parameter", spec.input_schema, path) for path in rules.require.params]
+        named += [("result field", spec.output_schema, path) for path in compiled(rules.require.when).paths("result")]
+        for kind, schema, path in named:
+            if schema and paths.schemas(schema, path) == []:
+                raise BadConfig(f"{place}.require: {lookup} has no {kind} '{path}'.")
 
 
 def overlaps(grant: Grant) -> list[str]:

@@ -10,6 +10,7 @@ from audit import events
 from permissions.models import Session
 from permissions.policy import forbidden_name
 from registry import secrets
+from registry.adapters.base import JSON
 from registry.models import Agent
 
 LIFETIME = timedelta(hours=2)
@@ -21,16 +22,40 @@ _PATTERN = re.compile(r"[A-Za-z0-9_.*-]{1,320}")
 
 
 class SessionRefused(Exception):
-    def __init__(self, message: str, code: str = "invalid_request") -> None:
+    def __init__(self, message: str, code: str = "invalid_request", retry_after: int = 5) -> None:
         super().__init__(message)
+        self.retry_after = retry_after
         self.code = code  # As OAuth 2 names it.
+
+
+def claimed(agent: Agent, claims: JSON, user: str = "", tenant: str = "") -> tuple[str, str]:
+    """The user and tenant that a JWT proves. The application may repeat them, but not name others."""
+    provider = agent.settings.identity_provider
+    assert provider is not None
+    proven = []
+    for claim, asserted in ((provider.user_claim, user), (provider.tenant_claim, tenant)):
+        value = claims.get(claim) if claim else asserted
+        if claim and (type(value) not in (str, int) or value == ""):
+            raise SessionRefused(f"The user's token has no claim '{claim}'.", "invalid_grant")
+        if asserted not in ("", str(value)):
+            raise SessionRefused(f"The request contradicts the claim '{claim}' of the user's token.", "invalid_grant")
+        proven.append(str(value))
+    return proven[0], proven[1]
 
 
 @transaction.atomic
 def open_session(
-    agent: Agent, *, user: str = "", tenant: str = "", scene: str = "", scope: str | None = None
+    agent: Agent,
+    *,
+    user: str = "",
+    tenant: str = "",
+    scene: str = "",
+    scope: str | None = None,
+    claims: JSON | None = None,
 ) -> tuple[Session, str]:
     """Return the session and its token, or raise `SessionRefused`."""
+    if claims is not None:
+        user, tenant = claimed(agent, claims, user, tenant)
     if not all(_NAME.fullmatch(name) for name in (user, tenant, scene)):
         raise SessionRefused("A user, tenant or scene has at most 200 characters, and no control character.")
     if key := forbidden_name(agent.settings, user, tenant, scene):
@@ -42,7 +67,7 @@ def open_session(
             f"A scope is up to {MAX_SCOPE} tool names, or patterns such as erp.*, with spaces between.", "invalid_scope"
         )
     token = secrets.generate(TOKEN_PREFIX)
-    session = Session.objects.create(
+    session = Session(
         token_hash=secrets.hash_of(token),
         agent=agent,
         user=user,
@@ -51,6 +76,8 @@ def open_session(
         scope=patterns,
         expires_at=timezone.now() + LIFETIME,
     )
+    session.keep(claims)
+    session.save(force_insert=True)
     events.record(
         "session.opened",
         actor=f"agent:{agent.name}",
@@ -60,6 +87,7 @@ def open_session(
         tenant=tenant,
         scene=scene or None,
         scope=patterns,
+        user_verified=claims is not None if user else None,
     )
     return session, token
 

@@ -7,7 +7,7 @@ from django.db import connection, transaction
 from permissions.models import Assignment, Grant, GrantedTool
 from permissions.policy import LiveAgent, LiveGrant, Policy
 from registry import catalogue
-from registry.models import Agent, Epoch
+from registry.models import Agent, Epoch, Tool
 
 
 def load(earlier: Policy | None = None, *, also: frozenset[int] = frozenset()) -> Policy:
@@ -33,5 +33,8 @@ def load(earlier: Policy | None = None, *, also: frozenset[int] = frozenset()) -
             pk: LiveAgent(suspended, settings, held[pk])
             for pk, suspended, settings in Agent.objects.values_list("pk", "suspended", "stored_settings")
         }
-        granted = also.union(*roles.values())
+        looked_up = [
+            grant.stored_rules["require"].get("tool") for _, grant in grants.values() if "require" in grant.stored_rules
+        ]
+        granted = also.union(*roles.values(), Tool.objects.filter(name__in=looked_up).values_list("pk", flat=True))
         return Policy(epoch, agents, catalogue.load(granted, earlier.catalogue if earlier else None))

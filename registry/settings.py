@@ -3,9 +3,17 @@
 import difflib
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainSerializer, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    model_validator,
+)
 
 from registry.adapters.base import JSON, BadConfig, Risk, Strict
 
@@ -25,7 +33,7 @@ def spell_duration(value: float) -> str:
     return f"{value / UNITS[unit]:.0f}{unit}"
 
 
-def _between(low: str, high: str) -> AfterValidator:
+def between(low: str, high: str) -> AfterValidator:
     def check(value: float) -> float:
         if not seconds(low) <= value <= seconds(high):
             raise ValueError(f"expected a duration from {low} to {high}")
@@ -41,7 +49,7 @@ def _web_address(value: str) -> str:
 
 
 Duration = Annotated[float, BeforeValidator(seconds), PlainSerializer(spell_duration)]
-Timeout = Annotated[Duration, _between("1ms", "1h")]
+Timeout = Annotated[Duration, between("1ms", "1h")]
 FieldPath = Annotated[str, Field(pattern=r"^[^.]+(\.[^.]+)*$", max_length=200)]
 Name = Annotated[str, Field(min_length=1, max_length=200, coerce_numbers_to_str=True)]
 WebAddress = Annotated[str, AfterValidator(_web_address)]
@@ -52,6 +60,7 @@ class ConnectorSettings(Strict):
     timeout: Timeout = Field(5, description="The deadline of a call, retries included.")
     mode: Literal["live", "shadow"] = Field("live", description="In shadow mode nothing is sent.")
     approve_writes: bool = Field(False, description="Hold every write for a person, not only `high` tools.")
+    user_token: bool = Field(False, description="Send a signed one-minute token that names the user and the call.")
 
 
 class Idempotency(Strict):
@@ -72,10 +81,13 @@ class ToolSettings(Strict):
     retries: int = Field(1, ge=0, le=10, description="Further tries, made only where one cannot repeat a write.")
     idempotency: Idempotency = Idempotency()
     quorum: int = Field(1, ge=1, le=10, description="How many people must approve a held call.")
-    approval_expiry: Annotated[Duration, _between("1s", "30d")] = Field(
+    approval_expiry: Annotated[Duration, between("1s", "30d")] = Field(
         72 * 3600, description="How long a held call waits for them."
     )
     challenge: bool = Field(False, description="Answer a first call with a preview and a code to send back.")
+    confirm: Literal["user"] | None = Field(None, description="Wait until the application confirms for the user.")
+    user_scoped: bool = Field(False, description="Only a grant that ties calls to the session's user can allow it.")
+    returns: list[FieldPath] = Field([], description="The only result fields that anyone sees.")
     mask: list[FieldPath] = Field([], description="Parameters to mask in events, besides the default rules.")
     unmask: list[FieldPath] = Field([], description="Parameters to leave readable in events. Secrets never are.")
     subjects: dict[Name, FieldPath] = Field({}, description="Whose record a call touches, for audit search.")
@@ -91,13 +103,30 @@ class AgentLimits(Strict):
     open_approvals: int = Field(100, ge=1, description="How many of its calls may wait for a person at once.")
 
 
+class IdentityProvider(Strict):
+    issuer: Name = Field(description="The `iss` that a user's JWT must have.")
+    audience: Name = Field(description="The `aud` that it must have.")
+    jwks_url: Annotated[WebAddress, Field(min_length=1)] = Field(description="Where the provider publishes its keys.")
+    user_claim: Name = Field("sub", description="The claim that names the user.")
+    tenant_claim: str = Field("", description="The claim that names the tenant, so that the application cannot.")
+
+
 class AgentSettings(Strict):
     description: str = Field("", description="What the agent is for.")
-    user: Literal["none", "asserted"] = Field("none", description="Whether a session may name a user.")
+    user: Literal["none", "asserted", "verified"] = Field(
+        "none", description="Whether a session has no user, one that the application names, or one proven by a JWT."
+    )
+    identity_provider: IdentityProvider | None = Field(None, description="Who issues the JWTs of verified users.")
     tenants: list[Name] = Field([], description="The tenants that its sessions may name.")
     scenes: list[Name] = Field([], description="The scenes that its sessions may name.")
     callback_url: WebAddress = Field("", description="Where the outcomes of its held and async calls are sent.")
     limits: AgentLimits = AgentLimits()
+
+    @model_validator(mode="after")
+    def _can_verify(self) -> Self:
+        if self.user == "verified" and not self.identity_provider:
+            raise ValueError("`user: verified` needs `identity_provider`")
+        return self
 
 
 M = TypeVar("M", bound=BaseModel)

@@ -56,11 +56,55 @@ BEGIN
     RETURN 'repeat:' || earlier;
 END $$;
 
+-- Null where every meter has room for its amount. Otherwise '<seconds until it has>:<key>'. The caller locks them.
+CREATE OR REPLACE FUNCTION gateway_full(meters jsonb) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (
+        SELECT ceil(extract(epoch FROM coalesce(m.ends_at, now()) - now())) || ':' || asked.key
+        FROM jsonb_to_recordset(meters) AS asked(key text, amount numeric, most numeric)
+        LEFT JOIN LATERAL (SELECT used, ends_at FROM gateway_meter WHERE key = asked.key AND ends_at > now() LIMIT 1) m
+            ON true
+        WHERE coalesce(m.used, 0) + coalesce(asked.amount, 1) > asked.most
+        ORDER BY m.ends_at DESC LIMIT 1);
+END $$;
+
+CREATE OR REPLACE FUNCTION gateway_count(meters jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO gateway_meter AS m (key, used, ends_at)
+    SELECT key, least(coalesce(amount, 1), 1e30), now() + make_interval(secs => seconds)
+    FROM jsonb_to_recordset(meters) AS asked(key text, amount numeric, seconds float)
+    ON CONFLICT (key) DO UPDATE
+    SET used = CASE WHEN m.ends_at > now() THEN least(m.used + excluded.used, 1e30) ELSE excluded.used END,
+        ends_at = CASE WHEN m.ends_at > now() THEN m.ends_at ELSE excluded.ends_at END;
+END $$;
+
+CREATE OR REPLACE FUNCTION gateway_reserve(call_id uuid, budget jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM gateway_count(jsonb_build_array(budget));
+    UPDATE gateway_call SET reserved = (budget || jsonb_build_object('ends_at', m.ends_at))::text
+    FROM gateway_meter m WHERE m.key = budget->>'key' AND id = call_id;
+END $$;
+
+-- However a call comes to end with no effect, its budget gets back what it reserved, within the same period.
+CREATE OR REPLACE FUNCTION gateway_give_back() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE gateway_meter m SET used = greatest(0, m.used - r.amount)
+    FROM jsonb_to_record(NEW.reserved::jsonb) AS r(key text, amount numeric, ends_at timestamptz)
+    WHERE m.key = r.key AND m.ends_at = r.ends_at;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER give_back AFTER UPDATE OF status ON gateway_call FOR EACH ROW
+WHEN (NEW.reserved IS NOT NULL AND NEW.status <> OLD.status
+      AND NEW.status IN ('failed', 'refused', 'expired', 'cancelled', 'shadowed'))
+EXECUTE FUNCTION gateway_give_back();
+
 CREATE OR REPLACE FUNCTION gateway_accept(item jsonb) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     call jsonb := item->'call';
     call_id uuid := item->>'id';
     verdict text;
+    budget jsonb;
 BEGIN
     IF call ? 'fingerprint' THEN
         verdict := gateway_earlier(item);
@@ -80,6 +124,13 @@ BEGIN
             RETURN 'crowded';
         END IF;
     END IF;
+    IF item ? 'budgets' THEN
+        SELECT one INTO budget FROM jsonb_array_elements(item->'budgets') one
+        WHERE gateway_full(jsonb_build_array(one)) IS NULL LIMIT 1;
+        IF budget IS NULL THEN
+            RETURN 'over_budget';
+        END IF;
+    END IF;
 
     INSERT INTO gateway_call (
         id, status, agent_id, agent, session_id, "user", tenant, connector, tool, trace_id, writes, held, background,
@@ -90,6 +141,9 @@ BEGIN
         call->>'status' = 'pending_approval', call->>'status' <> 'running', call->>'fingerprint', call->>'digest',
         CASE call->>'status' WHEN 'queued' THEN now() END, (call->>'start_by')::timestamptz, (item->'lease')::bigint,
         now() + make_interval(secs => (item->'lease_seconds')::int), call->>'facts', decode(call->>'request', 'base64'));
+    IF budget IS NOT NULL THEN
+        PERFORM gateway_reserve(call_id, budget);
+    END IF;
     IF item ? 'keys' THEN
         PERFORM gateway_claim_keys(item->'keys', call_id);
     END IF;
@@ -105,7 +159,13 @@ BEGIN
     SET status = 'running', writes = (item->'writes')::boolean, facts = item->>'facts', lease = (item->'lease')::bigint,
         lease_until = now() + make_interval(secs => (item->'lease_seconds')::int)
     WHERE id = (item->>'id')::uuid AND status = 'queued' AND start_by > now();
-    RETURN CASE WHEN FOUND THEN 'ok' ELSE 'gone' END;
+    IF NOT FOUND THEN
+        RETURN 'gone';
+    END IF;
+    IF item ? 'budget' THEN
+        PERFORM gateway_reserve((item->>'id')::uuid, item->'budget');
+    END IF;
+    RETURN 'ok';
 END $$;
 
 CREATE OR REPLACE FUNCTION gateway_is_ours(item jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
@@ -123,7 +183,7 @@ BEGIN
     SET status = ending, finished_at = now(), lease = NULL, lease_until = NULL,
         retryable = item ? 'retryable',
         dead = ending = 'unknown' OR background AND ending = 'failed',
-        unannounced = ending = 'unknown' OR background,
+        unannounced = 'unknown' IN (ending, status) OR background,
         facts = CASE WHEN item ? 'keep' THEN facts END,
         request = CASE WHEN item ? 'keep' THEN request END,
         outcome = decode(item->>'outcome', 'base64')

@@ -1,30 +1,47 @@
-"""OAuth 2 client credentials (RFC 6749, section 4.4). Errors have that standard's shape."""
+"""OAuth 2 client credentials (RFC 6749) and token exchange (RFC 8693). Errors have those standards' shape."""
 
 import base64
 from urllib.parse import parse_qsl, unquote_plus
 
 from django.utils import timezone
 
+from gateway import call_tokens
 from gateway.rest.door import Door, Request, Response, respond
 from permissions.sessions import SessionRefused, open_session
 from registry.adapters.base import JSON
+from registry.models import Agent
 from registry.services import authenticate_client
+
+EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
+ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
+HTTP_STATUS = {"invalid_client": 401, "slow_down": 429, "temporarily_unavailable": 503}
 
 
 class Token(Door):
     async def post(self, request: Request) -> Response:
         try:
             form = read_form(request)
-            if form.get("grant_type") != "client_credentials":
+            if form.get("grant_type") not in ("client_credentials", EXCHANGE):
                 code = "unsupported_grant_type" if "grant_type" in form else "invalid_request"
                 raise SessionRefused("Send the form field grant_type=client_credentials.", code)
-            return respond(await request.gateway.orm(_issue, form))
+            agent, claims = await authenticate(request, form)
+            return respond(await request.gateway.orm(_issue, agent, form, claims))
         except SessionRefused as refused:
-            response = respond({"error": refused.code, "error_description": str(refused)}, 400)
-            if refused.code == "invalid_client":
-                request.gateway.strangers += 1
-                response.status, response.headers["www-authenticate"] = 401, 'Basic realm="Agent-Reach"'
-            return response
+            return oauth_error(refused)
+
+
+class KeySet(Door):
+    async def get(self, request: Request) -> Response:
+        return respond(call_tokens.key_set())
+
+
+def oauth_error(refused: SessionRefused) -> Response:
+    response = respond({"error": refused.code, "error_description": str(refused)}, HTTP_STATUS.get(refused.code, 400))
+    if response.status == 401:
+        response.headers["www-authenticate"] = 'Basic realm="Agent-Reach"'
+    elif response.status > 401:
+        response.headers["retry-after"] = str(refused.retry_after)
+    return response
 
 
 def read_form(request: Request) -> dict[str, str]:
@@ -45,16 +62,31 @@ def read_form(request: Request) -> dict[str, str]:
     return form
 
 
-def _issue(form: dict[str, str]) -> JSON:
-    agent = authenticate_client(form.get("client_id", ""), form.get("client_secret", ""))
+async def authenticate(request: Request, form: dict[str, str]) -> tuple[Agent, JSON | None]:
+    """The application, by its client secret, and its user's claims where the agent must prove them."""
+    agent = await request.gateway.orm(authenticate_client, form.get("client_id", ""), form.get("client_secret", ""))
     if agent is None:
+        request.gateway.strangers += 1
         raise SessionRefused("The client id or secret is wrong, or the agent is suspended.", "invalid_client")
+    provider = agent.settings.identity_provider if agent.settings.user == "verified" else None
+    if provider and "subject_token" in form:
+        return agent, await request.gateway.verifier.claims(provider, form["subject_token"])
+    if provider:
+        raise SessionRefused("This agent must prove its user: send the user's JWT as `subject_token`.")
+    if "subject_token" in form or form.get("grant_type") == EXCHANGE:
+        raise SessionRefused("This agent has no verified users. Staff allow them with `user: verified`.")
+    return agent, None
+
+
+def _issue(agent: Agent, form: dict[str, str], claims: JSON | None) -> JSON:
     names = {key: form.get(key, "") for key in ("user", "tenant", "scene")}
-    session, token = open_session(agent, **names, scope=form.get("scope"))
+    session, token = open_session(agent, **names, scope=form.get("scope"), claims=claims)
     issued = {
         "access_token": token,
         "token_type": "Bearer",
         "expires_in": round((session.expires_at - timezone.now()).total_seconds()),
         "session_id": session.id,
     }
+    if form["grant_type"] == EXCHANGE:
+        issued["issued_token_type"] = ACCESS_TOKEN
     return issued | ({"scope": " ".join(session.scope)} if session.scope else {})

@@ -116,6 +116,7 @@ class Migration(migrations.Migration):
                 ("tenant", models.CharField(blank=True, max_length=200, verbose_name="tenant")),
                 ("scene", models.CharField(blank=True, max_length=200, verbose_name="scene")),
                 ("scope", models.JSONField(blank=True, null=True, verbose_name="scope")),
+                ("claims", models.BinaryField(null=True)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now, verbose_name="started at")),
                 ("expires_at", models.DateTimeField(db_index=True, verbose_name="expires at")),
                 ("ended_at", models.DateTimeField(blank=True, null=True, verbose_name="ended at")),

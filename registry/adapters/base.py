@@ -100,6 +100,7 @@ class Invocation:
     hidden: Collection[str] = ()  # Result fields that the pipeline will remove.
     approved: "Preview | None" = None  # What the approver saw, where there was one.
     timeout: float = 5.0  # Seconds left. The pipeline cancels `execute` just after, as an unknown outcome.
+    user_token: str = ""  # A short-lived JWT for the system, where the connector asks for one. Never previewed.
 
 
 @dataclass(frozen=True)
@@ -193,5 +194,5 @@ class Adapter(ABC, Generic[C]):
     async def execute(self, invocation: Invocation) -> Result:
         """Send the call once, or raise a `Fault`. Whether to try again is the gateway's decision."""
 
-    async def aclose(self) -> None:  # noqa: B027
+    async def aclose(self) -> None:
         """Release connections."""

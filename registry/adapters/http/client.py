@@ -51,7 +51,11 @@ class HttpClient:
                     scheme, secret, request, self._base_path if request.path else self._base_as_given
                 )
             auth.attach(scheme, shown, request)
+        if invocation.user_token:
+            request.headers["X-Reach-User-Token"] = invocation.user_token
         reply = await self._exchange(request, connect_by - loop.time(), deadline)
+        if invocation.user_token:
+            reply.body = reply.body.replace(invocation.user_token.encode(), b"[secret]")
         if scheme:
             reply.body = self._scrub(reply.body, secret, shown)
         if reply.status == 401 and self._tokens:

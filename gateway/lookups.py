@@ -1,0 +1,41 @@
+"""The reads that a grant's `require` asks for. Each is a call of its own, recorded, whose result no agent sees."""
+
+from gateway import admission, execution
+from gateway.answers import Refusal
+from gateway.job import Job
+from gateway.requests import CallRequest
+from gateway.runtime import Gateway
+from gateway.states import Status
+from permissions.policy import Allowed, NeedsLookup, Policy
+
+
+class LookupFailed(Refusal):
+    """The system gave no answer, so nothing is known either way."""
+
+    def __init__(self) -> None:
+        super().__init__("unavailable", "The check that this call needs could not be made.", retry_after=5)
+
+
+async def decide(gateway: Gateway, policy: Policy, job: Job) -> None:
+    """`Job.decide`, with every lookup that it turns out to need. Raises `Refusal`."""
+    job.lookups = {}
+    while True:
+        try:
+            return await job.compute(job.decide, policy)
+        except NeedsLookup as need:
+            job.lookups[need.requirement.key] = await _passes(gateway, policy, job, need)
+
+
+async def _passes(gateway: Gateway, policy: Policy, parent: Job, need: NeedsLookup) -> bool:
+    if not need.tool.connector.enabled:
+        raise LookupFailed
+    job = Job(parent.caller, CallRequest(need.tool.name), parent.trace_id, lookup_for=parent.id, found=need.tool)
+    job.allowed = Allowed(need.tool, need.params, (), frozenset(), "")
+    try:
+        await admission.accept(gateway, policy, job)
+    except Refusal:
+        raise LookupFailed from None
+    outcome = await execution.run(gateway, job)
+    if outcome.error and outcome.error["code"] != "upstream_rejected":
+        raise LookupFailed
+    return outcome.status == Status.SUCCEEDED and need.passes(outcome.result)

@@ -1,0 +1,77 @@
+import jwt
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from permissions.models import Session
+from registry import services
+from tests.harness import events
+
+
+def ask(agent, **form):
+    form = {"grant_type": "client_credentials", "client_id": "helpdesk", "client_secret": agent.secret, **form}
+    return agent.web.http.post("/v1/token", data=form)
+
+
+def test_a_verified_users_claims_feed_the_rules_and_the_jwt_goes_nowhere(company, erp, provider):
+    agent = provider.agent(company, "erp.listOrders", bind={"customer_id": "session.claims.branch"})
+
+    assert agent.call("erp.listOrders").http == 200
+    assert (erp.seen[0].query["customer_id"], erp.seen[0].headers["X-Reach-User"]) == ("B7", "u-17")
+    assert "eyJ" not in str(erp.seen[0].headers)
+    assert events("call.finished")[0]["user_verified"] is True
+    assert b"example.com" not in bytes(Session.objects.get().claims)
+    assert agent.session(**provider.session()).call("erp.listOrders").http == 403
+
+
+def test_only_a_live_token_from_the_provider_for_us_proves_a_user(company, provider):
+    agent = provider.agent(company)
+    forms = [
+        provider.session(exp=1),
+        provider.session(exp=None),
+        provider.session(aud="another"),
+        provider.session(iss="https://elsewhere.example"),
+        provider.session(sub=None),
+        provider.session(key=ec.generate_private_key(ec.SECP256R1())),
+        provider.session(key="k" * 32, algorithm="HS256"),
+        provider.session(algorithm="none"),
+        provider.session() | {"subject_token": "not a token"},
+        provider.session() | {"user": "someone-else"},
+    ]
+
+    assert {ask(agent, **form).json()["error"] for form in forms} == {"invalid_grant"}
+    assert [ask(agent).status_code, ask(agent, user="u-17").status_code] == [400, 400]
+    assert len(provider.seen) == Session.objects.count() == 1
+
+
+def test_a_new_key_of_the_provider_is_fetched(company, provider, monkeypatch):
+    agent = provider.agent(company)
+    monkeypatch.setattr("permissions.user_tokens.RETRY_SECONDS", 0)
+    old = provider.session()
+    provider.rotate("second")
+
+    assert [ask(agent, **form).status_code for form in (provider.session(), old)] == [200, 400]
+
+
+def test_an_asserted_session_stops_when_its_agent_must_verify(company, erp, provider):
+    agent = company.agent("erp.listOrders", session={"user": "ana"})
+    agent.call("erp.listOrders")
+    services.save_agent("helpdesk", {"user": "verified", "identity_provider": provider.settings}, by="operator")
+
+    assert agent.call("erp.listOrders").http == 403
+    assert events("call.finished")[0]["user_verified"] is False
+
+
+def test_a_system_verifies_the_one_minute_token_against_our_keys(company, system, web):
+    company.connector("erp", system.url, settings={"user_token": True})
+    system.reply = lambda seen: {"echo": seen.headers["X-Reach-User-Token"]}
+
+    answer = company.agent("erp.listOrders", session={"user": "ana", "tenant": "north"}).call("erp.listOrders")
+
+    key = jwt.PyJWKSet.from_dict(web.http.get("/.well-known/jwks.json").json()).keys[0]
+    claims = jwt.decode(system.seen[0].headers["X-Reach-User-Token"], key, audience="erp", issuer=web.url)
+    assert (claims["sub"], claims["tenant"], claims["jti"], claims["exp"] - claims["iat"]) == (
+        "ana",
+        "north",
+        answer["id"],
+        60,
+    )
+    assert answer["result"] == {"echo": "[secret]"}
