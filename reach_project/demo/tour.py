@@ -17,7 +17,7 @@ CALLS: list[tuple[str, JSON]] = [
     ("shop.refundOrder", {"id": 1002, "body": {"amount": 120}}),
 ]
 REASON = "The customer says that the machine arrived dented."
-WORDS = {Status.SUCCEEDED: "allowed", Status.REFUSED: "denied", Status.PENDING_APPROVAL: "held"}
+WORDS = {200: "allowed", 202: "held", 403: "denied"}
 
 
 def run(address: str, shop_url: str, company: Company, say: Callable[[str], None]) -> None:
@@ -34,7 +34,7 @@ def run(address: str, shop_url: str, company: Company, say: Callable[[str], None
         for tool, params in CALLS:
             reply = http.post("/v1/calls", json={"tool": tool, "params": params, "reason": REASON})
             call = exactjson.loads(reply.content)
-            say(f"  {WORDS.get(call['status'], call['status']):<9} {tool:<21} {reply.status_code} {_gist(call)}")
+            say(f"  {WORDS.get(reply.status_code, call['status']):<9} {tool:<21} {reply.status_code} {_gist(call)}")
         held = call["status"] == Status.PENDING_APPROVAL
         say(f"\nApprove the refund: {call['approval']['url']}" if held else f"\n{settings.REACH_PUBLIC_URL}/admin/")
         for name, password in company.passwords.items():
