@@ -7,6 +7,7 @@ from django.contrib.auth.models import User
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
+from django.utils.text import capfirst
 from unfold.admin import ModelAdmin
 
 PAGE = 50
@@ -33,12 +34,11 @@ class Pages(ModelAdmin):  # type: ignore[misc]
 
     def route(self, pattern: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
         name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"
-        return path(pattern, self.admin_site.admin_view(view), name=name)
+        guarded: Callable[..., HttpResponse] = self.admin_site.admin_view(view)
+        return path(pattern, guarded, name=name)
 
     def render(self, request: HttpRequest, name: str, title: str, /, **context: Any) -> TemplateResponse:
-        shared = {
-            **self.admin_site.each_context(request),
-            "title": title,
-            "content_title": self.opts.verbose_name_plural,
-        }
+        section = capfirst(self.opts.verbose_name_plural)
+        titles = {"title": section, "content_title": section, "subtitle": None if title == section else title}
+        shared = self.admin_site.each_context(request) | titles
         return TemplateResponse(request, f"admin/approvals/{name}.html", shared | context)

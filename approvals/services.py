@@ -7,13 +7,15 @@ from uuid import UUID
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import transaction
+from django.db.models import F, Q
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from approvals import eligibility, subjects
+from approvals import eligibility, notifications, subjects
 from approvals.models import Approval, Signature, State
 from audit import events
 from audit.masking import DEFAULT
+from registry import staff
 from registry.staff import Actor
 
 MAX_COMMENT = 2000
@@ -94,6 +96,31 @@ def expire_due() -> None:
                 subjects.of(approval).close(approval, "system", "")
 
 
+def announce_due(most: int = 100) -> None:
+    """Tell people of new approvals, and remind them when a quarter of the wait is left."""
+    now = timezone.now()
+    late = Q(reminded=False, expires_at__lte=now + (F("expires_at") - F("created_at")) / 4)
+    due = Approval.objects.filter(Q(announced=False) | late, state=State.OPEN, expires_at__gt=now)
+    for approval_id in list(due.order_by("expires_at").values_list("pk", flat=True)[:most]):
+        with transaction.atomic():
+            if approval := due.select_for_update(skip_locked=True).filter(pk=approval_id).first():
+                _announce(approval)
+
+
+def _announce(approval: Approval) -> None:
+    title, url = subjects.of(approval).headline(approval), url_of(approval.pk)
+    eligible, signed = eligibility.eligible(approval), set(approval.signatures.values_list("staff", flat=True))
+    people = [person for person in eligible if person.pk not in signed]
+    if approval.announced:
+        notifications.notify(people, _("Expires soon: %s") % title, url, key=f"expiring:{approval.pk}")
+    else:
+        notifications.notify(people, title, url, key=f"held:{approval.pk}")
+        if len(eligible) < approval.quorum:
+            stuck = _("Too few people may approve: %s") % title
+            notifications.notify(staff.members(staff.SECURITY), stuck, url, key=f"stuck:{approval.pk}")
+    Approval.objects.filter(pk=approval.pk).update(announced=True, reminded=approval.announced)
+
+
 def _lock_open(approval_id: UUID | str, comment: str) -> Approval:
     if len(comment) > MAX_COMMENT or "\x00" in comment:
         raise ApprovalRefused(_("A comment is plain text of at most %d characters.") % MAX_COMMENT)
@@ -113,3 +140,4 @@ def _sign(approval: Approval, by: User, comment: str, *, approves: bool) -> None
 def _settle(approval: Approval, state: State) -> None:
     approval.state, approval.closed_at = state, timezone.now()
     approval.save(update_fields=["state", "closed_at"])
+    notifications.retract(*(f"{news}:{approval.pk}" for news in ("held", "expiring", "stuck")))

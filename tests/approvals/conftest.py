@@ -1,7 +1,9 @@
 import pytest
 from django.test import Client
+from django.utils import timezone
 
-from approvals.models import Approval
+from approvals import outbox
+from approvals.models import Approval, Message
 
 QUEUE = "/admin/approvals/approval/"
 
@@ -38,3 +40,10 @@ def refund(agent, amount=900, reason=None, **body):
     held = agent.call("erp.refund", {"body": {"amount": amount, **body}}, reason=reason)
     assert held["status"] == "pending_approval", held
     return held
+
+
+def deliver():
+    """Send all that is pending, as if its time had come."""
+    Message.objects.filter(lease=None).update(due_at=timezone.now())
+    for lane in outbox.deliver():
+        lane.join(20)

@@ -50,6 +50,10 @@ def test_the_queue_refreshes_itself_and_approves_ticked_calls_at_a_desk(agent, e
     page.get_by_text("102", exact=True).wait_for()
     page.check("[data-tick-page]")
     page.get_by_role("button", name="Approve ticked").click()
+    page.wait_for_selector(".title")
+    page.locator("[name=ticked]").first.press("Enter")
+    page.wait_for_timeout(200)
+    assert events("approval.approved") == []
     page.get_by_role("button", name="Approve", exact=True).click()
     page.get_by_text("You approved 2.").wait_for()
     work()
