@@ -2,11 +2,12 @@
 
 import asyncio
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from audit import events, exactjson
 from audit.masking import DEFAULT
-from gateway import challenges, doorbell, holds, shaping
+from gateway import challenges, doorbell, holds, meters, shaping
 from gateway.answers import Refusal
 from gateway.batching import Unavailable
 from gateway.job import Job, Stored
@@ -15,7 +16,7 @@ from gateway.ledger.live import LEASE_SECONDS
 from gateway.models import Call
 from gateway.runtime import Gateway, SessionEnded, check
 from gateway.states import Status
-from permissions.policy import Policy
+from permissions.policy import NeedsLookup, Policy
 from registry.adapters.base import JSON, Business, Fault, Preview
 
 FIRST_EVENT = {Status.PENDING_APPROVAL: "call.held", Status.QUEUED: "call.queued", Status.RUNNING: "call.started"}
@@ -25,12 +26,12 @@ async def accept(gateway: Gateway, policy: Policy, job: Job) -> str | None:
     """Write a decided call into the ledger, or give the id of the earlier call that it repeats. Raises `Refusal`."""
     if job.allowed.hold:
         job.status = Status.PENDING_APPROVAL
-        job.preview = await _preview(gateway, policy, job)
+        job.preview = await preview_of(gateway, policy, job)
         await holds.veil(gateway.links, job)
     else:
         job.status = Status.QUEUED if job.request.mode == "async" else Status.RUNNING
     job.background = job.status != Status.RUNNING
-    item = await job.compute(_new_call, policy, job)
+    item = await job.compute(new_call, policy, job)
     if job.status == Status.PENDING_APPROVAL:
         verdict = check(await gateway.orm(holds.hold, job, item))
     else:
@@ -38,6 +39,9 @@ async def accept(gateway: Gateway, policy: Policy, job: Job) -> str | None:
 
     if verdict.startswith("repeat:"):
         return verdict.removeprefix("repeat:")
+    if verdict == "over_budget":
+        job.allowed = replace(job.allowed, hold=f"It would pass the budget of the role {job.allowed.budgets[0].grant.role}.")
+        return await accept(gateway, policy, job)
     if verdict == "conflict":
         message = "This idempotency key was used with other parameters. A new operation needs a new key."
         if fields := job.tool.settings.idempotency.fields:
@@ -52,7 +56,7 @@ async def accept(gateway: Gateway, policy: Policy, job: Job) -> str | None:
     return None
 
 
-def _new_call(policy: Policy, job: Job) -> JSON:
+def new_call(policy: Policy, job: Job) -> JSON:
     caller, tool, keys = job.caller, job.tool, job.keys()
     job.keyed = bool(keys)
     job.describe(job.allowed)
@@ -84,11 +88,14 @@ def _new_call(policy: Policy, job: Job) -> JSON:
     else:
         item["open_approvals"] = policy.agents[caller.agent_id].settings.limits.open_approvals
         locks.append(f"holds:{caller.agent_id}")
+    if not job.allowed.hold and (budgets := meters.budgets(job)):
+        item["budgets"] = budgets
+        locks += [meter["key"] for meter in budgets]
     if keys:
         item["keys"] = keys
     if job.replaces:
         item["replaces"] = job.replaces
-    elif tool.settings.challenge:
+    elif tool.settings.challenge and not job.lookup_for:
         item["challenge"] = challenges.claim(job)
         locks.append(item["challenge"])
     if locks:
@@ -100,7 +107,7 @@ def _may_act(job: Job) -> bool:
     return job.tool.writes and job.tool.connector.settings.mode == "live"
 
 
-async def _preview(gateway: Gateway, policy: Policy, job: Job) -> Preview:
+async def preview_of(gateway: Gateway, policy: Policy, job: Job) -> Preview:
     # A preview may read from the system, which a revoked agent must not cause.
     await gateway.confirm(policy, job.caller)
     try:
@@ -113,7 +120,7 @@ async def _preview(gateway: Gateway, policy: Policy, job: Job) -> Preview:
 
 
 async def _challenge(gateway: Gateway, policy: Policy, job: Job) -> Refusal:
-    preview = job.preview or await _preview(gateway, policy, job)
+    preview = job.preview or await preview_of(gateway, policy, job)
     message = (
         "Nothing was done yet. Check `preview`, then send the same call again with this `challenge` "
         f"within {challenges.LIFETIME // 60} minutes. A code works once."
@@ -149,6 +156,8 @@ async def start(gateway: Gateway, policy: Policy, job: Job, call: Call, stored: 
         raise Refusal("not_granted", "The call now needs more approvals than it has. Make the call again.")
     job.facts["grants"] = [match.grant.id for match in job.allowed.matches]
     item = {"step": "start", "writes": _may_act(job), "facts": exactjson.dumps(job.facts).decode()}
+    if call.held and (budgets := meters.budgets(job)):  # A person let it pass the budget, and it still counts.
+        item |= {"budget": budgets[0], "locks": [budgets[0]["key"]]}
     return await _step(gateway, policy, job, item | {"event": job.event("call.started", Status.RUNNING)})
 
 
@@ -157,10 +166,10 @@ async def retry(gateway: Gateway, job: Job, attempt: int, cause: str) -> bool:
     terms, held = job.terms(), bool(job.allowed.hold)
 
     async def confirm(policy: Policy) -> bool:
-        again = Job(job.caller, job.request, job.trace_id, final=job.final)
+        again = Job(job.caller, job.request, job.trace_id, final=job.final, lookups=job.lookups)
         try:
             again.decide(policy)
-        except Refusal:
+        except (Refusal, NeedsLookup):
             return False
         same = (again.terms(), again.allowed.params, again.tool.writes) == (terms, job.allowed.params, job.tool.writes)
         if not same or (again.allowed.hold and not held):

@@ -7,7 +7,9 @@ class GatewayConfig(AppConfig):
     verbose_name = _("Gateway")
 
     def ready(self) -> None:
-        from approvals import subjects
+        from approvals import outbox, subjects
+        from gateway.announcements import Callback
         from gateway.holds import HeldCall
 
         subjects.register(HeldCall())
+        outbox.register(Callback())

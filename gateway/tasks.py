@@ -1,11 +1,12 @@
 from celery import shared_task, signals
 
 from approvals import services as approvals
+from gateway import announcements
 from gateway.ledger import moves
 from gateway.worker import WorkerThread
 from permissions import sessions
 
-SCHEDULE = {"gateway.tasks.sweep": 2.0, "gateway.tasks.purge": 600.0}
+SCHEDULE = {"gateway.tasks.sweep": 2.0, "gateway.tasks.announce": 2.0, "gateway.tasks.purge": 600.0}
 
 _calls = WorkerThread()
 
@@ -30,6 +31,11 @@ def wake(call_id: str) -> None:
 def sweep() -> None:
     approvals.expire_due()
     moves.end_overdue()
+
+
+@shared_task
+def announce() -> None:
+    announcements.announce()
 
 
 @shared_task

@@ -8,12 +8,14 @@ from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
 from approvals import admin as queue
+from gateway.admin.dead_letters import dead_count
 
 SECTIONS = [
     (
         None,
         [
             ("approvals.approval", _("Approvals"), "approval"),
+            ("gateway.deadletter", _("Dead letters"), "report"),
             ("approvals.notification", _("Notifications"), "notifications"),
         ],
     ),
@@ -37,7 +39,11 @@ SECTIONS = [
         ],
     ),
 ]
-BADGES = {"approvals.approval": queue.open_count, "approvals.notification": queue.unread_count}
+BADGES = {
+    "approvals.approval": queue.open_count,
+    "gateway.deadletter": dead_count,
+    "approvals.notification": queue.unread_count,
+}
 
 
 def sidebar(request: HttpRequest) -> list[dict[str, Any]]:

@@ -15,7 +15,7 @@ from audit.masking import DEFAULT
 from gateway import answers
 from gateway.answers import Outcome
 from gateway.job import seal
-from gateway.models import Call
+from gateway.models import Call, Key, Meter
 from gateway.states import OPEN, Status
 from registry.adapters.base import JSON
 from registry.staff import Actor
@@ -40,7 +40,7 @@ RETURNING *
 def admit(item: JSON) -> str:
     """`Ledger.admit` in the current transaction."""
     with connection.cursor() as cursor:
-        cursor.execute("SELECT (gateway_admit(%s::jsonb))[1]", [exactjson.dumps([item]).decode()])
+        cursor.execute("SELECT (gateway_commit(%s::jsonb))[1]", [exactjson.dumps([item]).decode()])
         return str(cursor.fetchone()[0])
 
 
@@ -80,7 +80,7 @@ def end(
             outcome=seal(call.id, "outcome", outcome),
             retryable=bool(outcome.error and outcome.error["retryable"]),
             dead=unknown or (call.background and outcome.status == Status.FAILED and not by_a_person),
-            unannounced=unknown or call.background,
+            unannounced=unknown or by_a_person or call.background,
             lease=call.lease if keep_lease else None,
             lease_until=None,
         )
@@ -90,6 +90,38 @@ def end(
     if rows:
         events.append(rows)
     return ended
+
+
+def take_unannounced(most: int = 200) -> list[Call]:
+    """Outcomes that the current transaction must put in the outbox."""
+    waiting = Call.objects.filter(unannounced=True).select_for_update(skip_locked=True)
+    calls = list(waiting.defer("request", "outcome", "facts").order_by("pk")[:most])
+    Call.objects.filter(pk__in=[call.pk for call in calls]).update(unannounced=False)
+    return calls
+
+
+def clear(call: Call, kind: str, *, by: Actor, **details: Any) -> None:
+    """Take a failed call, which the caller has locked, off the dead letters."""
+    Call.objects.filter(pk=call.pk).update(dead=False, lease=None, lease_until=None)
+    events.record(kind, actor=by, status=call.status, **facts(call) | details)
+
+
+def lock_keys(call: Call, item: JSON) -> None:
+    """Hold off, until the transaction ends, every admission that uses a key of this call or of this item."""
+    admit({"locks": [*item.get("locks", ()), *call.keys.values_list("digest", flat=True)]})
+
+
+def supersede(call: Call, new_id: str, *, by: Actor, **details: Any) -> None:
+    """Close a locked dead letter in favour of the call that this transaction admits, to which its keys now lead."""
+    details["resubmitted_as"] = new_id
+    if call.status == Status.UNKNOWN:
+        message = f"A person found that it had no effect, and sent it again. Do not repeat it: poll {new_id}."
+        outcome = Outcome(Status.FAILED, error=answers.error("upstream_error", message))
+        end(Call.objects.filter(pk=call.pk), outcome, by=by, kind="call.resubmitted", **details)
+    else:
+        clear(call, "call.resubmitted", by=by, **details)
+    Call.objects.filter(pk=call.pk).update(resubmitted_as=new_id)
+    Key.objects.filter(call=call).update(call=new_id)
 
 
 def end_overdue() -> None:
@@ -107,6 +139,7 @@ def end_overdue() -> None:
 
 def purge(batch: int = 5000) -> None:
     """Forget calls a week after they end, with their keys. Their events stay, and so does what waits for a person."""
+    Meter.objects.filter(ends_at__lt=Now() - timedelta(minutes=5)).delete()
     cut_off = timezone.now() - KEEP
     newest = UUID(int=int(cut_off.timestamp() * 1000) << 80)
     old = Call.objects.filter(id__lt=newest, finished_at__lt=cut_off, dead=False).exclude(status__in=OPEN)

@@ -4,6 +4,7 @@ from typing import Any
 
 from django.core.management import CommandError
 
+from gateway.announcements import callback_secret
 from reach_project.management.base import OperatorCommand, named
 from registry.models import Agent
 from registry.services import issue_client_secret
@@ -13,15 +14,21 @@ LONGEST_OVERLAP = "365d"
 
 
 class Command(OperatorCommand):
-    help = "Issue an agent's client secret."
+    help = "Issue an agent's client secret, or print the secret that signs its callbacks."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         verbs = parser.add_subparsers(dest="verb", required=True)
         secret = verbs.add_parser("secret", help="print a new client secret, once, and end the earlier ones")
         secret.add_argument("name", metavar="NAME")
         secret.add_argument("--overlap", default="0s", help="how long earlier secrets still work, such as 24h")
+        callback = verbs.add_parser("callback-secret", help="print the secret that signs its callbacks")
+        callback.add_argument("name", metavar="NAME")
+        callback.add_argument("--rotate", action="store_true", help="replace it first")
 
     def handle(self, *args: Any, **options: Any) -> None:
+        if options["verb"] == "callback-secret":
+            self.stdout.write(callback_secret(named(Agent, options["name"]), rotate=options["rotate"], by="operator"))
+            return
         try:
             overlap = seconds(options["overlap"])
         except ValueError as error:
