@@ -9,9 +9,8 @@ from django.utils.translation import ngettext
 
 from approvals import admin as queue
 from approvals.models import Approval
-from gateway.admin.calls import with_status
-from gateway.models import Call
-from gateway.states import Status
+from gateway.admin.dead_letters import dead_count
+from gateway.models import DeadLetter
 from permissions.models import Grant, Role
 from registry.admin.connectors import secret_problems
 from registry.admin.sheets import Button, Notice, url
@@ -34,16 +33,18 @@ def _notices(request: HttpRequest) -> list[Notice]:
     if admin.site.get_model_admin(Approval).has_view_permission(request) and (count := queue.open_count(request)):
         text = ngettext("%d approval waits for you.", "%d approvals wait for you.", count)
         found.append(Notice(text % count, Button(_("Open the queue"), url(Approval), style="primary")))
-    if count := with_status(visible(person, Call), Status.UNKNOWN).count():
-        text = ngettext("%d write may or may not have happened.", "%d writes may or may not have happened.", count)
-        found.append(Notice(text % count, Button(_("Review"), url(Call, status=Status.UNKNOWN)), "bad"))
+    if count := dead_count(request):
+        text = ngettext("%d dead letter waits for a person.", "%d dead letters wait for a person.", count)
+        found.append(Notice(text % count, Button(_("Review"), url(DeadLetter)), "bad"))
     for connector in visible(person, Connector).prefetch_related("secrets"):
         if not connector.enabled:
             found.append(Notice(_("The connector %s is disabled.") % connector, Button(_("Open"), url(connector)), ""))
         elif secret_problems(connector):
             found.append(Notice(_("The connector %s needs a secret.") % connector, Button(_("Open"), url(connector))))
     if may(person, "change", Tool) and (count := len(suspects(visible(person, Tool)))):
-        text = ngettext("%d tool looks dangerous and is not held.", "%d tools look dangerous and are not held.", count)
+        text = ngettext(
+            "%d tool looks dangerous and is not classified.", "%d tools look dangerous and are not classified.", count
+        )
         found.append(Notice(text % count, Button(_("Review"), url(Tool, looks="any"))))
     for agent in visible(person, Agent).filter(suspended=True):
         found.append(Notice(_("The agent %s is suspended.") % agent, Button(_("Open"), url(agent)), ""))

@@ -12,9 +12,10 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from unfold.paginator import InfinitePaginator
 
+from approvals import eligibility
 from audit.models import Event
 from gateway import stops
-from gateway.models import STATUSES, Call
+from gateway.models import STATUSES, Call, DeadLetter
 from gateway.states import OPEN, UNSTARTED, Status
 from permissions.models import Session
 from registry import visibility
@@ -60,6 +61,7 @@ class CallPages(SheetPages):
     ordering = ["-id"]
     sortable_by = ()
     paginator = InfinitePaginator
+    show_full_result_count = False
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Call]:
         return super().get_queryset(request).defer("facts", "request", "outcome")
@@ -86,8 +88,11 @@ class CallPages(SheetPages):
         sheet = Sheet(row.tool, badges=[self.state(row)])
         if row.status in UNSTARTED:
             sheet.buttons = self.buttons(request, row, "danger", cancel=_("Cancel the call"))
-        if row.status == Status.UNKNOWN:
-            sheet.notices = [Notice(_("The system may have acted. Check there before anyone repeats this call."))]
+        if row.dead:
+            letter = Button(_("Open the dead letter"), url(DeadLetter(pk=row.pk)))
+            sheet.notices = [Notice(_("It waits for a person."), letter)]
+        if row.held and (approval := eligibility.visible_to(person(request)).filter(pk=row.pk).first()):
+            sheet.links.append(Button(_("Approval"), url(approval)))
         sheet.facts = [
             (_("Call"), code(row.pk)),
             (_("Tool"), named(Tool, row.tool, name=row.tool)),

@@ -67,7 +67,7 @@ class AgentPages(PeoplePages):
             sheet.facts.append((_("Roles"), self.role_names(row) or _("none")))
         if visibility.may_list(request.user, Grant):
             held = visibility.visible(request.user, Grant).filter(role__agents=row)
-            sheet.tables.append(grants.table(_("What it may call"), held, _("Nothing: no role of its has a grant.")))
+            sheet.tables.append(grants.table(_("What it may call"), held, _("Nothing: it has no role with a grant.")))
         working = row.secrets.filter(Q(expires_at=None) | Q(expires_at__gt=timezone.now())).order_by("-pk")
         if rows := [[when(each.created_at), when(each.expires_at) or _("until it is rotated")] for each in working]:
             rotate = next(iter(self.buttons(request, row, secret=_("Rotate"))), None)

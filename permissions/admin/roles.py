@@ -4,7 +4,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
-from django.db.models import Count, QuerySet
+from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
@@ -25,7 +25,7 @@ class RolePages(SheetPages):
     search_fields = ["name", "description"]
     ordering = ["name"]
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+    def get_queryset(self, request: HttpRequest) -> Any:
         counts = {"granted": Count("grants", distinct=True), "held": Count("assignment", distinct=True)}
         return super().get_queryset(request).annotate(**counts)
 

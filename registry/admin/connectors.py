@@ -4,7 +4,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Count, Q
 from django.http import Http404, HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
@@ -50,7 +50,7 @@ class ConnectorPages(PeoplePages):
     search_fields = ["name"]
     ordering = ["name"]
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+    def get_queryset(self, request: HttpRequest) -> Any:
         offered = Count("tools", filter=Q(tools__removed=False))
         return super().get_queryset(request).annotate(offered=offered).prefetch_related("secrets")
 
@@ -98,8 +98,8 @@ class ConnectorPages(PeoplePages):
         notices = [Notice(problem, enter) for problem in secret_problems(connector).values()]
         if count := len(suspects(connector.tools.all())):
             text = ngettext(
-                "%d tool looks like funds, an export or a permission change, and is not held for approval.",
-                "%d tools look like funds, exports or permission changes, and are not held for approval.",
+                "%d tool looks like funds, an export or a permission change, and is not classified yet.",
+                "%d tools look like funds, exports or permission changes, and are not classified yet.",
                 count,
             )
             notices.append(Notice(text % count, Button(_("Review"), url(Tool, connector=connector, looks="any"))))

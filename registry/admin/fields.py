@@ -147,7 +147,8 @@ class _Builder:
         else:
             key.kind, key.input = self.leaf(schema, key)
         key.input.required = False
-        key.input.label = label_of(*(path[-1:] if self.shown_when else path))
+        words = path[-1:] if self.shown_when else path
+        key.input.label = label_of(*words) + (_(" name") if path[-1] == "secret" else "")
         key.input.help_text = " ".join(filter(None, [schema.get("description"), str(key.input.help_text)]))
         if self.shown_when:
             key.input.widget.attrs["data-shown-when"] = self.shown_when

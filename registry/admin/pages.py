@@ -1,4 +1,4 @@
-"""The base of a model's pages: Unfold's list, and routes of our own. Django's views that save and delete have no URL."""
+"""The base of a model's pages: Unfold's list and our own routes. Django's views that save and delete have no URL."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -65,7 +65,6 @@ class Pages(ModelAdmin):
     list_per_page = 50
     list_filter_submit = True
     show_facets = admin.ShowFacets.NEVER
-    show_full_result_count = False
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         return visibility.visible(request.user, self.model)

@@ -29,7 +29,7 @@ def table(schema: JSON) -> Table:
             if len(position) + 1 < DEEPEST:
                 waiting.append(((*position, index), f"{prefix}{name}.", options))
     title = _("Parameters") if len(rows) <= MOST else _("The first %d parameters") % MOST
-    columns = [_("Name"), _("Type"), "", _("Limits"), _("Description")]
+    columns = [_("Name"), _("Type"), "", _("Description and limits")]
     return Table(title, columns, [row for _position, row in sorted(rows[:MOST])], _("It takes none."))
 
 
@@ -39,5 +39,8 @@ def _row(path: str, options: list[JSON], required: bool) -> list[Any]:
     kind = " | ".join(types).replace("array | ", _("list of") + " ") or _("any")
     limits = {key: exactjson.dumps(option[key]).decode() for option in options for key in _LIMITS if key in option}
     about = next((option["description"] for option in options if option.get("description")), "")
-    told = "\n".join(f"{key}: {Truncator(value).chars(120)}" for key, value in limits.items())
-    return [code(path), kind, badge(_("required")) if required else "", told, Truncator(about).chars(300)]
+    told = [
+        Truncator(about).chars(300),
+        ", ".join(f"{key}: {Truncator(text).chars(120)}" for key, text in limits.items()),
+    ]
+    return [code(path), kind, badge(_("required")) if required else "", "\n".join(filter(None, told))]

@@ -1,4 +1,4 @@
-"""The staff, to read. Accounts and groups change only through `reach user`, so that nobody can raise their own rights."""
+"""The staff, to read. Accounts and groups change only through `reach user`, so nobody can raise their own rights."""
 
 from typing import Any
 

@@ -22,8 +22,9 @@ _DANGEROUS = [(tag, tag) for tag in sorted(DANGEROUS_TAGS)]
 
 
 def suspects(tools: QuerySet[Tool]) -> dict[int, str]:
-    """By id, what each tool looks like that is not held and may need to be."""
-    candidates = tools.filter(removed=False).exclude(risk="high").only("name", "path", "risk", "connector")
+    """By id, what each tool looks like that may need to be held. Choosing its risk, any risk, settles the matter."""
+    unclassified = tools.filter(removed=False).exclude(risk="high").exclude(stored_settings__has_key="risk")
+    candidates = unclassified.only("name", "path", "risk", "connector")
     return {tool.pk: tag for tool in candidates.order_by() if (tag := importing.looks_like(tool))}
 
 
@@ -129,7 +130,8 @@ class ToolPages(SheetPages):
 
     @admin.display(description=gettext_lazy("looks like"))
     def looks(self, tool: Tool) -> str:
-        return badge(tag, "warn") if (tag := importing.looks_like(tool)) else ""
+        tag = importing.looks_like(tool)
+        return badge(tag, "warn") if tag and "risk" not in tool.stored_settings else ""
 
     def sheet(self, request: HttpRequest, row: Tool) -> Sheet:
         sheet = Sheet(row.name, row.description, [risk_badge(row)], self.buttons(request, row, edit=_("Edit")))

@@ -1,0 +1,40 @@
+from types import SimpleNamespace
+
+import pytest
+from django.test import Client
+
+
+def browse(person):
+    client = Client()
+    client.force_login(person)
+    client.person = person
+    return client
+
+
+@pytest.fixture
+def ana(company):
+    return browse(company.staff("ana", "security"))
+
+
+@pytest.fixture
+def world(company, erp):
+    """An agent with a held call, and one row of each model that has pages."""
+    from audit import services
+    from audit.models import Event, FeedToken
+    from gateway.models import Call
+    from permissions.models import Grant, Role, Session
+    from registry.models import Connector, Tool
+
+    client = company.agent("erp.getOrder", "erp.cancelOrder")
+    client.call("erp.cancelOrder", {"id": 7})
+    services.issue_token("siem", by="operator")
+    tool = Tool.objects.get(name="erp.cancelOrder")
+    rows = {model._meta.model_name: model.objects.first() for model in (Connector, Role, Grant, Session, Call, Event)}
+    return SimpleNamespace(
+        client=client,
+        agent=client.agent,
+        tool=tool,
+        schemaversion=tool.version,
+        feedtoken=FeedToken.objects.get(),
+        **rows,
+    )
