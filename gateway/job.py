@@ -57,6 +57,7 @@ class Stored:
     terms: JSON  # What it was decided on, besides the request.
     upstream_key: str
     preview: Preview | None = None
+    lookups: dict[str, bool] = field(default_factory=dict)
     veiled: Veiled | None = None  # What approvers see instead, where a held call has secrets.
 
     @classmethod
@@ -85,6 +86,8 @@ class Job:
     veiled: Veiled | None = None
     notices: list[str] = field(default_factory=list)
     facts: JSON = field(default_factory=dict)  # Arguments of `events.build` that all its events share.
+    lookups: dict[str, bool] = field(default_factory=dict)  # Which of its grants' lookups passed.
+    lookup_for: str = ""  # The call whose decision waits on this one.
     found: LiveTool | None = None
     allowed: Allowed = field(init=False)
 
@@ -108,7 +111,7 @@ class Job:
         return await asyncio.to_thread(work, *args) if self.large else work(*args)
 
     def decide(self, policy: Policy) -> None:
-        """Resolve the tool and ask the decision. Raises `Refusal`."""
+        """Resolve the tool and ask the decision. Raises `Refusal` or `NeedsLookup`."""
         now, name, params = datetime.now(UTC), self.request.tool, self.request.params or {}
         self.notices = []
         self.found = tool = decision.resolve(policy, self.caller, name, now)
@@ -117,7 +120,7 @@ class Job:
             message = f"The tool's schema is now version {tool.version.number}. Read it again from /v1/tools."
             raise Refusal("schema_outdated", message)
         try:
-            self.allowed = decision.decide(policy, self.caller, tool, params, now, final=self.final)
+            self.allowed = decision.decide(policy, self.caller, tool, params, now, final=self.final, lookups=self.lookups)
         except Denied as denied:
             raise _refusal(denied) from None
         if not self.tool.connector.enabled:
@@ -131,7 +134,7 @@ class Job:
         tool = self.tool
         return {
             "tool version": [tool.name, tool.version.digest, tool.settings.idempotency.header],
-            "destination": tool.connector.route,
+            "destination": [tool.connector.route, tool.connector.settings.user_token],
             "mode": tool.connector.settings.mode,
         }
 
@@ -146,7 +149,9 @@ class Job:
 
     def keys(self) -> list[JSON]:
         """Its idempotency keys: the caller's, and the one that its tool derives from business fields."""
-        found = []
+        found: list[JSON] = []
+        if self.lookup_for:  # It must see the system as it is now.
+            return found
         if given := self.request.idempotency_key:
             found.append({"digest": key_digest(self.caller, self.tool.name, "key", given), "derived": False})
         if fields := self.tool.settings.idempotency.fields:
@@ -162,7 +167,7 @@ class Job:
 
     def sealed(self) -> bytes:
         request = msgspec.structs.replace(self.request, tool=self.tool.name, params=self.allowed.params, challenge=None)
-        stored = Stored(request, self.terms(), self.upstream_key or self.id, self.preview, self.veiled)
+        stored = Stored(request, self.terms(), self.upstream_key or self.id, self.preview, self.lookups, self.veiled)
         return seal(self.id, "request", stored)
 
     @property
@@ -206,6 +211,10 @@ class Job:
             "trace_id": self.trace_id,
             "described": events.describe(self.masker, params, request.reason or "", request.context),
         }
+        if caller.user:
+            self.facts["user_verified"] = caller.verified
+        if self.lookup_for:
+            self.facts["lookup_for"] = self.lookup_for
         if caller.scene:
             self.facts["scene"] = caller.scene
         if tool:

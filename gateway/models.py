@@ -38,6 +38,7 @@ class Call(models.Model):
     lease = models.BigIntegerField(null=True)  # Names the one attempt that may finish it.
     lease_until = models.DateTimeField(null=True)
 
+    reserved = models.TextField(null=True)  # noqa: DJ001 - What it took from a budget, as JSON.
     retryable = models.BooleanField(db_default=False)  # It failed with no effect, so its keys are free again.
     dead = models.BooleanField(db_default=False)  # A dead letter: it waits for a person.
     unannounced = models.BooleanField(db_default=False)  # Its outcome has yet to reach the outbox.
@@ -94,3 +95,17 @@ class Key(models.Model):
 
     def __str__(self) -> str:
         return self.digest[:12]
+
+
+class Meter(models.Model):
+    """How much of a rate or a budget is used in the current period."""
+
+    key = models.TextField(primary_key=True)
+    used = models.DecimalField(max_digits=60, decimal_places=24)
+    ends_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.key

@@ -22,6 +22,17 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Meter",
+            fields=[
+                ("key", models.TextField(primary_key=True, serialize=False)),
+                ("used", models.DecimalField(decimal_places=24, max_digits=60)),
+                ("ends_at", models.DateTimeField()),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="Call",
             fields=[
                 ("id", models.UUIDField(primary_key=True, serialize=False)),
@@ -69,6 +80,7 @@ class Migration(migrations.Migration):
                 ("start_by", models.DateTimeField(null=True)),
                 ("lease", models.BigIntegerField(null=True)),
                 ("lease_until", models.DateTimeField(null=True)),
+                ("reserved", models.TextField(null=True)),
                 ("retryable", models.BooleanField(db_default=False)),
                 ("dead", models.BooleanField(db_default=False)),
                 ("unannounced", models.BooleanField(db_default=False)),
