@@ -134,7 +134,7 @@ class ConnectorPages(PeoplePages):
 
         if not form.attempt(save, f"connectors.{name}"):
             if "document" in form.files:
-                form.add_error("document", _("Nothing was saved. Choose the file again."))
+                form.add_error("document", _("Choose the file again."))
             return self.ask(request, form, title, connector if connector.pk else None, **more)
         connector, report = saved[0]
         if "document" in form.files or report.added or report.changed or report.removed:

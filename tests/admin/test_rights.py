@@ -14,7 +14,8 @@ from tests.admin.conftest import browse
 PEOPLE = {"S": "security", "A": "auditors", "P": "approvers", "R": "revealers", "c": "connector", "a": "agent"}
 ALL = "".join(PEOPLE)
 
-# Who may open each URL. The small letters own the connector and the agent.
+# Who may open each URL. The small letters own the connector and the agent. The queue opens to all, and
+# shows each person only their part.
 PAGES = {
     ALL: """index jsi18n search login logout password_change password_change_done approvals_notification_changelist
         approvals_approval_changelist approvals_approval_ticked""",  # The queue shows each person only their part.
