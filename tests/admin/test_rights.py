@@ -25,7 +25,8 @@ PAGES = {
     "SAc": """registry_connector_changelist registry_connector_change registry_tool_changelist registry_tool_change
         registry_schemaversion_changelist registry_schemaversion_change autocomplete""",
     "SAa": "registry_agent_changelist registry_agent_change permissions_session_changelist permissions_session_change",
-    "SAca": "gateway_call_changelist gateway_call_change gateway_deadletter_changelist gateway_deadletter_change app_list",
+    "SAca": """gateway_call_changelist gateway_call_change gateway_deadletter_changelist gateway_deadletter_change
+        app_list""",
     "SAR": "audit_event_changelist audit_event_change audit_event_timeline",
     "SAP": "approvals_approval_change",
     "Sc": "registry_connector_disable",
