@@ -19,7 +19,7 @@ demo: install
 	@exec $(BIN)/reach demo $(ARGS)
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

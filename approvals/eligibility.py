@@ -1,6 +1,8 @@
 """Who may decide an approval. Being a superuser changes nothing here."""
 
 import unicodedata
+from collections.abc import Mapping
+from typing import Any
 
 from django.contrib.auth.models import User
 from django.db.models import Exists, Q, QuerySet
@@ -9,6 +11,7 @@ from django.utils.translation import gettext as _
 
 from approvals import subjects
 from approvals.models import Approval, State
+from audit import crypto
 from registry import staff
 
 
@@ -22,9 +25,19 @@ def identities(person: User) -> set[str]:
     return {fold(name) for name in (person.username, person.email) if name}
 
 
+def aliases(claims: Mapping[str, Any]) -> list[str]:
+    """The other names that a verified user goes by, in a form that can only be compared."""
+    return [_alias(claims[claim]) for claim in ("sub", "email", "preferred_username", "upn") if claims.get(claim)]
+
+
+def _alias(name: object) -> str:
+    return crypto.digest("approval.alias", fold(str(name)).encode())
+
+
 def conflict(approval: Approval, person: User) -> str:
     """Why this person has an interest in the outcome, if they have."""
-    if approval.user and fold(approval.user) in identities(person):
+    names = identities(person)
+    if fold(approval.user) in names or any(_alias(name) in approval.aliases for name in names):
         return _("Someone other than the requester must approve this.")
     if approval.agent and staff.named("own_agent", approval.agent).filter(pk=person.pk).exists():
         return _("You own this agent, so someone else must approve this.")

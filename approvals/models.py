@@ -28,6 +28,7 @@ class Approval(models.Model):
     connector = models.ForeignKey(Connector, models.SET_NULL, null=True, blank=True, verbose_name=_("connector"))
     agent = models.ForeignKey(Agent, models.SET_NULL, null=True, blank=True, verbose_name=_("agent"))
     user = models.CharField(_("user"), max_length=200, blank=True)  # For whom it is asked.
+    aliases = models.JSONField(default=list, blank=True)  # Keyed digests of that user's other names.
     quorum = models.PositiveSmallIntegerField(_("quorum"), default=1)
     state = models.CharField(_("state"), max_length=10, choices=State, default=State.OPEN)
     created_at = models.DateTimeField(_("asked at"), default=timezone.now)

@@ -51,7 +51,7 @@ def approve(approval_id: UUID | str, *, by: User, digest: str, comment: str = ""
     signers = [signature.staff for signature in approval.signatures.select_related("staff")]
     approvers = [person for person in signers if not eligibility.obstacle(approval, person)]
     if len(approvers) >= approval.quorum:
-        _settle(approval, State.APPROVED)
+        settle(approval, State.APPROVED)
         subjects.of(approval).release(approval, approvers)
     return approval
 
@@ -63,7 +63,7 @@ def reject(approval_id: UUID | str, *, by: User, comment: str = "") -> Approval:
     if not eligibility.decides(approval, by):
         raise ApprovalRefused(eligibility.obstacle(approval, by))
     _sign(approval, by, comment, approves=False)
-    _settle(approval, State.REJECTED)
+    settle(approval, State.REJECTED)
     subjects.of(approval).close(approval, by, comment)
     return approval
 
@@ -73,7 +73,7 @@ def withdraw(approval_id: UUID | str, *, by: Actor, why: str) -> bool:
     """Take it out of the queue. False where it is no longer there."""
     approval = Approval.objects.select_for_update().filter(pk=approval_id, state=State.OPEN).first()
     if approval:
-        _settle(approval, State.WITHDRAWN)
+        settle(approval, State.WITHDRAWN)
         subjects.of(approval).close(approval, by, why)
     return approval is not None
 
@@ -92,7 +92,7 @@ def expire_due() -> None:
     for approval_id in list(due.values_list("pk", flat=True)):
         with transaction.atomic():
             if approval := due.select_for_update(skip_locked=True).filter(pk=approval_id).first():
-                _settle(approval, State.EXPIRED)
+                settle(approval, State.EXPIRED)
                 subjects.of(approval).close(approval, "system", "")
 
 
@@ -137,7 +137,8 @@ def _sign(approval: Approval, by: User, comment: str, *, approves: bool) -> None
     events.record(kind, actor=by, **subjects.of(approval).facts(approval) | details)
 
 
-def _settle(approval: Approval, state: State) -> None:
+def settle(approval: Approval, state: State) -> None:
+    """For a service that holds its lock."""
     approval.state, approval.closed_at = state, timezone.now()
     approval.save(update_fields=["state", "closed_at"])
     notifications.retract(*(f"{news}:{approval.pk}" for news in ("held", "expiring", "stuck")))

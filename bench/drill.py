@@ -60,7 +60,7 @@ class Drill:
         self.system = System()
         self.system.reply = self.misbehave
         rig.callback(self.system.stop)
-        self.agent = rig.agent("drill", rig.connector("erp", self.system.url, timeout=TIMEOUT))
+        self.agent = rig.agent("drill", rig.connector("erp", self.system.url, timeout=TIMEOUT, breaker={"open_for": 1}))
         self.approver = rig.company.staff("approver", "approvers")
 
     def misbehave(self, seen):
@@ -76,7 +76,7 @@ class Drill:
         return (fault, {}) if fault in (429, 500) else fault if fault in (RESET, CLOSE) else {"done": number}
 
     def perform(self, operation):
-        """Ask as a careful caller does: again only with a key, when told that it is safe, or to meet an unknown write."""
+        """Ask again only with a key, when told that it is safe, or to meet an unknown write."""
         self.started += 1
         request, repeats = operation.request(), operation.repeats
         for _ in range(600):

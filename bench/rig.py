@@ -35,7 +35,11 @@ DOCUMENT = {
         ]
     ),
 }
-AGENT = {"user": "asserted", "limits": {"open_approvals": 10_000}}
+# Every limit is counted, and none is reached.
+AGENT = {
+    "user": "asserted",
+    "limits": {"open_approvals": 10_000, **dict.fromkeys(["session", "tool", "agent", "tokens"], "9999999/min")},
+}
 
 
 class Rig(ExitStack):

@@ -2,12 +2,11 @@
 
 import asyncio
 import time
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from audit import events, exactjson
 from audit.masking import DEFAULT
-from gateway import challenges, doorbell, holds, meters, shaping
+from gateway import challenges, doorbell, holds, meters, shaping, traffic
 from gateway.answers import Refusal
 from gateway.batching import Unavailable
 from gateway.job import Job, Stored
@@ -24,23 +23,27 @@ FIRST_EVENT = {Status.PENDING_APPROVAL: "call.held", Status.QUEUED: "call.queued
 
 async def accept(gateway: Gateway, policy: Policy, job: Job) -> str | None:
     """Write a decided call into the ledger, or give the id of the earlier call that it repeats. Raises `Refusal`."""
-    if job.allowed.hold:
+    if job.allowed.waits and not job.lookup_for:
         job.status = Status.PENDING_APPROVAL
         job.preview = await preview_of(gateway, policy, job)
         await holds.veil(gateway.links, job)
     else:
         job.status = Status.QUEUED if job.request.mode == "async" else Status.RUNNING
     job.background = job.status != Status.RUNNING
-    item = await job.compute(new_call, policy, job)
+    job.cached = gateway.cache.get(job)
+    if job.sends and not job.background:
+        await gateway.slots.take(job)
+    item, since = await job.compute(new_call, policy, job), time.monotonic()
     if job.status == Status.PENDING_APPROVAL:
         verdict = check(await gateway.orm(holds.hold, job, item))
     else:
-        verdict = check(await gateway.ledger.admit(item))
+        while (verdict := check(await gateway.ledger.admit(item))) == "busy" and await traffic.patiently(since):
+            pass
 
     if verdict.startswith("repeat:"):
         return verdict.removeprefix("repeat:")
     if verdict == "over_budget":
-        job.allowed = replace(job.allowed, hold=f"It would pass the budget of the role {job.allowed.budgets[0].grant.role}.")
+        job.allowed = meters.past_budget(job)
         return await accept(gateway, policy, job)
     if verdict == "conflict":
         message = "This idempotency key was used with other parameters. A new operation needs a new key."
@@ -51,6 +54,8 @@ async def accept(gateway: Gateway, policy: Policy, job: Job) -> str | None:
         raise Refusal("rate_limited", "Too many of this agent's calls already wait for a person.", retry_after=60)
     if verdict == "challenge":
         raise await _challenge(gateway, policy, job)
+    if not _passed(job, verdict):
+        raise meters.refusal(verdict)
     if job.status == Status.QUEUED:
         doorbell.ring(job.id)
     return None
@@ -70,24 +75,27 @@ def new_call(policy: Policy, job: Job) -> JSON:
         "user": caller.user,
         "tenant": caller.tenant,
         "connector": tool.connector.name,
+        "system": tool.connector.key,
         "tool": tool.name,
-        "trace_id": job.trace_id,
+        "trace_id": job.trace.id,
         "writes": _may_act(job),
         "facts": exactjson.dumps(job.facts).decode(),
     }
     item: JSON = {"step": "accept", "id": job.id, "epoch": policy.epoch, "session": caller.id, "call": call}
-    item["event"], locks = event, [key["digest"] for key in keys]
+    item["event"] = event
+    item["locks"] = locks = [key["digest"] for key in keys]
+    meters.count_caller(item, policy, job)
     if tool.writes or job.background or keys:
         call |= {"fingerprint": job.fingerprint(), "request": job.sealed()}
     if job.background:
         call["digest"] = job.digest()
     if job.status == Status.RUNNING:
         item |= _lease(job)
+        meters.guard_system(item, job)
     elif job.status == Status.QUEUED:
         call["start_by"] = datetime.now(UTC) + moves.START_WITHIN
     else:
         item["open_approvals"] = policy.agents[caller.agent_id].settings.limits.open_approvals
-        locks.append(f"holds:{caller.agent_id}")
     if not job.allowed.hold and (budgets := meters.budgets(job)):
         item["budgets"] = budgets
         locks += [meter["key"] for meter in budgets]
@@ -98,8 +106,6 @@ def new_call(policy: Policy, job: Job) -> JSON:
     elif tool.settings.challenge and not job.lookup_for:
         item["challenge"] = challenges.claim(job)
         locks.append(item["challenge"])
-    if locks:
-        item["locks"] = locks
     return item
 
 
@@ -109,7 +115,10 @@ def _may_act(job: Job) -> bool:
 
 async def preview_of(gateway: Gateway, policy: Policy, job: Job) -> Preview:
     # A preview may read from the system, which a revoked agent must not cause.
-    await gateway.confirm(policy, job.caller)
+    item: JSON = {"epoch": policy.epoch, "session": job.caller.id}
+    meters.count_preview(item, policy, job)
+    if (verdict := check(await gateway.ledger.admit(item))) != "ok":
+        raise meters.refusal(verdict)
     try:
         async with asyncio.timeout(job.timeout + 1), gateway.links.to(job.tool.connector) as adapter:
             return await adapter.preview(job.invocation(job.timeout))
@@ -146,7 +155,7 @@ def refusal_event(job: Job, refusal: Refusal) -> events.Row:
 
 
 async def start(gateway: Gateway, policy: Policy, job: Job, call: Call, stored: Stored) -> bool:
-    """Claim a queued call that was just decided again. False where it is no longer queued. Raises `Refusal`."""
+    """Claim a queued call that was just decided again. False where it is gone, or must wait. Raises `Refusal`."""
     if changed := [name for name, value in job.terms().items() if stored.terms.get(name) != value]:
         code = "schema_outdated" if "tool version" in changed else "not_granted"
         raise Refusal(code, f"The {' and the '.join(changed)} changed while the call waited. Make the call again.")
@@ -154,25 +163,29 @@ async def start(gateway: Gateway, policy: Policy, job: Job, call: Call, stored: 
         raise Refusal("not_granted", "The call is not the one that was accepted and approved.")
     if job.allowed.hold and len(job.facts.get("approvers", ())) < job.tool.settings.quorum:
         raise Refusal("not_granted", "The call now needs more approvals than it has. Make the call again.")
+    if job.allowed.confirm and not job.facts.get("confirmed"):
+        raise Refusal("not_granted", "The call now needs the user's confirmation. Make the call again.")
     job.facts["grants"] = [match.grant.id for match in job.allowed.matches]
-    item = {"step": "start", "writes": _may_act(job), "facts": exactjson.dumps(job.facts).decode()}
-    if call.held and (budgets := meters.budgets(job)):  # A person let it pass the budget, and it still counts.
+    item: JSON = {"step": "start", "writes": _may_act(job), "facts": exactjson.dumps(job.facts).decode()}
+    if (
+        call.held and not call.reserved and (budgets := meters.budgets(job))
+    ):  # A person let it pass the budget, and it still counts.
         item |= {"budget": budgets[0], "locks": [budgets[0]["key"]]}
     return await _step(gateway, policy, job, item | {"event": job.event("call.started", Status.RUNNING)})
 
 
 async def retry(gateway: Gateway, job: Job, attempt: int, cause: str) -> bool:
     """Record another try before it leaves. False unless the same call is still allowed, and still ours."""
-    terms, held = job.terms(), bool(job.allowed.hold)
+    terms, held = job.terms(), job.allowed.waits
 
     async def confirm(policy: Policy) -> bool:
-        again = Job(job.caller, job.request, job.trace_id, final=job.final, lookups=job.lookups)
+        again = Job(job.caller, job.request, job.trace, final=job.final, lookups=job.lookups)
         try:
             again.decide(policy)
         except (Refusal, NeedsLookup):
             return False
         same = (again.terms(), again.allowed.params, again.tool.writes) == (terms, job.allowed.params, job.tool.writes)
-        if not same or (again.allowed.hold and not held):
+        if not same or (again.allowed.waits and not held):
             return False
         job.allowed = again.allowed
         event = job.event("call.retried", Status.RUNNING, attempt=attempt, why=cause)
@@ -185,8 +198,16 @@ async def retry(gateway: Gateway, job: Job, attempt: int, cause: str) -> bool:
 
 
 async def _step(gateway: Gateway, policy: Policy, job: Job, item: JSON) -> bool:
-    item |= {"id": job.id, "epoch": policy.epoch, "session": job.caller.id}
-    return check(await gateway.ledger.admit(item | _lease(job))) != "gone"
+    item = {"id": job.id, "epoch": policy.epoch, "session": job.caller.id, "locks": [], **item, **_lease(job)}
+    meters.guard_system(item, job)
+    return _passed(job, check(await gateway.ledger.admit(item)))
+
+
+def _passed(job: Job, verdict: str) -> bool:
+    kind, _, opening = verdict.partition(":")
+    if kind == "ok" and opening:
+        job.probe = int(opening)
+    return kind in ("ok", "done")
 
 
 def _lease(job: Job) -> JSON:

@@ -9,7 +9,9 @@ class GatewayConfig(AppConfig):
     def ready(self) -> None:
         from approvals import outbox, subjects
         from gateway.announcements import Callback
+        from gateway.confirmations import Confirmation
         from gateway.holds import HeldCall
 
         subjects.register(HeldCall())
+        subjects.register(Confirmation())
         outbox.register(Callback())

@@ -1,7 +1,6 @@
 """What a person can do with a dead letter. Each verb happens once, however many try it at the same time."""
 
 import asyncio
-from dataclasses import replace
 from functools import partial
 from uuid import UUID
 
@@ -12,7 +11,7 @@ from django.utils.translation import gettext as _
 from approvals.notifications import retract
 from approvals.services import MAX_COMMENT
 from audit.masking import DEFAULT
-from gateway import admission, answers, doorbell, holds, lookups
+from gateway import admission, answers, doorbell, holds, lookups, meters
 from gateway.announcements import dead_key
 from gateway.answers import Outcome, Refusal
 from gateway.batching import Unavailable
@@ -83,7 +82,7 @@ def resubmit(
             if _letter(call_id, lock=True).status != call.status:
                 raise LetterRefused(_("The system has answered in the meantime. Look at the call again."))
             moves.supersede(call, job.id, by=by, note=_masked(note))
-            verdict = holds.hold(job, item) if job.allowed.hold else moves.admit(item)
+            verdict = holds.hold(job, item) if job.allowed.waits else moves.admit(item)
             retract(dead_key(call))
             if job.status == Status.QUEUED:
                 transaction.on_commit(partial(doorbell.ring, job.id))
@@ -102,7 +101,7 @@ def _job_like(call: Call) -> Job:
     if session is None:
         raise LetterRefused(_why_not("ended"))
     request = msgspec.structs.replace(stored.request, mode="async")
-    job = Job(session.as_caller(), request, call.trace_id, final=True, background=True, replaces=str(call.id))
+    job = Job(session.as_caller(), request, stored.trace, final=True, background=True, replaces=str(call.id))
     job.upstream_key = stored.upstream_key
     return job
 
@@ -118,9 +117,9 @@ async def _decide_again(policy: Policy, job: Job, call: Call, *, over_budget: bo
                 _("Changed since the call was made: %s. The agent must ask again.") % ", ".join(changed)
             )
         if over_budget and not job.allowed.hold:
-            job.allowed = replace(job.allowed, hold="It would pass the budget of its role.")
-        job.status = Status.PENDING_APPROVAL if job.allowed.hold else Status.QUEUED
-        if job.allowed.hold:
+            job.allowed = meters.past_budget(job)
+        job.status = Status.PENDING_APPROVAL if job.allowed.waits else Status.QUEUED
+        if job.allowed.waits:
             job.preview = await admission.preview_of(gateway, policy, job)
             await holds.veil(gateway.links, job)
     finally:

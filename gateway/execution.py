@@ -27,12 +27,17 @@ logger = logging.getLogger(__name__)
 async def run(gateway: Gateway, job: Job) -> Outcome:
     began = gateway.ledger.leases[job.id] = time.monotonic()
     try:
-        if began - job.leased_at < LEASE_SECONDS:
+        if job.cached:
+            outcome, attempts = Outcome(Status.SUCCEEDED, job.cached.value, notices=job.cached.notices), 0
+        elif began - job.leased_at < LEASE_SECONDS:
             outcome, attempts = await _execute(gateway, job)
         else:  # A person may have been told by now that the outcome is unknown, and have sent it themselves.
             outcome, attempts = _failure(NotDelivered("The gateway was too slow to start the call."), acted=False), 0
-        details = {"attempts": attempts, "upstream_ms": round((time.monotonic() - began) * 1000)}
-        return await _finish(gateway, job, outcome, **details)
+        seconds = time.monotonic() - began
+        details = {"attempts": attempts, "upstream_ms": round(seconds * 1000), "cached": job.cached and True}
+        outcome = await _finish(gateway, job, outcome, **details)
+        gateway.telemetry.executed(job, outcome.status, outcome.error, attempts, seconds)
+        return outcome
     finally:
         del gateway.ledger.leases[job.id]
 
@@ -54,8 +59,11 @@ async def _execute(gateway: Gateway, job: Job) -> tuple[Outcome, int]:
         except Fault as caught:
             fault = caught
         else:
-            status = Status.SHADOWED if shadow else Status.SUCCEEDED
-            return Outcome(status, result.value, notices=result.notices), attempt
+            if shadow:
+                return Outcome(Status.SHADOWED, notices=result.notices), attempt
+            job.healthy = True
+            gateway.cache.put(job, result)
+            return Outcome(Status.SUCCEEDED, result.value, notices=result.notices), attempt
 
         lost = isinstance(fault, OutcomeUnknown)
         acted = acted or (lost and tool.writes and not shadow)
@@ -67,6 +75,9 @@ async def _execute(gateway: Gateway, job: Job) -> tuple[Outcome, int]:
         await asyncio.sleep(pause)
         if not await admission.retry(gateway, job, attempt + 1, str(fault)) or time.monotonic() + GRACE > deadline:
             break
+    # The breaker must not open on what one caller can bring about: its own short deadline, or a bad request.
+    if not (shadow or isinstance(fault, Permanent) or (fault.timed_out and job.timeout < tool.timeout)):
+        job.healthy = isinstance(fault, Business)
     return _failure(fault, acted=acted), attempt
 
 
@@ -115,8 +126,11 @@ async def _finish(gateway: Gateway, job: Job, outcome: Outcome, **details: Any) 
         item["outcome"] = seal(job.id, "outcome", Outcome(outcome.status, error=_without_upstream(error)))
     if error and error["retryable"]:
         item["retryable"] = True
-    if outcome.status != Status.SUCCEEDED:  # It may give back what it reserved.
-        item["locks"] = [meter["key"] for meter in meters.budgets(job)]
+    # Unless it succeeded, it may give back what it reserved.
+    item["locks"] = [] if outcome.status == Status.SUCCEEDED else [meter["key"] for meter in meters.budgets(job)]
+    if job.healthy is not None:
+        item |= {"healthy": job.healthy, "probe": job.probe, "guard": meters.guard(job.tool.connector)}
+        item["locks"].append(job.tool.connector.key)
     try:
         if await gateway.ledger.finish(item):
             return outcome
@@ -139,6 +153,8 @@ def _event(job: Job, outcome: Outcome, details: JSON) -> events.Row:
         details["error"] = masking.show(said) | {"code": error["code"]}
     elif outcome.status == Status.SUCCEEDED:
         details["result_digest"] = crypto.digest("result", exactjson.dumps(outcome.result))
+    elif job.preview:  # The query and the body are the parameters again, and those are masked.
+        details["would_send"] = job.masker.text(job.preview.summary, job.allowed.params)
     event = job.event("call.finished", outcome.status, duration_ms=job.duration_ms, **details)
     if outcome.status == Status.SUCCEEDED and (job.tool.writes or job.tool.settings.keep_results):
         events.keep(event, "result", outcome.result)

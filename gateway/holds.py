@@ -4,20 +4,21 @@ import asyncio
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import Q
 from django.utils.translation import gettext as _
 
-from approvals import services
+from approvals import eligibility, services
 from approvals.models import Approval, State
 from approvals.subjects import Subject, Values
 from audit.masking import DEFAULT
 from gateway import answers, doorbell, veiling
-from gateway.answers import Outcome
+from gateway.answers import Answer, Outcome
 from gateway.job import Job, Stored, unseal
 from gateway.ledger import moves
 from gateway.links import Links
@@ -32,6 +33,7 @@ ENDINGS = {
     State.WITHDRAWN: (Status.CANCELLED, "The call was cancelled before it started."),
 }
 EARLIER = 10
+CONFIRMATION = "confirmation"
 
 
 async def veil(links: Links, job: Job) -> None:
@@ -54,19 +56,29 @@ def hold(job: Job, item: JSON) -> str:
     verdict = moves.admit(item)
     if verdict == "ok":
         job.waits_until = services.ask(
-            HeldCall.kind,
+            CONFIRMATION if job.allowed.confirm else HeldCall.kind,
             job.id,
             item["call"]["digest"],
             wait=timedelta(seconds=job.tool.settings.approval_expiry),
             id=job.id,
             title=job.tool.name,
-            why=job.allowed.hold,
+            why=job.allowed.hold or "The user must confirm it.",
             connector_id=job.tool.connector.id,
             agent_id=job.caller.agent_id,
             user=job.caller.user,
-            quorum=job.tool.settings.quorum,
+            aliases=eligibility.aliases(job.caller.claims or {}),
+            quorum=job.tool.settings.quorum if job.allowed.hold else 0,
+            announced=job.allowed.confirm,  # Staff hear of it once it is theirs to decide.
+            reminded=job.allowed.confirm,
         ).expires_at
     return verdict
+
+
+def show_wait(answer: Answer, until: datetime | None, *, confirming: bool) -> None:
+    url = f"{settings.REACH_PUBLIC_URL}/v1/calls/{answer.id}/confirm" if confirming else services.url_of(str(answer.id))
+    answer.approval = {"url": url, "expires_at": until}
+    if confirming:
+        answer.notices.append("It waits for the user's confirmation, which only the application can give.")
 
 
 def was_approved(call: Call) -> bool:

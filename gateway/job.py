@@ -14,14 +14,15 @@ from audit import crypto, events, exactjson
 from audit.masking import DEFAULT, Masker
 from gateway.answers import Refusal
 from gateway.models import Call
-from gateway.requests import CallRequest
+from gateway.requests import CallRequest, Trace
 from gateway.states import Status
 from gateway.veiling import Veiled
 from permissions import policy as decision
-from permissions.policy import Allowed, Caller, Denied, Policy
+from permissions.policy import Allowed, Caller, Denied, Policy, Why
 from registry import paths
-from registry.adapters.base import JSON, Invocation, Preview, Problem
+from registry.adapters.base import JSON, Invocation, Preview, Problem, Result
 from registry.catalogue import LiveTool
+from registry.settings import PRODUCTION
 
 LARGE_BYTES = 32_000
 
@@ -42,10 +43,13 @@ def unseal(call_id: object, part: str, blob: bytes | memoryview) -> Any:
     return exactjson.loads(crypto.decrypt(bytes(blob), f"call.{part}:{call_id}"))
 
 
-def key_digest(caller: Caller, tool: str, kind: str, value: Any) -> str:
-    """Keyed, and scoped so that nothing matches across agents, users, tenants or tools."""
+def key_digest(caller: Caller, tool: LiveTool, kind: str, value: Any) -> str:
+    """Keyed, and scoped so that nothing matches across agents, users, tenants, environments or tools."""
     return crypto.digest(
-        f"call.{kind}", exactjson.canonical([caller.agent_id, caller.user, caller.tenant, tool, value])
+        f"call.{kind}",
+        exactjson.canonical(
+            [caller.agent_id, caller.user, caller.tenant, tool.connector.environment, tool.name, value]
+        ),
     )
 
 
@@ -55,6 +59,7 @@ class Stored:
 
     request: CallRequest  # With the final parameters.
     terms: JSON  # What it was decided on, besides the request.
+    trace: Trace
     upstream_key: str
     preview: Preview | None = None
     lookups: dict[str, bool] = field(default_factory=dict)
@@ -69,7 +74,7 @@ class Stored:
 class Job:
     caller: Caller
     request: CallRequest
-    trace_id: str
+    trace: Trace
     id: str = field(default_factory=new_id)
     began: float = field(default_factory=time.monotonic)
     lease: int = field(default_factory=lambda: random.getrandbits(62))
@@ -88,12 +93,16 @@ class Job:
     facts: JSON = field(default_factory=dict)  # Arguments of `events.build` that all its events share.
     lookups: dict[str, bool] = field(default_factory=dict)  # Which of its grants' lookups passed.
     lookup_for: str = ""  # The call whose decision waits on this one.
+    slot: str = ""  # The connector whose share of this process it takes up.
+    probe: int | None = None  # The opening of the breaker that it probes.
+    healthy: bool | None = None  # What it tells the breaker about the system, if anything.
+    cached: Result | None = None
     found: LiveTool | None = None
     allowed: Allowed = field(init=False)
 
     @classmethod
     def resuming(cls, call: Call, caller: Caller, stored: Stored) -> "Job":
-        job = cls(caller, stored.request, call.trace_id, str(call.id), final=True, background=True)
+        job = cls(caller, stored.request, stored.trace, str(call.id), final=True, background=True)
         job.upstream_key, job.preview, job.facts = (
             stored.upstream_key,
             stored.preview,
@@ -106,6 +115,11 @@ class Job:
     @property
     def tool(self) -> LiveTool:
         return self.allowed.tool
+
+    @property
+    def span_id(self) -> str:
+        """The parent that the system sees."""
+        return self.id[-17:].replace("-", "")
 
     async def compute(self, work: Callable[..., T], *args: Any) -> T:
         return await asyncio.to_thread(work, *args) if self.large else work(*args)
@@ -120,11 +134,19 @@ class Job:
             message = f"The tool's schema is now version {tool.version.number}. Read it again from /v1/tools."
             raise Refusal("schema_outdated", message)
         try:
-            self.allowed = decision.decide(policy, self.caller, tool, params, now, final=self.final, lookups=self.lookups)
+            self.allowed = decision.decide(
+                policy, self.caller, tool, params, now, final=self.final, lookups=self.lookups
+            )
         except Denied as denied:
-            raise _refusal(denied) from None
+            raise _refusal(denied, tool) from None
         if not self.tool.connector.enabled:
             raise Refusal("unavailable", "Staff have disabled this connector.", retry_after=60)
+        if self.tool.drifted:
+            raise Refusal(
+                "unavailable", "The system no longer matches this tool. Staff have been told.", retry_after=300
+            )
+        if self.tool.settings.lifecycle != "active":
+            self.notices.append(f"This tool is deprecated.{advice_on(self.tool)}")
         if name != self.tool.name:
             self.notices.append(f"'{name}' is an alias of {self.tool.name}.")
         if coerced := self.allowed.prepared.coerced:
@@ -140,12 +162,10 @@ class Job:
 
     def digest(self) -> str:
         """Covers who asks, the final parameters and context, and the terms. This is what an approver signs."""
-        return key_digest(
-            self.caller, self.tool.name, "digest", [self.allowed.params, self.request.context, self.terms()]
-        )
+        return key_digest(self.caller, self.tool, "digest", [self.allowed.params, self.request.context, self.terms()])
 
     def fingerprint(self) -> str:
-        return key_digest(self.caller, self.tool.name, "fingerprint", [self.allowed.params, self.request.context or {}])
+        return key_digest(self.caller, self.tool, "fingerprint", [self.allowed.params, self.request.context or {}])
 
     def keys(self) -> list[JSON]:
         """Its idempotency keys: the caller's, and the one that its tool derives from business fields."""
@@ -153,7 +173,7 @@ class Job:
         if self.lookup_for:  # It must see the system as it is now.
             return found
         if given := self.request.idempotency_key:
-            found.append({"digest": key_digest(self.caller, self.tool.name, "key", given), "derived": False})
+            found.append({"digest": key_digest(self.caller, self.tool, "key", given), "derived": False})
         if fields := self.tool.settings.idempotency.fields:
             values = [paths.values(self.allowed.params, path) for path in fields]
             if not any(values):
@@ -162,13 +182,19 @@ class Job:
                     Problem(path, "is missing", "a value: it tells a repeat from a new call") for path in fields
                 ]
                 raise Refusal("invalid_params", "The parameters are not valid.", details=problems)
-            found.append({"digest": key_digest(self.caller, self.tool.name, "derived", values), "derived": True})
+            found.append({"digest": key_digest(self.caller, self.tool, "derived", values), "derived": True})
         return found
 
     def sealed(self) -> bytes:
         request = msgspec.structs.replace(self.request, tool=self.tool.name, params=self.allowed.params, challenge=None)
-        stored = Stored(request, self.terms(), self.upstream_key or self.id, self.preview, self.lookups, self.veiled)
+        stored = Stored(
+            request, self.terms(), self.trace, self.upstream_key or self.id, self.preview, self.lookups, self.veiled
+        )
         return seal(self.id, "request", stored)
+
+    @property
+    def sends(self) -> bool:
+        return self.cached is None and self.tool.connector.settings.mode == "live"
 
     @property
     def timeout(self) -> float:
@@ -185,7 +211,7 @@ class Job:
             self.caller.agent,
             self.caller.user,
             self.caller.tenant,
-            f"00-{self.trace_id}-{self.id[-17:].replace('-', '')}-01",
+            f"00-{self.trace.id}-{self.span_id}-{self.trace.flags}",
             self.request.context or {},
             (header, self.upstream_key or self.id) if header else None,
             self.allowed.hide,
@@ -208,7 +234,7 @@ class Job:
             "user": caller.user,
             "tenant": caller.tenant,
             "tool": tool.name if tool else DEFAULT.text(request.tool),
-            "trace_id": self.trace_id,
+            "trace_id": self.trace.id,
             "described": events.describe(self.masker, params, request.reason or "", request.context),
         }
         if caller.user:
@@ -220,6 +246,8 @@ class Job:
         if tool:
             self.facts |= {"connector": tool.connector.name, "risk": tool.risk, "schema_version": tool.version.number}
         if allowed:
+            if allowed.tool.connector.environment != PRODUCTION:
+                self.facts["environment"] = allowed.tool.connector.environment
             self.facts["grants"] = [match.grant.id for match in allowed.matches]
             changed = {
                 "defaulted": allowed.prepared.defaulted,
@@ -236,7 +264,13 @@ class Job:
         return round((time.monotonic() - self.began) * 1000)
 
 
-def _refusal(denied: Denied) -> Refusal:
+def advice_on(tool: LiveTool) -> str:
+    return f" Use {tool.settings.successor} instead." if tool.settings.successor else ""
+
+
+def _refusal(denied: Denied, tool: LiveTool | None) -> Refusal:
+    if tool and any(miss.why == Why.RETIRED for miss in denied.misses):
+        return Refusal("not_granted", f"This tool is retired.{advice_on(tool)}", why=denied.why)
     if problems := denied.problems:
         return Refusal(
             "invalid_params", "The parameters are not valid. Correct each one in `details`.", details=problems

@@ -35,7 +35,7 @@ class Links:
 
     def to(self, connector: LiveConnector) -> Link:
         """The adapter for the connector exactly as this snapshot has it, so a call goes where it was decided to go."""
-        link = self._links.get(connector.name)
+        link = self._links.get(connector.key)
         if link and link.connector is not connector:
             old = link.connector
             if (old.id, old.config, old.secrets.state) == (connector.id, connector.config, connector.secrets.state):
@@ -45,12 +45,12 @@ class Links:
                 link = None
         if link is None:
             adapter = connector.adapter_class(connector.config, connector.secrets, importing.limits())
-            link = self._links[connector.name] = Link(connector, adapter)
+            link = self._links[connector.key] = Link(connector, adapter)
         return link
 
     def _retire(self, link: Link) -> None:
         link.replaced = True
-        del self._links[link.connector.name]
+        del self._links[link.connector.key]
         if not link.calls:
             task = asyncio.create_task(link.adapter.aclose())
             self._closing.add(task)

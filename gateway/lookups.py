@@ -27,15 +27,17 @@ async def decide(gateway: Gateway, policy: Policy, job: Job) -> None:
 
 
 async def _passes(gateway: Gateway, policy: Policy, parent: Job, need: NeedsLookup) -> bool:
-    if not need.tool.connector.enabled:
+    if not need.tool.connector.enabled or need.tool.drifted:
         raise LookupFailed
-    job = Job(parent.caller, CallRequest(need.tool.name), parent.trace_id, lookup_for=parent.id, found=need.tool)
+    job = Job(parent.caller, CallRequest(need.tool.name), parent.trace, lookup_for=parent.id, found=need.tool)
     job.allowed = Allowed(need.tool, need.params, (), frozenset(), "")
     try:
         await admission.accept(gateway, policy, job)
-    except Refusal:
-        raise LookupFailed from None
-    outcome = await execution.run(gateway, job)
+        outcome = await execution.run(gateway, job)
+    except Refusal as refusal:
+        raise (refusal if refusal.error["code"] == "rate_limited" and not parent.final else LookupFailed) from None
+    finally:
+        gateway.slots.give_back(job)
     if outcome.error and outcome.error["code"] != "upstream_rejected":
         raise LookupFailed
     return outcome.status == Status.SUCCEEDED and need.passes(outcome.result)

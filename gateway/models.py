@@ -22,6 +22,7 @@ class Call(models.Model):
     user = models.CharField(_("user"), max_length=200, blank=True)
     tenant = models.CharField(_("tenant"), max_length=200, blank=True)
     connector = models.CharField(_("connector"), max_length=40)
+    system = models.CharField(max_length=61)  # The connector and, outside production, `@environment`.
     tool = models.CharField(_("tool"), max_length=320)
     trace_id = models.CharField(_("trace"), max_length=32)
     created_at = models.DateTimeField(_("accepted at"), db_default=Now())
@@ -109,3 +110,29 @@ class Meter(models.Model):
 
     def __str__(self) -> str:
         return self.key
+
+
+class Circuit(models.Model):
+    """The breaker and the health of one connector in one environment, shared by all processes."""
+
+    system = models.CharField(max_length=61, primary_key=True)
+    streak = models.IntegerField(db_default=0)  # Failures in a row.
+    calls = models.IntegerField(db_default=0)  # In the current window.
+    failures = models.IntegerField(db_default=0)
+    window_ends = models.DateTimeField(db_default=Now())
+    open_until = models.DateTimeField(null=True)  # Null while the breaker is closed; once past, probes may go.
+    openings = models.IntegerField(db_default=0)  # Since it was last closed.
+    probes = models.IntegerField(db_default=0)
+    passed = models.IntegerField(db_default=0)
+    announced = models.BooleanField(db_default=False)  # Its owners know that it is open.
+
+    checked_at = models.DateTimeField(null=True)
+    failed_checks = models.IntegerField(db_default=0)
+    degraded = models.BooleanField(db_default=False)
+    problem = models.TextField(db_default="")
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.system

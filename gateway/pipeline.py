@@ -8,8 +8,7 @@ authenticate → resolve tool → decide → admit ─┬→ execute → finish 
 
 from functools import partial
 
-from approvals.services import url_of
-from gateway import admission, answers, execution, lookups, recall, shaping, stops
+from gateway import admission, answers, execution, holds, lookups, recall, shaping, stops
 from gateway.answers import Answer, Outcome, Refusal
 from gateway.batching import Unavailable
 from gateway.job import Job, Stored
@@ -23,9 +22,19 @@ from permissions.policy import Caller, Policy
 async def submit(gateway: Gateway, job: Job, malformed: Refusal | None = None) -> Answer:
     """Take an authenticated call as far as it can go now. A door passes one that it could not read as `malformed`."""
     try:
+        answer = await _submit(gateway, job, malformed)
+        gateway.telemetry.answered(job, answer.status, answer.error)
+        return answer
+    finally:
+        gateway.slots.give_back(job)
+
+
+async def _submit(gateway: Gateway, job: Job, malformed: Refusal | None) -> Answer:
+    try:
         try:
             earlier = await gateway.on_current_policy(partial(_admit, gateway, job, malformed))
             if earlier:
+                gateway.slots.give_back(job)
                 return await recall.repeat(gateway, job, earlier)
         except SessionEnded:
             gateway.forget(job.caller)
@@ -36,9 +45,9 @@ async def submit(gateway: Gateway, job: Job, malformed: Refusal | None = None) -
     except Unavailable as failure:
         return _refused(job, _unrecorded(gateway, job, failure))
 
-    answer = Answer(job.id, job.tool.name, job.status, job.trace_id, job.notices)
+    answer = Answer(job.id, job.tool.name, job.status, job.trace.id, job.notices)
     if job.status == Status.PENDING_APPROVAL:
-        answer.approval = {"url": url_of(job.id), "expires_at": job.waits_until}
+        holds.show_wait(answer, job.waits_until, confirming=job.allowed.confirm)
     if job.background:
         return answer
     outcome = await execution.run(gateway, job)
@@ -59,7 +68,7 @@ async def _admit(gateway: Gateway, job: Job, malformed: Refusal | None, policy: 
 
 
 def _refused(job: Job, refusal: Refusal) -> Answer:
-    return Answer(job.id, job.request.tool or None, Status.REFUSED, job.trace_id, error=refusal.error)
+    return Answer(job.id, job.request.tool or None, Status.REFUSED, job.trace.id, error=refusal.error)
 
 
 def _unrecorded(gateway: Gateway, job: Job, failure: Unavailable) -> Refusal:
@@ -72,8 +81,8 @@ def _unrecorded(gateway: Gateway, job: Job, failure: Unavailable) -> Refusal:
     return Refusal("unavailable", "The gateway cannot record calls at the moment, so it sent nothing.", retry_after=2)
 
 
-async def resume(gateway: Gateway, call: Call, caller: Caller | None) -> None:
-    """Run a queued call, if it is still exactly the call that was allowed."""
+async def resume(gateway: Gateway, call: Call, caller: Caller | None) -> bool:
+    """Run a queued call, if it is still exactly the call that was allowed. False where it could not start now."""
     stored, queued = Stored.of(call), Call.objects.filter(pk=call.pk, status=Status.QUEUED)
     assert stored is not None
 
@@ -89,12 +98,14 @@ async def resume(gateway: Gateway, call: Call, caller: Caller | None) -> None:
         if caller is None:
             raise SessionEnded
         job = Job.resuming(call, caller, stored)
-        if await gateway.on_current_policy(partial(claim, job)):
-            await execution.run(gateway, job)
+        if not await gateway.on_current_policy(partial(claim, job)):
+            return False
+        await execution.run(gateway, job)
     except SessionEnded:
         await gateway.orm(stops.cancel, queued, by="system", why="Its session was ended.")
     except lookups.LookupFailed:
-        pass  # It stays queued, and is picked up again until it expires.
+        return False  # It stays queued, and is picked up again until it expires.
     except Refusal as refusal:
         error = refusal.error | {"message": f"The call did not run. {refusal}", "retryable": False}
         await gateway.orm(moves.end, queued, Outcome(Status.REFUSED, error=error), by="system", why=refusal.why or None)
+    return True

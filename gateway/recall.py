@@ -11,8 +11,7 @@ import msgspec
 from django.db.models import OuterRef, QuerySet, Subquery
 
 from approvals.models import Approval
-from approvals.services import url_of
-from gateway import shaping, stops
+from gateway import holds, shaping, stops
 from gateway.answers import Answer, Outcome, Refusal
 from gateway.batching import Unavailable
 from gateway.job import Job, Stored, key_digest, unseal
@@ -31,9 +30,11 @@ NEVER_RAN = (Status.REFUSED, Status.REJECTED, Status.EXPIRED, Status.CANCELLED)
 
 def own_calls(caller: Caller) -> QuerySet[Call]:
     """The calls of the same agent, user and tenant, in any session."""
-    expiry = Approval.objects.filter(pk=OuterRef("pk")).values("expires_at")
+    approval = Approval.objects.filter(pk=OuterRef("pk"))
     calls = Call.objects.filter(agent_id=caller.agent_id, user=caller.user, tenant=caller.tenant)
-    return calls.annotate(waits_until=Subquery(expiry)).defer("facts")
+    return calls.annotate(
+        waits_until=Subquery(approval.values("expires_at")), waits_as=Subquery(approval.values("kind"))
+    ).defer("facts")
 
 
 def answer(policy: Policy, caller: Caller, call: Call, fields: list[str] | None = None) -> Answer:
@@ -63,8 +64,10 @@ def answer(policy: Policy, caller: Caller, call: Call, fields: list[str] | None 
     except Denied:
         message = "No grant lets this session see that call any more. This says nothing of whether it ran."
         raise Refusal("not_granted", message) from None
+    if allowed.tool.connector.key != call.system:
+        raise Refusal("not_granted", "That call was made in another environment.")
     if call.status == Status.PENDING_APPROVAL:
-        found.approval = {"url": url_of(call.id), "expires_at": getattr(call, "waits_until", None)}
+        holds.show_wait(found, vars(call)["waits_until"], confirming=vars(call)["waits_as"] == holds.CONFIRMATION)
     return shaping.fill(found, outcome, allowed, fields or stored.request.fields)
 
 
@@ -126,8 +129,9 @@ async def search(
 ) -> tuple[list[Answer], str | None]:
     """A page of the caller's own calls, newest first, and the id to go on from."""
     policy, now = await gateway.current_policy(caller), datetime.now(UTC)
-    tools = [tool.name for tool in policy.catalogue.tools.values() if decision.standing(policy, caller, tool, now)[0]]
-    calls = own_calls(caller).filter(tool__in=tools).order_by("-id")
+    granted = (tool for tool in policy.catalogue.tools.values() if decision.standing(policy, caller, tool, now)[0])
+    tools = [tool for each in granted if (tool := decision.routed(policy, caller, each))]
+    calls = own_calls(caller).filter(tool__in=[tool.name for tool in tools]).order_by("-id")
     if status:
         calls = calls.filter(status=status)
     if key:

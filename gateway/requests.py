@@ -3,14 +3,14 @@
 import random
 import re
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta
 
 from gateway.answers import Refusal
 
-_TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+_TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")
 Short = Annotated[str, Meta(min_length=1, max_length=320)]
 MAX_CONTEXT = 1000
 
@@ -47,7 +47,13 @@ def read(body: Any, header_key: str | None = None) -> CallRequest:
     return request
 
 
-def trace_id(traceparent: str | None) -> str:
+class Trace(NamedTuple):
+    id: str
+    parent: str = ""  # The caller's span.
+    flags: str = "01"
+
+
+def trace(traceparent: str | None) -> Trace:
     """The caller's W3C trace, or a new one."""
     found = _TRACEPARENT.fullmatch(traceparent) if traceparent else None
-    return found[1] if found else f"{random.getrandbits(128):032x}"
+    return Trace(*found.groups()) if found else Trace(f"{random.getrandbits(128):032x}")

@@ -16,6 +16,8 @@ from gateway.batching import Batcher, Unavailable
 from gateway.ledger import moves
 from gateway.ledger.live import LEASE_SECONDS, Ledger
 from gateway.links import Links
+from gateway.telemetry.recorder import Recorder
+from gateway.traffic import ReadCache, Slots
 from permissions import snapshot
 from permissions.models import Session
 from permissions.policy import Caller, Policy
@@ -55,7 +57,8 @@ class Gateway:
     def __init__(self, threads: int = 3) -> None:
         self.ledger, self.links = Ledger(), Links()
         self.policy = Policy(-1, {}, Catalogue({}, {}, {}, {}))
-        self.verifier = Verifier()
+        self.slots, self.cache, self.verifier = Slots(), ReadCache(), Verifier()
+        self.telemetry = Recorder(self)
         self.stopping = False
         self.strangers = 0  # Requests with no valid credentials. A flood of them is counted, not stored.
         self._threads = ThreadPoolExecutor(threads, "orm")
@@ -67,6 +70,7 @@ class Gateway:
 
     async def start(self) -> None:
         await self.ledger.open()
+        self.telemetry.start()
         self.in_background(_every(LEASE_SECONDS / 5, self.ledger.renew_leases))
         self.in_background(_every(60, self._record_strangers))
 
@@ -78,7 +82,8 @@ class Gateway:
     async def stop(self) -> None:
         for chore in self._chores:
             chore.cancel()
-        await _attempt(self._record_strangers)
+        await attempt(self._record_strangers)
+        await self.telemetry.stop()
         await self.links.close()
         await self.ledger.close()
         self._threads.shutdown(wait=False)
@@ -126,12 +131,12 @@ class Gateway:
                 await self._reloads.submit(policy)
         raise Unavailable
 
-    async def confirm(self, policy: Policy, caller: Caller, event: events.Row | None = None) -> None:
+    async def confirm(self, policy: Policy, caller: Caller | None, event: events.Row | None = None) -> None:
         """Raise unless the policy is current and the session live. If they are, the event is stored."""
-        item: JSON = {"epoch": policy.epoch, "session": caller.id}
+        item: JSON = {"epoch": policy.epoch} | ({"session": caller.id} if caller else {})
         check(await self.ledger.admit(item | {"event": event} if event else item))
 
-    async def current_policy(self, caller: Caller) -> Policy:
+    async def current_policy(self, caller: Caller | None) -> Policy:
         async def confirmed(policy: Policy) -> Policy:
             await self.confirm(policy, caller)
             return policy
@@ -167,10 +172,10 @@ def _find_sessions(digests: list[str]) -> list[KnownSession | None]:
 async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
     while True:
         await asyncio.sleep(seconds)
-        await _attempt(chore)
+        await attempt(chore)
 
 
-async def _attempt(chore: Callable[[], Awaitable[None]]) -> None:
+async def attempt(chore: Callable[[], Awaitable[None]]) -> None:
     try:
         await chore()
     except Unavailable:

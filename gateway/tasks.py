@@ -1,12 +1,17 @@
 from celery import shared_task, signals
 
 from approvals import services as approvals
-from gateway import announcements
+from gateway import announcements, health
 from gateway.ledger import moves
 from gateway.worker import WorkerThread
 from permissions import sessions
 
-SCHEDULE = {"gateway.tasks.sweep": 2.0, "gateway.tasks.announce": 2.0, "gateway.tasks.purge": 600.0}
+SCHEDULE = {
+    "gateway.tasks.check_health": 30.0,
+    "gateway.tasks.sweep": 2.0,
+    "gateway.tasks.announce": 2.0,
+    "gateway.tasks.purge": 600.0,
+}
 
 _calls = WorkerThread()
 
@@ -36,6 +41,12 @@ def sweep() -> None:
 @shared_task
 def announce() -> None:
     announcements.announce()
+    health.announce_breakers()
+
+
+@shared_task
+def check_health() -> None:
+    _calls.begin(health.check_all)
 
 
 @shared_task

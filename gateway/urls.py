@@ -2,16 +2,18 @@
 
 from django.urls import path
 
-from gateway.rest import calls, health, token, tools
+from gateway.rest import calls, health, metrics, token, tools
 
 urlpatterns = [
     path("v1/calls", calls.Calls.as_view()),
     path("v1/calls/<call_id>", calls.OneCall.as_view()),
     path("v1/calls/<call_id>/cancel", calls.Cancel.as_view()),
+    path("v1/calls/<call_id>/confirm", token.Confirm.as_view()),
     path("v1/token", token.Token.as_view()),
     path("v1/tools", tools.Tools.as_view()),
     path("v1/tools/<name>", tools.OneTool.as_view()),
     path(".well-known/jwks.json", token.KeySet.as_view()),
+    path("metrics", metrics.Metrics.as_view()),
     path("healthz", health.Alive.as_view()),
     path("readyz", health.Ready.as_view()),
 ]

@@ -5,6 +5,8 @@ import contextlib
 import logging
 import threading
 from collections import Counter
+from collections.abc import Callable, Coroutine
+from functools import partial
 
 import uvloop
 from django.conf import settings
@@ -13,12 +15,13 @@ from gateway import pipeline
 from gateway.batching import Unavailable
 from gateway.ledger import moves
 from gateway.models import Call
-from gateway.runtime import Gateway
+from gateway.runtime import Gateway, attempt
 from permissions.models import Session
 from permissions.policy import Caller
 
 CALLS_PER_CONNECTOR = 50
 LOOK_SECONDS = 1
+WAIT_SECONDS = 0.5
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +53,8 @@ class Dispatcher:
 
     async def _resume(self, call: Call, caller: Caller | None) -> None:
         try:
-            await pipeline.resume(self.gateway, call, caller)
+            if not await pipeline.resume(self.gateway, call, caller):
+                await asyncio.sleep(WAIT_SECONDS)  # It keeps its place, or the whole queue would be tried in turn.
         except Unavailable:
             pass  # It is still queued, or its lease will run out.
         except Exception:
@@ -86,6 +90,12 @@ class WorkerThread(threading.Thread):
     def wake(self) -> None:
         if self._ready.is_set():
             self._loop.call_soon_threadsafe(self._dispatcher.bell.set)
+
+    def begin(self, chore: Callable[[Gateway], Coroutine[None, None, None]]) -> None:
+        """Start work that needs the adapters, and do not wait for it."""
+        if self._ready.wait(5):
+            gateway = self._dispatcher.gateway
+            self._loop.call_soon_threadsafe(lambda: gateway.in_background(attempt(partial(chore, gateway))))
 
     def stop(self) -> None:
         """Take no more calls, and give those in flight time to finish."""

@@ -100,4 +100,14 @@ class Session(models.Model):
     def as_caller(self) -> Caller:
         claims = exactjson.loads(crypto.decrypt(bytes(self.claims), f"claims:{self.id}")) if self.claims else None
         scope = None if self.scope is None else tuple(self.scope)
-        return Caller(str(self.id), self.agent_id, self.agent.name, self.user, self.tenant, self.scene, scope, claims)
+        return Caller(
+            str(self.id),
+            self.agent_id,
+            self.agent.name,
+            self.user,
+            self.tenant,
+            self.scene,
+            scope,
+            claims,
+            self.created_at,
+        )

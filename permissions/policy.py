@@ -37,6 +37,7 @@ class Caller:
     scene: str = ""
     scope: tuple[str, ...] | None = None
     claims: JSON | None = None  # Of the JWT that proved its user.
+    opened_at: datetime | None = None
 
     @property
     def verified(self) -> bool:
@@ -96,6 +97,8 @@ class Policy:
 class Why(StrEnum):
     """Why a grant did not match. Staff read these; an agent learns only the grant's hint."""
 
+    NO_DESTINATION = "the connector has no destination in the agent's environment"
+    RETIRED = "the tool is retired, or closed to new sessions"
     EXPIRED = "the grant has expired"
     SCENE = "the session is not in one of the grant's scenes"
     UNBOUND = "the session lacks a user, tenant or claim that the grant needs"
@@ -134,6 +137,14 @@ class Allowed:
     @property
     def params(self) -> JSON:
         return self.prepared.params
+
+    @property
+    def confirm(self) -> bool:
+        return self.tool.settings.confirm is not None
+
+    @property
+    def waits(self) -> bool:
+        return bool(self.hold) or self.confirm
 
     @property
     def budgets(self) -> list[Match]:
@@ -187,14 +198,27 @@ def standing(policy: Policy, caller: Caller, tool: LiveTool, now: datetime) -> t
         return [], []
     if caller.scope is not None and not any(fnmatchcase(tool.name, pattern) for pattern in caller.scope):
         return [], []
-    found, missed = [], []
+    found, missed, absent = [], [], _absent(agent, caller, tool)
     for role in agent.roles:
         for grant in role.get(tool.id, ()):
-            if why := _cannot_stand(policy, grant, caller, tool, now):
+            if why := absent or _cannot_stand(policy, grant, caller, tool, now):
                 missed.append(Miss(grant, why))
             else:
                 found.append(grant)
     return found, missed
+
+
+def _absent(agent: LiveAgent, caller: Caller, tool: LiveTool) -> Why | None:
+    if agent.settings.environment not in tool.connector.environments:
+        return Why.NO_DESTINATION
+    late = tool.closed_at and (caller.opened_at is None or caller.opened_at > tool.closed_at)
+    return Why.RETIRED if late or tool.settings.lifecycle == "retired" else None
+
+
+def routed(policy: Policy, caller: Caller, tool: LiveTool | None) -> LiveTool | None:
+    """The tool with its destination in the agent's environment. There is no fall-back to another."""
+    agent = policy.agents.get(caller.agent_id)
+    return tool.environments.get(agent.settings.environment) if agent and tool else None
 
 
 def _cannot_stand(policy: Policy, grant: LiveGrant, caller: Caller, tool: LiveTool, now: datetime) -> Why | None:
@@ -208,6 +232,8 @@ def _cannot_stand(policy: Policy, grant: LiveGrant, caller: Caller, tool: LiveTo
     if any(_bound_value(caller, source) is None for source in rules.bind.values()):
         return Why.UNBOUND
     if rules.budget and rules.budget.per not in caller.variables:
+        return Why.UNBOUND
+    if tool.settings.confirm and not caller.user:
         return Why.UNBOUND
     if tool.settings.user_scoped and not rules.scopes_to_the_user:
         return Why.UNSCOPED
@@ -233,7 +259,7 @@ def decide(
     final: bool = False,
     lookups: Mapping[str, bool] = NO_LOOKUPS,
 ) -> Allowed:
-    """Allow the call, or raise `Denied` or `NeedsLookup`. `final` parameters were valid once, and are taken as they are."""
+    """Allow the call, or raise `Denied` or `NeedsLookup`. `final` parameters were valid once, and stay as they are."""
     if tool is None:
         raise Denied("no grant names this tool")
     grants, misses = standing(policy, caller, tool, now)
@@ -253,6 +279,7 @@ def decide(
     if any(match.prepared.params != matches[0].prepared.params for match in matches[1:]):
         raise Denied("two grants disagree on the final parameters")
     hide = frozenset(path for match in matches for path in match.rules.hide)
+    tool = tool.environments[policy.agents[caller.agent_id].settings.environment]
     return Allowed(tool, matches[0].prepared, matches, hide, _hold(tool, matches))
 
 
@@ -294,7 +321,7 @@ def _spends(budget: Budget, seen: JSON) -> Decimal:
 def _required(
     policy: Policy, caller: Caller, match: Match, requirement: Requirement, lookups: Mapping[str, bool]
 ) -> Match | Miss:
-    tool = policy.catalogue.tools.get(requirement.tool)
+    tool = routed(policy, caller, policy.catalogue.tools.get(requirement.tool))
     if tool is None or tool.writes:
         return Miss(match.grant, Why.UNEVALUABLE)
     with suppress(KeyError):

@@ -12,7 +12,7 @@ from approvals.models import Approval
 from gateway.admin.dead_letters import dead_count
 from gateway.models import DeadLetter
 from permissions.models import Grant, Role
-from registry.admin.connectors import secret_problems
+from registry import secrets
 from registry.admin.sheets import Button, Notice, url
 from registry.admin.tools import suspects
 from registry.models import Agent, ClientSecret, Connector, Tool
@@ -39,7 +39,7 @@ def _notices(request: HttpRequest) -> list[Notice]:
     for connector in visible(person, Connector).prefetch_related("secrets"):
         if not connector.enabled:
             found.append(Notice(_("The connector %s is disabled.") % connector, Button(_("Open"), url(connector)), ""))
-        elif secret_problems(connector):
+        elif secrets.problems(connector):
             found.append(Notice(_("The connector %s needs a secret.") % connector, Button(_("Open"), url(connector))))
     if may(person, "change", Tool) and (count := len(suspects(visible(person, Tool)))):
         text = ngettext(

@@ -2,10 +2,12 @@
 
 import errno
 import gc
+import resource
 import signal
 import socket
 import time
 from argparse import ArgumentParser, ArgumentTypeError
+from contextlib import suppress
 
 from django.conf import settings
 
@@ -74,10 +76,22 @@ def serve(listener: socket.socket) -> None:
         timeout_graceful_shutdown=settings.REACH_DRAIN_SECONDS,
     )
     config.load()
+    # Each call in flight takes two sockets, and many systems start a process with 1,024.
+    with suppress(ValueError, OSError):
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
     # What is loaded by now stays for good, and a call's objects die young: spare the collector both.
     gc.freeze()
     gc.set_threshold(20_000)
-    server = uvicorn.Server(config)
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            from reach_project.asgi import application
+
+            application.gateway.stopping = True  # Long polls answer now, or they would hold up the drain.
+            await super().shutdown(sockets)
+
+    server = Server(config)
     # After draining, uvicorn raises the signal again, which by default would turn a clean stop into a death.
     signal.signal(signal.SIGTERM, server.handle_exit)
     server.run([listener])

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 
 from audit.masking import Masker
@@ -10,14 +11,22 @@ from registry import importing
 from registry.adapters.base import JSON, Config, Risk, ToolSpec
 from registry.models import AdapterClass, Connector, ConnectorSecret, SchemaVersion, Tool
 from registry.secrets import ConnectorSecrets, digest_of
-from registry.settings import ConnectorSettings, ToolSettings
+from registry.settings import PRODUCTION, ConnectorSettings, ToolSettings
 from registry.validation import Validator
 
 
 class LiveConnector:
     def __init__(self, row: Connector, secrets: list[ConnectorSecret]) -> None:
         self.id, self.name, self.enabled = row.pk, row.name, row.enabled
+        self.environment = row.environment
+        # Each environment is a system of its own, with its own pool, limits, breaker and health.
+        self.key = row.name if row.environment == PRODUCTION else f"{row.name}@{row.environment}"
         self._row, self._secrets = row, secrets
+
+    @cached_property
+    def environments(self) -> Mapping[str, "LiveConnector"]:
+        views = self._row.everywhere().items()
+        return {name: self if view is self._row else LiveConnector(view, self._secrets) for name, view in views}
 
     @cached_property
     def adapter_class(self) -> AdapterClass:
@@ -37,7 +46,7 @@ class LiveConnector:
 
     @cached_property
     def route(self) -> str:
-        return digest_of([self._row.type, self.config.route()])
+        return digest_of([self._row.type, self.environment, self.config.route()])
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,13 @@ class LiveTool:
     stored_settings: JSON
     connector: LiveConnector
     version: LiveVersion
+    closed_at: datetime | None = None
+    drifted: bool = False
+
+    @cached_property
+    def environments(self) -> Mapping[str, "LiveTool"]:
+        views = self.connector.environments.items()
+        return {name: self if view is self.connector else replace(self, connector=view) for name, view in views}
 
     @cached_property
     def settings(self) -> ToolSettings:
@@ -110,7 +126,17 @@ def load(tool_ids: Collection[int], earlier: Catalogue | None = None) -> Catalog
     for row in rows:
         assert row.version_id is not None
         connector, version = connectors[row.connector_id], versions[row.version_id]
-        tool = LiveTool(row.pk, row.name, Risk(row.risk), row.description, row.stored_settings, connector, version)
+        tool = LiveTool(
+            row.pk,
+            row.name,
+            Risk(row.risk),
+            row.description,
+            row.stored_settings,
+            connector,
+            version,
+            row.closed_at,
+            bool(row.drift),
+        )
         tools[row.name] = tool
         for alias in row.stored_settings.get("aliases", ()):
             aliases[alias].append(tool)
@@ -118,4 +144,4 @@ def load(tool_ids: Collection[int], earlier: Catalogue | None = None) -> Catalog
     return Catalogue({each.name: each for each in connectors.values()}, tools, dict(aliases), versions)
 
 
-_COLUMNS = ("name", "risk", "description", "stored_settings", "connector", "version")
+_COLUMNS = ("name", "risk", "description", "stored_settings", "connector", "version", "closed_at", "drift")

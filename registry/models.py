@@ -1,3 +1,4 @@
+import copy
 from typing import Any
 
 import pgtrigger
@@ -7,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from registry import adapters
 from registry.adapters.base import Adapter, Config, Risk
-from registry.settings import AgentSettings, ConnectorSettings, ToolSettings
+from registry.settings import PRODUCTION, AgentSettings, ConnectorSettings, ToolSettings
 
 RISKS = [(Risk.READ.value, _("read")), (Risk.WRITE.value, _("write")), (Risk.HIGH.value, _("high"))]
 
@@ -50,8 +51,10 @@ class Connector(models.Model):
     stored_config = models.JSONField(default=dict, blank=True)
     stored_settings = models.JSONField(default=dict, blank=True)
     enabled = models.BooleanField(_("enabled"), default=True)
-    # The digest of the destination to which secrets from the environment may go. Only `reach apply` sets it.
-    confirmed_destination = models.CharField(max_length=64, blank=True)
+    # Digests of the destinations to which secrets from the process's variables may go. Only `reach apply` sets them.
+    confirmed_destinations = models.JSONField(default=list, blank=True)
+
+    environment = PRODUCTION
 
     class Meta:
         verbose_name = _("connector")
@@ -74,6 +77,20 @@ class Connector(models.Model):
     @property
     def settings(self) -> ConnectorSettings:
         return ConnectorSettings.model_validate(self.stored_settings)
+
+    def everywhere(self) -> dict[str, "Connector"]:
+        """The connector as each of its environments sees it. No other inherits where production's secrets go."""
+        found = {PRODUCTION: self}
+        for environment, own in self.stored_settings.get("environments", {}).items():
+            destination, view = self.config.destination(), copy.copy(self)
+            shared = {key: value for key, value in self.stored_config.items() if key not in destination}
+            view.environment, view.stored_config = environment, shared | own
+            found[environment] = view
+        return found
+
+    def slot(self, secret: str) -> str:
+        """The name under which this environment keeps a secret."""
+        return secret if self.environment == PRODUCTION else f"{self.environment}__{secret}"
 
 
 AdapterClass = type[Adapter[Any]]
@@ -116,6 +133,8 @@ class Tool(models.Model):
     stored_settings = models.JSONField(default=dict, blank=True)
     version = models.ForeignKey("SchemaVersion", models.SET_NULL, null=True, related_name="+")
     removed = models.BooleanField(_("removed"), default=False)  # Its connector no longer offers it.
+    closed_at = models.DateTimeField(null=True, blank=True)  # Since when it takes no new session.
+    drift = models.TextField(_("drift"), blank=True)  # How the system differs from its version. It takes no call then.
     # Derived from the version and the settings, so that lists can filter without reading either.
     risk = models.CharField(_("risk"), max_length=5, choices=RISKS)
     imported_risk = models.CharField(_("imported risk"), max_length=5, choices=RISKS)

@@ -26,7 +26,19 @@ def digest_of(value: object) -> str:
 
 
 def destination_of(connector: Connector) -> str:
-    return digest_of([connector.type, connector.config.destination()])
+    return digest_of([connector.type, connector.environment, connector.config.destination()])
+
+
+def slots(connector: Connector) -> dict[str, str]:
+    """Every secret that the connector needs in any environment, with the digest of the destination that it is for."""
+    views = connector.everywhere().values()
+    return {view.slot(name): destination_of(view) for view in views for name in sorted(view.config.secret_names())}
+
+
+def problems(connector: Connector) -> dict[str, str]:
+    """Why a secret cannot be used, by slot."""
+    stored, views = connector.secrets.all(), connector.everywhere().values()
+    return {slot: why for view in views for slot, why in ConnectorSecrets(view, stored).problems().items()}
 
 
 def variable(connector: str, secret: str) -> str:
@@ -42,9 +54,9 @@ class ConnectorSecrets(Mapping[str, str]):
 
     def __init__(self, connector: Connector, stored: Iterable[ConnectorSecret]) -> None:
         destination = destination_of(connector)
-        self._connector = connector.name
+        self._connector, self._slot = connector.name, connector.slot
         self._names = connector.config.secret_names()
-        self._confirmed = connector.confirmed_destination == destination
+        self._confirmed = destination in connector.confirmed_destinations
         self._stored = {row.name: (bytes(row.encrypted), row.destination == destination) for row in stored}
 
     @property
@@ -53,6 +65,7 @@ class ConnectorSecrets(Mapping[str, str]):
         return self._confirmed, self._stored
 
     def __getitem__(self, name: str) -> str:
+        name = self._slot(name)
         encrypted, meant = self._stored.get(name, (b"", False))
         if meant:
             return crypto.decrypt(encrypted, f"secret:{self._connector}:{name}").decode()
@@ -82,11 +95,11 @@ class ConnectorSecrets(Mapping[str, str]):
         return len(self._names)
 
     def problems(self) -> dict[str, str]:
-        """Why a secret cannot be used, by name."""
+        """Why a secret cannot be used, by slot."""
         found = {}
         for name in sorted(self._names):
             try:
                 self[name]
             except Permanent as fault:
-                found[name] = str(fault)
+                found[self._slot(name)] = str(fault)
         return found

@@ -13,7 +13,7 @@ from audit import events
 from registry import adapters, importing, secrets
 from registry.adapters.base import JSON, BadConfig, Document
 from registry.models import Agent, ClientSecret, Connector, ConnectorSecret, StoredDocument, Tool
-from registry.settings import AgentSettings, ConnectorSettings, ToolSettings, plain, read
+from registry.settings import PRODUCTION, AgentSettings, ConnectorSettings, ToolSettings, plain, read
 from registry.staff import Actor
 
 
@@ -65,6 +65,7 @@ def save_connector(
     config_class = adapters.load(connector_type).config_class
     connector.stored_settings = plain(read(ConnectorSettings, settings, place))
     connector.stored_config = plain(read(config_class, config, place))
+    _check_environments(connector, place)
     if confirm:
         _confirm(connector, by)
 
@@ -76,8 +77,8 @@ def save_connector(
         if confirm:
             _confirm(connector, by)
 
-    stored = Connector.objects.filter(pk=connector.pk).values_list("confirmed_destination", flat=True).first()
-    if before != connector_state(connector) or stored != connector.confirmed_destination:
+    stored = Connector.objects.filter(pk=connector.pk).values_list("confirmed_destinations", flat=True).first()
+    if before != connector_state(connector) or stored != connector.confirmed_destinations:
         connector.save()
     kind = "connector.changed" if before else "connector.created"
     events.changed(kind, actor=by, name=name, connector=name, before=before, after=connector_state(connector))
@@ -99,24 +100,33 @@ def _new_connector(name: str, connector_type: str, place: str) -> Connector:
     return connector
 
 
+def _check_environments(connector: Connector, place: str) -> None:
+    if PRODUCTION in connector.settings.environments:
+        raise BadConfig(f"{place}.environments: the connector's own keys are those of production.")
+    for environment, view in list(connector.everywhere().items())[1:]:
+        here = f"{place}.environments.{environment}"
+        destination = read(connector.adapter_class.config_class, view.stored_config, here).destination()
+        if not destination.keys() & connector.settings.environments[environment].keys():
+            raise BadConfig(f"{here}: give it a destination of its own, with {', '.join(destination)}.")
+
+
 def _confirm(connector: Connector, by: Actor) -> None:
-    connector.confirmed_destination = secrets.destination_of(connector)
-    moved = ConnectorSecret.objects.filter(connector_id=connector.pk).exclude(
-        destination=connector.confirmed_destination
-    )
-    if moved.exists():
-        moved.update(destination=connector.confirmed_destination)
-        events.record("connector.destination_confirmed", actor=by, connector=connector.name)
+    connector.confirmed_destinations = [secrets.destination_of(view) for view in connector.everywhere().values()]
+    for slot, destination in secrets.slots(connector).items():
+        moved = ConnectorSecret.objects.filter(connector_id=connector.pk, name=slot).exclude(destination=destination)
+        if moved.exists():
+            moved.update(destination=destination)
+            events.record("connector.destination_confirmed", actor=by, connector=connector.name, name=slot)
 
 
 @transaction.atomic
 def set_connector_secret(connector: Connector, name: str, value: str, *, by: Actor) -> None:
     """Store a secret, encrypted, for the destination of `connector` as the caller saw it."""
-    if name not in connector.config.secret_names():
+    if name not in (slots := secrets.slots(connector)):
         raise BadConfig(f"The connector {connector.name} uses no secret named '{name}'.")
     fields = {
         "encrypted": secrets.encrypt(connector.name, name, value),
-        "destination": secrets.destination_of(connector),
+        "destination": slots[name],
     }
     lock_policy()
     ConnectorSecret.objects.update_or_create(connector=connector, name=name, defaults=fields)
@@ -137,7 +147,8 @@ def configure_tool(tool: Tool, settings: Mapping[str, Any], *, by: Actor) -> Too
         if other := tool.connector.tools.filter(taken).exclude(pk=tool.pk).first():
             raise BadConfig(f"{place}.aliases: '{alias}' already means {other.name}.")
     assert tool.version is not None
-    was = tool.risk
+    was, closing = tool.risk, tool.settings.lifecycle == "closing"
+    tool.closed_at = (tool.closed_at or timezone.now()) if closing else None
     importing.derive(tool, importing.spec_of(tool.version.spec))
     tool.save()
     events.changed(

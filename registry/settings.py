@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -18,6 +19,7 @@ from pydantic import (
 from registry.adapters.base import JSON, BadConfig, Risk, Strict
 
 UNITS = {"d": 86400, "h": 3600, "min": 60, "m": 60, "s": 1, "ms": 0.001}
+PRODUCTION = "production"
 DANGEROUS_TAGS = frozenset({"funds", "export", "permissions"})
 
 
@@ -48,11 +50,37 @@ def _web_address(value: str) -> str:
     return value
 
 
+@lru_cache(maxsize=1024)
+def rate_of(text: str) -> tuple[int, float]:
+    """So many in so many seconds."""
+    found = re.fullmatch(r"([1-9]\d{0,8}) ?/ ?(\d{0,4})(s|min|m|h|d)", text)
+    if not found or not int(found[2] or 1):
+        raise ValueError("expected a rate such as 100/s, 50/min or 1000/12h")
+    return int(found[1]), int(found[2] or 1) * UNITS[found[3]]
+
+
+Rate = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(lambda text: rate_of(text) and text)]
+Environment = Annotated[str, Field(pattern=r"^[a-z][a-z0-9]{0,19}$")]
 Duration = Annotated[float, BeforeValidator(seconds), PlainSerializer(spell_duration)]
 Timeout = Annotated[Duration, between("1ms", "1h")]
 FieldPath = Annotated[str, Field(pattern=r"^[^.]+(\.[^.]+)*$", max_length=200)]
 Name = Annotated[str, Field(min_length=1, max_length=200, coerce_numbers_to_str=True)]
 WebAddress = Annotated[str, AfterValidator(_web_address)]
+
+
+class ConnectorLimits(Strict):
+    rate: Rate | None = Field(None, description="How many calls may start, such as `100/s`, in all processes together.")
+    concurrency: int | None = Field(None, ge=1, description="How many may run at once, in all processes together.")
+
+
+class Breaker(Strict):
+    failures: int = Field(10, ge=1, description="It opens after this many failures in a row.")
+    percent: int = Field(20, ge=1, le=100, description="It also opens when this share of a window's calls has failed.")
+    window: Annotated[Duration, between("1s", "1h")] = Field(60, description="The length of that window.")
+    min_calls: int = Field(50, ge=1, description="The fewest calls in a window for the share to count.")
+    open_for: Timeout = Field(30, description="How long it stays open at first. This doubles on each repeat.")
+    max_open_for: Timeout = Field(300, description="The longest that it stays open.")
+    probes: int = Field(3, ge=1, le=100, description="How many calls then go through, and must succeed.")
 
 
 class ConnectorSettings(Strict):
@@ -61,6 +89,11 @@ class ConnectorSettings(Strict):
     mode: Literal["live", "shadow"] = Field("live", description="In shadow mode nothing is sent.")
     approve_writes: bool = Field(False, description="Hold every write for a person, not only `high` tools.")
     user_token: bool = Field(False, description="Send a signed one-minute token that names the user and the call.")
+    limits: ConnectorLimits = ConnectorLimits()
+    breaker: Breaker = Breaker()
+    environments: dict[Environment, JSON] = Field(
+        {}, description="A destination for each environment besides production, such as `test: {base_url: ...}`."
+    )
 
 
 class Idempotency(Strict):
@@ -88,6 +121,13 @@ class ToolSettings(Strict):
     confirm: Literal["user"] | None = Field(None, description="Wait until the application confirms for the user.")
     user_scoped: bool = Field(False, description="Only a grant that ties calls to the session's user can allow it.")
     returns: list[FieldPath] = Field([], description="The only result fields that anyone sees.")
+    cache: Annotated[Duration, between("1s", "1d")] | None = Field(
+        None, description="How long a read's result is reused."
+    )
+    lifecycle: Literal["active", "deprecated", "closing", "retired"] = Field(
+        "active", description="A `closing` tool serves only the sessions that were open by then."
+    )
+    successor: str = Field("", max_length=320, description="The tool that agents should use instead.")
     mask: list[FieldPath] = Field([], description="Parameters to mask in events, besides the default rules.")
     unmask: list[FieldPath] = Field([], description="Parameters to leave readable in events. Secrets never are.")
     subjects: dict[Name, FieldPath] = Field({}, description="Whose record a call touches, for audit search.")
@@ -100,6 +140,10 @@ class ToolSettings(Strict):
 
 
 class AgentLimits(Strict):
+    session: Rate = Field("200/min", description="The calls of one session.")
+    tool: Rate = Field("50/min", description="The calls of one session to one tool.")
+    agent: Rate = Field("6000/min", description="The calls of all its sessions together.")
+    tokens: Rate = Field("600/min", description="The tokens that it may ask for.")
     open_approvals: int = Field(100, ge=1, description="How many of its calls may wait for a person at once.")
 
 
@@ -116,6 +160,7 @@ class AgentSettings(Strict):
     user: Literal["none", "asserted", "verified"] = Field(
         "none", description="Whether a session has no user, one that the application names, or one proven by a JWT."
     )
+    environment: Environment = Field(PRODUCTION, description="It reaches only each connector's destination for this.")
     identity_provider: IdentityProvider | None = Field(None, description="Who issues the JWTs of verified users.")
     tenants: list[Name] = Field([], description="The tenants that its sessions may name.")
     scenes: list[Name] = Field([], description="The scenes that its sessions may name.")

@@ -44,6 +44,7 @@ class Migration(migrations.Migration):
                 ("title", models.CharField(max_length=400, verbose_name="title")),
                 ("why", models.TextField(verbose_name="why it waits")),
                 ("user", models.CharField(blank=True, max_length=200, verbose_name="user")),
+                ("aliases", models.JSONField(blank=True, default=list)),
                 ("quorum", models.PositiveSmallIntegerField(default=1, verbose_name="quorum")),
                 (
                     "state",

@@ -96,8 +96,88 @@ END $$;
 
 CREATE OR REPLACE TRIGGER give_back AFTER UPDATE OF status ON gateway_call FOR EACH ROW
 WHEN (NEW.reserved IS NOT NULL AND NEW.status <> OLD.status
-      AND NEW.status IN ('failed', 'refused', 'expired', 'cancelled', 'shadowed'))
+      AND NEW.status IN ('failed', 'refused', 'rejected', 'expired', 'cancelled', 'shadowed'))
 EXECUTE FUNCTION gateway_give_back();
+
+-- Whether a request may leave for its system now: 'ok', 'ok:<opening>' for one of the breaker's probes, 'busy',
+-- or 'open', 'degraded' or 'limit' with the seconds to wait. Where it may, it is counted, with `meters`.
+CREATE OR REPLACE FUNCTION gateway_pass(item jsonb) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    guard jsonb := item->'guard';
+    circuit record;
+    wait text;
+    probing boolean := false;
+BEGIN
+    IF guard IS NOT NULL THEN
+        SELECT open_until, openings, degraded INTO circuit FROM gateway_circuit WHERE system = guard->>'system';
+        IF circuit.degraded THEN
+            RETURN 'degraded:30';
+        END IF;
+        probing := circuit.open_until IS NOT NULL;
+        IF circuit.open_until > now() OR probing AND item->>'step' = 'retry' THEN
+            RETURN 'open:' || greatest(1, ceil(extract(epoch FROM circuit.open_until - now())));
+        END IF;
+    END IF;
+    IF item ? 'meters' THEN
+        wait := gateway_full(item->'meters');
+        IF wait IS NOT NULL THEN
+            RETURN 'limit:' || wait;
+        END IF;
+    END IF;
+    IF guard ? 'concurrency' AND item->>'step' <> 'retry' THEN
+        IF (guard->'concurrency')::int <= (SELECT count(*) FROM gateway_call WHERE status = 'running'
+                                           AND system = guard->>'system' AND lease_until > now()) THEN
+            RETURN 'busy';
+        END IF;
+    END IF;
+    IF item ? 'meters' THEN
+        PERFORM gateway_count(item->'meters');
+    END IF;
+    IF NOT probing THEN
+        RETURN 'ok';
+    END IF;
+    -- After the last probe it shuts until they report, or for another period should they never do so.
+    UPDATE gateway_circuit
+    SET probes = (probes + 1) % (guard->'probes')::int,
+        open_until = CASE WHEN probes + 1 < (guard->'probes')::int THEN open_until
+                          ELSE now() + make_interval(secs => (guard->'open_for')::float) END
+    WHERE system = guard->>'system';
+    RETURN 'ok:' || circuit.openings;
+END $$;
+
+-- Tells the breaker how a call went. While it is open, only the probes of this opening count.
+CREATE OR REPLACE FUNCTION gateway_report(guard jsonb, healthy boolean, probe int) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    name text := guard->>'system';
+    failed int := (NOT healthy)::int;
+    opens boolean;
+BEGIN
+    IF probe IS NULL THEN
+        INSERT INTO gateway_circuit AS c (system, streak, calls, failures, window_ends)
+        VALUES (name, failed, 1, failed, now() + make_interval(secs => (guard->'window')::float))
+        ON CONFLICT (system) DO UPDATE
+        SET streak = (c.streak + 1) * failed,
+            calls = CASE WHEN c.window_ends > now() THEN c.calls ELSE 0 END + 1,
+            failures = CASE WHEN c.window_ends > now() THEN c.failures ELSE 0 END + failed,
+            window_ends = CASE WHEN c.window_ends > now() THEN c.window_ends ELSE excluded.window_ends END
+        WHERE c.open_until IS NULL
+        RETURNING NOT healthy AND (c.streak >= (guard->'failures')::int OR c.calls >= (guard->'min_calls')::int
+                                   AND 100.0 * c.failures >= (guard->'percent')::numeric * c.calls)
+        INTO opens;
+    ELSE
+        UPDATE gateway_circuit SET passed = passed + 1 - failed WHERE system = name AND openings = probe
+        RETURNING NOT healthy INTO opens;
+        UPDATE gateway_circuit SET open_until = NULL, openings = 0, streak = 0, window_ends = now()
+        WHERE system = name AND openings = probe AND passed >= (guard->'probes')::int;
+    END IF;
+    IF opens THEN
+        UPDATE gateway_circuit
+        SET open_until = now() + make_interval(secs => least((guard->'open_for')::float * 2 ^ least(openings, 20),
+                                                             (guard->'max_open_for')::float)),
+            openings = openings + 1, probes = 0, passed = 0
+        WHERE system = name;
+    END IF;
+END $$;
 
 CREATE OR REPLACE FUNCTION gateway_accept(item jsonb) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
@@ -131,14 +211,19 @@ BEGIN
             RETURN 'over_budget';
         END IF;
     END IF;
+    verdict := gateway_pass(item);
+    IF verdict NOT LIKE 'ok%' THEN
+        RETURN verdict;
+    END IF;
 
     INSERT INTO gateway_call (
-        id, status, agent_id, agent, session_id, "user", tenant, connector, tool, trace_id, writes, held, background,
-        fingerprint, digest, run_after, start_by, lease, lease_until, facts, request)
+        id, status, agent_id, agent, session_id, "user", tenant, connector, system, tool, trace_id, writes, held,
+        background, fingerprint, digest, run_after, start_by, lease, lease_until, facts, request)
     VALUES (
         call_id, call->>'status', (call->'agent_id')::bigint, call->>'agent', (item->>'session')::uuid, call->>'user',
-        call->>'tenant', call->>'connector', call->>'tool', call->>'trace_id', (call->'writes')::boolean,
-        call->>'status' = 'pending_approval', call->>'status' <> 'running', call->>'fingerprint', call->>'digest',
+        call->>'tenant', call->>'connector', call->>'system', call->>'tool', call->>'trace_id',
+        (call->'writes')::boolean, call->>'status' = 'pending_approval', call->>'status' <> 'running',
+        call->>'fingerprint', call->>'digest',
         CASE call->>'status' WHEN 'queued' THEN now() END, (call->>'start_by')::timestamptz, (item->'lease')::bigint,
         now() + make_interval(secs => (item->'lease_seconds')::int), call->>'facts', decode(call->>'request', 'base64'));
     IF budget IS NOT NULL THEN
@@ -150,22 +235,32 @@ BEGIN
     IF item ? 'challenge' THEN
         INSERT INTO gateway_key (digest, call_id, derived) VALUES (item->>'challenge', call_id, false);
     END IF;
-    RETURN 'ok';
+    RETURN verdict;
 END $$;
 
 CREATE OR REPLACE FUNCTION gateway_start(item jsonb) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    call_id uuid := item->>'id';
+    verdict text;
 BEGIN
-    UPDATE gateway_call
-    SET status = 'running', writes = (item->'writes')::boolean, facts = item->>'facts', lease = (item->'lease')::bigint,
-        lease_until = now() + make_interval(secs => (item->'lease_seconds')::int)
-    WHERE id = (item->>'id')::uuid AND status = 'queued' AND start_by > now();
+    PERFORM FROM gateway_call WHERE id = call_id AND status = 'queued' AND start_by > now() FOR UPDATE;
     IF NOT FOUND THEN
         RETURN 'gone';
     END IF;
-    IF item ? 'budget' THEN
-        PERFORM gateway_reserve((item->>'id')::uuid, item->'budget');
+    verdict := gateway_pass(item);
+    IF verdict NOT LIKE 'ok%' THEN  -- It waits that out in the queue.
+        UPDATE gateway_call SET run_after = now() + make_interval(secs => least(5, ('0' || split_part(verdict, ':', 2))::int))
+        WHERE id = call_id;
+        RETURN verdict;
     END IF;
-    RETURN 'ok';
+    UPDATE gateway_call
+    SET status = 'running', writes = (item->'writes')::boolean, facts = item->>'facts', lease = (item->'lease')::bigint,
+        lease_until = now() + make_interval(secs => (item->'lease_seconds')::int)
+    WHERE id = call_id;
+    IF item ? 'budget' THEN
+        PERFORM gateway_reserve(call_id, item->'budget');
+    END IF;
+    RETURN verdict;
 END $$;
 
 CREATE OR REPLACE FUNCTION gateway_is_ours(item jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
@@ -189,6 +284,9 @@ BEGIN
         outcome = decode(item->>'outcome', 'base64')
     WHERE id = (item->>'id')::uuid AND lease = (item->'lease')::bigint;
     IF FOUND THEN
+        IF item ? 'healthy' THEN
+            PERFORM gateway_report(item->'guard', (item->'healthy')::boolean, (item->>'probe')::int);
+        END IF;
         RETURN 'ok';
     END IF;
     PERFORM FROM gateway_call WHERE id = (item->>'id')::uuid AND status = ending;
@@ -242,12 +340,12 @@ BEGIN
         ELSIF item->>'step' = 'start' THEN
             verdict := gateway_start(item);
         ELSIF item->>'step' = 'retry' THEN
-            verdict := CASE WHEN gateway_is_ours(item) THEN 'ok' ELSE 'gone' END;
+            verdict := CASE WHEN gateway_is_ours(item) THEN gateway_pass(item) ELSE 'gone' END;
         ELSE
-            verdict := 'ok';
+            verdict := gateway_pass(item);
         END IF;
         verdicts := verdicts || verdict;
-        IF verdict = 'ok' AND item ? 'event' THEN
+        IF verdict LIKE 'ok%' AND item ? 'event' THEN
             events := events || (item->'event');
         END IF;
     END LOOP;

@@ -23,7 +23,8 @@ logger = logging.getLogger(__name__)
 
 RENEW = f"""
 UPDATE gateway_call SET lease_until = now() + interval '{LEASE_SECONDS} seconds'
-WHERE id IN (SELECT id FROM gateway_call WHERE id = ANY (%s::uuid[]) AND status = 'running' FOR UPDATE SKIP LOCKED)
+WHERE id = ANY (ARRAY(
+    SELECT id FROM gateway_call WHERE id = ANY (%s::uuid[]) AND status = 'running' FOR UPDATE SKIP LOCKED))
 RETURNING NULL
 """
 

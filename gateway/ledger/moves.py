@@ -27,12 +27,12 @@ KEEP = timedelta(days=7)
 # workers off these calls for a moment; only `gateway_start` claims them.
 PICK = """
 UPDATE gateway_call SET run_after = now() + interval '5 seconds'
-WHERE id IN (
+WHERE id = ANY (ARRAY(
     SELECT due.id FROM registry_connector connector, LATERAL (
         SELECT id FROM gateway_call
         WHERE status = 'queued' AND gateway_call.connector = connector.name AND run_after <= now()
         ORDER BY run_after LIMIT greatest(0, %s - coalesce((%s::jsonb ->> connector.name)::int, 0))
-        FOR UPDATE SKIP LOCKED) due)
+        FOR UPDATE SKIP LOCKED) due))
 RETURNING *
 """
 
@@ -51,6 +51,14 @@ def facts(call: Call) -> JSON:
 
 def pick(share: int, busy: Mapping[str, int]) -> list[Call]:
     return sorted(Call.objects.raw(PICK, [share, exactjson.dumps(busy).decode()]), key=lambda call: call.id)
+
+
+@transaction.atomic
+def confirm(call_id: UUID | str, *, by: Actor) -> None:
+    call = Call.objects.select_for_update().get(pk=call_id, status=Status.PENDING_APPROVAL)
+    said = facts(call) | {"confirmed": True}
+    Call.objects.filter(pk=call.pk).update(facts=exactjson.dumps(said).decode())
+    events.record("call.confirmed", actor=by, status=call.status, **said)
 
 
 @transaction.atomic
@@ -85,7 +93,7 @@ def end(
             lease_until=None,
         )
         duration_ms = round((now - call.created_at).total_seconds() * 1000)
-        said = facts(call) | {"error": error, "duration_ms": duration_ms, **details}
+        said: JSON = facts(call) | {"error": error, "duration_ms": duration_ms, **details}
         rows.append(events.build(kind, actor=events.actor_of(by), status=outcome.status, **said))
     if rows:
         events.append(rows)

@@ -12,6 +12,28 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="Circuit",
+            fields=[
+                ("system", models.CharField(max_length=61, primary_key=True, serialize=False)),
+                ("streak", models.IntegerField(db_default=0)),
+                ("calls", models.IntegerField(db_default=0)),
+                ("failures", models.IntegerField(db_default=0)),
+                ("window_ends", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("open_until", models.DateTimeField(null=True)),
+                ("openings", models.IntegerField(db_default=0)),
+                ("probes", models.IntegerField(db_default=0)),
+                ("passed", models.IntegerField(db_default=0)),
+                ("announced", models.BooleanField(db_default=False)),
+                ("checked_at", models.DateTimeField(null=True)),
+                ("failed_checks", models.IntegerField(db_default=0)),
+                ("degraded", models.BooleanField(db_default=False)),
+                ("problem", models.TextField(db_default="")),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="Key",
             fields=[
                 ("digest", models.CharField(max_length=64, primary_key=True, serialize=False)),
@@ -62,6 +84,7 @@ class Migration(migrations.Migration):
                 ("user", models.CharField(blank=True, max_length=200, verbose_name="user")),
                 ("tenant", models.CharField(blank=True, max_length=200, verbose_name="tenant")),
                 ("connector", models.CharField(max_length=40, verbose_name="connector")),
+                ("system", models.CharField(max_length=61)),
                 ("tool", models.CharField(max_length=320, verbose_name="tool")),
                 ("trace_id", models.CharField(max_length=32, verbose_name="trace")),
                 (

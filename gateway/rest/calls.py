@@ -14,7 +14,7 @@ class Calls(Door):
             asked = requests.read(request.json(), request.header(b"idempotency-key"))
         except Refusal as refusal:
             asked, malformed = requests.CallRequest(""), refusal
-        job = Job(caller, asked, requests.trace_id(request.header(b"traceparent")))
+        job = Job(caller, asked, requests.trace(request.header(b"traceparent")))
         job.large = len(request.content or b"") > LARGE_BYTES
         return respond_with(await pipeline.submit(request.gateway, job, malformed))
 

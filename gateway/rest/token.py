@@ -5,9 +5,10 @@ from urllib.parse import parse_qsl, unquote_plus
 
 from django.utils import timezone
 
-from gateway import call_tokens
+from gateway import call_tokens, confirmations
+from gateway.meters import meter
 from gateway.rest.door import Door, Request, Response, respond
-from permissions.sessions import SessionRefused, open_session
+from permissions.sessions import SessionRefused, claimed, open_session
 from registry.adapters.base import JSON
 from registry.models import Agent
 from registry.services import authenticate_client
@@ -25,7 +26,22 @@ class Token(Door):
                 code = "unsupported_grant_type" if "grant_type" in form else "invalid_request"
                 raise SessionRefused("Send the form field grant_type=client_credentials.", code)
             agent, claims = await authenticate(request, form)
+            await _count(request, agent)
             return respond(await request.gateway.orm(_issue, agent, form, claims))
+        except SessionRefused as refused:
+            return oauth_error(refused)
+
+
+class Confirm(Door):
+    async def post(self, request: Request, call_id: str) -> Response:
+        """It takes the client's secret and never a session's token, so the model cannot confirm."""
+        try:
+            form = read_form(request)
+            agent, claims = await authenticate(request, form)
+            user = form.get("user", "") if claims is None else claimed(agent, claims, form.get("user", ""))[0]
+            return respond(
+                await request.gateway.orm(confirmations.decide, call_id, agent, user, form.get("decision", ""))
+            )
         except SessionRefused as refused:
             return oauth_error(refused)
 
@@ -76,6 +92,14 @@ async def authenticate(request: Request, form: dict[str, str]) -> tuple[Agent, J
     if "subject_token" in form or form.get("grant_type") == EXCHANGE:
         raise SessionRefused("This agent has no verified users. Staff allow them with `user: verified`.")
     return agent, None
+
+
+async def _count(request: Request, agent: Agent) -> None:
+    key = f"tokens:{agent.pk}"
+    verdict = await request.gateway.ledger.admit({"meters": [meter(key, agent.settings.limits.tokens)], "locks": [key]})
+    if verdict != "ok":
+        message = "This agent has asked for too many tokens. Keep one for the whole of a task."
+        raise SessionRefused(message, "slow_down", max(1, int(verdict.split(":")[1])))
 
 
 def _issue(agent: Agent, form: dict[str, str], claims: JSON | None) -> JSON:

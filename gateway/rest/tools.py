@@ -1,6 +1,7 @@
 from datetime import UTC, datetime
 
 from gateway.answers import Refusal
+from gateway.job import advice_on
 from gateway.rest.door import Door, Request, Response, respond
 from permissions import policy as decision
 from permissions.policy import Caller, Policy
@@ -11,7 +12,9 @@ from registry.catalogue import LiveTool
 def entry(policy: Policy, caller: Caller, tool: LiveTool, now: datetime) -> JSON:
     return {
         "name": tool.name,
-        "description": tool.description,
+        "description": tool.description
+        if tool.settings.lifecycle == "active"
+        else f"Deprecated.{advice_on(tool)} {tool.description}",
         "risk": tool.risk,
         "schema_version": tool.version.number,
         "input_schema": decision.input_schema(policy, caller, tool, now),

@@ -22,10 +22,9 @@ from reach_project.configuration.reading import (
     GrantEntry,
 )
 from reach_project.models import Applied
-from registry import importing, services, staff
+from registry import importing, secrets, services, staff
 from registry.adapters.base import JSON, BadConfig
 from registry.models import Agent, Connector, StoredDocument
-from registry.secrets import ConnectorSecrets
 from registry.settings import plain, read, unknown_key
 
 OPERATOR = "operator"
@@ -99,7 +98,7 @@ def _connector(name: str, entry: ConnectorEntry, applied: JSON, warnings: list[s
     ):
         if all(key in applied for key in moved):
             connector = _save(name, entry, entry.config | {key: applied[key] for key in moved})[0]
-        elif connector.config.secret_names():
+        elif secrets.slots(connector):
             raise BadConfig(f"{place}.{moved[0]}: it was set in the admin. State it in the file to confirm it.")
     _tools(connector, entry.tools)
     _people(connector, CONNECTOR_DUTIES, entry.people, place)
@@ -116,7 +115,7 @@ def _connector(name: str, entry: ConnectorEntry, applied: JSON, warnings: list[s
         ),
         *(
             f"{problem} The gateway's environment counts; only this command's was checked."
-            for problem in ConnectorSecrets(connector, connector.secrets.all()).problems().values()
+            for problem in secrets.problems(connector).values()
         ),
         *([] if connector.enabled else ["It stays disabled. Enable it in the admin."]),
     ]
@@ -127,7 +126,7 @@ def _connector(name: str, entry: ConnectorEntry, applied: JSON, warnings: list[s
         for sign, tools in (("+", report.added), ("~", report.changed), ("-", report.removed))
         if tools
     ]
-    if old and old.confirmed_destination != connector.confirmed_destination and connector.config.secret_names():
+    if old and old.confirmed_destinations != connector.confirmed_destinations and secrets.slots(connector):
         notes.append("~ its secrets may now go to this destination")
     return notes
 

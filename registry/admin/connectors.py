@@ -21,10 +21,6 @@ from registry.models import RISKS, Connector, StoredDocument, Tool
 from registry.settings import ConnectorSettings
 
 
-def secret_problems(connector: Connector) -> dict[str, str]:
-    return secrets.ConnectorSecrets(connector, connector.secrets.all()).problems()
-
-
 class ConnectorForm(Form):
     def __init__(self, request: HttpRequest, connector: Connector) -> None:
         super().__init__(posted(request), request.FILES or None)
@@ -58,7 +54,7 @@ class ConnectorPages(PeoplePages):
     def state(self, connector: Connector) -> str:
         if not connector.enabled:
             return badge(_("disabled"), "bad")
-        if secret_problems(connector):
+        if secrets.problems(connector):
             return badge(_("needs a secret"), "warn")
         return badge(_("shadow mode"), "warn") if connector.settings.mode == "shadow" else badge(_("enabled"), "good")
 
@@ -84,10 +80,10 @@ class ConnectorPages(PeoplePages):
         risks = [[badge(label, RISK_TONES[risk]), f"{counts.get(risk, 0):,}"] for risk, label in RISKS]
         browse = Button(_("Classify and grant") if self.may(request, "change") else _("List"), url(Tool, connector=row))
         sheet.tables.append(Table(_("Tools"), [_("Risk"), _("Tools")], risks, button=browse))
-        problems = secret_problems(row)
+        problems = secrets.problems(row)
         states = [
             [code(name), badge(_("not usable"), "bad") if name in problems else badge(_("set"), "good")]
-            for name in sorted(row.config.secret_names())
+            for name in secrets.slots(row)
         ]
         enter = next(iter(self.buttons(request, row, secrets=_("Replace"))), None)
         sheet.tables.append(Table(_("Secrets"), [_("Name"), _("State")], states, button=None if problems else enter))
@@ -95,7 +91,7 @@ class ConnectorPages(PeoplePages):
 
     def _notices(self, request: HttpRequest, connector: Connector) -> list[Notice]:
         enter = next(iter(self.buttons(request, connector, "primary", secrets=_("Enter secrets"))), None)
-        notices = [Notice(problem, enter) for problem in secret_problems(connector).values()]
+        notices = [Notice(problem, enter) for problem in secrets.problems(connector).values()]
         if count := len(suspects(connector.tools.all())):
             text = ngettext(
                 "%d tool looks like funds, an export or a permission change, and is not classified yet.",
@@ -173,8 +169,8 @@ class ConnectorPages(PeoplePages):
 
     @route("change")
     def secrets_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
-        form, problems = Form(posted(request)), secret_problems(connector)
-        destination, names = secrets.destination_of(connector), sorted(connector.config.secret_names())
+        form, problems = Form(posted(request)), secrets.problems(connector)
+        destination, names = secrets.digest_of(secrets.slots(connector)), secrets.slots(connector)
         form.fields["destination"] = forms.CharField(initial=destination, widget=forms.HiddenInput)
         for name in names:
             help_text = problems.get(name, _("It is set. Leave this empty to keep it."))

@@ -72,7 +72,7 @@ class Migration(migrations.Migration):
                 ("stored_config", models.JSONField(blank=True, default=dict)),
                 ("stored_settings", models.JSONField(blank=True, default=dict)),
                 ("enabled", models.BooleanField(default=True, verbose_name="enabled")),
-                ("confirmed_destination", models.CharField(blank=True, max_length=64)),
+                ("confirmed_destinations", models.JSONField(blank=True, default=list)),
             ],
             options={
                 "verbose_name": "connector",
@@ -129,6 +129,8 @@ class Migration(migrations.Migration):
                 ("name", models.CharField(max_length=320, unique=True, verbose_name="name")),
                 ("stored_settings", models.JSONField(blank=True, default=dict)),
                 ("removed", models.BooleanField(default=False, verbose_name="removed")),
+                ("closed_at", models.DateTimeField(blank=True, null=True)),
+                ("drift", models.TextField(blank=True, verbose_name="drift")),
                 (
                     "risk",
                     models.CharField(

@@ -1,3 +1,6 @@
+from importlib import import_module
+from pathlib import Path
+
 import pytest
 from django.contrib import admin
 from django.contrib.auth.models import Group, Permission
@@ -38,13 +41,20 @@ PAGES = {
         permissions_grant_revoke gateway_call_cancel audit_feedtoken_add audit_feedtoken_delete""",
     "": "view_on_site approvals_notification_change",  # The second is asked for someone else's notification.
 }
-WHO = {name: who for who, names in PAGES.items() for name in names.split()}
 ACTIONS = {
     "registry_tool": {"classify": "S", "grant": "S"},
     "permissions_grant": {"revoke": "S"},
     "permissions_session": {"end": "S"},
     "audit_feedtoken": {"delete_selected": "S"},
 }
+
+# A module named `rights_*.py` beside this one adds rows, in tables of the same two names.
+MORE = [import_module(f"tests.admin.{path.stem}") for path in sorted(Path(__file__).parent.glob("rights_*.py"))]
+TABLES = [PAGES, *(module.PAGES for module in MORE)]
+WHO = {name: who for table in TABLES for who, names in table.items() for name in names.split()}
+for module in MORE:
+    for model, actions in getattr(module, "ACTIONS", {}).items():
+        ACTIONS.setdefault(model, {}).update(actions)
 
 
 def named_patterns(patterns):

@@ -56,7 +56,7 @@ def dump(stack):
 def test_no_canary_is_stored_logged_sent_or_exported(tmp_path, system, mailbox):
     mail, mail_port = mailbox
     listener = System()
-    system.reply = lambda seen: {"echo": seen.json, "sent_with": seen.headers["Authorization"]}
+    system.reply = lambda seen: {"echo": json.loads(seen.body), "sent_with": seen.headers["Authorization"]}
     (tmp_path / "erp.json").write_text(json.dumps(ERP))
     masked = {"mask": ["body.note"]}
     connector = {

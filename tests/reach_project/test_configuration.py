@@ -179,7 +179,7 @@ def test_apply_confirms_no_destination_that_only_the_admin_named(tmp_path):
     assert "secrets may now go" in apply(tmp_path, FILE.replace(URL, f"{URL}/x"), "--dry-run").out
     apply(tmp_path, file, "--overwrite")
     now = Connector.objects.get()
-    assert (now.config.base_url, now.confirmed_destination) == (URL, erp.confirmed_destination)
+    assert (now.config.base_url, now.confirmed_destinations) == (URL, erp.confirmed_destinations)
 
 
 def test_apply_lifts_no_suspension_and_enables_no_connector(tmp_path):

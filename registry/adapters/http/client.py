@@ -2,13 +2,16 @@
 
 import asyncio
 import json
+import socket
 from collections.abc import Mapping
+from contextlib import suppress
 from urllib.parse import quote
 
 import httpx
 
 from registry.adapters.base import Invocation, Limits, NotDelivered, OutcomeUnknown, Permanent, Preview, Temporary
 from registry.adapters.http import auth, replies
+from registry.adapters.http.addresses import GuardedResolver
 from registry.adapters.http.config import HttpConfig, OAuth2
 from registry.adapters.http.messages import Outgoing, header_text
 from registry.adapters.http.replies import Reply
@@ -63,6 +66,19 @@ class HttpClient:
             if cached:
                 raise Temporary("The system no longer accepts the gateway's token; a new one will be fetched.")
         return reply
+
+    async def connect(self) -> None:
+        """Open a connection to the system, or to its proxy, and close it. Raises a `Fault`."""
+        if not self._base_url:
+            raise Permanent("The connector has no base_url.")
+        url = httpx.URL(self._config.proxy or self._base_url)
+        port = url.port or (443 if url.scheme == "https" else 80)
+        with suppress(OSError):
+            for address in await GuardedResolver().resolve(url.raw_host.decode(), port, socket.AF_UNSPEC):
+                with suppress(OSError):
+                    _, writer = await asyncio.open_connection(address["host"], port)
+                    return writer.close()
+        raise NotDelivered("The system takes no connection.")
 
     def preview(self, request: Outgoing, invocation: Invocation) -> Preview:
         """The request as `send` would make it, with the secret's name in its place. Reads no secret."""

@@ -18,7 +18,7 @@ _CREDENTIAL_HEADER = re.compile(r"authorization|cookie|api-?key|(access|subscrip
 
 
 def _secret_name(text: str) -> str:
-    if not re.fullmatch(r"[a-z][a-z0-9_]{0,31}", text) or _LOOKS_ISSUED.search(text):
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,31}", text) or "__" in text or _LOOKS_ISSUED.search(text):
         raise ValueError("must be the name of a secret, such as `token` (up to 32 of a-z, 0-9 and _), never its value")
     return text
 

@@ -43,12 +43,13 @@ class RestAdapter(Adapter[RestConfig]):
         return await asyncio.to_thread(importer.describe, self.config, document, self.limits)
 
     async def check(self) -> None:
-        """`health_path` must answer 2xx. Without one, any answer short of a failure or a 401 shows that it is up."""
-        path = self.config.health_path
-        reply = await self._client.send(Outgoing("GET" if path else "HEAD", path), Invocation({}, {}))
-        failed = reply.status >= 300 if path else reply.status in (401, 407, 500, 502, 503, 504)
-        if failed:
+        """`health_path` must answer 2xx. Without one, the system must take a connection, and is sent no request."""
+        if not self.config.health_path:
+            return await self._client.connect()
+        reply = await self._client.send(Outgoing("GET", self.config.health_path), Invocation({}, {}))
+        if reply.status >= 300:
             raise replies.classify(reply, None, reads=True)
+        return None
 
     async def preview(self, invocation: Invocation) -> Preview:
         return self._client.preview(_request(invocation), invocation)

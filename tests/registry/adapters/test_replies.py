@@ -155,7 +155,7 @@ def test_health_needs_a_2xx_only_from_a_health_path(system):
     using(plain, plain.check)
     with pytest.raises(Business):
         using(strict, strict.check)
-    assert [(seen.method, seen.target) for seen in system.seen] == [("HEAD", "/"), ("GET", "/up")]
+    assert [(seen.method, seen.target) for seen in system.seen] == [("GET", "/up")]
 
 
 def test_link_local_addresses_are_forbidden_in_every_spelling():

@@ -1,0 +1,5 @@
+from gateway.rest.door import Door
+
+
+class Metrics(Door):
+    pass
