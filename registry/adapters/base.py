@@ -47,6 +47,9 @@ class Limits:
     reply_bytes: int = 10_000_000
     document_bytes: int = 20_000_000
     nesting: int = 64
+    file_roots: tuple[Path, ...] = ()  # The only local folders that a connector may reach into.
+    home: Path | None = None  # The gateway's own data, which none may.
+    own_database: Mapping[str, Any] = field(default_factory=dict)  # How the gateway connects to it, as libpq keywords.
 
 
 @dataclass(frozen=True)
@@ -163,6 +166,7 @@ class Adapter(ABC, Generic[C]):
 
     config_class: ClassVar[type[Config]]
     document_key: ClassVar[str | None] = None  # The key in `reach.yaml` that names this protocol's document.
+    unclassified: ClassVar[bool] = False  # Its tools are `high` only because nothing is known of them yet.
 
     def __init__(self, config: C, secrets: Mapping[str, str], limits: Limits) -> None:
         """Opens nothing. Looking up a secret that is missing or unconfirmed raises `Permanent`."""
@@ -177,6 +181,26 @@ class Adapter(ABC, Generic[C]):
     def vet(cls, operation: JSON, params: JSON) -> list[Problem]:
         """Parameters that fit the schema and yet cannot be sent safely. Pure."""
         return []
+
+    @classmethod
+    def bound_at(cls, operation: JSON, name: str) -> list[list[str]]:
+        """Where a grant's `bind` puts its value, as paths of parameters. None at all means that there is no such name."""
+        return [name.split(".")]
+
+    @classmethod
+    def without(cls, operation: JSON, input_schema: JSON, hidden: frozenset[str]) -> JSON:
+        """The schema under a grant that hides these result fields, where a filter or a sort could give them away."""
+        return input_schema
+
+    @classmethod
+    def needs(cls, operation: JSON) -> Collection[str]:
+        """What a session must name to use the tool at all: `tenant`, `user`, or neither."""
+        return ()
+
+    @classmethod
+    def danger(cls, operation: JSON, params: JSON) -> str:
+        """Why this one call is `high` although its tool is not, or nothing. Pure."""
+        return ""
 
     @abstractmethod
     async def describe(self, document: Document | None) -> Description:

@@ -1,9 +1,11 @@
 import jwt
+import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from approvals.services import ApprovalRefused
 from permissions.models import Session
 from registry import services
-from tests.harness import events
+from tests.harness import events, work
 
 
 def ask(agent, **form):
@@ -75,3 +77,45 @@ def test_a_system_verifies_the_one_minute_token_against_our_keys(company, system
         60,
     )
     assert answer["result"] == {"echo": "[secret]"}
+
+
+def answer_for(agent, call, decision, **form):
+    form = {"client_id": "helpdesk", "client_secret": agent.secret, "decision": decision, **form}
+    return agent.web.http.post(call["approval"]["url"], data=form)
+
+
+def test_only_the_application_confirms_and_only_for_that_user(company, erp, ben):
+    company.tool("erp.refund", confirm="user")
+    agent = company.agent("erp.refund", session={"user": "ana"})
+    call, declined = (agent.call("erp.refund", {"body": {"amount": amount}}) for amount in ("5", 6))
+
+    assert agent.post(call["approval"]["url"], b"decision=confirm&user=ana").http == 401
+    assert answer_for(agent, call, "confirm", user="bob").status_code == 404
+    assert answer_for(agent, call, "show", user="ana").json()["params"] == {"body": {"amount": 5}}
+    with pytest.raises(ApprovalRefused):
+        company.approve(call, ben)
+    work()
+    assert (agent.poll(call)["approval"], erp.seen) == (call["approval"], [])
+
+    assert answer_for(agent, declined, "decline", user="ana").json()["status"] == "rejected"
+    assert [answer_for(agent, call, "confirm", user="ana").status_code for _ in range(2)] == [200, 404]
+    work()
+    assert (agent.poll(call)["status"], [seen.json for seen in erp.seen]) == ("succeeded", [{"amount": 5}])
+    assert agent.session().call("erp.refund", {"body": {"amount": 5}}).http == 403
+
+
+def test_a_verified_users_confirmation_needs_their_jwt_and_replaces_no_approval(company, erp, provider, ben):
+    company.tool("erp.cancelOrder", confirm="user")
+    agent = provider.agent(company, "erp.cancelOrder")
+    call = agent.call("erp.cancelOrder", {"id": 1})
+
+    assert answer_for(agent, call, "confirm", user="u-17").status_code == 400
+    assert answer_for(agent, call, "confirm", **provider.session(sub="u-18")).status_code == 404
+    assert answer_for(agent, call, "confirm", **provider.session()).json()["status"] == "pending_approval"
+    assert "/admin/" in agent.poll(call)["approval"]["url"]
+
+    with pytest.raises(ApprovalRefused, match="other than the requester"):
+        company.approve(call, ben)  # The JWT's email is his.
+    company.approve(call, company.staff("eva", "approvers"))
+    work()
+    assert (agent.poll(call)["status"], len(erp.seen)) == ("succeeded", 1)
