@@ -15,6 +15,9 @@ class Role(models.Model):
     name = models.CharField(_("name"), max_length=64, unique=True, validators=[plain_name])
     description = models.TextField(_("description"), blank=True)
     agents = models.ManyToManyField(Agent, through="Assignment", related_name="roles", verbose_name=_("agents"))
+    exemption = models.JSONField(null=True, blank=True)  # What was last asked for: `reason`, and perhaps `expires`.
+    exempt_until = models.DateTimeField(_("exempt until"), null=True, blank=True)
+    signed = models.JSONField(default=dict, blank=True)  # What the exemption's signers agreed to.
 
     class Meta:
         verbose_name = _("role")
@@ -43,6 +46,10 @@ class Grant(models.Model):
     role = models.ForeignKey(Role, models.CASCADE, related_name="grants", verbose_name=_("role"))
     tools = models.ManyToManyField(Tool, through="GrantedTool", related_name="grants", verbose_name=_("tools"))
     stored_rules = models.JSONField(default=dict, blank=True)
+    # A wildcard's `tools` are those that were signed: none until then.
+    patterns = models.JSONField(_("patterns"), default=list, blank=True)
+    signed_until = models.DateTimeField(_("signed until"), null=True, blank=True)
+    signed = models.JSONField(default=dict, blank=True)  # What its signers agreed to.
     granted_by = models.CharField(_("granted by"), max_length=200)
     granted_at = models.DateTimeField(_("granted at"), default=timezone.now)
 

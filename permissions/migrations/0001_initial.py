@@ -21,6 +21,9 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("stored_rules", models.JSONField(blank=True, default=dict)),
+                ("patterns", models.JSONField(blank=True, default=list, verbose_name="patterns")),
+                ("signed_until", models.DateTimeField(blank=True, null=True, verbose_name="signed until")),
+                ("signed", models.JSONField(blank=True, default=dict)),
                 ("granted_by", models.CharField(max_length=200, verbose_name="granted by")),
                 ("granted_at", models.DateTimeField(default=django.utils.timezone.now, verbose_name="granted at")),
             ],
@@ -76,6 +79,9 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("description", models.TextField(blank=True, verbose_name="description")),
+                ("exemption", models.JSONField(blank=True, null=True)),
+                ("exempt_until", models.DateTimeField(blank=True, null=True, verbose_name="exempt until")),
+                ("signed", models.JSONField(blank=True, default=dict)),
                 (
                     "agents",
                     models.ManyToManyField(
