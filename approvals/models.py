@@ -23,6 +23,7 @@ class Approval(models.Model):
     kind = models.CharField(_("kind"), max_length=40)
     subject_id = models.CharField(max_length=64)
     digest = models.CharField(max_length=64)  # Of all that the approvers agree to.
+    terms = models.JSONField(default=dict, blank=True)  # Of a change to policy: what the digest covers.
     title = models.CharField(_("title"), max_length=400)
     why = models.TextField(_("why it waits"))
     connector = models.ForeignKey(Connector, models.SET_NULL, null=True, blank=True, verbose_name=_("connector"))

@@ -22,7 +22,7 @@ MAX_COMMENT = 2000
 
 
 class ApprovalRefused(Exception):
-    """Nothing was changed. The message is for the person who tried."""
+    """Nothing was decided. The message is for the person who tried."""
 
 
 def url_of(approval_id: UUID | str) -> str:
@@ -35,12 +35,18 @@ def ask(kind: str, subject_id: str, digest: str, *, wait: timedelta, **fields: A
     return Approval.objects.create(kind=kind, subject_id=subject_id, digest=digest, expires_at=expires_at, **fields)
 
 
-@transaction.atomic
 def approve(approval_id: UUID | str, *, by: User, digest: str, comment: str = "") -> Approval:
     """Sign what `digest` covers, which is what the person was shown. The last signature releases the subject."""
-    approval = _lock_open(approval_id, comment)
-    if obstacle := eligibility.obstacle(approval, by):
-        raise ApprovalRefused(obstacle)
+    with transaction.atomic():
+        for kind in Approval.objects.filter(pk=approval_id).values_list("kind", flat=True):
+            subjects.SUBJECTS[kind].lock()
+        approval = _lock_open(approval_id, comment)
+        if not (obstacle := eligibility.obstacle(approval, by) or subjects.of(approval).recheck(approval)):
+            return _approve(approval, by, digest, comment)
+    raise ApprovalRefused(obstacle)
+
+
+def _approve(approval: Approval, by: User, digest: str, comment: str) -> Approval:
     if digest != approval.digest:
         raise ApprovalRefused(_("This is not what you were shown. Open it again."))
     if approval.signatures.filter(staff=by).exists():

@@ -76,6 +76,13 @@ class Subject(ABC):
         """What the approval's events say about the subject, as arguments of `audit.events.build`."""
         return {"name": approval.title}
 
+    def lock(self) -> None:  # noqa: B027
+        """Take any lock that those who change the subject hold before they lock its approval."""
+
+    def recheck(self, approval: Approval) -> str:
+        """Just before each signature: why it cannot be given, or nothing. What this changes is kept."""
+        return ""
+
     @abstractmethod
     def release(self, approval: Approval, approvers: Sequence[User]) -> None:
         """The quorum is met."""

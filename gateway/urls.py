@@ -2,9 +2,10 @@
 
 from django.urls import path
 
-from gateway.rest import calls, health, metrics, token, tools
+from gateway.rest import access, calls, health, metrics, token, tools
 
 urlpatterns = [
+    path("v1/access-requests", access.AccessRequests.as_view()),
     path("v1/calls", calls.Calls.as_view()),
     path("v1/calls/<call_id>", calls.OneCall.as_view()),
     path("v1/calls/<call_id>/cancel", calls.Cancel.as_view()),

@@ -17,6 +17,7 @@ from permissions.rules import Budget, Requirement, Rules
 from registry import paths
 from registry.adapters.base import JSON, Problem, Risk
 from registry.catalogue import Catalogue, LiveTool
+from registry.secrets import digest_of
 from registry.settings import AgentSettings
 from registry.validation import Invalid, Prepared
 
@@ -51,11 +52,30 @@ class Caller:
         return present | {"verified": self.verified}
 
 
+def seal(wording: Any, until: datetime | None) -> str:
+    """Ties signatures to the rules and the end that they were given for, so that any edit voids them."""
+    return digest_of([wording, until and until.isoformat()])
+
+
+@dataclass(frozen=True)
+class Signed:
+    """How far two signatures reach. Without them, nowhere."""
+
+    agents: frozenset[int] = frozenset()
+    tools: frozenset[int] = frozenset()
+    until: datetime | None = None
+
+    def covers(self, caller: Caller, tool: LiveTool, now: datetime) -> bool:
+        return self.until is not None and now < self.until and caller.agent_id in self.agents and tool.id in self.tools
+
+
 @dataclass(frozen=True, eq=False)
 class LiveGrant:
     id: int
     role: str
     stored_rules: JSON
+    wildcard: Signed | None = None  # None for a grant by name.
+    exemption: Signed | None = None
 
     @cached_property
     def rules(self) -> Rules | None:
@@ -100,6 +120,7 @@ class Why(StrEnum):
     NO_DESTINATION = "the connector has no destination in the agent's environment"
     RETIRED = "the tool is retired, or closed to new sessions"
     EXPIRED = "the grant has expired"
+    UNSIGNED = "the wildcard is not signed for this agent and tool"
     SCENE = "the session is not in one of the grant's scenes"
     UNBOUND = "the session lacks a user, tenant or claim that the grant needs"
     UNSCOPED = "the tool is user-scoped, and the grant does not tie it to the user"
@@ -133,6 +154,12 @@ class Allowed:
     matches: Sequence[Match]
     hide: frozenset[str]
     hold: str  # Why a person must approve it, or empty.
+    exempting: Sequence[Match] = ()  # The matches whose role is exempt from that.
+
+    @property
+    def exempt(self) -> str:
+        """The role whose exemption lets the call run with no approval, or empty."""
+        return self.exempting[0].grant.role if self.exempting and not self.hold else ""
 
     @property
     def params(self) -> JSON:
@@ -149,7 +176,7 @@ class Allowed:
     @property
     def budgets(self) -> list[Match]:
         """The matches whose budget this call may draw on. Grants add up, so one without a budget lifts them all."""
-        free = [match for match in self.matches if not match.held] or self.matches
+        free = self.exempting or [match for match in self.matches if not match.held] or self.matches
         return list(free) if all(match.rules.budget for match in free) else []
 
 
@@ -227,6 +254,8 @@ def _cannot_stand(policy: Policy, grant: LiveGrant, caller: Caller, tool: LiveTo
         return Why.UNEVALUABLE
     if rules.expires and rules.expires <= now:
         return Why.EXPIRED
+    if grant.wildcard and not grant.wildcard.covers(caller, tool, now):
+        return Why.EXPIRED if grant.wildcard.until and grant.wildcard.until <= now else Why.UNSIGNED
     if rules.scenes and caller.scene not in rules.scenes:
         return Why.SCENE
     if any(_bound_value(caller, source) is None for source in rules.bind.values()):
@@ -280,6 +309,11 @@ def decide(
         raise Denied("two grants disagree on the final parameters")
     hide = frozenset(path for match in matches for path in match.rules.hide)
     tool = tool.environments[policy.agents[caller.agent_id].settings.environment]
+    if tool.risk == Risk.HIGH and not _approves_writes(tool):
+        # Only exempt grants count here, so that another role's grant cannot lift their budget or `approve_when`.
+        signed = [each for each in matches if each.grant.exemption and each.grant.exemption.covers(caller, tool, now)]
+        if free := [match for match in signed if not match.held]:
+            return Allowed(tool, matches[0].prepared, matches, hide, "", free)
     return Allowed(tool, matches[0].prepared, matches, hide, _hold(tool, matches))
 
 
@@ -346,10 +380,14 @@ def prepare(tool: LiveTool, params: JSON) -> Prepared:
     return prepared
 
 
+def _approves_writes(tool: LiveTool) -> bool:
+    return tool.writes and (tool.approve_writes or tool.connector.settings.approve_writes)
+
+
 def _hold(tool: LiveTool, matches: Sequence[Match]) -> str:
     if tool.risk == Risk.HIGH:
         return "The tool's risk is high."
-    if tool.writes and tool.connector.settings.approve_writes:
+    if _approves_writes(tool):
         return "Every write on this connector needs approval."
     if all(match.held for match in matches):
         return f"The role {matches[0].grant.role} needs approval when {matches[0].rules.approve_when}."

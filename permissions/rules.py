@@ -72,6 +72,11 @@ class Budget(Strict):
         return int(value) if value == value.to_integral_value() else str(value)
 
 
+class Exemption(Strict):
+    reason: str = Field(max_length=1000, description="Why its high-risk calls should run without approval.")
+    expires: Moment | None = Field(None, description="When it ends: within 30 days. Without it, 7 days after signing.")
+
+
 class Rules(Strict):
     scenes: list[Name] = Field([], description="The grant holds only in sessions that name one of these scenes.")
     bind: dict[FieldPath, Annotated[str, AfterValidator(_session_field)]] = Field(
@@ -86,7 +91,7 @@ class Rules(Strict):
     hide: list[FieldPath] = Field([], description="Result fields that this grant never shows, at any depth.")
     hint: str = Field("", max_length=500, description="What a refused agent is told.")
     expires: Moment | None = Field(None, description="When the grant ends. A bare date means its start, in UTC.")
-    reason: str = Field("", max_length=1000, description="Why it was granted, for staff.")
+    reason: str = Field("", max_length=1000, description="Why it was granted, for staff. A pattern needs one.")
 
     def missing_fields(self, input_schema: JSON) -> list[tuple[str, str]]:
         """Each parameter that a rule names and this schema does not have, with the rule's key."""

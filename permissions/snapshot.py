@@ -1,13 +1,37 @@
 """Reads the whole policy as of one instant."""
 
 from collections import defaultdict
+from datetime import datetime
+from typing import Any
 
 from django.db import connection, transaction
 
-from permissions.models import Assignment, Grant, GrantedTool
-from permissions.policy import LiveAgent, LiveGrant, Policy
+from permissions.models import Assignment, Grant, GrantedTool, Role
+from permissions.policy import LiveAgent, LiveGrant, Policy, Signed, seal
 from registry import catalogue
+from registry.adapters.base import JSON
 from registry.models import Agent, Epoch, Tool
+
+
+def _signed(signed: JSON, wording: Any, until: datetime | None) -> Signed:
+    if signed.get("seal") != seal(wording, until):
+        return Signed()
+    return Signed(frozenset(signed["agents"]), frozenset(signed["tools"]), until)
+
+
+def _grants() -> dict[int, tuple[int, LiveGrant]]:
+    exempt = {role.pk: role for role in Role.objects.exclude(exempt_until=None)}
+    wildcards = {
+        row.pk: _signed(row.signed, [row.role_id, row.patterns, row.stored_rules], row.signed_until)
+        for row in Grant.objects.exclude(patterns=[])
+    }
+    grants = {}
+    for pk, role_id, name, rules in Grant.objects.values_list("pk", "role_id", "role__name", "stored_rules"):
+        exemption = None
+        if (role := exempt.get(role_id)) and (own := role.signed.get("grants", {}).get(str(pk))):
+            exemption = _signed(role.signed | own, [role.exemption, rules], role.exempt_until)
+        grants[pk] = role_id, LiveGrant(pk, name, rules, wildcards.get(pk), exemption)
+    return grants
 
 
 def load(earlier: Policy | None = None, *, also: frozenset[int] = frozenset()) -> Policy:
@@ -19,8 +43,7 @@ def load(earlier: Policy | None = None, *, also: frozenset[int] = frozenset()) -
                 cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         epoch = Epoch.objects.values_list("value", flat=True).first() or 0
 
-        rows = Grant.objects.values_list("pk", "role_id", "role__name", "stored_rules")
-        grants = {pk: (role_id, LiveGrant(pk, role, rules)) for pk, role_id, role, rules in rows}
+        grants = _grants()
         roles: dict[int, dict[int, list[LiveGrant]]] = defaultdict(dict)
         for grant_id, tool_id in GrantedTool.objects.values_list("grant_id", "tool_id"):
             role_id, grant = grants[grant_id]

@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cached_property
 
 from audit.masking import Masker
-from registry import importing
+from registry import floors, importing
 from registry.adapters.base import JSON, Config, Risk, ToolSpec
 from registry.models import AdapterClass, Connector, ConnectorSecret, SchemaVersion, Tool
 from registry.secrets import ConnectorSecrets, digest_of
@@ -77,6 +77,7 @@ class LiveTool:
     version: LiveVersion
     closed_at: datetime | None = None
     drifted: bool = False
+    approve_writes: bool = False  # Even if its connector's settings no longer say so.
 
     @cached_property
     def environments(self) -> Mapping[str, "LiveTool"]:
@@ -126,16 +127,18 @@ def load(tool_ids: Collection[int], earlier: Catalogue | None = None) -> Catalog
     for row in rows:
         assert row.version_id is not None
         connector, version = connectors[row.connector_id], versions[row.version_id]
+        needs = row.floor.get("needs", {})
         tool = LiveTool(
             row.pk,
             row.name,
-            Risk(row.risk),
+            max(Risk(row.risk), Risk(needs.get("risk", row.risk)), key=list(Risk).index),
             row.description,
-            row.stored_settings,
+            floors.settings_in_force(row),
             connector,
             version,
             row.closed_at,
             bool(row.drift),
+            needs.get("approve_writes", False),
         )
         tools[row.name] = tool
         for alias in row.stored_settings.get("aliases", ()):
@@ -144,4 +147,4 @@ def load(tool_ids: Collection[int], earlier: Catalogue | None = None) -> Catalog
     return Catalogue({each.name: each for each in connectors.values()}, tools, dict(aliases), versions)
 
 
-_COLUMNS = ("name", "risk", "description", "stored_settings", "connector", "version", "closed_at", "drift")
+_COLUMNS = ("name", "risk", "description", "stored_settings", "connector", "version", "closed_at", "drift", "floor")

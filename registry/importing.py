@@ -12,11 +12,13 @@ from django.conf import settings
 from django.db.models import Max
 
 from audit import exactjson
+from registry import floors
 from registry.adapters.base import Description, Document, Limits, Risk, ToolSpec
 from registry.models import Connector, SchemaVersion, StoredDocument, Tool
 from registry.secrets import ConnectorSecrets, digest_of
+from registry.staff import Actor
 
-DERIVED = ["version", "removed", "risk", "imported_risk", "description", "method", "path", "tags"]
+DERIVED = ["version", "removed", "risk", "imported_risk", "description", "method", "path", "tags", "operation", "floor"]
 
 _LOOKS = {
     "funds": "pay|payment|payout|refund|transfer|withdraw|withdrawal|charge|capture|remit|disburse|reimbursement|wire",
@@ -92,39 +94,47 @@ def describe(connector: Connector, document: Document | None) -> Description:
         return thread.submit(asyncio.run, ask()).result()
 
 
-def derive(tool: Tool, spec: ToolSpec) -> None:
-    """Fill in what follows from the tool's version and settings."""
+def derive(tool: Tool, spec: ToolSpec, *, by: Actor = "system") -> None:
+    """Fill in what follows from the tool's version and settings. A lower risk waits for signatures."""
+    fill(tool, spec)
+    floors.hold([tool], by=by)
+
+
+def fill(tool: Tool, spec: ToolSpec) -> None:
+    """`derive` for many tools: fill each, then pass them all to `floors.hold`."""
     tool.imported_risk, tool.method, tool.path = spec.risk, spec.method, spec.path
-    tool.risk = tool.settings.risk_over(spec.risk)
+    tool.operation = floors.operation_of(spec)
     tool.description = tool.settings.description or spec.description
     tool.tags = list(dict.fromkeys([*spec.tags, *tool.settings.tags]))
 
 
-def import_tools(connector: Connector, description: Description) -> Report:
+def import_tools(connector: Connector, description: Description, *, by: Actor = "system") -> Report:
     """Give each new or changed tool a new version. A tool that has gone keeps its grants, and cannot be called."""
     report = Report(warnings=description.warnings)
     tools = connector.tools.annotate(digest=Max("version__digest"), newest=Max("versions__number"))
     known = {tool.name: tool for tool in tools}
-    versions = []
+    versions, same = [], []
     for spec in description.tools:
         name, digest = f"{connector.name}.{spec.name}", digest_of(spec)
         old = known.pop(name, None)
         if old and old.digest == digest and not old.removed:
+            same.append(old)
             continue
         tool = old or Tool(connector=connector, name=name)
-        derive(tool, spec)
+        fill(tool, spec)
         (report.changed if old else report.added).append(name)
-        if not old and (tag := looks_like(tool)):
-            report.notable[name] = tag
         number = old.newest + 1 if old else 1
         versions.append(SchemaVersion(tool=tool, number=number, spec=exactjson.dumps(spec).decode(), digest=digest))
 
-    Tool.objects.bulk_create([version.tool for version in versions if not version.tool.pk])
+    # The connector's own settings and destination bear on the tools that did not change, too.
+    touched = [version.tool for version in versions]
+    moved = floors.hold([*touched, *same], by=by)
+    new = [tool for tool in touched if not tool.pk]
+    report.notable = {tool.name: tag for tool in new if (tag := looks_like(tool))}
+    Tool.objects.bulk_create(new)
     for version in SchemaVersion.objects.bulk_create(versions, batch_size=100):
         version.tool.version, version.tool.removed = version, False
-    Tool.objects.bulk_create(
-        [version.tool for version in versions], update_conflicts=True, unique_fields=["id"], update_fields=DERIVED
-    )
+    floors.save(list({*touched, *moved}), DERIVED)
     report.removed = [name for name, tool in known.items() if not tool.removed]
     if report.removed:
         connector.tools.filter(name__in=report.removed).update(removed=True)

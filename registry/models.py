@@ -142,6 +142,8 @@ class Tool(models.Model):
     method = models.CharField(_("method"), max_length=40, blank=True)
     path = models.TextField(_("path"), blank=True)
     tags = models.JSONField(_("tags"), default=list, blank=True)
+    operation = models.TextField(blank=True)
+    floor = models.JSONField(default=dict, blank=True)  # See `registry.floors`, which alone writes this and `risk`.
 
     class Meta:
         verbose_name = _("tool")
@@ -159,6 +161,21 @@ class Tool(models.Model):
     @property
     def settings(self) -> ToolSettings:
         return ToolSettings.model_validate(self.stored_settings)
+
+
+class Classification(models.Model):
+    """What an operation last needed under one name. It outlives its tool, so that declaring it again lowers nothing."""
+
+    key = models.CharField(primary_key=True, max_length=64)
+    host = models.TextField(db_index=True)
+    address = models.TextField()
+    needs = models.JSONField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.address
 
 
 class SchemaVersion(models.Model):

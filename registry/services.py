@@ -10,7 +10,8 @@ from django.db.models import Q
 from django.utils import timezone
 
 from audit import events
-from registry import adapters, importing, secrets
+from audit.masking import DEFAULT
+from registry import adapters, floors, importing, secrets
 from registry.adapters.base import JSON, BadConfig, Document
 from registry.models import Agent, ClientSecret, Connector, ConnectorSecret, StoredDocument, Tool
 from registry.settings import PRODUCTION, AgentSettings, ConnectorSettings, ToolSettings, plain, read
@@ -84,7 +85,7 @@ def save_connector(
     events.changed(kind, actor=by, name=name, connector=name, before=before, after=connector_state(connector))
     if document and not StoredDocument.objects.filter(pk=connector.pk, digest=importing.document_digest(document)):
         importing.store_document(connector, document)
-    report = importing.import_tools(connector, description)
+    report = importing.import_tools(connector, description, by=by)
     if report.added or report.changed or report.removed:
         tools = {"added": report.added, "changed": report.changed, "removed": report.removed}
         events.record("connector.imported", actor=by, connector=name, tools=tools)
@@ -133,34 +134,43 @@ def set_connector_secret(connector: Connector, name: str, value: str, *, by: Act
     events.record("connector.secret_entered", actor=by, connector=connector.name, name=name)
 
 
-@transaction.atomic
 def configure_tool(tool: Tool, settings: Mapping[str, Any], *, by: Actor) -> Tool:
     """Replace a tool's settings."""
+    return configure_tools({tool.pk: settings}, by=by)[0]
+
+
+@transaction.atomic
+def configure_tools(settings: Mapping[int, Mapping[str, Any]], *, by: Actor) -> list[Tool]:
+    """Replace the settings of tools, by id. What they lower waits for signatures, in one approval."""
     lock_policy()
-    tool = Tool.objects.select_related("connector", "version").get(pk=tool.pk)
-    place = f"connectors.{tool.connector.name}.tools.{tool.short_name}"
-    before, tool.stored_settings = tool.stored_settings, plain(read(ToolSettings, settings, place))
-    if before == tool.stored_settings:
-        return tool
-    for alias in tool.settings.aliases:
-        taken = Q(name=f"{tool.connector.name}.{alias}") | Q(stored_settings__aliases__contains=[alias])
-        if other := tool.connector.tools.filter(taken).exclude(pk=tool.pk).first():
-            raise BadConfig(f"{place}.aliases: '{alias}' already means {other.name}.")
-    assert tool.version is not None
-    was, closing = tool.risk, tool.settings.lifecycle == "closing"
-    tool.closed_at = (tool.closed_at or timezone.now()) if closing else None
-    importing.derive(tool, importing.spec_of(tool.version.spec))
-    tool.save()
-    events.changed(
-        "tool.changed",
-        actor=by,
-        name=tool.name,
-        connector=tool.connector.name,
-        tool=tool.name,
-        before={**before, "effective_risk": was},
-        after={**tool.stored_settings, "effective_risk": tool.risk},
-    )
-    return tool
+    tools = list(Tool.objects.filter(pk__in=settings).select_related("version").prefetch_related("connector"))
+    befores = {}
+    for tool in tools:
+        place = f"connectors.{tool.connector.name}.tools.{tool.short_name}"
+        before, tool.stored_settings = tool.stored_settings, plain(read(ToolSettings, settings[tool.pk], place))
+        if before == tool.stored_settings:
+            continue
+        befores[tool] = {**before, "effective_risk": tool.risk}
+        for alias in set(tool.settings.aliases).difference(before.get("aliases", ())):
+            taken = Q(name=f"{tool.connector.name}.{alias}") | Q(stored_settings__aliases__contains=[alias])
+            if other := tool.connector.tools.filter(taken).exclude(pk=tool.pk).first():
+                raise BadConfig(f"{place}.aliases: '{alias}' already means {other.name}.")
+        assert tool.version is not None
+        tool.closed_at = (tool.closed_at or timezone.now()) if tool.settings.lifecycle == "closing" else None
+        importing.fill(tool, importing.spec_of(tool.version.spec))
+    if befores:
+        floors.hold(list(befores), by=by)
+        floors.save(list(befores), [*importing.DERIVED, "stored_settings", "closed_at"])
+        events.append([_tool_changed(tool, before, by) for tool, before in befores.items()])
+    return tools
+
+
+def _tool_changed(tool: Tool, before: JSON, by: Actor) -> events.Row:
+    after = {**tool.stored_settings, "effective_risk": tool.risk}
+    keys = [key for key in before | after if before.get(key) != after.get(key)]
+    was, now = (DEFAULT.without_secrets({key: side.get(key) for key in keys}) for side in (before, after))
+    about = {"name": tool.name, "connector": tool.connector.name, "tool": tool.name}
+    return events.build("tool.changed", actor=events.actor_of(by), before=was, after=now, **about)
 
 
 @transaction.atomic

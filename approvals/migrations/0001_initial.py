@@ -41,6 +41,7 @@ class Migration(migrations.Migration):
                 ("kind", models.CharField(max_length=40, verbose_name="kind")),
                 ("subject_id", models.CharField(max_length=64)),
                 ("digest", models.CharField(max_length=64)),
+                ("terms", models.JSONField(blank=True, default=dict)),
                 ("title", models.CharField(max_length=400, verbose_name="title")),
                 ("why", models.TextField(verbose_name="why it waits")),
                 ("user", models.CharField(blank=True, max_length=200, verbose_name="user")),

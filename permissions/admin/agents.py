@@ -6,15 +6,16 @@ from typing import Any
 
 from django import forms
 from django.conf import settings
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from permissions import services
-from permissions.admin import grants
+from approvals.models import Approval
+from permissions import access, services, signing
+from permissions.admin import grants, signatures
 from permissions.models import Grant, Role
 from registry import services as registry
 from registry import visibility
@@ -61,13 +62,20 @@ class AgentPages(PeoplePages):
 
     def sheet(self, request: HttpRequest, row: Agent) -> Sheet:
         sheet = Sheet(row.name, badges=[self.state(row)])
-        sheet.buttons = self.buttons(request, row, edit=_("Edit"), people=_("People"))
+        sheet.buttons = self.buttons(request, row, edit=_("Edit"), people=_("People"), access=_("Request a tool"))
         sheet.facts = [*fields.facts(AgentSettings, row.stored_settings), *self.people(row)]
         if visibility.may_list(request.user, Role):
             sheet.facts.append((_("Roles"), self.role_names(row) or _("none")))
         if visibility.may_list(request.user, Grant):
             held = visibility.visible(request.user, Grant).filter(role__agents=row)
             sheet.tables.append(grants.table(_("What it may call"), held, _("Nothing: it has no role with a grant.")))
+            for subject in (signing.WILDCARD, signing.EXEMPTION):
+                for approval in subject.waiting().filter(terms__agents__has_key=row.name):
+                    waits = _("%s waits for two signatures.") % approval
+                    sheet.notices.append(Notice(waits, signatures.to_sign(approval)))
+        asked = Approval.objects.filter(kind=access.ACCESS.kind, agent=row).order_by("-created_at")[: access.MOST]
+        states = [[each.terms["tool"], when(each.created_at), each.get_state_display()] for each in asked]
+        sheet.tables.append(Table(_("Requests for access"), [_("Tool"), _("Asked at"), _("State")], states))
         working = row.secrets.filter(Q(expires_at=None) | Q(expires_at__gt=timezone.now())).order_by("-pk")
         if rows := [[when(each.created_at), when(each.expires_at) or _("until it is rotated")] for each in working]:
             rotate = next(iter(self.buttons(request, row, secret=_("Rotate"))), None)
@@ -103,11 +111,27 @@ class AgentPages(PeoplePages):
             if not agent:
                 registry.require_new(Agent, name)
             saved = registry.save_agent(name, form.settings[AgentSettings], by=person(request))
-            services.set_roles(saved, form.cleaned_data["roles"], by=person(request))
+            for warning in services.set_roles(saved, form.cleaned_data["roles"], by=person(request))[
+                : grants.MOST_WARNINGS
+            ]:
+                messages.warning(request, warning)
 
         if form.attempt(save, f"agents.{name}"):
             return self.done(request, _("Saved %s.") % name, Agent.objects.get(name=name))
         return self.ask(request, form, title, agent)
+
+    @route("change", owners=True)
+    def access_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
+        form = Form(posted(request))
+        form.fields["tool"] = forms.CharField(label=_("Tool"), help_text=_("Its full name, such as `erp.getOrder`."))
+        form.fields["reason"] = forms.CharField(label=_("Reason"), widget=forms.Textarea({"rows": 3}))
+
+        def save() -> None:
+            access.request(agent.pk, form.cleaned_data["tool"], form.cleaned_data["reason"], by=person(request))
+
+        if form.attempt(save):
+            return self.done(request, _("Asked. Someone in security will decide."), agent)
+        return self.ask(request, form, _("Request a tool for %s") % agent, agent, submit=_("Ask"))
 
     @route("change")
     def secret_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:

@@ -9,11 +9,15 @@ from django.db.models import Count, Exists, Min, OuterRef, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.html import format_html
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
-from permissions import services
+from audit.admin import EVENT_LINKS
+from audit.models import Event
+from permissions import access, services, signing
+from permissions.admin import signatures
 from permissions.models import Grant, GrantedTool, Role
 from permissions.rules import Rules
 from registry import services as registry
@@ -22,8 +26,9 @@ from registry.adapters.base import BadConfig
 from registry.admin import fields
 from registry.admin.forms import Form
 from registry.admin.pages import SheetPages, by_name, person, posted, route
-from registry.admin.sheets import Notice, Sheet, Table, badge, code, link, listed, when
+from registry.admin.sheets import Notice, Sheet, Table, badge, code, link, listed, url, when
 from registry.admin.tools import risk_badge
+from registry.models import Agent, Tool
 
 MOST_WARNINGS = 5
 
@@ -34,6 +39,12 @@ def summarised(grants: QuerySet[Grant]) -> QuerySet[Any]:
 
 
 def tools_of(grant: Any) -> str:
+    if grant.patterns:
+        if signing.WILDCARD.holds(grant):
+            state = badge(_("wildcard until %s") % when(grant.signed_until), "warn")
+        else:
+            state = badge(_("wildcard, ended") if grant.signed_until else _("wildcard, not signed"))
+        return format_html("{} {}", Truncator(", ".join(grant.patterns)).chars(80), state)
     more = {"first": grant.first, "more": f"{grant.size - 1:,}"}
     return _("%(first)s and %(more)s more") % more if grant.size > 1 else grant.first or ""
 
@@ -90,6 +101,18 @@ class Granting:
             raise BadConfig(f"grant.name: {str(exc).removeprefix(f'roles.{name}: ')}") from None
 
 
+def grant_this(request: HttpRequest, event: Event) -> tuple[str, str] | None:
+    denied = event.type == "call.refused" and event.details.get("error", {}).get("code") == "not_granted"
+    if not (denied and visibility.may(request.user, "add", Grant)):
+        return None
+    if Tool.objects.filter(name=event.tool, removed=False) and Agent.objects.filter(name=event.agent):
+        return _("Grant this"), url(Grant, "add", tools=event.tool, agent=event.agent)
+    return None
+
+
+EVENT_LINKS.append(grant_this)
+
+
 @admin.register(Grant)
 class GrantPages(SheetPages):
     list_display = ["number", "role", "shown_tools", "limits", "granted_by", "at"]
@@ -133,8 +156,12 @@ class GrantPages(SheetPages):
         # The warnings of `save_grant`, for as long as they are true.
         warnings = services.overlaps(row)
         sheet.notices = [Notice(warning) for warning in warnings[:MOST_WARNINGS]]
+        if row.patterns:
+            renew = self.buttons(request, row, renew=_("Ask for fresh signatures"))
+            sheet.notices[:0] = signatures.notices(signing.WILDCARD, row, renew)
         sheet.facts = [
             (_("Role"), link(row.role)),
+            (_("Patterns"), listed(map(code, row.patterns))),
             (_("Agents"), listed(map(link, row.role.agents.all())) or _("No agent has this role yet.")),
             *fields.facts(Rules, row.stored_rules),
             (_("Granted by"), row.granted_by),
@@ -160,14 +187,35 @@ class GrantPages(SheetPages):
         search = reverse("admin:autocomplete") + "?app_label=permissions&model_name=grantedtool&field_name=tool"
         form.fields["tools"] = forms.CharField(
             label=_("Tools"),
-            initial="\n".join(grant.tools.values_list("name", flat=True)) if grant else "",
-            help_text=_("One per line. To grant many at once, filter and select them in the list of tools."),
+            initial="\n".join(services.grant_state(grant)["tools"]) if grant else request.GET.get("tools", ""),
+            help_text=_(
+                "One per line. To grant many at once, filter and select them in the list of tools. "
+                "A pattern such as `erp.get*` needs a reason and two signatures, and ends within 30 days."
+            ),
             widget=forms.Textarea({"rows": 6, "data-search": search, "data-prompt": _("Search for a tool to add")}),
         )
         granting = Granting(request, form, grant)
-        if form.attempt(lambda: granting.save(form.cleaned_data["tools"].split()), "grant"):
-            return self.done(request, _("Saved. It holds from the next call."), granting.saved)
-        return self.ask(request, form, title, grant)
+        agent, intro = None, ""
+        if not grant and (name := request.GET.get("agent", "").replace("\0", "")):
+            agent = visibility.visible(request.user, Agent).filter(name=name).first()
+        if agent:
+            own = access.own_role_name(agent)
+            form.initial["role" if Role.objects.filter(name=own) else "name"] = own
+            intro = _("The agent %s also gets the role, if it lacks it. No other agent has the one filled in.") % agent
+
+        def save() -> None:
+            granting.save(form.cleaned_data["tools"].split())
+            if agent:
+                services.set_roles(agent, [*agent.roles.all(), granting.saved.role], by=person(request))
+
+        if form.attempt(save, "grant"):
+            said = _("Saved.") if granting.saved.patterns else _("Saved. It holds from the next call.")
+            return self.done(request, said, granting.saved)
+        return self.ask(request, form, title, grant, intro=intro)
+
+    @route("change", post=True)
+    def renew_page(self, request: HttpRequest, grant: Grant) -> HttpResponse:
+        return signatures.renew(request, signing.WILDCARD, grant)
 
     @route("delete")
     def revoke_page(self, request: HttpRequest, grant: Grant) -> HttpResponse:

@@ -9,9 +9,10 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from permissions import services
-from permissions.admin import grants
+from permissions import services, signing
+from permissions.admin import grants, signatures
 from permissions.models import Grant, Role
+from permissions.rules import Exemption
 from registry import services as registry
 from registry import visibility
 from registry.admin.forms import Form
@@ -48,7 +49,37 @@ class RolePages(SheetPages):
         if visibility.may(request.user, "add", Grant):
             table.button = Button(_("Add a grant"), url(Grant, "add", role=row))
         sheet.tables = [table]
+        sheet.buttons += self.buttons(
+            request, row, exempt=_("Edit the exemption") if row.exemption else _("Exempt from approval")
+        )
+        if row.exemption:
+            sheet.buttons += self.buttons(request, row, "danger", unexempt=_("End the exemption"))
+            sheet.facts.append((_("Reason for the exemption"), row.exemption["reason"]))
+            renew = self.buttons(request, row, renew=_("Ask for fresh signatures"))
+            sheet.notices += signatures.notices(signing.EXEMPTION, row, renew)
         return sheet
+
+    @route("change")
+    def exempt_page(self, request: HttpRequest, role: Role) -> HttpResponse:
+        form = Form(posted(request))
+        form.add_settings(Exemption, role.exemption or {}, ["expires"])
+        place = f"roles.{role}.exempt"
+        if form.attempt(lambda: services.set_exemption(role, form.settings[Exemption], by=person(request)), place):
+            return self.done(request, _("Saved."), role)
+        intro = _(
+            "Once two people in security sign, the role's high-risk calls run with no approval, and each is flagged "
+            "in the audit log. It covers only the agents, tools and rules that the role has then."
+        )
+        return self.ask(request, form, _("Exempt %s from approval") % role, role, intro=intro)
+
+    @route("change", post=True)
+    def unexempt_page(self, request: HttpRequest, role: Role) -> HttpResponse:
+        services.set_exemption(role, None, by=person(request))
+        return self.done(request, _("Its high-risk calls are held again."), role)
+
+    @route("change", post=True)
+    def renew_page(self, request: HttpRequest, role: Role) -> HttpResponse:
+        return signatures.renew(request, signing.EXEMPTION, role)
 
     @route("add", row=False)
     def add_page(self, request: HttpRequest) -> HttpResponse:

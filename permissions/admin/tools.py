@@ -5,14 +5,17 @@ from typing import Any
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
-from permissions.admin import grants
+from approvals import lowering
+from permissions.admin import grants, signatures
 from permissions.models import Grant
-from registry import visibility
+from registry import floors, visibility
 from registry.admin import tools
-from registry.admin.sheets import Sheet, link, listed
+from registry.admin.pages import person, route
+from registry.admin.sheets import Notice, Sheet, link, listed, url
 from registry.models import Agent, Tool
 
 
@@ -27,7 +30,16 @@ class ToolPages(tools.ToolPages):
             agents = visibility.visible(request.user, Agent).filter(roles__grants__in=held).distinct()
             sheet.facts.append((_("Granted to agents"), listed(map(link, agents))))
             sheet.tables.insert(0, grants.table(_("Grants"), held, _("Nobody is granted it.")))
+        if floors.waits(row):
+            approval = lowering.LOWERING.waiting().filter(terms__tools__has_key=row.name).first()
+            button = next(iter(self.buttons(request, row, renew=_("Ask for signatures"))), None)
+            text = _("This takes effect only when two people in security sign it: %s") % lowering.effect(row.floor)
+            sheet.notices.append(Notice(text, signatures.to_sign(approval) if approval and button else button))
         return sheet
+
+    @route("change", post=True)
+    def renew_page(self, request: HttpRequest, tool: Tool) -> HttpResponse:
+        return redirect(url(lowering.ask_again(tool, by=person(request)) or tool))
 
     def has_grant_permission(self, request: HttpRequest) -> bool:
         return visibility.may(request.user, "add", Grant)

@@ -3,11 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from django.db import transaction
+from django.db.models import Q
 
+from approvals.services import url_of
 from gateway import stops
 from permissions import services as permissions
+from permissions import signing
 from permissions.models import Grant, GrantedTool, Role
 from permissions.rules import Rules
 from reach_project import accounts
@@ -50,6 +54,7 @@ def apply(wanted: Configuration, *, prune: bool = False, overwrite: bool = False
     roles = {name: permissions.save_role(name, role.description, by=OPERATOR) for name, role in wanted.roles.items()}
     for name, role in roles.items():
         _grants(role, wanted.roles[name].grants)
+        permissions.set_exemption(role, wanted.roles[name].exempt, by=OPERATOR)
     for name, agent in wanted.agents.items():
         _agent(name, agent, outcome.warnings)
 
@@ -62,7 +67,8 @@ def apply(wanted: Configuration, *, prune: bool = False, overwrite: bool = False
         )
     _remember(wanted, after, prune=prune)
     outcome.changes = differences.describe(before, after, notes)
-    outcome.warnings += _grant_warnings(list(roles.values()))
+    outcome.warnings = list(dict.fromkeys(outcome.warnings + _grant_warnings(list(roles.values()))))
+    outcome.warnings += _unsigned(wanted, dry_run)
     transaction.set_rollback(dry_run)
     return outcome
 
@@ -185,8 +191,9 @@ def _agent(name: str, entry: AgentEntry, warnings: list[str]) -> None:
         if role not in roles:
             hint = _nearest(role, Role.objects.values_list("name", flat=True))
             raise BadConfig(f"agents.{name}.roles: there is no role '{role}'.{hint}")
-    permissions.set_roles(agent, roles.values(), by=OPERATOR)
+    overlaps = permissions.set_roles(agent, roles.values(), by=OPERATOR)
     _people(agent, AGENT_DUTIES, entry.people, f"agents.{name}")
+    warnings += overlaps
     if agent.suspended:
         warnings.append(f"agents.{name}: It stays suspended. Reinstate it in the admin.")
 
@@ -211,6 +218,25 @@ def _grant_warnings(roles: list[Role]) -> list[str]:
     if gone:
         warnings.append(f"These tools are granted but no longer offered: {summarise(sorted(set(gone)))}.")
     return warnings
+
+
+def _unsigned(wanted: Configuration, dry_run: bool) -> list[str]:
+    """Each wildcard and exemption that waits or is not in force, with where to sign it."""
+    roles = Role.objects.filter(Q(name__in=wanted.roles) | Q(agents__name__in=wanted.agents)).distinct()
+    wildcards = Grant.objects.filter(role__in=roles).exclude(patterns=[]).select_related("role")
+    rows: list[tuple[signing.Timed[Any], Any, str]] = [
+        *((signing.WILDCARD, row, f"roles.{row.role}: The wildcard {summarise(row.patterns)}") for row in wildcards),
+        *((signing.EXEMPTION, row, f"roles.{row}: The exemption") for row in roles.filter(exemption__isnull=False)),
+    ]
+    lines = []
+    for subject, row, what in rows:
+        if approval := subject.approval_of(row):
+            lines.append(
+                f"{what} needs two signatures from security" + ("." if dry_run else f": {url_of(approval.pk)}")
+            )
+        elif not subject.holds(row):
+            lines.append(f"{what} is not in force. A file never renews one: ask for signatures in the admin.")
+    return lines
 
 
 def _remember(wanted: Configuration, after: state.State, *, prune: bool) -> None:

@@ -46,6 +46,7 @@ class GrantEntry:
 class RoleEntry:
     description: str
     grants: list[GrantEntry]
+    exempt: JSON | None = None
 
 
 @dataclass(frozen=True)
@@ -145,14 +146,15 @@ def _embedded(entry: str, value: Any, place: str) -> Document:
 
 def _role(value: Any, place: str) -> RoleEntry:
     given = _mapping(value, place)
-    _only(given, ["description", "grants"], place)
+    _only(given, ["description", "exempt", "grants"], place)
     grants = []
     for number, item in enumerate(_list(given.get("grants"), f"{place}.grants")):
         at = f"{place}.grants.{number}"
         rules = _mapping(item, at)
         _only(rules, ["tools", *_keys(Rules)], at)
         grants.append(GrantEntry(at, _names(rules.pop("tools", None), f"{at}.tools"), rules))
-    return RoleEntry(_text(given.get("description") or "", f"{place}.description"), grants)
+    exempt = _mapping(given["exempt"], f"{place}.exempt") if "exempt" in given else None
+    return RoleEntry(_text(given.get("description") or "", f"{place}.description"), grants, exempt)
 
 
 def _agent(value: Any, place: str) -> AgentEntry:

@@ -3,7 +3,7 @@
 from permissions.models import Role
 from permissions.services import grant_state
 from reach_project.configuration.reading import AGENT_DUTIES, CONNECTOR_DUTIES
-from registry import staff
+from registry import floors, staff
 from registry.adapters.base import JSON
 from registry.models import Agent, Connector, StoredDocument
 from registry.services import connector_state
@@ -16,7 +16,9 @@ def current() -> State:
     state: State = {("connectors", connector.name): _connector(connector) for connector in Connector.objects.all()}
     for role in Role.objects.prefetch_related("grants__tools"):
         grants = [grant_state(grant) for grant in role.grants.all()]
-        state["roles", role.name] = _filled({"description": role.description, "grants": grants})
+        state["roles", role.name] = _filled(
+            {"description": role.description, "exempt": role.exemption, "grants": grants}
+        )
     for agent in Agent.objects.prefetch_related("roles"):
         roles = sorted(role.name for role in agent.roles.all())
         state["agents", agent.name] = _filled({"roles": roles}) | agent.stored_settings | _people(agent, AGENT_DUTIES)
@@ -24,13 +26,16 @@ def current() -> State:
 
 
 def _connector(connector: Connector) -> JSON:
-    state = {"type": connector.type}
+    state: JSON = {"type": connector.type}
     document = StoredDocument.objects.filter(connector=connector).defer("archive").first()
     if document and (key := connector.adapter_class.document_key):
         state[key] = f"{document.entry} ({document.digest[:12]})"
-    adjusted = connector.tools.exclude(stored_settings={})
-    tools = _filled({"tools": {tool.short_name: tool.stored_settings for tool in adjusted}})
-    return state | connector_state(connector) | _people(connector, CONNECTOR_DUTIES) | tools
+    # What is in force, or an export that is applied would make the operator vouch for what nobody has signed.
+    rows = connector.tools.only("name", "connector", "stored_settings", "floor", "removed")
+    tools = _filled({"tools": _filled({tool.short_name: floors.settings_in_force(tool) for tool in rows})})
+    held = any(tool.floor.get("needs", {}).get("approve_writes") for tool in rows if not tool.removed)
+    state |= connector_state(connector) | _filled({"approve_writes": held})
+    return state | _people(connector, CONNECTOR_DUTIES) | tools
 
 
 def _people(on: Connector | Agent, duties: dict[str, staff.Duty]) -> JSON:

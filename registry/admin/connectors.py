@@ -9,14 +9,14 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
-from registry import adapters, importing, secrets, services
+from registry import adapters, floors, importing, secrets, services
 from registry.adapters.base import BadConfig
 from registry.admin import fields, uploads
 from registry.admin.forms import Form
 from registry.admin.pages import person, posted, route
 from registry.admin.people import PeoplePages
 from registry.admin.sheets import RISK_TONES, Button, Notice, Sheet, Table, Tone, badge, code, link, url
-from registry.admin.tools import suspects
+from registry.admin.tools import lowering_waits, suspects
 from registry.models import RISKS, Connector, StoredDocument, Tool
 from registry.settings import ConnectorSettings
 
@@ -99,6 +99,9 @@ class ConnectorPages(PeoplePages):
                 count,
             )
             notices.append(Notice(text % count, Button(_("Review"), url(Tool, connector=connector, looks="any"))))
+        if count := floors.waiting(connector.tools.all()).count():
+            which = Button(_("List"), url(Tool, connector=connector, risk="waiting"))
+            notices.append(Notice(lowering_waits(count), which))
         return notices
 
     @route("add", row=False)

@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 from unfold.contrib.filters.admin import TextFilter
 
-from registry import importing, services, visibility
+from registry import floors, importing, services, visibility
 from registry.admin import fields, parameters
 from registry.admin.forms import Form
 from registry.admin.pages import Choice, SheetPages, by_name, person, posted, route
@@ -26,6 +26,15 @@ def suspects(tools: QuerySet[Tool]) -> dict[int, str]:
     unclassified = tools.filter(removed=False).exclude(risk="high").exclude(stored_settings__has_key="risk")
     candidates = unclassified.only("name", "path", "risk", "connector")
     return {tool.pk: tag for tool in candidates.order_by() if (tag := importing.looks_like(tool))}
+
+
+def lowering_waits(count: int) -> str:
+    text = ngettext(
+        "%s tool keeps its earlier approvals until two people in security sign the change, under Approvals.",
+        "%s tools keep their earlier approvals until two people in security sign the change, under Approvals.",
+        count,
+    )
+    return text % f"{count:,}"
 
 
 def risk_badge(tool: Tool) -> str:
@@ -61,7 +70,10 @@ class ByRisk(Choice):
     title, parameter_name = gettext_lazy("risk"), "risk"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[Any]:
-        return RISKS
+        return [*RISKS, ("waiting", _("a lowering waits"))]
+
+    def narrow(self, queryset: QuerySet[Any], value: str) -> QuerySet[Any]:
+        return floors.waiting(queryset) if value == "waiting" else super().narrow(queryset, value)
 
 
 class ByPath(TextFilter):
@@ -170,7 +182,7 @@ class ToolPages(SheetPages):
             label=_("Risk"),
             choices=[keep, *RISKS, ("imported", _("as imported"))],
             required=False,
-            help_text=_("A call to a `high` tool waits for a person."),
+            help_text=_("A call to a `high` tool waits for a person. Lowering a risk takes two people in security."),
         )
         form.fields["tag"] = forms.ChoiceField(
             label=_("Add a tag"), choices=[keep, *_DANGEROUS], required=False, help_text=_("Each makes a tool `high`.")
@@ -179,6 +191,7 @@ class ToolPages(SheetPages):
         def save() -> None:
             risk, tag = form.cleaned_data["risk"], form.cleaned_data["tag"]
             services.lock_policy()
+            wanted = {}
             for tool in form.tools():
                 settings = dict(tool.stored_settings)
                 if risk:
@@ -186,7 +199,8 @@ class ToolPages(SheetPages):
                 if tag and tag not in tool.settings.tags:
                     settings["tags"] = [*tool.settings.tags, tag]
                 if settings != tool.stored_settings:
-                    services.configure_tool(tool, settings, by=person(request))
+                    wanted[tool.pk] = settings
+            services.configure_tools(wanted, by=person(request))
 
         if form.is_valid() and not (form.cleaned_data["risk"] or form.cleaned_data["tag"]):
             form.add_error("risk", _("Choose a risk, a tag or both."))
@@ -197,6 +211,8 @@ class ToolPages(SheetPages):
         tools = Tool.objects.filter(pk__in=form.cleaned_data["shown"].split(","))
         count, risk = tools.count(), form.cleaned_data["risk"]
         messages.success(request, ngettext("Classified %s tool.", "Classified %s tools.", count) % f"{count:,}")
-        if risk in ("read", "write") and (kept := tools.filter(risk="high").count()):
+        if waiting := floors.waiting(tools).count():
+            messages.warning(request, lowering_waits(waiting))
+        if risk in ("read", "write") and (kept := tools.filter(floor__wanted__risk="high").count()):
             messages.warning(request, _("Still high, because of a tag: %d.") % kept)
         return None

@@ -39,6 +39,18 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Classification",
+            fields=[
+                ("key", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                ("host", models.TextField(db_index=True)),
+                ("address", models.TextField()),
+                ("needs", models.JSONField()),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="ClientSecret",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -151,6 +163,8 @@ class Migration(migrations.Migration):
                 ("method", models.CharField(blank=True, max_length=40, verbose_name="method")),
                 ("path", models.TextField(blank=True, verbose_name="path")),
                 ("tags", models.JSONField(blank=True, default=list, verbose_name="tags")),
+                ("operation", models.TextField(blank=True)),
+                ("floor", models.JSONField(blank=True, default=dict)),
             ],
             options={
                 "verbose_name": "tool",

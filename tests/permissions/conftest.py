@@ -41,3 +41,8 @@ def provider():
     provider = Provider()
     yield provider
     provider.stop()
+
+
+@pytest.fixture
+def pair(company):
+    return company.staff("ana", "security", is_superuser=True), company.staff("sam", "security")

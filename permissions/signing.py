@@ -1,0 +1,248 @@
+"""Wildcards and exemptions: what two people in security sign, and for how long it then holds."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from fnmatch import fnmatchcase
+from typing import Any, Generic, TypeVar
+
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.db import transaction
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from approvals import notifications, services
+from approvals.changes import Change
+from approvals.models import Approval
+from audit import events, exactjson
+from permissions.models import Grant, GrantedTool, Role
+from permissions.policy import seal
+from permissions.rules import Rules
+from registry import staff
+from registry.adapters.base import JSON, BadConfig, Risk
+from registry.models import Tool
+from registry.services import lock_policy
+from registry.staff import Actor
+
+USUAL, LONGEST, NOTICE = timedelta(days=7), timedelta(days=30), timedelta(days=1)
+
+R = TypeVar("R", Grant, Role)
+
+
+def check(reason: str, expires: datetime | None, place: str) -> None:
+    if not reason.strip():
+        raise BadConfig(f"{place}.reason: say why it is needed. Two people in security will read this and sign.")
+    if expires and expires > timezone.now() + LONGEST:
+        raise BadConfig(f"{place}.expires: it can last {LONGEST.days} days at most.")
+
+
+def matching(role: Role, patterns: Sequence[str], rules: Rules) -> list[Tool]:
+    """What a wildcard would cover. What the role has by name is left out, so that its limits stay."""
+    named = GrantedTool.objects.filter(grant__role=role, grant__patterns=[]).values("tool")
+    tools = Tool.objects.filter(removed=False).exclude(pk__in=named).only("name", "risk", "stored_settings")
+    return [
+        tool
+        for tool in tools
+        if any(fnmatchcase(tool.name, pattern) for pattern in patterns)
+        and (rules.scopes_to_the_user or not tool.stored_settings.get("user_scoped"))
+    ]
+
+
+def _over(expires: str | None) -> bool:
+    return expires is not None and datetime.fromisoformat(expires) <= timezone.now()
+
+
+def _spelt(rules: JSON) -> str:
+    shown = {key: value for key, value in rules.items() if key not in ("reason", "expires")}
+    return "\n".join(f"{key}: {v if isinstance(v, str) else exactjson.dumps(v).decode()}" for key, v in shown.items())
+
+
+class Timed(Change, Generic[R]):
+    """Its terms name `role`, `reason`, `expires`, and the ids of `agents` by name."""
+
+    model: type[R]
+    until: str  # The column that holds its end.
+
+    @abstractmethod
+    def terms(self, row: R) -> JSON | None:
+        """What there is to sign now."""
+
+    @abstractmethod
+    def unsigned(self, row: R, terms: JSON) -> bool:
+        """Whether a change to the role has put something in the terms that the signatures do not cover."""
+
+    @abstractmethod
+    def sign(self, row: R, terms: JSON, until: datetime, signed: JSON, **event: Any) -> None: ...
+
+    def current(self, approval: Approval) -> JSON | None:
+        row = self.model._default_manager.filter(pk=approval.subject_id).first()
+        return self.terms(row) if row else None
+
+    def approval_of(self, row: R) -> Approval | None:
+        return self.waiting().filter(subject_id=str(row.pk)).first()
+
+    def holds(self, row: R) -> bool:
+        return bool((until := getattr(row, self.until)) and until > timezone.now())
+
+    def follow(self, row: R, *, by: Actor, afresh: bool = False) -> Approval | None:
+        """Keep the queue true after a change. What has ended or was rejected is asked for again only `afresh`."""
+        if approval := self.approval_of(row):
+            return self.restate(approval, self.terms(row), by=by)
+        if (afresh or self.holds(row)) and (terms := self.terms(row)) and (afresh or self.unsigned(row, terms)):
+            return self.ask(row.pk, terms, by=by)
+        return None
+
+    @transaction.atomic
+    def renew(self, row: R, *, by: Actor) -> Approval:
+        lock_policy()
+        fresh = self.model._default_manager.filter(pk=row.pk).first()
+        if fresh and (approval := self.follow(fresh, by=by, afresh=True)):
+            return approval
+        raise BadConfig(_("There is nothing to sign: it covers no tool, or its `expires` has passed. Edit it first."))
+
+    def release(self, approval: Approval, approvers: Sequence[User]) -> None:
+        terms, now = approval.terms, timezone.now()
+        until = min(datetime.fromisoformat(terms["expires"]), now + LONGEST) if terms["expires"] else now + USUAL
+        until, signers = until.replace(microsecond=0), [person.username for person in approvers]
+        self.sign(
+            self.model._default_manager.get(pk=approval.subject_id),
+            terms,
+            until,
+            {"agents": sorted(terms["agents"].values()), "signers": signers},
+            actor=approvers[-1],
+            name=terms["role"],
+            agents=sorted(terms["agents"]),
+            signers=signers,
+            approval=str(approval.pk),
+        )
+
+    def _common(self, terms: JSON) -> list[tuple[str, str]]:
+        ends = terms["expires"] and f"{timezone.localtime(datetime.fromisoformat(terms['expires'])):%Y-%m-%d %H:%M %Z}"
+        return [
+            (_("Role"), terms["role"]),
+            (_("Agents"), ", ".join(sorted(terms["agents"])) or _("None yet. Each new one needs fresh signatures.")),
+            (_("Ends"), ends or _("%d days after the second signature") % USUAL.days),
+            (_("Reason"), terms["reason"]),
+        ]
+
+
+def _basics(role: Role, asked: JSON) -> JSON:
+    agents = dict(role.agents.values_list("name", "pk"))
+    return {"role": role.name, "agents": agents, "reason": asked.get("reason", ""), "expires": asked.get("expires")}
+
+
+class Wildcard(Timed[Grant]):
+    kind, model, until = "wildcard", Grant, "signed_until"
+
+    def terms(self, row: Grant) -> JSON | None:
+        if not row.patterns or _over(row.stored_rules.get("expires")):
+            return None
+        tools = {tool.name: [tool.pk, tool.risk] for tool in matching(row.role, row.patterns, row.rules)}
+        own = {"patterns": row.patterns, "rules": row.stored_rules, "tools": tools}
+        return _basics(row.role, row.stored_rules) | own if tools else None
+
+    def unsigned(self, row: Grant, terms: JSON) -> bool:
+        return not set(terms["agents"].values()) <= set(row.signed.get("agents", ()))
+
+    def wording(self, terms: JSON) -> tuple[str, str]:
+        return _("Wildcard for %s") % terms["role"], _("A grant by pattern takes two people in security.")
+
+    def shown(self, approval: Approval) -> dict[str, Any]:
+        terms = approval.terms
+        by_risk = {
+            risk: sorted(name for name, (_pk, its) in terms["tools"].items() if its == risk) for risk in reversed(Risk)
+        }
+        own = [
+            (_("Patterns"), ", ".join(terms["patterns"])),
+            (_("Limits"), _spelt(terms["rules"]) or _("none")),
+            (_("Tools"), _("%s, and none that is added later") % f"{len(terms['tools']):,}"),
+        ]
+        lists = [(f"{len(names):,} {risk}", names) for risk, names in by_risk.items() if names]
+        return {"terms": self._common(terms) + own, "lists": lists}
+
+    def sign(self, row: Grant, terms: JSON, until: datetime, signed: JSON, **event: Any) -> None:
+        tools = sorted(pk for pk, _risk in terms["tools"].values())
+        row.signed = signed | {"tools": tools, "seal": seal([row.role_id, row.patterns, row.stored_rules], until)}
+        row.signed_until = until
+        row.save()
+        GrantedTool.objects.filter(grant=row).delete()
+        GrantedTool.objects.bulk_create(GrantedTool(grant=row, tool_id=pk) for pk in tools)
+        events.record("grant.signed", grant=row.pk, tools=sorted(terms["tools"]), until=until.isoformat(), **event)
+        EXEMPTION.follow(row.role, by=event["actor"])
+
+
+class Exempting(Timed[Role]):
+    kind, model, until = "exemption", Role, "exempt_until"
+
+    def terms(self, row: Role) -> JSON | None:
+        if not row.exemption or _over(row.exemption.get("expires")):
+            return None
+        grants: JSON = {}
+        high = GrantedTool.objects.filter(grant__role=row, tool__risk=Risk.HIGH, tool__removed=False)
+        for grant, rules, name, pk in high.values_list("grant", "grant__stored_rules", "tool__name", "tool"):
+            grants.setdefault(str(grant), {"rules": rules, "tools": {}})["tools"][name] = pk
+        return _basics(row, row.exemption) | {"grants": grants} if grants else None
+
+    def unsigned(self, row: Role, terms: JSON) -> bool:
+        def covered(grant: str, asked: JSON) -> bool:
+            signed = row.signed["grants"].get(grant, {})
+            same = signed.get("seal") == seal([row.exemption, asked["rules"]], row.exempt_until)
+            return same and set(asked["tools"].values()) <= set(signed["tools"])
+
+        agents = set(terms["agents"].values()) <= set(row.signed["agents"])
+        return not (agents and all(covered(*each) for each in terms["grants"].items()))
+
+    def wording(self, terms: JSON) -> tuple[str, str]:
+        why = _("Letting high-risk calls run without approval takes two people in security.")
+        return _("Exemption from approval for %s") % terms["role"], why
+
+    def shown(self, approval: Approval) -> dict[str, Any]:
+        title, lists = _("%(count)s high, with no approval, by grant #%(grant)s. Limits: %(limits)s"), []
+        for pk, grant in approval.terms["grants"].items():
+            about = {"count": f"{len(grant['tools']):,}", "grant": pk, "limits": _spelt(grant["rules"]) or _("none")}
+            lists.append((title % about, sorted(grant["tools"])))
+        return {"terms": self._common(approval.terms), "lists": lists}
+
+    def sign(self, row: Role, terms: JSON, until: datetime, signed: JSON, **event: Any) -> None:
+        grants = {
+            pk: {"tools": sorted(grant["tools"].values()), "seal": seal([row.exemption, grant["rules"]], until)}
+            for pk, grant in terms["grants"].items()
+        }
+        row.signed, row.exempt_until = signed | {"grants": grants}, until
+        row.save()
+        named = {pk: sorted(grant["tools"]) for pk, grant in terms["grants"].items()}
+        tools = sorted(set().union(*named.values()))
+        events.record("role.exempted", grants=named, tools=tools, until=until.isoformat(), **event)
+
+
+WILDCARD, EXEMPTION = Wildcard(), Exempting()
+
+
+def follow(role_id: int, *, by: Actor) -> None:
+    """After a change to a role's grants or agents, ask for the signatures that it now lacks."""
+    for grant in Grant.objects.filter(role=role_id).exclude(patterns=[]):
+        WILDCARD.follow(grant, by=by)
+    for role in Role.objects.filter(pk=role_id, exemption__isnull=False):
+        EXEMPTION.follow(role, by=by)
+
+
+def withdraw(subject: Timed[Any], ids: Sequence[int], *, by: Actor) -> None:
+    for approval in subject.waiting().filter(subject_id__in=map(str, ids)):
+        services.withdraw(approval.pk, by=by, why="It is no longer asked for.")
+
+
+def warn_of_endings() -> None:
+    """Tell the signers, once, a day before the end. Where they have all left, tell security."""
+    now, security = timezone.now(), staff.members(staff.SECURITY)
+    subjects: list[Timed[Any]] = [WILDCARD, EXEMPTION]
+    for subject in subjects:
+        for row in subject.model._default_manager.filter(**{f"{subject.until}__range": (now, now + NOTICE)}):
+            until, role = getattr(row, subject.until), getattr(row, "role", row)
+            about = {"when": f"{until:%Y-%m-%d %H:%M %Z}", "what": subject.wording({"role": role.name})[0]}
+            notifications.notify(
+                security.filter(username__in=row.signed["signers"]) or security,
+                _("Ends at %(when)s: %(what)s") % about,
+                f"{settings.REACH_PUBLIC_URL}/admin/permissions/{row._meta.model_name}/{row.pk}/change/",
+                key=f"ending:{subject.kind}:{row.pk}:{until.timestamp():.0f}",
+            )
