@@ -9,12 +9,21 @@ from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
 from registry import staff
 
-_MANAGED = ("registry.connector", "registry.agent", "permissions.role", "permissions.grant", "audit.feedtoken")
+_MANAGED = (
+    "registry.connector",
+    "registry.agent",
+    "permissions.role",
+    "permissions.grant",
+    "permissions.review",
+    "audit.feedtoken",
+)
 _VIEWED = (
     *_MANAGED,
     "registry.tool",
     "registry.schemaversion",
     "permissions.session",
+    "permissions.access",
+    "permissions.explanation",
     "gateway.call",
     "approvals.approval",
     "audit.event",

@@ -30,6 +30,14 @@ SECTIONS = [
         ],
     ),
     (
+        _("Oversight"),
+        [
+            ("permissions.access", _("Access matrix"), "grid_on"),
+            ("permissions.explanation", _("Explain"), "help"),
+            ("permissions.review", _("Review"), "fact_check"),
+        ],
+    ),
+    (
         _("Activity"),
         [
             ("permissions.session", _("Sessions"), "timer"),

@@ -6,11 +6,14 @@ from django.utils.translation import gettext as _
 
 from audit.models import Event
 from gateway import stops
+from gateway.admin import explaining  # noqa: F401 - It registers itself.
 from gateway.models import Call
 from permissions.admin import agents
+from permissions.insight.models import Access, Explanation
 from permissions.models import Session
+from registry import visibility
 from registry.admin.pages import lists, person, route
-from registry.admin.sheets import Sheet
+from registry.admin.sheets import Button, Sheet, url
 from registry.models import Agent
 
 
@@ -23,6 +26,9 @@ class AgentPages(agents.AgentPages):
             sheet.buttons += self.buttons(request, row, "primary", reinstate=_("Reinstate"))
         else:
             sheet.buttons += self.buttons(request, row, "danger", suspend=_("Suspend"))
+        if visibility.may_list(request.user, Access):
+            sheet.links.append(Button(_("What it can do"), url(Access, agent=row.name)))
+            sheet.links.append(Button(_("Explain a call"), url(Explanation, agent=row.name)))
         sheet.links += lists(request, Session, Call, agent=row.pk) + lists(request, Event, agent=row.name)
         return sheet
 

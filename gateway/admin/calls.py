@@ -4,7 +4,7 @@ from typing import Any
 from uuid import UUID
 
 from django.contrib import admin, messages
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
@@ -17,6 +17,7 @@ from audit.models import Event
 from gateway import stops
 from gateway.models import STATUSES, Call, DeadLetter
 from gateway.states import OPEN, UNSTARTED, Status
+from permissions.admin import explain
 from permissions.models import Session
 from registry import visibility
 from registry.admin.pages import Choice, SheetPages, by_name, person, route
@@ -106,6 +107,9 @@ class CallPages(SheetPages):
         ]
         if visibility.may_list(request.user, Event):
             sheet.links.append(Button(_("Timeline"), f"{reverse('admin:audit_event_timeline')}?call={row.pk}"))
+            first = Event.objects.filter(call_id=row.pk).order_by(F("pk") + 0).first()
+            if first and (why := explain.why(request, first)):
+                sheet.links.append(Button(*why))
         return sheet
 
     @route("settle", post=True)

@@ -7,9 +7,11 @@ from django.utils.translation import gettext as _
 from audit.models import Event
 from gateway import stops
 from gateway.models import Call
+from permissions.insight.models import Access
+from registry import visibility
 from registry.admin import connectors
 from registry.admin.pages import lists, person, route
-from registry.admin.sheets import Sheet
+from registry.admin.sheets import Button, Sheet, url
 from registry.models import Connector, Tool
 
 
@@ -22,6 +24,8 @@ class ConnectorPages(connectors.ConnectorPages):
             sheet.buttons += self.buttons(request, row, "danger", disable=_("Disable"))
         else:
             sheet.buttons += self.buttons(request, row, "primary", enable=_("Enable"))
+        if visibility.may_list(request.user, Access):
+            sheet.links.append(Button(_("Who can touch it"), url(Access, connector=row.name)))
         sheet.links += lists(request, Tool, Call, Event, connector=row.name)
         return sheet
 

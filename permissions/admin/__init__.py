@@ -1,3 +1,3 @@
 """The staff pages that give and take access."""
 
-from permissions.admin import grants, roles, tools  # noqa: F401
+from permissions.admin import explain, grants, matrix, narrowing, review, roles, tools, what_if  # noqa: F401

@@ -34,32 +34,47 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="Assignment",
+            name="Review",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("agent", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="registry.agent")),
+                ("started_by", models.CharField(max_length=200, verbose_name="started by")),
+                ("started_at", models.DateTimeField(default=django.utils.timezone.now, verbose_name="started at")),
+                ("signed_by", models.CharField(blank=True, max_length=200, verbose_name="signed off by")),
+                ("signed_at", models.DateTimeField(null=True, verbose_name="signed off at")),
+                ("archived_until", models.DateTimeField(null=True)),
             ],
             options={
-                "default_permissions": (),
+                "verbose_name": "review",
+                "verbose_name_plural": "reviews",
+                "ordering": ["-id"],
             },
         ),
         migrations.CreateModel(
-            name="GrantedTool",
+            name="ReviewLine",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("grant", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="permissions.grant")),
-                ("tool", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="registry.tool")),
+                ("grant_id", models.BigIntegerField()),
+                ("role", models.CharField(max_length=64)),
+                ("agents", models.JSONField()),
+                ("tools", models.JSONField()),
+                ("patterns", models.JSONField()),
+                ("rules", models.JSONField()),
+                ("granted_by", models.CharField(max_length=200)),
+                ("granted_at", models.DateTimeField()),
+                ("used", models.IntegerField()),
+                ("last_used_at", models.DateTimeField(null=True)),
+                (
+                    "choice",
+                    models.CharField(blank=True, choices=[("keep", "keep"), ("revoke", "revoke")], max_length=6),
+                ),
+                ("chosen_by", models.CharField(blank=True, max_length=200)),
+                ("chosen_at", models.DateTimeField(null=True)),
+                ("outcome", models.CharField(blank=True, max_length=40)),
             ],
             options={
+                "ordering": ["id"],
                 "default_permissions": (),
             },
-        ),
-        migrations.AddField(
-            model_name="grant",
-            name="tools",
-            field=models.ManyToManyField(
-                related_name="grants", through="permissions.GrantedTool", to="registry.tool", verbose_name="tools"
-            ),
         ),
         migrations.CreateModel(
             name="Role",
@@ -82,21 +97,115 @@ class Migration(migrations.Migration):
                 ("exemption", models.JSONField(blank=True, null=True)),
                 ("exempt_until", models.DateTimeField(blank=True, null=True, verbose_name="exempt until")),
                 ("signed", models.JSONField(blank=True, default=dict)),
-                (
-                    "agents",
-                    models.ManyToManyField(
-                        related_name="roles",
-                        through="permissions.Assignment",
-                        to="registry.agent",
-                        verbose_name="agents",
-                    ),
-                ),
             ],
             options={
                 "verbose_name": "role",
                 "verbose_name_plural": "roles",
                 "ordering": ["name"],
             },
+        ),
+        migrations.CreateModel(
+            name="Session",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("token_hash", models.CharField(max_length=64, unique=True)),
+                ("user", models.CharField(blank=True, max_length=200, verbose_name="user")),
+                ("tenant", models.CharField(blank=True, max_length=200, verbose_name="tenant")),
+                ("scene", models.CharField(blank=True, max_length=200, verbose_name="scene")),
+                ("scope", models.JSONField(blank=True, null=True, verbose_name="scope")),
+                ("claims", models.BinaryField(null=True)),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now, verbose_name="started at")),
+                ("expires_at", models.DateTimeField(db_index=True, verbose_name="expires at")),
+                ("ended_at", models.DateTimeField(blank=True, null=True, verbose_name="ended at")),
+            ],
+            options={
+                "verbose_name": "session",
+                "verbose_name_plural": "sessions",
+                "default_permissions": ("view", "change"),
+            },
+        ),
+        migrations.CreateModel(
+            name="Assignment",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("agent", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="registry.agent")),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="Access",
+            fields=[],
+            options={
+                "verbose_name": "access matrix",
+                "verbose_name_plural": "access matrix",
+                "proxy": True,
+                "default_permissions": ("view",),
+                "indexes": [],
+                "constraints": [],
+            },
+            bases=("permissions.grant",),
+        ),
+        migrations.CreateModel(
+            name="Explanation",
+            fields=[],
+            options={
+                "verbose_name": "explain",
+                "verbose_name_plural": "explain",
+                "proxy": True,
+                "default_permissions": ("view",),
+                "indexes": [],
+                "constraints": [],
+            },
+            bases=("permissions.grant",),
+        ),
+        migrations.CreateModel(
+            name="GrantedTool",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("grant", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="permissions.grant")),
+                ("tool", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="registry.tool")),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.AddField(
+            model_name="grant",
+            name="tools",
+            field=models.ManyToManyField(
+                related_name="grants", through="permissions.GrantedTool", to="registry.tool", verbose_name="tools"
+            ),
+        ),
+        pgtrigger.migrations.AddTrigger(
+            model_name="review",
+            trigger=pgtrigger.compiler.Trigger(
+                name="signed_off",
+                sql=pgtrigger.compiler.UpsertTriggerSql(
+                    condition='WHEN (OLD."signed_at" IS NOT NULL)',
+                    func="RAISE EXCEPTION 'pgtrigger: Cannot update or delete rows from % table', TG_TABLE_NAME;",
+                    hash="975ecaebd560a764f0f3c4219b8722c25be1e955",
+                    operation="UPDATE OR DELETE",
+                    pgid="pgtrigger_signed_off_c2436",
+                    table="permissions_review",
+                    when="BEFORE",
+                ),
+            ),
+        ),
+        migrations.AddField(
+            model_name="reviewline",
+            name="review",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="lines", to="permissions.review"
+            ),
+        ),
+        migrations.AddField(
+            model_name="role",
+            name="agents",
+            field=models.ManyToManyField(
+                related_name="roles", through="permissions.Assignment", to="registry.agent", verbose_name="agents"
+            ),
         ),
         migrations.AddField(
             model_name="grant",
@@ -113,34 +222,15 @@ class Migration(migrations.Migration):
             name="role",
             field=models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="permissions.role"),
         ),
-        migrations.CreateModel(
-            name="Session",
-            fields=[
-                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
-                ("token_hash", models.CharField(max_length=64, unique=True)),
-                ("user", models.CharField(blank=True, max_length=200, verbose_name="user")),
-                ("tenant", models.CharField(blank=True, max_length=200, verbose_name="tenant")),
-                ("scene", models.CharField(blank=True, max_length=200, verbose_name="scene")),
-                ("scope", models.JSONField(blank=True, null=True, verbose_name="scope")),
-                ("claims", models.BinaryField(null=True)),
-                ("created_at", models.DateTimeField(default=django.utils.timezone.now, verbose_name="started at")),
-                ("expires_at", models.DateTimeField(db_index=True, verbose_name="expires at")),
-                ("ended_at", models.DateTimeField(blank=True, null=True, verbose_name="ended at")),
-                (
-                    "agent",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="sessions",
-                        to="registry.agent",
-                        verbose_name="agent",
-                    ),
-                ),
-            ],
-            options={
-                "verbose_name": "session",
-                "verbose_name_plural": "sessions",
-                "default_permissions": ("view", "change"),
-            },
+        migrations.AddField(
+            model_name="session",
+            name="agent",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="sessions",
+                to="registry.agent",
+                verbose_name="agent",
+            ),
         ),
         migrations.AddConstraint(
             model_name="grantedtool",
@@ -157,6 +247,20 @@ class Migration(migrations.Migration):
                     operation="INSERT OR UPDATE OR DELETE OR TRUNCATE",
                     pgid="pgtrigger_advance_epoch_517c7",
                     table="permissions_grantedtool",
+                    when="BEFORE",
+                ),
+            ),
+        ),
+        pgtrigger.migrations.AddTrigger(
+            model_name="reviewline",
+            trigger=pgtrigger.compiler.Trigger(
+                name="signed_off",
+                sql=pgtrigger.compiler.UpsertTriggerSql(
+                    func="IF EXISTS (SELECT FROM permissions_review WHERE id IN (OLD.review_id, NEW.review_id) AND signed_at IS NOT NULL) THEN RAISE EXCEPTION 'A signed-off review cannot be changed.'; END IF; RETURN coalesce(NEW, OLD);",
+                    hash="605bbdf16d97252f3b619f7b9bd123aa9de705ec",
+                    operation="INSERT OR UPDATE OR DELETE",
+                    pgid="pgtrigger_signed_off_d8ecf",
+                    table="permissions_reviewline",
                     when="BEFORE",
                 ),
             ),

@@ -18,6 +18,7 @@ class Form(forms.Form):
         self.settings: dict[type[BaseModel], JSON] = {}  # What was entered for each model, once the form is valid.
         self._keys: dict[type[BaseModel], fields.Key] = {}
         self._rare: set[str] = set()
+        self.unmade: tuple[Callable[[], object], str] | None = None  # What "What if?" asked about, and its place.
 
     def add_settings(self, model: type[BaseModel], stored: Mapping[str, Any], common: Collection[str]) -> None:
         """Add a field for each key. Those that are not common, required or set are folded away."""
@@ -35,9 +36,15 @@ class Form(forms.Form):
         """Make the change whole or not at all, if the form is valid. `place` is how the service's errors begin."""
         if not self.is_valid():
             return False
+        if "what_if" in self.data:
+            self.unmade = change, place
+            return False
+        return self.run(transaction.atomic(change), place)
+
+    def run(self, work: Callable[[], object], place: str = "") -> bool:
+        """False where a service refuses. The form then has its words as errors."""
         try:
-            with transaction.atomic():
-                change()
+            work()
         except BadConfig as exc:
             for line in str(exc).splitlines():
                 self._refuse(line, place)

@@ -1,6 +1,7 @@
 """The base of a model's pages: Unfold's list and our own routes. Django's views that save and delete have no URL."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
@@ -21,6 +22,9 @@ from registry.admin.forms import Form
 from registry.admin.sheets import Button, Sheet, url
 
 V = TypeVar("V", bound=Callable[..., HttpResponse])
+
+EXTRAS: list[Callable[[HttpRequest, Form], dict[str, Any]]] = []
+"""Packages above add functions here. Each may add to the context of a form's page."""
 
 
 @dataclass(frozen=True)
@@ -152,6 +156,8 @@ class Pages(ModelAdmin):
         return self.render(request, "sheet", sheet.title, row, sheet=sheet)
 
     def ask(self, request: HttpRequest, form: Form, title: str, row: Any = None, **more: Any) -> HttpResponse:
+        for extra in EXTRAS:
+            more = extra(request, form) | more
         return self.render(request, "form", title, row, form=form, **{"submit": _("Save"), **more})
 
     def done(self, request: HttpRequest, message: str, target: Model | type[Model]) -> HttpResponse:
@@ -161,7 +167,7 @@ class Pages(ModelAdmin):
     def remove(self, request: HttpRequest, row: Model, effect: str, service: Callable[..., object]) -> HttpResponse:
         """Say what deleting does, and on a POST do it."""
         form, name = Form(posted(request)), str(row)
-        if form.attempt(lambda: service(row, by=request.user)):
+        if form.attempt(lambda: service(copy(row), by=request.user)):  # Deleting clears a row's id, even in a what-if.
             return self.done(request, _("Deleted %s.") % name, self.model)
         return self.ask(request, form, _("Delete %s?") % name, row, intro=effect, submit=_("Delete"), style="danger")
 

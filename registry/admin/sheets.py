@@ -6,10 +6,13 @@ from datetime import datetime
 from typing import Any, Literal
 from urllib.parse import urlencode
 
+from django.core.paginator import Paginator
 from django.db.models import Model
+from django.http import HttpRequest
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
+from django.utils.translation import gettext as _
 
 Tone = Literal["", "good", "warn", "bad"]
 RISK_TONES: dict[str, Tone] = {"read": "good", "write": "warn", "high": "bad"}
@@ -31,12 +34,19 @@ class Notice:
 
 
 @dataclass
+class Pager:
+    text: str
+    links: list[Button]
+
+
+@dataclass
 class Table:
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]
     empty: str = ""  # What to say with no rows. Without it, an empty table is left out.
     button: Button | None = None
+    pagers: Sequence[Pager] = ()
 
 
 @dataclass
@@ -61,8 +71,33 @@ def url(target: Model | type[Model], page: str = "", **query: object) -> str:
     return f"{found}?{urlencode(query)}" if query else found
 
 
+def paged(request: HttpRequest, items: Any, size: int, what: str, key: str = "page") -> tuple[list[Any], list[Pager]]:
+    """The part of a list or a queryset that the query string asks for, and a pager if there is more."""
+    page = Paginator(items, size).get_page(request.GET.get(key))
+    steps = [(_("Previous"), -1, page.has_previous()), (_("Next"), 1, page.has_next())]
+    links = [
+        Button(label, f"?{urlencode(request.GET.dict() | {key: page.number + step})}")
+        for label, step, there in steps
+        if there
+    ]
+    span = {"what": what, "first": f"{page.start_index():,}", "last": f"{page.end_index():,}"}
+    text = _("%(what)s %(first)s–%(last)s of %(all)s") % {**span, "all": f"{page.paginator.count:,}"}
+    return list(page), [Pager(text, links)] if links else []
+
+
+def anchor(address: str, text: object) -> str:
+    return format_html('<a class="reach-link" href="{}">{}</a>', address, text)
+
+
+def few(names: Sequence[str], most: int = 3) -> str:
+    """The first of these, and how many more there are."""
+    shown = ", ".join(names[:most])
+    more = {"first": shown, "more": f"{len(names) - most:,}"}
+    return _("%(first)s and %(more)s more") % more if len(names) > most else shown
+
+
 def link(row: Model, text: object = None) -> str:
-    return format_html('<a class="reach-link" href="{}">{}</a>', url(row), row if text is None else text)
+    return anchor(url(row), row if text is None else text)
 
 
 def listed(items: Iterable[object]) -> str:

@@ -22,6 +22,7 @@ def world(company, erp):
     from audit import services
     from audit.models import Event, FeedToken
     from gateway.models import Call
+    from permissions.insight import reviews
     from permissions.models import Grant, Role, Session
     from registry.models import Connector, Tool
 
@@ -36,5 +37,6 @@ def world(company, erp):
         tool=tool,
         schemaversion=tool.version,
         feedtoken=FeedToken.objects.get(),
+        review=reviews.start(by="operator"),
         **rows,
     )

@@ -2,7 +2,8 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from reach_project.configuration.applying import apply
+from permissions.insight import replay
+from reach_project.configuration.applying import Outcome, apply
 from reach_project.configuration.reading import read_file
 from reach_project.management.base import OperatorCommand
 
@@ -13,16 +14,43 @@ class Command(OperatorCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("file", type=Path, metavar="FILE")
         parser.add_argument("--dry-run", action="store_true", help="print the difference and change nothing")
+        parser.add_argument(
+            "--what-if", action="store_true", help="a dry run that also replays the last 30 days of calls"
+        )
         parser.add_argument("--prune", action="store_true", help="remove connectors, roles and agents that it omits")
         parser.add_argument("--overwrite", action="store_true", help="undo changes made in the admin, if need be")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        outcome = apply(read_file(options["file"]), **{key: options[key] for key in ("prune", "overwrite", "dry_run")})
+        wanted, what_if = read_file(options["file"]), options["what_if"]
+        outcomes: list[Outcome] = []
+
+        def change() -> None:
+            dry_run = options["dry_run"] and not what_if  # A what-if takes the change back itself, once it has seen it.
+            outcomes.append(apply(wanted, prune=options["prune"], overwrite=options["overwrite"], dry_run=dry_run))
+
+        if what_if:
+            report = replay.what_if(change)
+        else:
+            change()
+        (outcome,) = outcomes
         for line in outcome.changes:
             self.stdout.write(line)
+        if what_if and outcome.changes:
+            self._replayed(report)
         self.stdout.flush()
         self.warn(outcome.warnings)
         if not outcome.changes:
             self.say("No changes.")
         else:
-            self.say("Dry run: nothing was applied." if options["dry_run"] else "Applied.")
+            self.say("Dry run: nothing was applied." if options["dry_run"] or what_if else "Applied.")
+
+    def _replayed(self, report: replay.Report) -> None:
+        self.stdout.write(f"\n{report.summary()}")
+        rows = [
+            (group.calls, agent, tool, f"{before} -> {after}")
+            for (agent, tool, before, after), group in report.changed.items()
+        ]
+        rows += [(group.calls, agent, tool, why) for (agent, tool, why), group in report.unknown.items()]
+        if rows:
+            self.table([("CALLS", "AGENT", "TOOL", "EFFECT"), *sorted(rows, reverse=True)])
+        self.warn(report.caveats())

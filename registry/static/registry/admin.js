@@ -38,3 +38,13 @@ for (const lines of document.querySelectorAll("textarea[data-search]")) {
     if (term === search.value) matches.replaceChildren(...results.map(offer));
   });
 }
+
+// Ticks one value in every group of radio buttons that has no choice yet.
+for (const button of document.querySelectorAll("button[data-tick]")) {
+  button.hidden = false;
+  button.addEventListener("click", () => {
+    for (const radio of button.form.querySelectorAll(`input[type=radio][value=${button.dataset.tick}]`)) {
+      if (!button.form.elements[radio.name].value) radio.checked = true;
+    }
+  });
+}

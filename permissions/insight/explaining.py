@@ -1,0 +1,127 @@
+"""Asks the real decision about a call that is never sent, and gathers its reasons."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from enum import StrEnum
+from itertools import islice
+
+from django.utils.translation import gettext as _
+
+from permissions import policy as decision
+from permissions.policy import Allowed, Caller, Denied, LiveGrant, NeedsLookup, Policy
+from registry.adapters.base import JSON
+from registry.catalogue import LiveTool
+
+MOST_BRANCHES = 16
+
+# What the gateway does before it asks the decision. It is a package above, and adds its own functions here.
+SPELLINGS: list[Callable[[Policy, str], str]] = []  # Each turns another spelling of a tool's name into the name.
+OBJECTIONS: list[Callable[[Policy, Caller, LiveTool, JSON, datetime], str]] = []  # Each may give a refusal's words.
+
+
+class Verdict(StrEnum):
+    ALLOWED = "allowed"
+    HELD = "held"
+    REFUSED = "refused"
+
+
+@dataclass(frozen=True)
+class Branch:
+    """What the gateway does, given how each lookup turns out."""
+
+    lookups: tuple[tuple[NeedsLookup, bool], ...]
+    verdict: Verdict
+    why: str
+    budgeted: bool = False  # It is held instead, once its budget is spent.
+
+
+@dataclass(frozen=True)
+class Explanation:
+    branches: list[Branch]
+    complete: bool  # False where the lookups can turn out in more ways than `branches` holds.
+    grants: list[tuple[LiveGrant, list[Branch]]]  # Each of the agent's grants for the tool, tried alone.
+    offered: bool  # Whether the session's list of tools has it.
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """None where it depends on a lookup."""
+        verdicts = {branch.verdict for branch in self.branches}
+        return verdicts.pop() if self.complete and len(verdicts) == 1 else None
+
+
+def explain(policy: Policy, caller: Caller, name: str, params: JSON, now: datetime) -> Explanation:
+    tool, agent = resolve(policy, caller, name, now), policy.agents.get(caller.agent_id)
+    found = list(islice(branches(policy, caller, tool, params, now), MOST_BRANCHES + 1))
+    grants = []
+    if tool and agent:
+        for role in agent.roles:
+            for grant in role.get(tool.id, ()):
+                alone = replace(policy, agents={caller.agent_id: replace(agent, roles=[{tool.id: [grant]}])})
+                grants.append((grant, list(branches(alone, caller, tool, params, now))))
+    offered = tool in decision.offered(policy, caller, now)
+    return Explanation(found[:MOST_BRANCHES], len(found) <= MOST_BRANCHES, grants, offered)
+
+
+def resolve(policy: Policy, caller: Caller, name: str, now: datetime) -> LiveTool | None:
+    for spelling in SPELLINGS:
+        name = spelling(policy, name)
+    return decision.resolve(policy, caller, name, now)
+
+
+def branches(
+    policy: Policy,
+    caller: Caller,
+    tool: LiveTool | None,
+    params: JSON,
+    now: datetime,
+    *,
+    final: bool = False,
+    assumed: tuple[tuple[NeedsLookup, bool], ...] = (),
+) -> Iterator[Branch]:
+    """The decision, once for each way in which the lookups that it asks for can turn out."""
+    for objection in OBJECTIONS:
+        if tool and (why := objection(policy, caller, tool, params, now)):
+            yield Branch(assumed, Verdict.REFUSED, why)
+            return
+    lookups: Mapping[str, bool] = {need.requirement.key: passes for need, passes in assumed}
+    try:
+        allowed = decision.decide(policy, caller, tool, params, now, final=final, lookups=lookups)
+    except NeedsLookup as need:
+        if not need.tool.connector.enabled or need.tool.drifted:
+            yield Branch(assumed, Verdict.REFUSED, _("The lookup's tool, %s, is unavailable.") % need.tool.name)
+            return
+        for passes in (True, False):
+            yield from branches(policy, caller, tool, params, now, final=final, assumed=(*assumed, (need, passes)))
+    except Denied as denied:
+        yield Branch(assumed, Verdict.REFUSED, _cause(policy, caller, tool, now, denied))
+    else:
+        yield Branch(assumed, *_fate(allowed), budgeted=bool(allowed.budgets) and not allowed.waits)
+
+
+def _fate(allowed: Allowed) -> tuple[Verdict, str]:
+    if not allowed.tool.connector.enabled:
+        return Verdict.REFUSED, _("The connector is disabled.")
+    if allowed.tool.drifted:
+        return Verdict.REFUSED, _("The system no longer matches this tool.")
+    if allowed.waits:
+        return Verdict.HELD, allowed.hold or _("The user must confirm it.")
+    if allowed.exempt:
+        return Verdict.ALLOWED, _("Its risk is high, but the role %s is exempt from approval.") % allowed.exempt
+    return Verdict.ALLOWED, _("A grant matches.")
+
+
+def _cause(policy: Policy, caller: Caller, tool: LiveTool | None, now: datetime, denied: Denied) -> str:
+    """The decision's own words. Where it turned the session away before it tried any grant, says which part."""
+    agent = policy.agents.get(caller.agent_id)
+    if agent and not agent.admits(caller):
+        if agent.suspended:
+            return _("The agent is suspended.")
+        if key := decision.forbidden_name(agent.settings, caller.user, caller.tenant, caller.scene):
+            return _("The agent's sessions may not name that %s.") % key
+        return _("The agent's users must be verified, and this one is not.")
+    untried = tool and not any(decision.standing(policy, caller, tool, now))
+    if tool and untried and any(decision.standing(policy, replace(caller, scope=None), tool, now)):
+        return _("The session's scope leaves the tool out.")
+    problems = [f"{problem.param} {problem.problem}." for problem in denied.problems]
+    return " ".join([f"{denied.why[0].upper()}{denied.why[1:]}.", *problems])
