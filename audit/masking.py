@@ -3,12 +3,14 @@
 A value hidden in one place is hidden wherever else it is repeated. Nothing here imports Django.
 """
 
+import json
 import re
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 from audit import exactjson
 from audit.patterns import ACCOUNT, AMOUNT, CARD, EMAIL, PHONE, SECRET, Span, kind_of_name, spans
@@ -203,6 +205,9 @@ class Pass:
                 window = text if len(text) <= limit else text[: limit + len(value) + 1]
                 if value in window and len(value) > 2:
                     hidden = hidden + _copies(value, kind, window)
+                if len(value) < MAX_TEXT and not (value.isalnum() and value.isascii()) and _ESCAPED(window):
+                    for escaped in {quote(value), quote(value, safe=""), quote_plus(value), json.dumps(value)[1:-1]}:
+                        hidden = hidden + _copies(escaped, kind, window)
         if hidden or len(text) > limit:
             parts, position = [], 0
             for start, end, kind in sorted(hidden, key=lambda span: (span[0], -span[1])):
@@ -219,6 +224,7 @@ class Pass:
         return text
 
 
+_ESCAPED = re.compile(r"[%+\\]").search
 _JOINED = re.compile("[0-9A-Za-z]").match
 
 

@@ -1,21 +1,27 @@
 """The call path beside a bare relay: `python -m bench.calls [PART ...]`. Prints Markdown."""
 
+import asyncio
 import statistics
 import sys
 import threading
 import time
 
 import httpx
+import uvloop
 
-from bench.load import measure, table
+from bench.load import SUCCEEDED, drive, measure, table
 from bench.rig import Rig
 from tests.stack import wait_for
 
 SECONDS, ROUNDS = 5, 3
+NEVER_OPENS = {"failures": 10**6, "min_calls": 10**6}
 
 
-def read(n):
-    return {"tool": "erp.read", "params": {"id": n}}
+def calling(tool):
+    return lambda n: {"tool": tool, "params": {"id": n}}
+
+
+read = calling("erp.read")
 
 
 def write(n):
@@ -84,7 +90,7 @@ class Bench:
         connection.close()
         counter = threading.Thread(target=count)
         counter.start()
-        run = measure({}, self.calls, self.tokens, lambda n: read(n) | {"tool": "erp.slow"}, connections=500, each=3)
+        run = measure({}, self.calls, self.tokens, calling("erp.slow"), connections=500, each=3)
         done.set()
         counter.join()
         table(
@@ -107,8 +113,94 @@ class Bench:
             [f"{len(times)} calls", f"{statistics.median(times):.0f}", f"{max(times):.0f}"],
         )
 
+    def isolation(self):
+        self.rig.company.grant("bench", *self.rig.connector("stuck", self.upstream, breaker=NEVER_OPENS))
 
-PARTS = ["relay", "slow", "approval"]
+        async def beside(callers):
+            hang = drive(self.calls, self.tokens, calling("stuck.hang"), connections=callers, seconds=12)
+            return await asyncio.gather(hang, drive(self.calls, self.tokens, read, connections=8, seconds=12))
+
+        (_, quiet), (hung, loud) = uvloop.run(beside(0)), uvloop.run(beside(200))
+        figures = [f"{quiet.ms(0.95):.1f}", f"{loud.ms(0.95):.1f}", f"{loud.ms(0.95) / quiet.ms(0.95):.2f}"]
+        table(
+            ["One connector hangs", "The other's P95 ms, quiet", "Meanwhile", "Ratio", "Its errors"],
+            [f"200 callers, {hung.errors.total()} timeouts", *figures, quiet.errors.total() + loud.errors.total()],
+        )
+
+    def breaker(self):
+        self.rig.company.grant("bench", *self.rig.connector("failing", self.upstream, breaker={"open_for": "4s"}))
+        measure({}, self.calls, self.tokens, calling("failing.fail"), connections=10, each=1)
+        before = self.seen()["count"]["fail"]
+        run = measure({}, self.calls, self.tokens, calling("failing.fail"), connections=32, seconds=14)
+        table(
+            ["Retrying against an open breaker", "Calls", "Requests delivered", "Probes allowed"],
+            [
+                "14 s; it half-opens after 4 s and 8 s more",
+                run.errors.total(),
+                self.seen()["count"]["fail"] - before,
+                6,
+            ],
+        )
+
+    def scale(self):
+        """1,000 agents with 20 grants each, ours among them, beside the same gateway with one grant."""
+        from permissions.models import Assignment, Grant, GrantedTool, Role
+        from registry.models import Agent, Tool
+
+        def cpu():
+            runs = [
+                measure(self.rig.watched, self.calls, self.tokens, read, connections=32, seconds=4) for _ in range(5)
+            ]
+            assert not any(run.errors for run in runs)
+            return statistics.median(run.cpu_ms("web") for run in runs)
+
+        def pause():
+            times = []
+            for n in range(5):
+                self.rig.company.tool("erp.slow", retries=n)
+                began = time.perf_counter()
+                assert self.agent.call("erp.read", {"id": 1}).http == 200
+                times.append(1000 * (time.perf_counter() - began))
+            return statistics.median(times)
+
+        small = pause(), cpu()
+        names = [name for n in range(150) for name in self.rig.connector(f"system{n}", self.upstream)]
+        tools = list(Tool.objects.filter(name__in=names))
+        agents = [self.agent.agent, *Agent.objects.bulk_create(Agent(name=f"agent{n}") for n in range(999))]
+        roles = Role.objects.bulk_create(Role(name=f"role{n}") for n in range(1000))
+        Assignment.objects.bulk_create(Assignment(agent=a, role=r) for a, r in zip(agents, roles, strict=True))
+        grants = [Grant(role=role, stored_rules={"when": f"params.id > {n}"}) for role in roles for n in range(20)]
+        Grant.objects.bulk_create(grants)
+        GrantedTool.objects.bulk_create(GrantedTool(grant=g, tool=tools[n % len(tools)]) for n, g in enumerate(grants))
+        large = pause(), cpu()
+        table(
+            ["Policy", "CPU ms per call", "Ratio", "First call after a change, ms"],
+            ["1 agent, 1 grant", f"{small[1]:.2f}", "1.00", f"{small[0]:.0f}"],
+            ["1,000 agents, 20,000 grants", f"{large[1]:.2f}", f"{large[1] / small[1]:.2f}", f"{large[0]:.0f}"],
+        )
+
+    def agents(self):
+        """Async submits come last, since the worker then has a backlog."""
+        self.rig.company.tool("erp.cached", cache="1min")
+        kinds = {
+            "Cached read": (lambda n: {"tool": "erp.cached", "params": {"id": 1}}, SUCCEEDED),
+            "Live read": (read, SUCCEEDED),
+            "Write": (write, SUCCEEDED),
+            "Async submit": (lambda n: write(n) | {"mode": "async"}, [b'"status":"queued"']),
+        }
+        tokens = [self.rig.agent(f"caller{n}", self.tools).token for n in range(100)]
+        rows = []
+        for name, (call, expect) in kinds.items():
+            measure({}, self.calls, tokens, call, connections=100, each=1, expect=expect)
+            run = measure({}, self.calls, tokens, call, connections=100, seconds=8, expect=expect)
+            rows.append([name, f"{run.rate:.0f}", f"{run.ms(0.95):.0f}", run.errors.total()])
+        table(["100 agents", "Calls/s", "P95 ms", "Errors"], *rows)
+        from gateway.models import Call
+
+        wait_for(lambda: not Call.objects.filter(status="queued").exists(), "the worker's backlog", 300)
+
+
+PARTS = ["relay", "slow", "approval", "isolation", "breaker", "agents", "scale"]
 
 
 def main(parts):

@@ -85,7 +85,7 @@ def new_call(policy: Policy, job: Job) -> JSON:
     item["event"] = event
     item["locks"] = locks = [key["digest"] for key in keys]
     meters.count_caller(item, policy, job)
-    if tool.writes or job.background or keys:
+    if tool.writes or job.background or keys or tool.settings.facts:
         call |= {"fingerprint": job.fingerprint(), "request": job.sealed()}
     if job.background:
         call["digest"] = job.digest()
@@ -149,7 +149,7 @@ def refusal_event(job: Job, refusal: Refusal) -> events.Row:
         bad_params=[DEFAULT.text(problem.param) for problem in error["details"]] or None,
         duration_ms=job.duration_ms,
     )
-    if job.request.params:
+    if job.request.params and not job.large:
         events.keep(event, "params", job.request.params)
     return event
 

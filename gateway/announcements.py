@@ -16,8 +16,9 @@ from standardwebhooks.webhooks import Webhook
 
 from approvals import outbox
 from approvals.models import CallbackSecret, Message
-from approvals.notifications import notify
+from approvals.notifications import notify, retract
 from audit import crypto, events, exactjson
+from gateway.answers import Outcome
 from gateway.ledger import moves
 from gateway.models import Call
 from gateway.states import Status
@@ -41,9 +42,22 @@ def announce() -> None:
             if call.resubmitted_as:
                 payload["resubmitted_as"] = str(call.resubmitted_as)
             outbox.enqueue(Callback.name, [call.agent_id], payload, key=f"msg_{call.id.hex}_{call.status}")
-        if call.dead:
+        if call.dead and call.resubmitted_as:  # The agent has sent it again itself.
+            moves.clear(call, "call.resubmitted", by=f"agent:{call.agent}", resubmitted_as=str(call.resubmitted_as))
+            retract(dead_key(call))
+        elif call.dead:
             title = _("Nobody knows if a call of %s ran") if call.status == Status.UNKNOWN else _("A call of %s failed")
             notify(keepers(call.connector), title % call.tool, _letters(f"{call.id}/change/"), key=dead_key(call))
+
+
+@transaction.atomic
+def answered_late(call_id: str, outcome: Outcome, event: events.Row) -> None:
+    """Record what the system said after a person had settled the call, and tell people where the two disagree."""
+    call = moves.note_late(call_id, outcome, event)
+    if call and call.writes and {call.status, outcome.status} == {Status.SUCCEEDED, Status.FAILED}:
+        title = _("The system's late answer contradicts how a call of %s was settled") % call.tool
+        url = f"{settings.REACH_PUBLIC_URL}/admin/audit/event/timeline/?call={call_id}"
+        notify(_keepers(call.connector), title, url, key=f"late:{call_id}")
 
 
 def dead_key(letter: Call | Message) -> str:

@@ -25,20 +25,20 @@ Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 PROBES = ("/healthz", "/readyz", "/metrics")
 PREFIXES = ("/v1/", "/.well-known/", *PROBES)
-HEADERS = [
-    (b"cache-control", b"no-store"),
-    (b"x-content-type-options", b"nosniff"),
-    (b"content-security-policy", b"default-src 'none'; frame-ancestors 'none'"),
-]
+HEADERS = {
+    "cache-control": "no-store",
+    "x-content-type-options": "nosniff",
+    "content-security-policy": "default-src 'none'; frame-ancestors 'none'",
+}
 
 
 class Handler:
     gateway: Gateway
 
     def __init__(self, admin: Application) -> None:
-        self._admin, self._headers = admin, list(HEADERS)
+        self._admin, self._headers = admin, dict(HEADERS)
         if settings.SECURE_HSTS_SECONDS:
-            self._headers.append((b"strict-transport-security", b"max-age=%d" % settings.SECURE_HSTS_SECONDS))
+            self._headers["strict-transport-security"] = f"max-age={settings.SECURE_HSTS_SECONDS}"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -78,8 +78,8 @@ class Handler:
         else:
             response = await door.dispatch(request, **arguments)
         body = response.body
-        headers = [(name.encode(), value.encode()) for name, value in response.headers.items()]
-        headers += [(b"content-length", b"%d" % len(body)), *self._headers]
+        headers = [(name.encode(), value.encode()) for name, value in (self._headers | response.headers).items()]
+        headers.append((b"content-length", b"%d" % len(body)))
         await send({"type": "http.response.start", "status": response.status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 

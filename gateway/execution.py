@@ -8,14 +8,24 @@ from typing import Any
 
 from audit import crypto, events, exactjson
 from audit.masking import Pass
-from gateway import admission, answers, call_tokens, meters
+from gateway import admission, announcements, answers, call_tokens, meters, shaping
 from gateway.answers import Outcome
 from gateway.batching import Unavailable
 from gateway.job import Job, seal
 from gateway.ledger.live import LEASE_SECONDS
 from gateway.runtime import Gateway
 from gateway.states import Status
-from registry.adapters.base import JSON, Business, Fault, NotDelivered, OutcomeUnknown, Permanent, Result, Temporary
+from registry.adapters.base import (
+    JSON,
+    Business,
+    Fault,
+    NotDelivered,
+    OutcomeUnknown,
+    Outdated,
+    Permanent,
+    Result,
+    Temporary,
+)
 
 FIRST_PAUSE = 0.5
 GRACE = 0.1  # Lets an adapter's own timeout come first, since only it can tell whether anything left.
@@ -69,14 +79,16 @@ async def _execute(gateway: Gateway, job: Job) -> tuple[Outcome, int]:
         acted = acted or (lost and tool.writes and not shadow)
         harmless = not tool.writes or bool(tool.settings.idempotency.header)
         pause = max(FIRST_PAUSE * 2 ** (attempt - 1) * random.uniform(1, 1.5), fault.retry_after or 0)
-        again = isinstance(fault, NotDelivered | Temporary) or (lost and harmless)
+        again = isinstance(fault, NotDelivered | Temporary) or (
+            isinstance(fault, OutcomeUnknown | Outdated) and harmless
+        )
         if not again or attempt > retries or time.monotonic() + pause + GRACE > deadline or gateway.stopping:
             break
         await asyncio.sleep(pause)
         if not await admission.retry(gateway, job, attempt + 1, str(fault)) or time.monotonic() + GRACE > deadline:
             break
     # The breaker must not open on what one caller can bring about: its own short deadline, or a bad request.
-    if not (shadow or isinstance(fault, Permanent) or (fault.timed_out and job.timeout < tool.timeout)):
+    if not (shadow or isinstance(fault, Permanent | Outdated) or (fault.timed_out and job.timeout < tool.timeout)):
         job.healthy = isinstance(fault, Business)
     return _failure(fault, acted=acted), attempt
 
@@ -118,10 +130,19 @@ def _failure(fault: Fault, *, acted: bool) -> Outcome:
 async def _finish(gateway: Gateway, job: Job, outcome: Outcome, **details: Any) -> Outcome:
     """The commit before the answer leaves. An outcome that could not be recorded is not given out."""
     error = outcome.error
-    event = await asyncio.to_thread(_event, job, outcome, details) if error else _event(job, outcome, details)
+    try:
+        event = await asyncio.to_thread(_event, job, outcome, details) if error else _event(job, outcome, details)
+    except Exception:  # Whatever is wrong with the reply, the call has happened.
+        logger.exception("The reply to call %s could not be described.", job.id)
+        error = error and _without_upstream(error)
+        outcome = Outcome(outcome.status, error=error, notices=["The system's reply could not be read."])
+        event = job.event("call.finished", outcome.status)
     item: JSON = {"step": "finish", "id": job.id, "lease": job.lease, "status": outcome.status, "event": event}
     if job.background or job.keyed or outcome.status == Status.UNKNOWN:
         item |= {"keep": True, "outcome": seal(job.id, "outcome", outcome)}
+    elif (facts := job.tool.settings.facts) and outcome.status == Status.SUCCEEDED and not job.lookup_for:
+        kept = Outcome(outcome.status, shaping.facts(outcome.result, facts), notices=["Only its facts are kept."])
+        item |= {"keep": True, "outcome": seal(job.id, "outcome", kept)}
     elif error:
         item["outcome"] = seal(job.id, "outcome", Outcome(outcome.status, error=_without_upstream(error)))
     if error and error["retryable"]:
@@ -134,6 +155,7 @@ async def _finish(gateway: Gateway, job: Job, outcome: Outcome, **details: Any) 
     try:
         if await gateway.ledger.finish(item):
             return outcome
+        await gateway.orm(announcements.answered_late, job.id, outcome, job.event("call.answered_late", outcome.status))
     except Unavailable:
         logger.error("The outcome of call %s (%s) could not be recorded.", job.id, outcome.status)
     return _failure(OutcomeUnknown("The gateway could not record the outcome in time."), acted=job.tool.writes)
@@ -149,6 +171,7 @@ def _event(job: Job, outcome: Outcome, details: JSON) -> events.Row:
         said = {key: error[key] for key in ("code", "message", "upstream") if key in error}
         masking = Pass()
         masking.learn(job.allowed.params, job.masker.root)
+        masking.learn(job.request.context)
         masking.learn(said)
         details["error"] = masking.show(said) | {"code": error["code"]}
     elif outcome.status == Status.SUCCEEDED:

@@ -13,6 +13,8 @@ import msgspec
 from audit import crypto, events, exactjson
 from audit.masking import DEFAULT, Masker
 from gateway.answers import Refusal
+from gateway.discovery import names
+from gateway.discovery.offer import Offer, successor
 from gateway.models import Call
 from gateway.requests import CallRequest, Trace
 from gateway.states import Status
@@ -126,18 +128,22 @@ class Job:
 
     def decide(self, policy: Policy) -> None:
         """Resolve the tool and ask the decision. Raises `Refusal` or `NeedsLookup`."""
-        now, name, params = datetime.now(UTC), self.request.tool, self.request.params or {}
+        now, name, params = datetime.now(UTC), names.tool_name(policy, self.request.tool), self.request.params or {}
         self.notices = []
         self.found = tool = decision.resolve(policy, self.caller, name, now)
         pinned = self.request.schema_version
         if tool and pinned and pinned != tool.version.number and decision.standing(policy, self.caller, tool, now)[0]:
             message = f"The tool's schema is now version {tool.version.number}. Read it again from /v1/tools."
             raise Refusal("schema_outdated", message)
+        if tool and tool.settings.ask and not self.final:
+            Offer(policy, self.caller, now).ask_back(tool, params)
         try:
             self.allowed = decision.decide(
                 policy, self.caller, tool, params, now, final=self.final, lookups=self.lookups
             )
         except Denied as denied:
+            if not (denied.misses or self.final) and (near := Offer(policy, self.caller, now).near(name)):
+                self.notices.append(f"Did you mean {' or '.join(near)}?")
             raise _refusal(denied, tool) from None
         if not self.tool.connector.enabled:
             raise Refusal("unavailable", "Staff have disabled this connector.", retry_after=60)
@@ -146,7 +152,7 @@ class Job:
                 "unavailable", "The system no longer matches this tool. Staff have been told.", retry_after=300
             )
         if self.tool.settings.lifecycle != "active":
-            self.notices.append(f"This tool is deprecated.{advice_on(self.tool)}")
+            self.notices.append(f"This tool is deprecated.{successor(self.tool)}")
         if name != self.tool.name:
             self.notices.append(f"'{name}' is an alias of {self.tool.name}.")
         if coerced := self.allowed.prepared.coerced:
@@ -165,7 +171,8 @@ class Job:
         return key_digest(self.caller, self.tool, "digest", [self.allowed.params, self.request.context, self.terms()])
 
     def fingerprint(self) -> str:
-        return key_digest(self.caller, self.tool, "fingerprint", [self.allowed.params, self.request.context or {}])
+        """Without the context, or a model could pass off a repeat as new by changing that."""
+        return key_digest(self.caller, self.tool, "fingerprint", self.allowed.params)
 
     def keys(self) -> list[JSON]:
         """Its idempotency keys: the caller's, and the one that its tool derives from business fields."""
@@ -254,7 +261,7 @@ class Job:
                 "coerced": [DEFAULT.text(path) for path in allowed.prepared.coerced],
                 "bound": sorted({path for match in allowed.matches for path in match.rules.bind}),
             }
-            self.facts.update((key, names) for key, names in changed.items() if names)
+            self.facts.update((key, found) for key, found in changed.items() if found)
 
     def event(self, kind: str, status: Status, **details: Any) -> events.Row:
         return events.build(kind, actor=f"agent:{self.caller.agent}", status=status, **self.facts, **details)
@@ -264,13 +271,9 @@ class Job:
         return round((time.monotonic() - self.began) * 1000)
 
 
-def advice_on(tool: LiveTool) -> str:
-    return f" Use {tool.settings.successor} instead." if tool.settings.successor else ""
-
-
 def _refusal(denied: Denied, tool: LiveTool | None) -> Refusal:
     if tool and any(miss.why == Why.RETIRED for miss in denied.misses):
-        return Refusal("not_granted", f"This tool is retired.{advice_on(tool)}", why=denied.why)
+        return Refusal("not_granted", f"This tool is retired.{successor(tool)}", why=denied.why)
     if problems := denied.problems:
         return Refusal(
             "invalid_params", "The parameters are not valid. Correct each one in `details`.", details=problems

@@ -13,7 +13,9 @@ from registry.adapters.base import JSON
 from registry.catalogue import LiveConnector
 from registry.settings import rate_of
 
+REFUSALS = "3000/min"  # Of one agent, with its repeats. Each is an event, and no other limit counts them.
 LIMITS = {
+    "refusals": "This agent, which keeps sending calls that are refused or repeated,",
     "session": "This session",
     "tool": "This session, for this tool,",
     "agent": "This agent",

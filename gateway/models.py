@@ -30,6 +30,7 @@ class Call(models.Model):
 
     writes = models.BooleanField()  # It may change something in the system.
     held = models.BooleanField()
+    stands_in = models.BooleanField()  # A person resubmitted a dead letter as this call.
     background = models.BooleanField()  # Held or async: a worker runs it.
     fingerprint = models.CharField(max_length=64, null=True)  # noqa: DJ001 - Equal for identical calls; null for a plain read.
     digest = models.CharField(max_length=64, null=True)  # noqa: DJ001 - Of all that must not change before it runs.
@@ -60,7 +61,12 @@ class Call(models.Model):
             models.Index(
                 fields=["status", "agent_id"], condition=Q(status__in=list(map(str, OPEN))), name="open_calls"
             ),
-            models.Index(fields=["fingerprint"], condition=Q(fingerprint__isnull=False), name="identical_calls"),
+            models.Index(
+                fields=["fingerprint"],
+                condition=Q(fingerprint__isnull=False)
+                & (~Q(status__in=["succeeded", "failed", "shadowed"]) | Q(stands_in=True)),
+                name="identical_calls",
+            ),
             models.Index(fields=["id"], condition=Q(dead=True), name="dead_letters"),
             models.Index(fields=["id"], condition=Q(unannounced=True), name="unannounced_calls"),
         ]

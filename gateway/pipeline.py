@@ -63,12 +63,12 @@ async def _admit(gateway: Gateway, job: Job, malformed: Refusal | None, policy: 
         return await admission.accept(gateway, policy, job)
     except Refusal as refusal:
         # A refusal too stands only if the policy is current: the grant may have just been made.
-        await gateway.confirm(policy, job.caller, await job.compute(admission.refusal_event, job, refusal))
+        await gateway.record(policy, job.caller, await job.compute(admission.refusal_event, job, refusal))
         raise
 
 
 def _refused(job: Job, refusal: Refusal) -> Answer:
-    return Answer(job.id, job.request.tool or None, Status.REFUSED, job.trace.id, error=refusal.error)
+    return Answer(job.id, job.request.tool or None, Status.REFUSED, job.trace.id, job.notices, error=refusal.error)
 
 
 def _unrecorded(gateway: Gateway, job: Job, failure: Unavailable) -> Refusal:

@@ -20,6 +20,8 @@ from gateway.runtime import Gateway
 from gateway.states import OPEN, Status
 from permissions import policy as decision
 from permissions.policy import Caller, Denied, Policy
+from registry.adapters.base import JSON
+from registry.catalogue import LiveTool
 
 MAX_WAIT = 60
 PAGE = 100
@@ -68,7 +70,10 @@ def answer(policy: Policy, caller: Caller, call: Call, fields: list[str] | None 
         raise Refusal("not_granted", "That call was made in another environment.")
     if call.status == Status.PENDING_APPROVAL:
         holds.show_wait(found, vars(call)["waits_until"], confirming=vars(call)["waits_as"] == holds.CONFIRMATION)
-    return shaping.fill(found, outcome, allowed, fields or stored.request.fields)
+    # What a request asked for narrows its own answer, and never the facts.
+    return shaping.fill(
+        found, outcome, allowed, fields or (None if allowed.tool.settings.facts else stored.request.fields)
+    )
 
 
 async def poll(gateway: Gateway, caller: Caller, call_id: str, wait: float = 0) -> Answer:
@@ -105,7 +110,7 @@ async def repeat(gateway: Gateway, job: Job, earlier: str) -> Answer:
     async def replay(policy: Policy) -> Answer:
         job.facts["call_id"] = earlier
         event = job.event("call.replayed", Status(call.status))
-        await gateway.confirm(policy, job.caller, event)
+        await gateway.record(policy, job.caller, event)
         return answer(policy, job.caller, call, job.request.fields)
 
     try:
@@ -128,28 +133,47 @@ async def search(
     gateway: Gateway, caller: Caller, *, status: str, key: str, before: UUID | None
 ) -> tuple[list[Answer], str | None]:
     """A page of the caller's own calls, newest first, and the id to go on from."""
-    policy, now = await gateway.current_policy(caller), datetime.now(UTC)
-    granted = (tool for tool in policy.catalogue.tools.values() if decision.standing(policy, caller, tool, now)[0])
-    tools = [tool for each in granted if (tool := decision.routed(policy, caller, each))]
-    calls = own_calls(caller).filter(tool__in=[tool.name for tool in tools]).order_by("-id")
+    policy = await gateway.current_policy(caller)
+    calls, tools = own_calls(caller), _tools(policy, caller)
     if status:
         calls = calls.filter(status=status)
     if key:
         calls = calls.filter(keys__digest__in=[key_digest(caller, tool, "key", key) for tool in tools])
-    if before:
-        calls = calls.filter(id__lt=before)
+    found, last = await gateway.orm(_page, policy, caller, calls, tools, before)
+    return [each for _, each in found], last
 
-    def read() -> tuple[list[Answer], str | None]:
-        found, size = [], 0
-        for count, call in enumerate(_one_by_one(calls), 1):
-            with contextlib.suppress(Refusal):
-                found.append(answer(policy, caller, call))
-            size += len(call.outcome or b"")
-            if count == PAGE or size > PAGE_BYTES:
-                return found, str(call.id)
-        return found, None
 
-    return await gateway.orm(read)
+async def facts(gateway: Gateway, caller: Caller, before: UUID | None = None) -> tuple[list[JSON], str | None]:
+    """A page of the facts that this session's calls have given, newest first, and the id to go on from."""
+    policy = await gateway.current_policy(caller)
+    tools = {tool.name: tool for tool in _tools(policy, caller) if tool.settings.facts}
+    calls = own_calls(caller).filter(session_id=caller.id, status=Status.SUCCEEDED, outcome__isnull=False)
+    found, last = await gateway.orm(_page, policy, caller, calls, list(tools.values()), before)
+    return [
+        {"id": call.id, "tool": call.tool, "at": call.finished_at}
+        | {"facts": shaping.facts(each.result, tools[call.tool].settings.facts)}
+        for call, each in found
+    ], last
+
+
+def _tools(policy: Policy, caller: Caller) -> list[LiveTool]:
+    now = datetime.now(UTC)
+    granted = (tool for tool in policy.catalogue.tools.values() if decision.standing(policy, caller, tool, now)[0])
+    return [tool for each in granted if (tool := decision.routed(policy, caller, each))]
+
+
+def _page(
+    policy: Policy, caller: Caller, calls: QuerySet[Call], tools: list[LiveTool], before: UUID | None
+) -> tuple[list[tuple[Call, Answer]], str | None]:
+    calls = calls.filter(tool__in=[tool.name for tool in tools], **{"id__lt": before} if before else {})
+    found, size = [], 0
+    for count, call in enumerate(_one_by_one(calls.order_by("-id")), 1):
+        with contextlib.suppress(Refusal):
+            found.append((call, answer(policy, caller, call)))
+        size += len(call.outcome or b"") + len(call.request or b"")
+        if count == PAGE or size > PAGE_BYTES:
+            return found, str(call.id)
+    return found, None
 
 
 def _one_by_one(calls: QuerySet[Call]) -> Iterator[Call]:

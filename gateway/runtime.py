@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -11,7 +12,7 @@ from typing import ParamSpec, TypeVar
 from django.db import InterfaceError, OperationalError, connection
 
 from audit import events
-from gateway import answers
+from gateway import answers, meters
 from gateway.batching import Batcher, Unavailable
 from gateway.ledger import moves
 from gateway.ledger.live import LEASE_SECONDS, Ledger
@@ -61,6 +62,7 @@ class Gateway:
         self.telemetry = Recorder(self)
         self.stopping = False
         self.strangers = 0  # Requests with no valid credentials. A flood of them is counted, not stored.
+        self._floods: Counter[str] = Counter()
         self._threads = ThreadPoolExecutor(threads, "orm")
         self._chores: set[asyncio.Task[None]] = set()
         self._sessions: dict[str, KnownSession] = {}
@@ -72,7 +74,7 @@ class Gateway:
         await self.ledger.open()
         self.telemetry.start()
         self.in_background(_every(LEASE_SECONDS / 5, self.ledger.renew_leases))
-        self.in_background(_every(60, self._record_strangers))
+        self.in_background(_every(60, self._record_floods))
 
     def in_background(self, chore: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(chore)
@@ -82,7 +84,7 @@ class Gateway:
     async def stop(self) -> None:
         for chore in self._chores:
             chore.cancel()
-        await attempt(self._record_strangers)
+        await attempt(self._record_floods)
         await self.telemetry.stop()
         await self.links.close()
         await self.ledger.close()
@@ -131,10 +133,22 @@ class Gateway:
                 await self._reloads.submit(policy)
         raise Unavailable
 
-    async def confirm(self, policy: Policy, caller: Caller | None, event: events.Row | None = None) -> None:
-        """Raise unless the policy is current and the session live. If they are, the event is stored."""
-        item: JSON = {"epoch": policy.epoch} | ({"session": caller.id} if caller else {})
-        check(await self.ledger.admit(item | {"event": event} if event else item))
+    async def confirm(self, policy: Policy, caller: Caller | None) -> None:
+        """Raise unless the policy is current and the session live."""
+        check(await self.ledger.admit({"epoch": policy.epoch} | ({"session": caller.id} if caller else {})))
+
+    async def record(self, policy: Policy, caller: Caller, event: events.Row) -> None:
+        """`confirm`, and store the event of a request that sent nothing. A flood of those is refused, and counted."""
+        item: JSON = {
+            "epoch": policy.epoch,
+            "session": caller.id,
+            "event": event,
+            "locks": [f"agent:{caller.agent_id}"],
+        }
+        item["meters"] = [meters.meter(f"refusals:{caller.agent_id}", meters.REFUSALS)]
+        if (verdict := check(await self.ledger.admit(item))) != "ok":
+            self._floods[caller.agent] += 1
+            raise meters.refusal(verdict)
 
     async def current_policy(self, caller: Caller | None) -> Policy:
         async def confirmed(policy: Policy) -> Policy:
@@ -157,10 +171,14 @@ class Gateway:
             self.policy = await self.orm(snapshot.load, self.policy)
         return [None] * len(stale)
 
-    async def _record_strangers(self) -> None:
+    async def _record_floods(self) -> None:
         if count := self.strangers:
             await self.ledger.admit({"event": events.build("request.unauthenticated", actor="system", count=count)})
             self.strangers -= count
+        for agent, count in (+self._floods).items():
+            event = events.build("request.flood", actor=f"agent:{agent}", agent=agent, count=count)
+            await self.ledger.admit({"event": event})
+            self._floods[agent] -= count
 
 
 def _find_sessions(digests: list[str]) -> list[KnownSession | None]:

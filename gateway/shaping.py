@@ -6,23 +6,24 @@ from typing import Any
 from gateway.answers import Answer, Outcome
 from permissions.policy import Allowed
 
+ERROR_FIELDS = ("code", "message", "title", "detail", "error.code", "error.message")  # They pass `returns`.
 WITHHELD = "The reply is not JSON, so the fields that this session may not see cannot be taken out. It is withheld."
 
 
 def fill(answer: Answer, outcome: Outcome, allowed: Allowed, fields: Sequence[str] | None) -> Answer:
     answer.notices += outcome.notices
-    answer.result, answer.error = outcome.result, outcome.error
-    if (returns := allowed.tool.settings.returns) and outcome.result is not None:
-        answer.result = only(_structured(answer, outcome.result), [path.split(".") for path in returns])
-    if allowed.hide:
-        answer.result = without(_structured(answer, answer.result), allowed.hide)
-        if outcome.error and "upstream" in outcome.error:
-            answer.error = outcome.error | {
-                "upstream": without(_structured(answer, outcome.error["upstream"]), allowed.hide)
-            }
+    answer.result, answer.error = _shaped(answer, outcome.result, allowed), outcome.error
+    if outcome.error and "upstream" in outcome.error:
+        answer.error = outcome.error | {"upstream": _shaped(answer, outcome.error["upstream"], allowed, ERROR_FIELDS)}
     if fields:
         answer.result = only(answer.result, [path.split(".") for path in fields])
     return answer
+
+
+def _shaped(answer: Answer, reply: Any, allowed: Allowed, also: Sequence[str] = ()) -> Any:
+    if returns := allowed.tool.settings.returns:
+        reply = only(_structured(answer, reply), [path.split(".") for path in (*returns, *also)])
+    return without(_structured(answer, reply), allowed.hide) if allowed.hide else reply
 
 
 def _structured(answer: Answer, reply: Any) -> Any:
@@ -63,3 +64,7 @@ def only(value: Any, paths: Sequence[Sequence[str]]) -> Any:
     for path in paths:
         below.setdefault(path[0], []).append(path[1:])
     return {key: only(item, below[key]) for key, item in value.items() if key in below}
+
+
+def facts(result: Any, paths: Sequence[str]) -> Any:
+    return only(result, [path.split(".") for path in paths]) if isinstance(result, dict | list) else None

@@ -1,8 +1,8 @@
 """The routes that the lean handler serves."""
 
-from django.urls import path
+from django.urls import include, path
 
-from gateway.rest import access, calls, health, metrics, token, tools
+from gateway.rest import access, calls, health, manual, metrics, token, tools
 
 urlpatterns = [
     path("v1/access-requests", access.AccessRequests.as_view()),
@@ -13,8 +13,13 @@ urlpatterns = [
     path("v1/token", token.Token.as_view()),
     path("v1/tools", tools.Tools.as_view()),
     path("v1/tools/<name>", tools.OneTool.as_view()),
+    path("v1/facts", calls.Facts.as_view()),
+    path("v1/docs", manual.Page.as_view()),
+    path("v1/docs/<asset>", manual.Page.as_view()),
+    path("v1/openapi.json", manual.Document.as_view()),
     path(".well-known/jwks.json", token.KeySet.as_view()),
     path("metrics", metrics.Metrics.as_view()),
     path("healthz", health.Alive.as_view()),
     path("readyz", health.Ready.as_view()),
+    path("", include("gateway.mcp.urls")),
 ]

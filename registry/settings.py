@@ -85,6 +85,8 @@ class Breaker(Strict):
 
 class ConnectorSettings(Strict):
     description: str = Field("", description="What the system is, for staff.")
+    domain: str = Field("", max_length=100, description="The business domain of its tools, for agents to filter by.")
+    team: str = Field("", max_length=100, description="The team behind its tools, for agents to filter by.")
     timeout: Timeout = Field(5, description="The deadline of a call, retries included.")
     mode: Literal["live", "shadow"] = Field("live", description="In shadow mode nothing is sent.")
     approve_writes: bool = Field(False, description="Hold every write for a person, not only `high` tools.")
@@ -103,10 +105,29 @@ class Idempotency(Strict):
     )
 
 
+class Question(Strict):
+    question: str = Field(min_length=1, max_length=500)
+    choices: list[str | int | bool] = Field([], max_length=100)
+
+    @property
+    def expected(self) -> str:
+        return f"{self.question} {' | '.join(map(str, self.choices))}".strip()
+
+
 class ToolSettings(Strict):
     risk: Risk | None = Field(None, description="Replaces the imported risk.")
     tags: list[Name] = Field([], description="A tool tagged `funds`, `export` or `permissions` is always `high`.")
     description: str = Field("", description="Replaces the imported description.")
+    constraints: str = Field(
+        "", max_length=1000, description="Limits that a model should know; added to the description."
+    )
+    side_effects: str = Field("", max_length=1000, description="What else a call causes; added to the description.")
+    domain: str = Field("", max_length=100, description="Replaces the connector's domain.")
+    team: str = Field("", max_length=100, description="Replaces the connector's team.")
+    ask: dict[FieldPath, Question] = Field(
+        {}, description="The `question` and `choices` for a parameter that is missing."
+    )
+    facts: list[FieldPath] = Field([], description="Result fields that the session can fetch again, exactly.")
     aliases: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]] = Field(
         [], description="Other names that agents may call it by."
     )

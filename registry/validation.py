@@ -5,19 +5,25 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 from typing import Any
 
 from jsonschema_rs import ValidationError
 
 from audit import exactjson
+from registry import paths
 from registry.adapters.base import JSON, Problem
 from registry.adapters.schemas import compile_schema
 
 MAX_PROBLEMS = 50
+# Explaining a failure tries every branch of a schema at every level, which in a recursive one takes exponential time.
+MAX_EXPLAINED_DEPTH = 8
 # No leading zero, sign or space: "007" is a code, and as a number it would lose its zeros.
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,100})?")
 _KEEP = object()
+_FITTING = "a value that fits the tool's input schema"
 
 
 class Invalid(Exception):
@@ -37,6 +43,12 @@ class Validator:
         self._schema = schema
         self._compiled = compile_schema(schema)
         properties = {name: self._resolve(part) for name, part in schema.get("properties", {}).items()}
+        self._names = {
+            name for part in _parts(schema) if isinstance(part.get("properties"), dict) for name in part["properties"]
+        }
+        self._folded = {name.casefold() for name in self._names}
+        self._declared = lru_cache(maxsize=64)(self._declared_at)
+        self._recursive = _is_recursive(schema)
         self._integers = [name for name, part in properties.items() if part.get("type") == "integer"]
         # Documents often give a default that their own schema forbids. The system knows better, so leave it out.
         defaults = {name: part["default"] for name, part in properties.items() if part.get("default") is not None}
@@ -49,7 +61,11 @@ class Validator:
         params = given | {name: self._defaults[name] for name in defaulted}
         coerced = [name for name in self._integers if _is_whole(params.get(name))]
         params.update((name, int(params[name])) for name in coerced)
+        if problems := list(islice(self._respelt(params, []), MAX_PROBLEMS)):
+            raise Invalid(problems)
         if not self._compiled.is_valid(params):
+            if self._recursive and _deeper_than(params, MAX_EXPLAINED_DEPTH):
+                raise Invalid([Problem("params", "do not fit, and are nested too deep to say where", _FITTING)])
             params = copy.deepcopy(params)
             for error in _mistyped(self._compiled.iter_errors(params)):
                 if _coerce(params, error.instance_path, error.kind.as_dict()["types"]):
@@ -58,6 +74,22 @@ class Validator:
             if problems := list(islice(found, MAX_PROBLEMS)):
                 raise Invalid(problems)
         return Prepared(params, defaulted, coerced[:MAX_PROBLEMS])
+
+    def _respelt(self, value: Any, path: list[str]) -> Iterator[Problem]:
+        """Many systems read names in any case, and would take `Amount` for the `amount` that a rule has checked."""
+        for item in paths.objects(value):
+            for key, below in item.items():
+                if key.casefold() in self._folded and (len(self._names) > len(self._folded) or key not in self._names):
+                    declared = self._declared(tuple(path))
+                    for name in () if key in declared else declared:
+                        if name.casefold() == key.casefold():
+                            yield Problem(_dotted([*path, key]), "differs only in case from a known name", name)
+                if isinstance(below, dict | list):
+                    yield from self._respelt(below, [*path, key])
+
+    def _declared_at(self, path: tuple[str, ...]) -> set[str]:
+        parts = paths.schemas(self._schema, ".".join(path)) if path else [self._schema]
+        return {name for part in parts or () for name in part.get("properties", ())}
 
     def _resolve(self, part: Any) -> JSON:
         if not isinstance(part, dict):
@@ -94,7 +126,7 @@ class Validator:
         part = self._resolve(part)
         if (branches := part.get("anyOf") or part.get("oneOf")) and depth < 2:
             return " or ".join(self._expected(branch, depth + 1) for branch in branches[:8])[:500]
-        kinds = part.get("type", "a value that fits the tool's input schema")
+        kinds = part.get("type", _FITTING)
         words = [" or ".join(kinds) if isinstance(kinds, list) else kinds]
         words += [f"{key} {exactjson.dumps(part[key]).decode()}" for key in _LIMITS if key in part]
         return ", ".join(words)[:500]
@@ -104,6 +136,34 @@ _LIMITS = (
     *("enum", "const", "format", "pattern", "minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum"),
     *("multipleOf", "minLength", "maxLength", "minItems", "maxItems", "required"),
 )
+
+
+def _parts(value: Any) -> Iterator[JSON]:
+    """Every object in a JSON value."""
+    for item in paths.objects(value):
+        yield item
+        for below in item.values():
+            yield from _parts(below)
+
+
+def _is_recursive(schema: JSON) -> bool:
+    refers = {
+        f"#/$defs/{name}": {str(part.get("$ref")) for part in _parts(each)}
+        for name, each in schema.get("$defs", {}).items()
+    }
+    try:
+        TopologicalSorter(refers).prepare()
+    except CycleError:
+        return True
+    return any(part.get("$ref") == "#" for part in _parts(schema))
+
+
+def _deeper_than(value: Any, depth: int) -> bool:
+    try:
+        exactjson.check(value, max_depth=depth)
+    except exactjson.BadJSON:
+        return True
+    return False
 
 
 def _dotted(path: Iterable[str | int]) -> str:

@@ -13,10 +13,11 @@ $$;
 CREATE OR REPLACE FUNCTION gateway_claim_keys(keys jsonb, owner uuid) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     -- The caller has tried again, so the failure that held the key no longer needs a person.
-    UPDATE gateway_call c SET dead = false, resubmitted_as = owner
+    UPDATE gateway_call c SET resubmitted_as = owner, unannounced = c.unannounced OR c.dead
     FROM gateway_key k
     WHERE k.digest IN (keys->0->>'digest', keys->1->>'digest')
-      AND c.id = k.call_id AND c.id <> owner AND c.status = 'failed';
+      AND c.id = k.call_id AND c.id <> owner AND c.status = 'failed'
+      AND c.fingerprint = (SELECT fingerprint FROM gateway_call WHERE id = owner);
     INSERT INTO gateway_key (digest, call_id, derived)
     SELECT key->>'digest', owner, (key->'derived')::boolean FROM jsonb_array_elements(keys) key
     ON CONFLICT (digest) DO UPDATE SET call_id = owner;
@@ -41,11 +42,11 @@ BEGIN
     END IF;
     IF earlier IS NULL THEN
         SELECT c.id INTO earlier FROM gateway_call c
-        WHERE c.fingerprint = same AND c.status IN ('pending_approval', 'queued', 'running', 'unknown', 'rejected')
-          AND (c.status = 'unknown'
-               OR c.status = 'running' AND c.writes AND c.lease_until < now()
-               OR c.held AND c.digest = item->'call'->>'digest'
-                  AND (c.status <> 'rejected' OR c.finished_at > now() - interval '15 minutes'))
+        WHERE c.fingerprint = same AND (c.status NOT IN ('succeeded', 'failed', 'shadowed') OR c.stands_in)
+          AND CASE WHEN c.status = 'unknown' OR c.status = 'running' AND c.writes AND c.lease_until < now() THEN true
+                   WHEN c.status IN ('pending_approval', 'queued', 'running')
+                       THEN c.stands_in OR c.held AND c.digest = item->'call'->>'digest'
+                   ELSE c.status IN ('rejected', 'succeeded') AND c.finished_at > now() - interval '15 minutes' END
           AND c.id IS DISTINCT FROM (item->>'replaces')::uuid
         ORDER BY c.id DESC LIMIT 1;
     END IF;
@@ -218,12 +219,12 @@ BEGIN
 
     INSERT INTO gateway_call (
         id, status, agent_id, agent, session_id, "user", tenant, connector, system, tool, trace_id, writes, held,
-        background, fingerprint, digest, run_after, start_by, lease, lease_until, facts, request)
+        background, stands_in, fingerprint, digest, run_after, start_by, lease, lease_until, facts, request)
     VALUES (
         call_id, call->>'status', (call->'agent_id')::bigint, call->>'agent', (item->>'session')::uuid, call->>'user',
         call->>'tenant', call->>'connector', call->>'system', call->>'tool', call->>'trace_id',
         (call->'writes')::boolean, call->>'status' = 'pending_approval', call->>'status' <> 'running',
-        call->>'fingerprint', call->>'digest',
+        item ? 'replaces', call->>'fingerprint', call->>'digest',
         CASE call->>'status' WHEN 'queued' THEN now() END, (call->>'start_by')::timestamptz, (item->'lease')::bigint,
         now() + make_interval(secs => (item->'lease_seconds')::int), call->>'facts', decode(call->>'request', 'base64'));
     IF budget IS NOT NULL THEN

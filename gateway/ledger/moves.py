@@ -100,6 +100,17 @@ def end(
     return ended
 
 
+def note_late(call_id: str, outcome: Outcome, event: events.Row) -> Call | None:
+    """A write that did take effect must not be offered for another try, whatever a person concluded."""
+    if call := Call.objects.select_for_update().filter(pk=call_id).first():
+        events.append([event])
+        if call.writes and (call.status, outcome.status) == (Status.FAILED, Status.SUCCEEDED):
+            message = "A person found that it had no effect, but the system has since confirmed it. Do not repeat it."
+            amended = Outcome(Status.FAILED, error=answers.error("upstream_error", message))
+            Call.objects.filter(pk=call_id).update(retryable=False, outcome=seal(call_id, "outcome", amended))
+    return call
+
+
 def take_unannounced(most: int = 200) -> list[Call]:
     """Outcomes that the current transaction must put in the outbox."""
     waiting = Call.objects.filter(unannounced=True).select_for_update(skip_locked=True)

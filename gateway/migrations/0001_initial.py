@@ -12,6 +12,16 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="Bookmark",
+            fields=[
+                ("id", models.SmallIntegerField(primary_key=True, serialize=False)),
+                ("seq", models.BigIntegerField(default=0)),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="Circuit",
             fields=[
                 ("system", models.CharField(max_length=61, primary_key=True, serialize=False)),
@@ -49,6 +59,32 @@ class Migration(migrations.Migration):
                 ("key", models.TextField(primary_key=True, serialize=False)),
                 ("used", models.DecimalField(decimal_places=24, max_digits=60)),
                 ("ends_at", models.DateTimeField()),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="Tally",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "step",
+                        "start",
+                        "system",
+                        "series",
+                        blank=True,
+                        editable=False,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                ("step", models.IntegerField()),
+                ("start", models.BigIntegerField()),
+                ("system", models.CharField(max_length=61)),
+                ("series", models.CharField(max_length=80)),
+                ("value", models.FloatField()),
             ],
             options={
                 "default_permissions": (),
@@ -96,6 +132,7 @@ class Migration(migrations.Migration):
                 ("finished_at", models.DateTimeField(null=True, verbose_name="finished at")),
                 ("writes", models.BooleanField()),
                 ("held", models.BooleanField()),
+                ("stands_in", models.BooleanField()),
                 ("background", models.BooleanField()),
                 ("fingerprint", models.CharField(max_length=64, null=True)),
                 ("digest", models.CharField(max_length=64, null=True)),
@@ -128,7 +165,14 @@ class Migration(migrations.Migration):
                         name="open_calls",
                     ),
                     models.Index(
-                        condition=models.Q(("fingerprint__isnull", False)),
+                        condition=models.Q(
+                            ("fingerprint__isnull", False),
+                            models.Q(
+                                models.Q(("status__in", ["succeeded", "failed", "shadowed"]), _negated=True),
+                                ("stands_in", True),
+                                _connector="OR",
+                            ),
+                        ),
                         fields=["fingerprint"],
                         name="identical_calls",
                     ),

@@ -20,14 +20,10 @@ class Calls(Door):
 
     async def get(self, request: Request) -> Response:
         caller, query = await request.caller(), request.query
-        try:
-            status = query.get("status") and Status(query.get("status", ""))
-            before = UUID(query.get("cursor")) if query.get("cursor") else None
-        except ValueError:
-            message = f"`status` is one of {', '.join(Status)}, and `cursor` comes from `next`."
-            raise Refusal("invalid_request", message) from None
-        key = query.get("idempotency_key", "")
-        found, last = await recall.search(request.gateway, caller, status=status or "", key=key, before=before)
+        status, key = query.get("status", ""), query.get("idempotency_key", "")
+        if status and status not in list(Status):
+            raise Refusal("invalid_request", f"`status` is one of {', '.join(Status)}.")
+        found, last = await recall.search(request.gateway, caller, status=status, key=key, before=_cursor(request))
         return respond({"results": found, "next": request.next_page(last)})
 
 
@@ -45,3 +41,16 @@ class Cancel(Door):
             return respond(answer)
         answer.notices.append("It was not cancelled, since it had already started or ended.")
         return respond(answer, 409)
+
+
+class Facts(Door):
+    async def get(self, request: Request) -> Response:
+        found, last = await recall.facts(request.gateway, await request.caller(), _cursor(request))
+        return respond({"results": found, "next": request.next_page(last)})
+
+
+def _cursor(request: Request) -> UUID | None:
+    try:
+        return UUID(request.query["cursor"]) if request.query.get("cursor") else None
+    except ValueError:
+        raise Refusal("invalid_request", "`cursor` comes from `next`.") from None

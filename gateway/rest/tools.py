@@ -1,47 +1,43 @@
-from datetime import UTC, datetime
+import asyncio
+import hashlib
 
 from gateway.answers import Refusal
-from gateway.job import advice_on
+from gateway.discovery.offer import DIALECTS, FILTERS, Offer
 from gateway.rest.door import Door, Request, Response, respond
-from permissions import policy as decision
-from permissions.policy import Caller, Policy
-from registry.adapters.base import JSON
-from registry.catalogue import LiveTool
-
-
-def entry(policy: Policy, caller: Caller, tool: LiveTool, now: datetime) -> JSON:
-    return {
-        "name": tool.name,
-        "description": tool.description
-        if tool.settings.lifecycle == "active"
-        else f"Deprecated.{advice_on(tool)} {tool.description}",
-        "risk": tool.risk,
-        "schema_version": tool.version.number,
-        "input_schema": decision.input_schema(policy, caller, tool, now),
-        "output_schema": tool.version.spec.output_schema,
-    }
 
 
 class Tools(Door):
     async def get(self, request: Request) -> Response:
-        caller = await request.caller()
-        policy, now = await request.gateway.current_policy(caller), datetime.now(UTC)
-        after, words = request.query.get("cursor", ""), request.query.get("q", "").casefold().split()[:20]
-        tools = [
-            tool
-            for tool in decision.offered(policy, caller, now)
-            if tool.name > after and all(word in f"{tool.name} {tool.description}".casefold() for word in words)
-        ]
-        page = tools[: int(request.number("limit", 100, 500)) or 1]
-        following = request.next_page(page[-1].name if len(page) < len(tools) else None)
-        return respond({"results": [entry(policy, caller, tool, now) for tool in page], "next": following})
+        offer = await _offer(request)
+        start, size = int(request.number("cursor", 0, 10**9)), int(request.number("limit", 100, 500)) or 1
+
+        def page() -> Response:
+            tools = offer.tools(**{name: request.query.get(name, "") for name in FILTERS})
+            results = [offer.entry(tool, request.query.get("dialect", "")) for tool in tools[start : start + size]]
+            following = request.next_page(str(start + size) if start + size < len(tools) else None)
+            return _unless_unchanged(request, {"results": results, "next": following})
+
+        return await asyncio.to_thread(page)  # Thousands of tools would hold up the calls.
 
 
 class OneTool(Door):
     async def get(self, request: Request, name: str) -> Response:
-        caller = await request.caller()
-        policy, now = await request.gateway.current_policy(caller), datetime.now(UTC)
-        tool = decision.resolve(policy, caller, name, now)
-        if tool is None or not decision.standing(policy, caller, tool, now)[0]:
-            raise Refusal("not_granted", "No grant allows this tool. /v1/tools lists what this session may call.")
-        return respond(entry(policy, caller, tool, now))
+        offer = await _offer(request)
+        return _unless_unchanged(request, offer.entry(offer.tool(name), request.query.get("dialect", "")))
+
+
+async def _offer(request: Request) -> Offer:
+    caller = await request.caller()
+    if request.query.get("dialect", DIALECTS[0]) not in DIALECTS:
+        raise Refusal("invalid_request", f"`dialect` is {' or '.join(DIALECTS)}.")
+    return Offer(await request.gateway.current_policy(caller), caller)
+
+
+def _unless_unchanged(request: Request, body: object) -> Response:
+    """The tag is of what this session would get now, so a revocation shows at once."""
+    response = respond(body)
+    tag = f'"{hashlib.blake2b(response.body, digest_size=16).hexdigest()}"'
+    if tag in request.header(b"if-none-match"):
+        response = Response(b"", 304, {})
+    response.headers |= {"etag": tag, "cache-control": "private, no-cache", "vary": "Authorization"}
+    return response

@@ -71,6 +71,7 @@ class ToolSpec:
     method: str = ""  # Method, path and tags are for staff to find tools by.
     path: str = ""
     tags: tuple[str, ...] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)  # `domain`, `team`, `constraints`, `side_effects`.
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,10 @@ class BadConfig(ValueError):
     """A connector's configuration or document cannot be used. The message names the place and the cause."""
 
 
+class NeedsSecret(BadConfig):
+    """The system cannot be asked for its tools before the connector has its secret."""
+
+
 class Fault(Exception):
     """A call that did not succeed. Agents read the message, so it holds no URL, secret or parameter."""
 
@@ -140,6 +145,10 @@ class NotDelivered(Fault):
 
 class Temporary(Fault):
     """The system turned it away unprocessed and asks for a later try, as with HTTP 429."""
+
+
+class Outdated(Fault):
+    """The system refused a token of ours that has since been renewed. The caller may try again."""
 
 
 class Permanent(Fault):
@@ -184,7 +193,7 @@ class Adapter(ABC, Generic[C]):
 
     @classmethod
     def bound_at(cls, operation: JSON, name: str) -> list[list[str]]:
-        """Where a grant's `bind` puts its value, as paths of parameters. None at all means that there is no such name."""
+        """Where a grant's `bind` puts its value, as paths of parameters. Empty where there is no such name."""
         return [name.split(".")]
 
     @classmethod

@@ -6,7 +6,7 @@ from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
 from approvals import outbox
 from approvals.models import Message, Notification
-from gateway import dead_letters, stops
+from gateway import announcements, dead_letters, stops
 from gateway.announcements import announce
 from gateway.dead_letters import LetterRefused
 from gateway.job import Job
@@ -125,6 +125,7 @@ def test_two_people_and_the_agents_retry_send_it_once(company, agent, erp, die, 
     results = at_once(*people, *[lambda: update(agent, idempotency_key=key, mode="async")] * bool(key))
     assert all(isinstance(result, Job | LetterRefused) for result in results[:2]), results
     work()
+    announcements.announce()
 
     new = Call.objects.exclude(pk=call["id"]).get()
     assert len(erp.seen) == 2 and new.status == "succeeded" and not Call.objects.filter(dead=True)

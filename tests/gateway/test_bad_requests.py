@@ -2,6 +2,7 @@ import gzip
 
 import pytest
 
+from registry.validation import Invalid, Validator
 from tests.harness import events
 
 
@@ -92,3 +93,46 @@ def test_wrong_routes_methods_hosts_and_queries_get_clear_answers(company, erp, 
     assert web.http.get("/v1/tools", headers=agent.headers | {"Host": "elsewhere.example"}).status_code == 400
     assert web.http.get("/healthz").headers["X-Content-Type-Options"] == "nosniff"
     assert web.http.get("/readyz").status_code == 200
+
+
+def test_a_key_that_differs_only_in_case_cannot_carry_a_second_amount(company, erp):
+    agent = company.agent("erp.refund", when="params.body.amount < 5")
+
+    answer = agent.call("erp.refund", {"body": {"amount": 1, "Amount": 99999}})
+
+    assert ([detail["param"] for detail in answer["error"]["details"]], erp.seen) == (["body.Amount"], [])
+    assert agent.call("erp.refund", {"body": {"amount": 1, "labels": {"Amount": 2}}}).http == 200
+
+
+def test_a_deep_mistake_in_a_recursive_schema_is_refused_without_trying_every_branch():
+    def branch(word):
+        return {"required": ["op"], "properties": {"args": {"items": {"$ref": "#/$defs/F"}}, "op": {"const": word}}}
+
+    shared = {"F": {"oneOf": [branch("and"), branch("or"), {"required": ["field"]}]}}
+    validator = Validator({"properties": {"body": {"$ref": "#/$defs/F"}}, "$defs": shared})
+    bad, good = {"feild": "a"}, {"field": "a"}
+    for _ in range(30):
+        bad, good = ({"args": [each], "op": "or"} for each in (bad, good))
+
+    assert validator.prepare({"body": good}).params == {"body": good}
+    with pytest.raises(Invalid):
+        validator.prepare({"body": bad})
+
+
+def test_a_flood_of_refused_calls_is_slowed_and_counted(company, erp, second_web, monkeypatch):
+    monkeypatch.setattr("gateway.meters.REFUSALS", "3/min")
+    agent = company.agent("erp.getOrder").session(second_web)
+
+    assert [agent.call("erp.nothing").http for _ in range(5)] == [403] * 3 + [429] * 2
+    assert agent.call("erp.getOrder", {"id": 1}).http == 200
+    second_web.stop()
+    assert (len(events("call.refused")), events("request.flood")[0]["count"]) == (3, 2)
+
+
+def test_a_systems_error_is_stored_without_escaped_copies_of_masked_values(company, erp):
+    company.tool("erp.getFile", mask=["name"])
+    erp.reply = lambda seen: (404, {"message": f"No {seen.path} in session zq-opaque"})
+
+    company.agent("erp.getFile").call("erp.getFile", {"name": "María Silva"}, context={"session_token": "zq-opaque"})
+
+    assert events("call.finished")[0]["error"]["upstream"] == {"message": "No /files/[masked] in session [secret]"}

@@ -1,11 +1,14 @@
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.utils import timezone
 
+from approvals.models import Notification
+from gateway import dead_letters
 from gateway.ledger import moves
 from gateway.models import Call
-from tests.harness import at_once, events, work
+from tests.harness import at_once, events, eventually, work
 from tests.system import CLOSE, RESET
 
 REFUND = {"body": {"amount": 10}}
@@ -27,7 +30,8 @@ def test_a_write_that_was_read_and_not_answered_is_seen_once_and_unknown(company
 
     answer = agent.call(tool, params)
     repeats = [
-        agent.session().call(tool, params, **more) for more in ({}, {"idempotency_key": "new"}, {"mode": "async"})
+        agent.session().call(tool, params, **more)
+        for more in ({"context": {"try": 2}}, {"idempotency_key": "new"}, {"mode": "async"})
     ]
 
     assert (answer.http, answer["status"], answer.code) == (504, "unknown", "outcome_unknown")
@@ -103,3 +107,29 @@ def test_workers_that_pick_up_the_same_calls_send_each_once(company, erp, monkey
     assert deliveries == []
     assert sorted(seen.json["amount"] for seen in erp.seen) == list(range(10))
     assert len(events("call.started")) == 10
+
+
+def test_a_repeat_gets_the_call_that_a_person_resubmitted(company, erp):
+    agent = company.agent("erp.refund")
+    erp.script.append(CLOSE)
+    again = dead_letters.resubmit(agent.call("erp.refund", REFUND)["id"], by="operator", even_unknown=True)
+
+    assert agent.call("erp.refund", REFUND, mode="async")["id"] == again.id
+    work()
+    assert (agent.call("erp.refund", REFUND)["id"], len(erp.seen)) == (again.id, 2)
+
+
+def test_a_success_that_arrives_after_a_person_settled_it_as_failed_is_recorded_and_not_repeated(company, erp):
+    agent, watcher = company.agent("erp.refund"), company.staff("sam", "security")
+    erp.gate.clear()
+    with ThreadPoolExecutor() as threads:
+        threads.submit(agent.call, "erp.refund", REFUND, idempotency_key="k")
+        eventually(lambda: erp.seen)
+        Call.objects.update(lease_until=timezone.now())
+        moves.end_overdue()
+        dead_letters.settle(Call.objects.get().pk, succeeded=False, by="operator", note="Not in the books")
+        erp.gate.set()
+
+    assert (agent.call("erp.refund", REFUND, idempotency_key="k")["error"]["retryable"], len(erp.seen)) == (False, 1)
+    assert events("call.answered_late")[0]["status"] == "succeeded"
+    assert "contradicts" in Notification.objects.get(person=watcher).title

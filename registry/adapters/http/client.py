@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import httpx
 
-from registry.adapters.base import Invocation, Limits, NotDelivered, OutcomeUnknown, Permanent, Preview, Temporary
+from registry.adapters.base import Invocation, Limits, NotDelivered, OutcomeUnknown, Outdated, Permanent, Preview
 from registry.adapters.http import auth, replies
 from registry.adapters.http.addresses import GuardedResolver
 from registry.adapters.http.config import HttpConfig, OAuth2
@@ -64,7 +64,7 @@ class HttpClient:
         if reply.status == 401 and self._tokens:
             self._tokens.drop(shown)
             if cached:
-                raise Temporary("The system no longer accepts the gateway's token; a new one will be fetched.")
+                raise Outdated("The system no longer accepts the gateway's token; a new one will be fetched.")
         return reply
 
     async def connect(self) -> None:

@@ -150,12 +150,14 @@ class Tls(Strict):
 class HttpConfig(Config):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    base_url: OptionalUrl = ""
-    auth: Auth | None = None
-    tls: Tls | None = None
-    proxy: OptionalUrl = ""
-    headers: dict[str, Line] = Field(default_factory=dict)
-    context: tuple[HeaderName, ...] = ()
+    base_url: OptionalUrl = Field("", description="Where the system is. By default, the first server in its document.")
+    auth: Auth | None = Field(
+        None, description="How the gateway proves itself. `secret` is a secret's name, not its value."
+    )
+    tls: Tls | None = Field(None, description="A private CA, and a client certificate with its key.")
+    proxy: OptionalUrl = Field("", description="An HTTP proxy. The process's proxy variables are ignored.")
+    headers: dict[str, Line] = Field(default_factory=dict, description="Constant headers. They cannot hold a secret.")
+    context: tuple[HeaderName, ...] = Field((), description="The fields of a call's `context` that reach the system.")
 
     @field_validator("headers")
     @classmethod

@@ -74,6 +74,7 @@ def decode(reply: Reply, nesting: int) -> Any:
         charset = _CHARSET.search(media)
         try:
             text = reply.body.decode(charset[1] if charset else "utf-8").removeprefix("\ufeff")
+            text.encode()  # Some charsets can spell a lone surrogate.
         except (ValueError, LookupError):
             pass
         else:

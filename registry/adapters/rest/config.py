@@ -35,8 +35,12 @@ class Declared(Strict):
 
 
 class RestConfig(HttpConfig):
-    health_path: Annotated[str, Field(pattern=r"^(/[!-~]*)?$")] = ""
-    operations: dict[str, Declared] = Field(default_factory=dict)
+    health_path: Annotated[str, Field(pattern=r"^(/[!-~]*)?$")] = Field(
+        "", description="A path that must answer GET with 2xx."
+    )
+    operations: dict[str, Declared] = Field(
+        default_factory=dict, description="Tools declared by hand, each with `method` and `path`."
+    )
 
     def route(self) -> JSON:
         return self.model_dump(mode="json", exclude={"operations", "health_path"})

@@ -1,10 +1,10 @@
-"""Names for tools and arguments that every model provider accepts, and that stay the same from import to import."""
+"""Names for tools and arguments, in characters that every model provider accepts, which stay the same from import to import."""
 
 import hashlib
 import re
 from collections import Counter
 
-LONGEST = 64
+LONGEST_TOOL, LONGEST_ARGUMENT = 256, 64
 _SIGNS = {"<=": "_lte", ">=": "_gte", "<": "_lt", ">": "_gt", "!": "_not"}
 
 
@@ -14,7 +14,7 @@ def tool_names(operations: list[tuple[str, str, str]]) -> list[str]:
         re.sub(r"[^A-Za-z0-9_-]", "_", given) or re.sub(r"[^A-Za-z0-9-]+", "_", f"{method.lower()}_{path}").strip("_")
         for given, method, path in operations
     ]
-    return _unique(wanted, [given for given, _, _ in operations], [" ".join(each) for each in operations])
+    return _unique(wanted, [given for given, _, _ in operations], [" ".join(each) for each in operations], LONGEST_TOOL)
 
 
 def argument_names(parameters: list[tuple[str, str]]) -> list[str]:
@@ -23,7 +23,7 @@ def argument_names(parameters: list[tuple[str, str]]) -> list[str]:
     given = [f"{location}_{name}" if uses[name] > 1 or name == "body" else name for location, name in parameters]
     wanted = [_safe(name) for name in given]
     wanted = [f"{place[0]}_body" if name == "body" else name for name, place in zip(wanted, parameters, strict=True)]
-    return _unique(wanted, [name for _, name in parameters], [" ".join(each) for each in parameters])
+    return _unique(wanted, [name for _, name in parameters], [" ".join(each) for each in parameters], LONGEST_ARGUMENT)
 
 
 def _safe(name: str) -> str:
@@ -33,13 +33,13 @@ def _safe(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("_") or "parameter"
 
 
-def _unique(wanted: list[str], given: list[str], identities: list[str]) -> list[str]:
+def _unique(wanted: list[str], given: list[str], identities: list[str], longest: int) -> list[str]:
     """A contested name goes only to a sole claimant who spelt it so. Order never decides, or a grant could move."""
     uses = Counter(wanted)
     exact = Counter(name for name, original in zip(wanted, given, strict=True) if name == original)
     return [
         name
-        if len(name) <= LONGEST and (uses[name] == 1 or (name == original and exact[name] == 1))
-        else f"{name[: LONGEST - 9]}_{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+        if len(name) <= longest and (uses[name] == 1 or (name == original and exact[name] == 1))
+        else f"{name[: longest - 9]}_{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
         for name, original, identity in zip(wanted, given, identities, strict=True)
     ]

@@ -14,6 +14,7 @@ from registry.adapters.rest.translate import Translator, is_binary
 from registry.adapters.schemas import compile_schema
 
 _RISKS = {"GET": Risk.READ, "HEAD": Risk.READ, "DELETE": Risk.HIGH}
+_LABELS = ("domain", "team", "constraints", "side_effects")
 _DEFAULT_STYLES = {"path": "simple", "header": "simple", "query": "form", "cookie": "form", "querystring": "form"}
 _JSON = r"[^;]*[/+]json\s*(;|$)"
 # Of the media types that an operation takes, the first to match is used.
@@ -69,16 +70,20 @@ class Operations:
         compile_schema(schema)
         texts = dict.fromkeys(str(source.get(key) or "").strip() for key in ("summary", "description"))
         description = "\n\n".join(filter(None, texts)) or f"{method} {path}"
+        labelled = {**self._root, **item.value, **source}
         return ToolSpec(
             name=name,
             description=f"Deprecated. {description}" if source.get("deprecated") else description,
-            risk=_RISKS.get(method, Risk.WRITE),
+            risk=_risk(method, source),
             input_schema=schema,
             operation=operation,
             output_schema=output,
             method=method,
             path=path,
             tags=tuple(map(str, source.get("tags") or ())),
+            labels={
+                key: str(text)[:1000] for key in _LABELS if (text := labelled.get(f"x-reach-{key.replace('_', '-')}"))
+            },
         )
 
     def _parameters(self, item: Node, operation: Node, variables: list[str]) -> list[Node]:
@@ -212,3 +217,9 @@ def _split(path: str) -> tuple[str, list[str]]:
     pieces = VARIABLE.split(path)
     template = "".join(f"{{{piece}}}" if index % 2 else quote(piece, _IN_URL) for index, piece in enumerate(pieces))
     return template, [quote(pair, _IN_URL) for pair in query.split("&") if pair and not VARIABLE.search(pair)]
+
+
+def _risk(method: str, source: JSON) -> Risk:
+    """A document can raise the risk that the method gives, and never lower it."""
+    claimed = [risk for risk in Risk if risk == source.get("x-reach-risk")]
+    return max([_RISKS.get(method, Risk.WRITE), *claimed], key=list(Risk).index)

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import ValidationError
 
-from registry.adapters.base import Business, Fault, Invocation, NotDelivered, Permanent, Temporary
+from registry.adapters.base import Business, Fault, Invocation, NotDelivered, Outdated, Permanent
 from registry.adapters.rest.config import RestConfig
 from tests.registry.adapters.conftest import adapter, bare, call, tool, using
 
@@ -89,7 +89,7 @@ def test_calls_share_one_token_and_a_revoked_one_is_replaced(system, secure):
         await asyncio.gather(*(connector.execute(invocation) for _ in range(5)))
         assert issued == ["token-0"]
         revoked.update({"token-0", "token-1"})
-        for fault in (Temporary, Permanent):  # A token that was fetched for this very call is not worth a retry.
+        for fault in (Outdated, Permanent):  # A token that was fetched for this very call is not worth a retry.
             with pytest.raises(fault):
                 await connector.execute(invocation)
         await connector.execute(invocation)
