@@ -3,6 +3,7 @@ from celery import shared_task, signals
 from approvals import services as approvals
 from gateway import announcements, health
 from gateway.ledger import moves
+from gateway.telemetry import tallies
 from gateway.worker import WorkerThread
 from permissions import sessions
 
@@ -10,6 +11,7 @@ SCHEDULE = {
     "gateway.tasks.check_health": 30.0,
     "gateway.tasks.sweep": 2.0,
     "gateway.tasks.announce": 2.0,
+    "gateway.tasks.count_endings": 10.0,
     "gateway.tasks.purge": 600.0,
 }
 
@@ -50,6 +52,12 @@ def check_health() -> None:
 
 
 @shared_task
+def count_endings() -> None:
+    tallies.count_endings()
+
+
+@shared_task
 def purge() -> None:
     moves.purge()
     sessions.purge()
+    tallies.prune()

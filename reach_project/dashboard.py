@@ -1,8 +1,9 @@
-"""The admin's home: what needs a person now, and the first steps while they are not done."""
+"""The admin's home: what needs a person now, the traffic, and the first steps while they are not done."""
 
 from typing import Any
 
 from django.contrib import admin
+from django.db.models import Count, Q
 from django.http import HttpRequest
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
@@ -10,13 +11,14 @@ from django.utils.translation import ngettext
 from approvals import admin as queue
 from approvals.models import Approval
 from gateway.admin.dead_letters import dead_count
-from gateway.models import DeadLetter
+from gateway.models import Circuit, DeadLetter
+from gateway.telemetry import charts, tallies
 from permissions.models import Grant, Role
 from registry import secrets
 from registry.admin.sheets import Button, Notice, url
 from registry.admin.tools import suspects
 from registry.models import Agent, ClientSecret, Connector, Tool
-from registry.visibility import may, may_list, visible
+from registry.visibility import Person, may, may_list, visible
 
 
 def home(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
@@ -25,7 +27,13 @@ def home(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
         for model in (Connector, Tool, Agent, Role, Grant)
         if may_list(request.user, model)
     ]
-    return context | {"title": _("Home"), "notices": _notices(request), "steps": _steps(request), "totals": totals}
+    return context | {
+        "title": _("Home"),
+        "notices": _notices(request),
+        "steps": _steps(request),
+        "totals": totals,
+        "traffic": charts.traffic(visible(request.user, Connector), request.GET),
+    }
 
 
 def _notices(request: HttpRequest) -> list[Notice]:
@@ -36,6 +44,7 @@ def _notices(request: HttpRequest) -> list[Notice]:
     if count := dead_count(request):
         text = ngettext("%d dead letter waits for a person.", "%d dead letters wait for a person.", count)
         found.append(Notice(text % count, Button(_("Review"), url(DeadLetter)), "bad"))
+    found += _failing(person)
     for connector in visible(person, Connector).prefetch_related("secrets"):
         if not connector.enabled:
             found.append(Notice(_("The connector %s is disabled.") % connector, Button(_("Open"), url(connector)), ""))
@@ -48,6 +57,30 @@ def _notices(request: HttpRequest) -> list[Notice]:
         found.append(Notice(text % count, Button(_("Review"), url(Tool, looks="any"))))
     for agent in visible(person, Agent).filter(suspended=True):
         found.append(Notice(_("The agent %s is suspended.") % agent, Button(_("Open"), url(agent)), ""))
+    return found
+
+
+def _failing(person: Person) -> list[Notice]:
+    """Open breakers, degraded systems and drifted tools."""
+    connectors, found = visible(person, Connector).filter(enabled=True), []
+    live = {system: row for row in connectors if row.settings.mode == "live" for system in tallies.systems_of(row)}
+    troubled = Circuit.objects.filter(Q(degraded=True) | Q(open_until__isnull=False), system__in=live)
+    for circuit in troubled.order_by("system"):
+        if circuit.degraded:
+            text = _("%s is degraded: it fails its health check, and takes no calls.")
+        else:
+            text = _("The breaker of %s is open: its calls kept failing, and only probes go through.")
+        found.append(Notice(text % circuit.system, Button(_("Review"), url(live[circuit.system])), "bad"))
+    drifted = visible(person, Tool).filter(removed=False).exclude(drift="").order_by()
+    counts = dict(drifted.values_list("connector").annotate(Count("id")))
+    for connector in connectors:
+        if count := counts.get(connector.pk):
+            text = ngettext(
+                "%(count)d tool of %(name)s has drifted from its system, and takes no calls.",
+                "%(count)d tools of %(name)s have drifted from their system, and take no calls.",
+                count,
+            )
+            found.append(Notice(text % {"count": count, "name": connector}, Button(_("Review"), url(connector)), "bad"))
     return found
 
 

@@ -1,12 +1,16 @@
 """Log lines that hold no secret and no personal data, whichever library wrote them."""
 
 import copy
+import json
 import logging
 import re
 import traceback
+from datetime import UTC, datetime
 from typing import Any
 
 URL = re.compile(r"\b[a-z][a-z0-9+.-]{0,30}://\S+", re.IGNORECASE)
+# Libraries attach requests and arguments to their records, so only these extras are written.
+FIELDS = ("call_id", "trace_id", "tool", "status", "code")
 
 
 def describe(error: BaseException) -> str:
@@ -38,23 +42,43 @@ class SafeFormatter(logging.Formatter):
             # These two write the exception's text, and a task's arguments, into the message itself.
             task = record.args.get("name", "") if isinstance(record.args, dict) else ""
             record.msg, record.args = f"Unexpected error in {task or record.funcName}", None
-        line = URL.sub("<url>", super().format(record))
-        return line if error is None else f"{line}\n{describe(error)}"
+        return self.write(record, URL.sub("<url>", super().format(record)), error)
+
+    def write(self, record: logging.LogRecord, text: str, error: BaseException | None) -> str:
+        return text if error is None else f"{text}\n{describe(error)}"
 
 
-def configuration(level: str) -> dict[str, Any]:
+class JSONFormatter(SafeFormatter):
+    def write(self, record: logging.LogRecord, text: str, error: BaseException | None) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname,
+            "logger": record.name,
+            "pid": record.process,
+            "message": text,
+        }
+        if record.name.startswith("gateway."):
+            line |= {name: getattr(record, name) for name in FIELDS if hasattr(record, name)}
+        return json.dumps(line if error is None else line | {"exception": describe(error)})
+
+
+def configuration(level: str, form: str) -> dict[str, Any]:
     # These libraries log addresses, queries or bodies, so no log level turns them on.
     silent = ("httpx", "httpcore", "aiohttp", "apprise", "urllib3", "pgmq", "uvicorn.access", "django.db.backends")
-    quiet = ("celery", "kombu", "amqp", "uvicorn", "asyncio", "psycopg")
+    quiet = ("celery", "kombu", "amqp", "uvicorn", "asyncio", "psycopg", "opentelemetry")
     return {
         "version": 1,
         "disable_existing_loggers": False,
-        "formatters": {"safe": {"()": SafeFormatter, "format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-        "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "safe"}},
+        "formatters": {
+            "text": {"()": SafeFormatter, "format": "%(asctime)s %(levelname)s %(name)s: %(message)s"},
+            "json": {"()": JSONFormatter},
+        },
+        "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": form}},
         "root": {"handlers": ["stderr"], "level": level},
         "loggers": {
             "django": {"handlers": [], "level": "WARNING"},
             "django.request": {"level": "ERROR"},
+            "opentelemetry.util.re": {"level": "CRITICAL"},  # It quotes a collector's header that it cannot read.
             **{name: {"level": "WARNING"} for name in quiet},
             **{name: {"level": "CRITICAL"} for name in silent},
         },

@@ -1,5 +1,7 @@
 """Every setting comes from the environment; docs/operations.md lists them. Importing this writes nothing."""
 
+import os
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -177,7 +179,30 @@ if REACH_EMAIL_ENABLED:
     except (ImproperlyConfigured, ValueError):
         raise ImproperlyConfigured("EMAIL_URL must look like smtp+tls://user:password@host:587.") from None
 
+# Monitoring
+REACH_METRICS_TOKEN: str = text("REACH_METRICS_TOKEN")
+REACH_TRACING: bool = (
+    bool(os.getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or os.getenv("OTEL_EXPORTER_OTLP_ENDPOINT"))
+    and os.getenv("OTEL_SDK_DISABLED", "").lower() != "true"
+    and os.getenv("OTEL_TRACES_EXPORTER", "").lower() != "none"
+)
+if REACH_TRACING:
+    try:
+        if not find_spec("opentelemetry.exporter.otlp.proto.http"):
+            raise ModuleNotFoundError
+    except ModuleNotFoundError:
+        raise ImproperlyConfigured(
+            "An OTEL_EXPORTER_OTLP endpoint is set, and traces need an extra: pip install 'django-agent-reach[otel]'. "
+            "To run without them, set OTEL_SDK_DISABLED=true."
+        ) from None
+    _protocol = os.getenv("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.getenv("OTEL_EXPORTER_OTLP_PROTOCOL")
+    if _protocol and _protocol != "http/protobuf":
+        raise ImproperlyConfigured(f"OTEL_EXPORTER_OTLP_TRACES_PROTOCOL must be http/protobuf, not {_protocol!r}.")
+
 _level = text("REACH_LOG_LEVEL", "INFO").upper()
 if _level not in ("DEBUG", "INFO", "WARNING", "ERROR"):
     raise ImproperlyConfigured(f"REACH_LOG_LEVEL must be DEBUG, INFO, WARNING or ERROR, not {_level!r}.")
-LOGGING = logs.configuration(_level)
+_format = text("REACH_LOG_FORMAT", "text" if os.isatty(2) else "json").lower()
+if _format not in ("text", "json"):
+    raise ImproperlyConfigured(f"REACH_LOG_FORMAT must be text or json, not {_format!r}.")
+LOGGING = logs.configuration(_level, _format)
