@@ -76,14 +76,14 @@ class AccessRequest(Change):
         return _("Access to %s") % terms["tool"], _("A request for access takes one person in security.")
 
     def headline(self, approval: Approval) -> str:
-        return _("A tool is requested for %s") % approval.terms["agent"]
+        return _("A tool is requested for %(agent)s") % {"agent": approval.terms["agent"]}
 
     def facts(self, approval: Approval) -> dict[str, Any]:
         return {"name": approval.title, **{key: approval.terms[key] for key in ("agent", "tool", "reason")}}
 
     def values(self, approvals: Sequence[Approval]) -> Iterator[tuple[Approval, Values]]:
         for approval in approvals:
-            yield approval, Values({_("their words"): approval.terms["reason"]}, complete=False)
+            yield approval, Values({"(unchecked)": approval.terms["reason"]}, complete=False)
 
     def _tool(self, approval: Approval) -> Tool | None:
         return Tool.objects.filter(name=approval.terms["tool"], removed=False).first()
@@ -110,7 +110,7 @@ class AccessRequest(Change):
         if approval.is_open and (objection := self._objection(tool)):
             shown["obstacle"] = objection
         elif approval.is_open:
-            undoes = _("This would undo the %(limits)s of grant %(grant)s of %(role)s, since grants add up.")
+            undoes = _("This would undo the limits (%(limits)s) of grant %(grant)s of %(role)s, since grants add up.")
             shown["warnings"] = [
                 undoes % {"limits": ", ".join(limits), "grant": grant, "role": grant.role}
                 for grant in Grant.objects.filter(role__agents=approval.agent, tools=tool).select_related("role")

@@ -360,7 +360,8 @@ def _required(
         return Miss(match.grant, Why.UNEVALUABLE)
     with suppress(KeyError):
         return match if lookups[requirement.key] else Miss(match.grant, Why.LOOKUP)
-    seen, params = {"params": match.prepared.params, "session": caller.variables}, {}
+    seen = {"params": match.prepared.params, "session": caller.variables}
+    params: JSON = {}
     try:
         for path, source in requirement.params.items():
             named = isinstance(source, str) and source.startswith(("params.", "session."))

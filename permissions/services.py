@@ -152,15 +152,17 @@ def check_rules(rules: Rules, tools: Sequence[Tool], place: str) -> None:
             raise BadConfig(f"{place}: {tool} is user-scoped. Tie it to the session's user with `bind` or `require`.")
     if rules.bind or rules.when or rules.approve_when or rules.require or rules.budget:
         specs = Tool.objects.filter(pk__in=[tool.pk for tool in tools]).values_list("name", "version__spec")
-        for name, spec in specs.iterator(50):
-            for key, path in rules.missing_fields(spec_of(spec).input_schema):
+        for name, text in specs.iterator(50):
+            for key, path in rules.missing_fields(spec_of(text).input_schema):
                 raise BadConfig(f"{place}.{key}: {name} has no parameter '{path}'.")
     if rules.require:
         lookup = Tool.objects.filter(name=rules.require.tool, risk=Risk.READ).select_related("version").first()
         if lookup is None or lookup.version is None:
             raise BadConfig(f"{place}.require.tool: there is no read tool '{rules.require.tool}'.")
         spec = spec_of(lookup.version.spec)
-        named = [("parameter", spec.input_schema, path) for path in rules.require.params]
+        named: list[tuple[str, JSON | None, str]] = [
+            ("parameter", spec.input_schema, path) for path in rules.require.params
+        ]
         named += [("result field", spec.output_schema, path) for path in compiled(rules.require.when).paths("result")]
         for kind, schema, path in named:
             if schema and paths.schemas(schema, path) == []:
@@ -171,7 +173,7 @@ def overlaps(grant: Grant) -> list[str]:
     """Grants add up, so of two that one agent holds for one tool, the looser undoes the limits of the other."""
     together = Role.objects.filter(agents__roles=grant.role).values("pk")
     others = GrantedTool.objects.filter(tool__grants=grant).exclude(grant=grant).select_related("grant__role", "tool")
-    warnings = {}
+    warnings: dict[tuple[int, int], str] = {}
     for shared in others.filter(grant__role=grant.role) | others.filter(grant__role__in=together):
         warnings |= _undone(grant, shared.grant, shared.tool.name)
     return list(warnings.values())
@@ -180,11 +182,13 @@ def overlaps(grant: Grant) -> list[str]:
 def overlaps_of(agent: Agent, roles: Iterable[Role]) -> list[str]:
     """`overlaps` between these roles of an agent and its other ones."""
     grants = Grant.objects.filter(role__agents=agent).select_related("role").in_bulk()
-    chosen, by_tool, pairs = {role.pk for role in roles}, defaultdict(list), {}
+    chosen = {role.pk for role in roles}
+    by_tool: dict[str, list[Grant]] = defaultdict(list)
+    pairs: dict[tuple[Grant, Grant], str] = {}
     for pk, tool in GrantedTool.objects.filter(grant__in=grants).values_list("grant", "tool__name"):
         pairs |= {(grants[pk], other): tool for other in by_tool[tool] if other.role_id != grants[pk].role_id}
         by_tool[tool].append(grants[pk])
-    warnings = {}
+    warnings: dict[tuple[int, int], str] = {}
     for (one, other), tool in pairs.items():
         if chosen & {one.role_id, other.role_id}:
             warnings |= _undone(one, other, tool)

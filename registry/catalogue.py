@@ -118,10 +118,10 @@ def load(tool_ids: Collection[int], earlier: Catalogue | None = None) -> Catalog
     connectors = {row.pk: LiveConnector(row, secrets[row.pk]) for row in Connector.objects.all()}
 
     rows = list(Tool.objects.filter(pk__in=tool_ids, removed=False).only(*_COLUMNS))
-    wanted = {row.version_id for row in rows}
+    wanted = {row.version_id for row in rows if row.version_id}
     versions = {pk: version for pk, version in (earlier.versions if earlier else {}).items() if pk in wanted}
     fresh = SchemaVersion.objects.filter(pk__in=wanted - set(versions)).values_list("pk", "number", "digest", "spec")
-    versions.update((pk, LiveVersion(*fields)) for pk, *fields in fresh)
+    versions.update((pk, LiveVersion(number, digest, spec)) for pk, number, digest, spec in fresh)
 
     tools, aliases = {}, defaultdict(list)
     for row in rows:

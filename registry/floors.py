@@ -160,7 +160,7 @@ def lower(tools: Sequence[Tool], signers: Sequence[Actor]) -> None:
         sides = (tool.floor["needs"], tool.floor["wanted"])
         before, after = ({"effective_risk": side["risk"], "floor": side} for side in sides)
         tool.floor, tool.risk = tool.floor | {"needs": sides[1]}, sides[1]["risk"]
-        about = {"name": tool.name, "tool": tool.name, "connector": tool.name.partition(".")[0], "signers": names}
+        about: JSON = {"name": tool.name, "tool": tool.name, "connector": tool.name.partition(".")[0], "signers": names}
         rows.append(events.build("tool.changed", actor=names[-1], before=before, after=after, **about))
     save(tools)
     _remember(tools)

@@ -169,7 +169,7 @@ def _tool_changed(tool: Tool, before: JSON, by: Actor) -> events.Row:
     after = {**tool.stored_settings, "effective_risk": tool.risk}
     keys = [key for key in before | after if before.get(key) != after.get(key)]
     was, now = (DEFAULT.without_secrets({key: side.get(key) for key in keys}) for side in (before, after))
-    about = {"name": tool.name, "connector": tool.connector.name, "tool": tool.name}
+    about: JSON = {"name": tool.name, "connector": tool.connector.name, "tool": tool.name}
     return events.build("tool.changed", actor=events.actor_of(by), before=was, after=now, **about)
 
 

@@ -26,7 +26,7 @@ def test_an_approved_request_grants_one_tool_to_one_agent(company, erp, pair, be
     staff.name("own_agent", agent.agent, [pair[0]], by="operator")
     assert ask(agent, "erp.getOrder", "<b>For</b> zoe@example.com").http == 202
     page = browse(pair[1]).get(url(waiting()[0])).text
-    assert "would undo the when" in page and "&lt;b&gt;For" in page and "zoe@example.com" not in page
+    assert "would undo the limits (when)" in page and "&lt;b&gt;For" in page and "zoe@example.com" not in page
     for person in (pair[0], ben):
         with pytest.raises(ApprovalRefused):
             sign(person)
