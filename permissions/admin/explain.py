@@ -8,6 +8,7 @@ from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse
 from django.utils import timezone
+from django.utils.html import format_html
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
@@ -43,9 +44,14 @@ def verdict_badge(verdict: Verdict) -> str:
     return badge(WORDS[verdict], TONES[verdict])
 
 
-def described(rules: JSON) -> str:
+def described(rules: JSON, *first: str) -> str:
+    """A grant's limits, one to a line."""
     limits = {key: value for key, value in rules.items() if key not in ("reason", "hint")}
-    return "\n".join(f"{label} — {text}" for label, text in fields.facts(Rules, limits)) or _("none")
+    lines = [
+        *filter(None, first),
+        *(f"{label} — {' '.join(text.split())}" for label, text in fields.facts(Rules, limits)),
+    ]
+    return format_html('<div class="limits">{}</div>', "\n".join(lines)) if lines else _("none")
 
 
 class ObjectField(forms.CharField):
@@ -151,7 +157,7 @@ def _recorded(event: Event) -> dict[str, Any]:
     """The form, as the event would fill it in."""
     params = msgspec.json.format(exactjson.dumps(event.details.get("params") or {})).decode()
     filled = {"agent": event.agent, "tool": event.tool, "params": params}
-    if Session.objects.filter(pk=event.session_id).exists():
+    if event.session_id and Session.objects.filter(pk=event.session_id).exists():
         return filled | {"session": event.session_id}
     return filled | {"user": event.user, "tenant": event.tenant, "scene": event.details.get("scene", "")}
 
@@ -168,6 +174,8 @@ class ExplainPages(Pages):
             data = data or (None if replay.is_masked(event) else initial)
             said = event.details.get("why") or event.details.get("error", {}).get("message")
             facts = [(_("Recorded"), link(event, f"{event.type}, {when(event.at)}")), (_("Reason then"), said)]
+            if data and (data.get("agent"), data.get("tool")) != (event.agent, event.tool):
+                facts = []  # The question is now about another call.
         form = Question(data, initial=initial)
         intro = _(
             "Runs the gateway's own decision, and sends nothing. Rate limits and the system's health are left out."

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
+from urllib.parse import urlencode
 
 from django import forms
 from django.contrib import admin
@@ -20,20 +21,18 @@ from audit import events
 from permissions.admin.downloads import spreadsheet
 from permissions.admin.explain import described
 from permissions.insight import history
-from permissions.insight.history import Held, Holdings
+from permissions.insight.history import ByTool, Holdings
 from permissions.insight.models import Access, Explanation
 from permissions.models import Grant
 from registry.admin.pages import Pages, route
 from registry.admin.sheets import RISK_TONES, Button, Notice, Table, anchor, badge, link, paged, url, when
 from registry.models import Agent, Connector, Tool
 
-ROWS, CONNECTORS, AGENTS = 50, 6, 20
+ROWS, CONNECTORS, AGENTS = 50, 6, 16
 COLUMNS = (
     *("as_of", "agent", "agent_suspended", "connector", "tool", "role", "role_given_by", "role_given_at", "grant"),
     *("granted_by", "granted_at", "rules", "patterns", "signed_by", "signed_until"),
 )
-
-Cells = dict[str, dict[str, list[Held]]]  # By agent and tool.
 
 
 class Filters(forms.Form):
@@ -55,9 +54,9 @@ class Filters(forms.Form):
             raise forms.ValidationError(_("Choose a date in the past."))
         return moment
 
-    def address(self, page: str = "", **changes: str) -> str:
+    def query(self, **changes: str) -> str:
         given = {name: self.data.get(name) for name in self.fields} | changes
-        return url(Access, page, **{name: value for name, value in given.items() if value})
+        return f"?{urlencode({name: value for name, value in given.items() if value})}"
 
     def _meant(self, field: str, names: set[str], model: type[Model]) -> set[str]:
         """The one with exactly that name, even if it has no access. Or else all that contain the text."""
@@ -66,7 +65,7 @@ class Filters(forms.Form):
             return {text}
         return {name for name in names if text.casefold() in name.casefold()}
 
-    def cells(self, found: Holdings) -> Iterator[tuple[str, dict[str, list[Held]]]]:
+    def cells(self, found: Holdings) -> Iterator[tuple[str, ByTool]]:
         granted = {tool for grant in found.grants.values() for tool in grant.tools}
         connectors = self._meant("connector", set(map(_connector, granted)), Connector)
         tools = {tool for tool in self._meant("tool", granted, Tool) if _connector(tool) in connectors}
@@ -84,12 +83,12 @@ def _risk(risk: str | None) -> str:
 class _View:
     def __init__(self, request: HttpRequest, filters: Filters, found: Holdings) -> None:
         self.request, self.filters, self.found = request, filters, found
-        self.cells: Cells = dict(filters.cells(found))
+        self.cells = dict(filters.cells(found))
         self.risks = dict(Tool.objects.order_by().values_list("name", "risk"))
         self.past = bool(filters.cleaned_data["at"])
 
     def context(self) -> dict[str, Any]:
-        given, tools = self.filters.cleaned_data, {tool for held in self.cells.values() for tool in held}
+        given, tools = self.filters.cleaned_data, set[str]().union(*self.cells.values())
         if not tools:
             return {"tables": [Table("", [], [], _("No grant in force matches."))]}
         if given["agent"] in self.cells:
@@ -101,7 +100,7 @@ class _View:
         return {"grid": self.by_connector(tools)}
 
     def agent(self, name: str) -> str:
-        shown = anchor(self.filters.address(agent=name), name)
+        shown = anchor(self.filters.query(agent=name), name)
         return format_html("{} {}", shown, badge(_("suspended"), "bad")) if name in self.found.suspended else shown
 
     def by_connector(self, tools: set[str]) -> Table:
@@ -113,7 +112,7 @@ class _View:
             for tool in self.cells[agent]:
                 risks[_connector(tool)][self.risks.get(tool, "")] += 1
             rows.append([self.agent(agent), *(self._counts(agent, each, risks[each]) for each in connectors)])
-        columns = [_("Agent"), *(anchor(self.filters.address(connector=each), each) for each in connectors)]
+        columns = [_("Agent"), *(anchor(self.filters.query(connector=each), each) for each in connectors)]
         return Table(
             _("How many tools each agent is granted. Choose a name or a number."), columns, rows, pagers=across + down
         )
@@ -121,7 +120,7 @@ class _View:
     def _counts(self, agent: str, connector: str, risks: Counter[str]) -> str:
         if not risks:
             return ""
-        total = anchor(self.filters.address(agent=agent, connector=connector), f"{risks.total():,}")
+        total = anchor(self.filters.query(agent=agent, connector=connector), f"{risks.total():,}")
         acting = [badge(f"{risks[risk]:,} {_(risk)}", RISK_TONES[risk]) for risk in ("write", "high") if risks[risk]]
         return format_html_join(" ", "{}", ([each] for each in (total, *acting)))
 
@@ -132,7 +131,7 @@ class _View:
         shown, down = paged(self.request, theirs, ROWS, _("Their tools"))
         rows = [
             [
-                anchor(self.filters.address(tool=tool), tool.partition(".")[2]),
+                anchor(self.filters.query(tool=tool), tool.partition(".")[2]),
                 _risk(self.risks.get(tool)),
                 *(self._mark(agent, tool) for agent in agents),
             ]
@@ -144,7 +143,7 @@ class _View:
     def _mark(self, agent: str, tool: str) -> str:
         if not (grants := self.cells[agent].get(tool)):
             return ""
-        return anchor(self.filters.address(agent=agent, tool=tool), "◐" if all(each.limits for each in grants) else "●")
+        return anchor(self.filters.query(agent=agent, tool=tool), "◐" if all(each.limits for each in grants) else "●")
 
     def listing(self, tools: set[str]) -> Table:
         lines = [
@@ -154,11 +153,11 @@ class _View:
         rows = [
             [
                 self.agent(agent),
-                anchor(self.filters.address(agent="", tool=tool), tool),
+                anchor(self.filters.query(agent="", tool=tool), tool),
                 _risk(self.risks.get(tool)),
                 format_html("{} {}", f"#{grant.id}" if self.past else link(Grant(pk=grant.id)), grant.role),
-                _("wildcard, until %s") % when(grant.until) if grant.patterns else described(grant.rules),
-                f"{grant.by or _('archived')}\n{when(grant.at)}",
+                described(grant.rules, _("Wildcard until %s") % when(grant.until) if grant.patterns else ""),
+                f"{grant.by or _('archived')}\n{when(grant.at)[:10]}",
                 "" if self.past else anchor(url(Explanation, agent=agent, tool=tool), _("Explain")),
             ]
             for agent, tool, grant in shown
@@ -208,25 +207,25 @@ class MatrixPages(Pages):
                 context["notices"].append(Notice(str(exc), tone="bad"))
             else:
                 context |= _View(request, filters, found).context()
-                context["export"] = Button(_("Export CSV"), filters.address("export"), post=True)
+                context["export"] = Button(_("Export CSV"), url(Access, "export") + filters.query(), post=True)
                 if filters.cleaned_data["at"]:
                     text = _("Access as it was at %s, rebuilt from the audit log. Risks are today's.")
                     context["notices"].append(Notice(text % when(found.moment), tone=""))
                 if found.incomplete:
                     context["notices"].append(Notice(history.archive_note(found.incomplete)))
         if any(request.GET.get(name) for name in ("agent", "connector", "tool")):
-            context["whole"] = filters.address(agent="", connector="", tool="")
+            context["whole"] = filters.query(agent="", connector="", tool="")
         return self.render(request, "matrix", **context)
 
     @route("view", row=False, post=True)
     def export_page(self, request: HttpRequest) -> Any:
         filters = Filters(request)
         if not filters.is_valid():
-            return redirect(filters.address())
+            return redirect(url(Access) + filters.query())
         try:
             found = history.holdings(filters.cleaned_data["at"], attributed=True)
         except history.Archived:
-            return redirect(filters.address())
+            return redirect(url(Access) + filters.query())
         asked = {name: value for name, value in filters.cleaned_data.items() if value and name != "at"}
         events.record("access.exported", actor=request.user, as_of=events.timestamp(found.moment), filter=asked)
         name = f"access-{timezone.localtime(found.moment):%Y%m%dT%H%M%S}"

@@ -33,9 +33,7 @@ class RolePages(roles.RolePages):
             return self.done(
                 request, _("It used all of its tools in the last 30 days. There is nothing to take."), role
             )
-        # A second click then agrees to what this page shows.
-        form.initial["shown"] = usage.plan_digest(uses)
-        form.data = {**form.data.dict(), **form.initial} if form.is_bound else form.data  # type: ignore[attr-defined]
+        form.carry("shown", usage.plan_digest(uses))
         notices = [Notice(history.archive_note(edge))] if (edge := usage.gap()) else []
         if young := [str(use.grant) for use in uses if use.unused and use.young]:
             notices.append(

@@ -111,7 +111,9 @@ def _findings(request: HttpRequest) -> dict[str, Finding]:
 def _cells(line: ReviewLine, editable: bool) -> list[Any]:
     if editable:
         options = ((line.grant_id, each.value, "checked" * (line.choice == each), each.label) for each in Choice)
-        choice = format_html_join("", '<label><input type="radio" name="grant-{}" value="{}" {}>{}</label>', options)
+        choice: str = format_html_join(
+            "", '<label><input type="radio" name="grant-{}" value="{}" {}>{}</label>', options
+        )
     else:
         tone: Any = {Choice.KEEP.value: "good", Choice.REVOKE.value: "bad"}.get(line.choice, "")
         choice = badge(line.outcome or line.get_choice_display() or _("undecided"), tone)
@@ -119,11 +121,9 @@ def _cells(line: ReviewLine, editable: bool) -> list[Any]:
     return [
         f"{line} {line.role}" if line.outcome else anchor(url(Grant(pk=line.grant_id)), f"{line} {line.role}"),
         few(line.agents),
-        few(line.patterns or line.tools, 2),
+        few(line.patterns or line.tools, 3 if len(line.tools) < 4 else 1),
         described(line.rules),
-        f"{used}\n{timezone.localtime(line.last_used_at):%Y-%m-%d}"
-        if line.last_used_at
-        else badge(_("unused"), "warn"),
+        f"{used}\n{timezone.localtime(line.last_used_at):%b %d}" if line.last_used_at else badge(_("unused"), "warn"),
         choice,
         line.chosen_by,
     ]
@@ -212,9 +212,10 @@ class ReviewPages(Pages):
     @route("change")
     def sign_page(self, request: HttpRequest, review: Review) -> HttpResponse:
         form = Form(posted(request))
-        form.fields["shown"] = forms.CharField(initial=reviews.choices_digest(review), widget=forms.HiddenInput)
+        form.fields["shown"] = forms.CharField(widget=forms.HiddenInput)
         if form.attempt(lambda: reviews.sign_off(review, form.cleaned_data["shown"], by=person(request))):
             return self.done(request, _("Signed off. What you revoked is gone from the next call."), review)
+        form.carry("shown", reviews.choices_digest(review))
         going = review.lines.filter(choice=Choice.REVOKE)
         facts = [
             (_("Choices"), self._tally(review)),

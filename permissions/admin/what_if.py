@@ -29,7 +29,7 @@ def _what_if(request: HttpRequest, form: Form) -> dict[str, Any]:
         return {}
     buttons = [("masked", _("What if?"))]
     if may_reveal(request.user):
-        buttons.append(("originals", _("What if, with masked values revealed?")))
+        buttons.append(("originals", _("What if, using the unmasked values?")))
     context: dict[str, Any] = {"what_ifs": buttons}
     if form.unmade:
         change, place = form.unmade

@@ -36,7 +36,8 @@ def affected(before: Policy, after: Policy) -> dict[int, frozenset[str]]:
                 names[tool.id].add(alias)
 
     def view(policy: Policy, agent_id: int) -> tuple[Any, dict[int, list[Any]]]:
-        agent, held = policy.agents.get(agent_id), defaultdict(list)
+        agent = policy.agents.get(agent_id)
+        held: dict[int, list[Any]] = defaultdict(list)
         for role in agent.roles if agent else ():
             for tool_id, grants in role.items():
                 held[tool_id] += grants

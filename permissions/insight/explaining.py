@@ -59,7 +59,9 @@ def explain(policy: Policy, caller: Caller, name: str, params: JSON, now: dateti
             for grant in role.get(tool.id, ()):
                 alone = replace(policy, agents={caller.agent_id: replace(agent, roles=[{tool.id: [grant]}])})
                 grants.append((grant, list(branches(alone, caller, tool, params, now))))
-    offered = tool in decision.offered(policy, caller, now)
+    # The list is asked about this tool only, or it would read the schema of every other.
+    only = replace(policy.catalogue, tools={tool.name: tool} if tool else {})
+    offered = bool(decision.offered(replace(policy, catalogue=only), caller, now))
     return Explanation(found[:MOST_BRANCHES], len(found) <= MOST_BRANCHES, grants, offered)
 
 

@@ -64,6 +64,9 @@ class Held:
         return not self.rules.get("expires") or datetime.fromisoformat(self.rules["expires"]) > moment
 
 
+ByTool = dict[str, tuple[Held, ...]]
+
+
 @dataclass
 class Holdings:
     moment: datetime
@@ -74,18 +77,19 @@ class Holdings:
     given: dict[tuple[str, str], tuple[str, datetime]] = field(default_factory=dict)  # Who gave an agent a role, when.
     incomplete: datetime | None = None  # Set where some of who granted what is archived.
 
-    def by_agent(self, agents: set[str], tools: set[str]) -> Iterator[tuple[str, dict[str, list[Held]]]]:
+    def by_agent(self, agents: set[str], tools: set[str]) -> Iterator[tuple[str, ByTool]]:
         """Those of these agents that hold any of these tools, with the grants in force for each tool."""
-        standing, tools = defaultdict(list), tools - self.removed
+        standing: dict[str, list[tuple[Held, ByTool]]] = defaultdict(list)
+        tools = tools - self.removed
         for grant in self.grants.values():
             if grant.stands(self.moment):
-                standing[grant.role].append((grant, tools.intersection(grant.tools)))
+                standing[grant.role].append((grant, dict.fromkeys(tools.intersection(grant.tools), (grant,))))
         for agent in sorted(agents):
-            held = defaultdict(list)
+            held: ByTool = {}
             for role in self.roles.get(agent, ()):
-                for grant, names in standing[role]:
-                    for name in names if not grant.patterns or agent in grant.agents else ():
-                        held[name].append(grant)
+                for grant, its in standing[role]:
+                    if not grant.patterns or agent in grant.agents:
+                        held |= its | {name: (*held[name], grant) for name in held.keys() & its.keys()}
             if held:
                 yield agent, held
 

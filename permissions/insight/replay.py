@@ -99,7 +99,7 @@ class Report:
         if not self.calls:
             return _("No call of the last 30 days is affected.")
         text = _(
-            "Calls of the last 30 days that this can affect: %(calls)s. Would now be refused: %(refused)s, "
+            "Replayed from the last 30 days: %(calls)s. Would now be refused: %(refused)s, "
             "held: %(held)s, allowed: %(allowed)s. Unchanged: %(same)s. Cannot be evaluated: %(unknown)s."
         )
         counts = {"calls": self.calls, "same": self.unchanged, "unknown": self.unevaluated}
@@ -150,7 +150,9 @@ class _Replay:
         taken = ids[:MOST_CALLS]
         for batch in chunks(taken, 200):
             found = list(Event.objects.filter(pk__in=batch).order_by("-at", "-pk"))
-            sessions = Session.objects.filter(pk__in={event.session_id for event in found}).select_related("agent")
+            sessions = Session.objects.filter(pk__in={e.session_id for e in found if e.session_id}).select_related(
+                "agent"
+            )
             # As sessions that open now, since the question is what would happen from now on.
             callers = {str(each.pk): replace(each.as_caller(), opened_at=None) for each in sessions}
             originals = self._originals(found)
@@ -255,7 +257,7 @@ def _masked_paths(value: Any, path: str) -> Iterator[str]:
 
 
 def _read_by(rules: Rules) -> Iterator[str]:
-    for source in filter(None, (rules.when, rules.approve_when, rules.require and rules.require.when)):
+    for source in filter(None, (rules.when, rules.approve_when, rules.require.when if rules.require else "")):
         named = list(compiled(source).paths("params"))
         yield from named if len(named) == len(re.findall(r"\bparams\b", source)) else [""]
     sources = [*(rules.require.params.values() if rules.require else ()), rules.budget and rules.budget.sum]

@@ -51,6 +51,13 @@ class Form(forms.Form):
             return False
         return True
 
+    def carry(self, name: str, value: str) -> None:
+        """Set a hidden field to what the page now shows, even where a stale value was just refused."""
+        self.initial[name] = value
+        if self.is_bound:
+            self.data = self.data.copy()  # type: ignore[attr-defined]
+            self.data[name] = value
+
     def _refuse(self, line: str, place: str) -> None:
         if not (place and line.startswith((f"{place}.", f"{place}:"))):
             self.add_error(None, line)

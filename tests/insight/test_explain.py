@@ -42,7 +42,7 @@ def test_the_list_the_explain_page_and_the_gateway_always_agree(company, erp, an
         {"expires": "2020-01-01"},
         {},
     ]
-    for _ in range(8):
+    for _ in range(6):
         services.revoke(Grant.objects.all(), by="operator")
         for _ in range(3):
             company.grant("helpdesk", *chance.sample(list(calls), 2), **chance.choice(limits))

@@ -19,9 +19,13 @@ def test_security_narrows_a_role_to_what_it_used_in_the_browser(company, erp, br
     company.staff("ana", "security")
     page = log_in(browser, company.web.url + url(Review), "ana")
     page.click("a:text('Narrow…')")
-    assert page.inner_text("section:has-text('Tools that go') tbody").split()[::2] == ["erp.getFile", "erp.refund"]
+    page.wait_for_selector("button:text('Narrow')")
+    assert page.locator("section:has-text('Tools that go') td:first-child").all_text_contents() == [
+        "erp.getFile",
+        "erp.refund",
+    ]
     page.click("button:text('What if?')")
-    assert "No call of the last 30 days is affected" in page.inner_text("#answer")
+    assert "No call of the last 30 days is affected" in page.text_content("#answer")
     assert len(client.tools()) == 3
 
     page.click("button:text('Narrow')")

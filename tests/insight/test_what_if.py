@@ -34,7 +34,7 @@ def test_it_shows_what_would_be_refused_held_and_allowed_and_saves_nothing(compa
         ["allowed", "refused", "2"],
         ["refused", "allowed", "1"],
     ]
-    assert "can affect: 5." in page.text and "Unchanged: 1." in page.text
+    assert "30 days: 5." in page.text and "Unchanged: 1." in page.text
     assert (
         "has no parameter"
         in ana.post(page.request["PATH_INFO"], {"tools": "erp.getOrder", "set-when": "params.x", **ASK}).text
