@@ -157,7 +157,7 @@ class _View:
                 _risk(self.risks.get(tool)),
                 format_html("{} {}", f"#{grant.id}" if self.past else link(Grant(pk=grant.id)), grant.role),
                 described(grant.rules, _("Wildcard until %s") % when(grant.until) if grant.patterns else ""),
-                f"{grant.by or _('archived')}\n{when(grant.at)[:10]}",
+                format_html("{}\n<time>{}</time>", grant.by or _("archived"), when(grant.at)[:10]),
                 "" if self.past else anchor(url(Explanation, agent=agent, tool=tool), _("Explain")),
             ]
             for agent, tool, grant in shown
