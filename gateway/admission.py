@@ -166,6 +166,8 @@ async def start(gateway: Gateway, policy: Policy, job: Job, call: Call, stored: 
     if job.allowed.confirm and not job.facts.get("confirmed"):
         raise Refusal("not_granted", "The call now needs the user's confirmation. Make the call again.")
     job.facts["grants"] = [match.grant.id for match in job.allowed.matches]
+    if job.allowed.exempt and not job.facts.get("approvers"):
+        job.facts["exempt"] = job.allowed.exempt
     item: JSON = {"step": "start", "writes": _may_act(job), "facts": exactjson.dumps(job.facts).decode()}
     if (
         call.held and not call.reserved and (budgets := meters.budgets(job))

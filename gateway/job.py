@@ -100,6 +100,7 @@ class Job:
     healthy: bool | None = None  # What it tells the breaker about the system, if anything.
     cached: Result | None = None
     found: LiveTool | None = None
+    masker: Masker = DEFAULT
     allowed: Allowed = field(init=False)
 
     @classmethod
@@ -131,6 +132,7 @@ class Job:
         now, name, params = datetime.now(UTC), names.tool_name(policy, self.request.tool), self.request.params or {}
         self.notices = []
         self.found = tool = decision.resolve(policy, self.caller, name, now)
+        self.masker = tool.masker if tool else policy.catalogue.masker
         pinned = self.request.schema_version
         if tool and pinned and pinned != tool.version.number and decision.standing(policy, self.caller, tool, now)[0]:
             message = f"The tool's schema is now version {tool.version.number}. Read it again from /v1/tools."
@@ -226,10 +228,6 @@ class Job:
             timeout,
         )
 
-    @property
-    def masker(self) -> Masker:
-        return self.found.masker if self.found else DEFAULT
-
     def describe(self, allowed: Allowed | None) -> None:
         """Work out, once, what its events will say."""
         caller, request, tool = self.caller, self.request, self.found
@@ -256,6 +254,8 @@ class Job:
             if allowed.tool.connector.environment != PRODUCTION:
                 self.facts["environment"] = allowed.tool.connector.environment
             self.facts["grants"] = [match.grant.id for match in allowed.matches]
+            if allowed.exempt:
+                self.facts["exempt"] = allowed.exempt
             changed = {
                 "defaulted": allowed.prepared.defaulted,
                 "coerced": [DEFAULT.text(path) for path in allowed.prepared.coerced],

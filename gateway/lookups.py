@@ -30,7 +30,7 @@ async def _passes(gateway: Gateway, policy: Policy, parent: Job, need: NeedsLook
     if not need.tool.connector.enabled or need.tool.drifted:
         raise LookupFailed
     job = Job(parent.caller, CallRequest(need.tool.name), parent.trace, lookup_for=parent.id, found=need.tool)
-    job.allowed = Allowed(need.tool, need.params, (), frozenset(), "")
+    job.allowed, job.masker = Allowed(need.tool, need.params, (), frozenset(), ""), need.tool.masker
     try:
         await admission.accept(gateway, policy, job)
         outcome = await execution.run(gateway, job)

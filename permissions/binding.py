@@ -1,6 +1,6 @@
 """Parameters that the gateway sets from the session, so that the model cannot choose them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from audit import exactjson
@@ -11,18 +11,23 @@ class BindingRefused(Exception):
     pass
 
 
-def bind(data: Any, steps: list[str], value: Any) -> Any:
-    """A copy of `data` with the value at the path, in every item of an array. Refuses another value there."""
+def bind(data: Any, steps: list[str], value: Any, *, final: bool = False) -> Any:
+    """A copy of `data` with the value at the path, in every item of an array. Refuses another value there.
+
+    Parameters that are `final` must have it already.
+    """
     if isinstance(data, list):
-        return [bind(item, steps, value) for item in data]
+        return [bind(item, steps, value, final=final) for item in data]
     if not isinstance(data, dict):
         raise BindingRefused
     name, *rest = steps
     # Many systems read names without regard to case, and would take `Customer_ID` for the one that we set.
     if any(key != name and key.casefold() == name.casefold() for key in data):
         raise BindingRefused
+    if final and name not in data:
+        raise BindingRefused
     if rest:
-        return data | {name: bind(data.get(name, {}), rest, value)}
+        return data | {name: bind(data.get(name, {}), rest, value, final=final)}
     if name in data and _text(data[name]) not in (_text(value), _text([value])):
         raise BindingRefused
     return data | {name: value}
@@ -34,10 +39,10 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else exactjson.dumps(value).decode()
 
 
-def without(schema: JSON, bound: Iterable[str]) -> JSON:
+def without(schema: JSON, bound: Iterable[Sequence[str]]) -> JSON:
     """The input schema that a session sees: with no bound parameter in it."""
     for path in bound:
-        schema = _remove(schema, path.split("."), schema.get("$defs", {}), frozenset())
+        schema = _remove(schema, list(path), schema.get("$defs", {}), frozenset())
     return schema
 
 

@@ -110,7 +110,7 @@ class Policy:
 
     def names_a_gone_field(self, grant: LiveGrant, rules: Rules, tool: LiveTool) -> bool:
         if (key := (grant.id, tool.id)) not in self._gone:
-            self._gone[key] = bool(rules.missing_fields(tool.version.spec.input_schema))
+            self._gone[key] = bool(rules.missing_fields(tool.version.spec, tool.connector.adapter_class))
         return self._gone[key]
 
 
@@ -262,7 +262,7 @@ def _cannot_stand(policy: Policy, grant: LiveGrant, caller: Caller, tool: LiveTo
         return Why.UNBOUND
     if rules.budget and rules.budget.per not in caller.variables:
         return Why.UNBOUND
-    if tool.settings.confirm and not caller.user:
+    if (tool.settings.confirm and not caller.user) or any(need not in caller.variables for need in tool.needs):
         return Why.UNBOUND
     if tool.settings.user_scoped and not rules.scopes_to_the_user:
         return Why.UNSCOPED
@@ -308,13 +308,20 @@ def decide(
     if any(match.prepared.params != matches[0].prepared.params for match in matches[1:]):
         raise Denied("two grants disagree on the final parameters")
     hide = frozenset(path for match in matches for path in match.rules.hide)
+    if hide:
+        bound = {name for match in matches for name in match.rules.bind}
+        if (narrowed := tool.validator(hide - bound)) is not tool.validator() and not narrowed.accepts(
+            matches[0].prepared.params
+        ):
+            raise Denied("the parameters name a field that a matching grant hides")
     tool = tool.environments[policy.agents[caller.agent_id].settings.environment]
-    if tool.risk == Risk.HIGH and not _approves_writes(tool):
+    danger = "The tool's risk is high." if tool.risk == Risk.HIGH else tool.danger(matches[0].prepared.params)
+    if danger and not _approves_writes(tool):
         # Only exempt grants count here, so that another role's grant cannot lift their budget or `approve_when`.
         signed = [each for each in matches if each.grant.exemption and each.grant.exemption.covers(caller, tool, now)]
         if free := [match for match in signed if not match.held]:
             return Allowed(tool, matches[0].prepared, matches, hide, "", free)
-    return Allowed(tool, matches[0].prepared, matches, hide, _hold(tool, matches))
+    return Allowed(tool, matches[0].prepared, matches, hide, danger or _hold(tool, matches))
 
 
 def _try(grant: LiveGrant, caller: Caller, tool: LiveTool, params: JSON, final: bool) -> Match | Miss:
@@ -322,9 +329,10 @@ def _try(grant: LiveGrant, caller: Caller, tool: LiveTool, params: JSON, final: 
     assert rules is not None
     try:
         bound = params
-        for path, source in rules.bind.items():
-            bound = binding.bind(bound, path.split("."), _bound_value(caller, source))
-        prepared = Prepared(params, [], []) if final else prepare(tool, bound)
+        for name, source in rules.bind.items():
+            for steps in tool.bound_at(name):
+                bound = binding.bind(bound, steps, _bound_value(caller, source), final=final)
+        prepared = Prepared(params, [], []) if final else prepare(tool, bound, rules.hidden)
         seen = {"params": prepared.params, "session": caller.variables}
         if rules.when and not compiled(rules.when).holds(**seen):
             return Miss(grant, Why.CONDITION)
@@ -373,9 +381,9 @@ def _required(
     raise NeedsLookup(requirement, tool, prepared, seen)
 
 
-def prepare(tool: LiveTool, params: JSON) -> Prepared:
+def prepare(tool: LiveTool, params: JSON, hidden: frozenset[str] = frozenset()) -> Prepared:
     """The final parameters. Raises `Invalid`."""
-    prepared = tool.version.validator.prepare(params)
+    prepared = tool.validator(hidden).prepare(params)
     if problems := tool.connector.adapter_class.vet(tool.version.spec.operation, prepared.params):
         raise Invalid(problems)
     return prepared
@@ -386,8 +394,6 @@ def _approves_writes(tool: LiveTool) -> bool:
 
 
 def _hold(tool: LiveTool, matches: Sequence[Match]) -> str:
-    if tool.risk == Risk.HIGH:
-        return "The tool's risk is high."
     if _approves_writes(tool):
         return "Every write on this connector needs approval."
     if all(match.held for match in matches):
@@ -413,6 +419,8 @@ def offered(policy: Policy, caller: Caller, now: datetime) -> list[LiveTool]:
 
 
 def input_schema(policy: Policy, caller: Caller, tool: LiveTool, now: datetime) -> JSON:
-    """The tool's schema without the parameters that every standing grant binds."""
-    bound = [set(grant.rules.bind) for grant in standing(policy, caller, tool, now)[0] if grant.rules]
-    return binding.without(tool.version.spec.input_schema, sorted(set.intersection(*bound)) if bound else ())
+    """The tool's schema without the parameters that every standing grant binds, or the fields that any hides."""
+    rules = [grant.rules for grant in standing(policy, caller, tool, now)[0] if grant.rules]
+    bound = set.intersection(*(set(each.bind) for each in rules)) if rules else set()
+    schema = tool.schema_without(frozenset().union(*(each.hidden for each in rules)))
+    return binding.without(schema, [steps for name in sorted(bound) for steps in tool.bound_at(name)])

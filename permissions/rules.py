@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, field_serializer
 
 from permissions.conditions import compiled
 from registry import paths
-from registry.adapters.base import JSON, Strict
+from registry.adapters.base import Adapter, Strict, ToolSpec
 from registry.secrets import digest_of
 from registry.settings import Duration, FieldPath, Name, between
 
@@ -93,9 +93,20 @@ class Rules(Strict):
     expires: Moment | None = Field(None, description="When the grant ends. A bare date means its start, in UTC.")
     reason: str = Field("", max_length=1000, description="Why it was granted, for staff. A pattern needs one.")
 
-    def missing_fields(self, input_schema: JSON) -> list[tuple[str, str]]:
-        """Each parameter that a rule names and this schema does not have, with the rule's key."""
-        named = [("bind", path) for path in self.bind]
+    @cached_property
+    def hidden(self) -> frozenset[str]:
+        """What the agent must not filter or sort by either. It knows the value of what is bound."""
+        return frozenset(self.hide).difference(self.bind)
+
+    def missing_fields(self, spec: ToolSpec, adapter: type[Adapter[Any]]) -> list[tuple[str, str]]:
+        """Each parameter that a rule names and this tool does not have, with the rule's key."""
+        missing = [
+            ("bind", name)
+            for name in self.bind
+            if not (places := adapter.bound_at(spec.operation, name))
+            or any(paths.schemas(spec.input_schema, steps) == [] for steps in places)
+        ]
+        named = []
         conditions = {
             "when": self.when,
             "approve_when": self.approve_when,
@@ -106,7 +117,7 @@ class Rules(Strict):
         sources = [("require", source) for source in self.require.params.values()] if self.require else []
         sources += [("budget", self.budget.sum)] if self.budget else []
         named += [(key, str(source)[7:]) for key, source in sources if str(source).startswith("params.")]
-        return [(key, path) for key, path in named if paths.schemas(input_schema, path) == []]
+        return missing + [(key, path) for key, path in named if paths.schemas(spec.input_schema, path) == []]
 
     @property
     def scopes_to_the_user(self) -> bool:

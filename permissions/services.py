@@ -13,7 +13,7 @@ from permissions import signing
 from permissions.conditions import compiled
 from permissions.models import Assignment, Grant, GrantedTool, Role
 from permissions.rules import Exemption, Rules
-from registry import paths
+from registry import adapters, paths
 from registry.adapters.base import JSON, BadConfig, Risk
 from registry.importing import spec_of
 from registry.models import Agent, Tool
@@ -151,9 +151,11 @@ def check_rules(rules: Rules, tools: Sequence[Tool], place: str) -> None:
         if tool.settings.user_scoped and not rules.scopes_to_the_user:
             raise BadConfig(f"{place}: {tool} is user-scoped. Tie it to the session's user with `bind` or `require`.")
     if rules.bind or rules.when or rules.approve_when or rules.require or rules.budget:
-        specs = Tool.objects.filter(pk__in=[tool.pk for tool in tools]).values_list("name", "version__spec")
-        for name, text in specs.iterator(50):
-            for key, path in rules.missing_fields(spec_of(text).input_schema):
+        specs = Tool.objects.filter(pk__in=[tool.pk for tool in tools]).values_list(
+            "name", "version__spec", "connector__type"
+        )
+        for name, text, protocol in specs.iterator(50):
+            for key, path in rules.missing_fields(spec_of(text), adapters.load(protocol)):
                 raise BadConfig(f"{place}.{key}: {name} has no parameter '{path}'.")
     if rules.require:
         lookup = Tool.objects.filter(name=rules.require.tool, risk=Risk.READ).select_related("version").first()

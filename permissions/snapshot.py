@@ -10,7 +10,7 @@ from permissions.models import Assignment, Grant, GrantedTool, Role
 from permissions.policy import LiveAgent, LiveGrant, Policy, Signed, seal
 from registry import catalogue
 from registry.adapters.base import JSON
-from registry.models import Agent, Epoch, Tool
+from registry.models import Agent, Epoch
 
 
 def _signed(signed: JSON, wording: Any, until: datetime | None) -> Signed:
@@ -34,8 +34,8 @@ def _grants() -> dict[int, tuple[int, LiveGrant]]:
     return grants
 
 
-def load(earlier: Policy | None = None, *, also: frozenset[int] = frozenset()) -> Policy:
-    """The current policy, with the granted tools and `also` those. Inside a transaction, as that one sees it."""
+def load(earlier: Policy | None = None) -> Policy:
+    """The current policy. Inside a transaction, as that one sees it."""
     outermost = not connection.in_atomic_block
     with transaction.atomic(savepoint=False):
         if outermost:
@@ -56,8 +56,4 @@ def load(earlier: Policy | None = None, *, also: frozenset[int] = frozenset()) -
             pk: LiveAgent(suspended, settings, held[pk])
             for pk, suspended, settings in Agent.objects.values_list("pk", "suspended", "stored_settings")
         }
-        looked_up = [
-            grant.stored_rules["require"].get("tool") for _, grant in grants.values() if "require" in grant.stored_rules
-        ]
-        granted = also.union(*roles.values(), Tool.objects.filter(name__in=looked_up).values_list("pk", flat=True))
-        return Policy(epoch, agents, catalogue.load(granted, earlier.catalogue if earlier else None))
+        return Policy(epoch, agents, catalogue.load(earlier.catalogue if earlier else None))

@@ -31,6 +31,7 @@ REACH_MAX_NESTING: int = positive("REACH_MAX_NESTING", 64)
 REACH_MAX_REPLY_BYTES: int = positive("REACH_MAX_REPLY_BYTES", 10 * MB)
 REACH_MAX_DOCUMENT_BYTES: int = positive("REACH_MAX_DOCUMENT_BYTES", 20 * MB)
 REACH_MAX_CALLS_IN_FLIGHT: int = positive("REACH_MAX_CALLS_IN_FLIGHT", 2000)
+REACH_FILE_ROOTS: list[str] = [root for root in text("REACH_FILE_ROOTS").replace(",", ":").split(":") if root]
 REACH_DRAIN_SECONDS: int = positive("REACH_DRAIN_SECONDS", 20)
 # An admin action names each selected row in a field, and one connector can have thousands of tools.
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 20_000

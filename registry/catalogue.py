@@ -62,8 +62,9 @@ class LiveVersion:
         return importing.spec_of(self.text)
 
     @cached_property
-    def validator(self) -> Validator:
-        return Validator(self.spec.input_schema)
+    def validators(self) -> dict[frozenset[str], Validator]:
+        """By the fields that a grant hides."""
+        return {frozenset(): Validator(self.spec.input_schema)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +89,31 @@ class LiveTool:
     def settings(self) -> ToolSettings:
         return ToolSettings.model_validate(self.stored_settings)
 
+    def schema_without(self, hidden: frozenset[str]) -> JSON:
+        spec = self.version.spec
+        return (
+            self.connector.adapter_class.without(spec.operation, spec.input_schema, hidden)
+            if hidden
+            else spec.input_schema
+        )
+
+    def validator(self, hidden: frozenset[str] = frozenset()) -> Validator:
+        known = self.version.validators
+        if hidden not in known:
+            schema = self.schema_without(hidden)
+            known[hidden] = known[frozenset()] if schema is self.version.spec.input_schema else Validator(schema)
+        return known[hidden]
+
+    def bound_at(self, name: str) -> list[list[str]]:
+        return self.connector.adapter_class.bound_at(self.version.spec.operation, name)
+
+    def danger(self, params: JSON) -> str:
+        return self.connector.adapter_class.danger(self.version.spec.operation, params)
+
+    @cached_property
+    def needs(self) -> Collection[str]:
+        return self.connector.adapter_class.needs(self.version.spec.operation)
+
     @cached_property
     def masker(self) -> Masker:
         rules = self.settings
@@ -109,15 +135,20 @@ class Catalogue:
     aliases: Mapping[str, list[LiveTool]]  # By `<connector>.<alias>` and by the bare alias.
     versions: Mapping[int, LiveVersion]
 
+    @cached_property
+    def masker(self) -> Masker:
+        """For a call whose tool is unknown: it may have meant any of them."""
+        return Masker(mask={path for tool in self.tools.values() for path in tool.stored_settings.get("mask", ())})
 
-def load(tool_ids: Collection[int], earlier: Catalogue | None = None) -> Catalogue:
-    """Read these tools and every connector, in the caller's transaction."""
+
+def load(earlier: Catalogue | None = None) -> Catalogue:
+    """Read it in the caller's transaction. Tools that nobody is granted count too, since refusals are masked by them."""
     secrets = defaultdict(list)
     for secret in ConnectorSecret.objects.all():
         secrets[secret.connector_id].append(secret)
     connectors = {row.pk: LiveConnector(row, secrets[row.pk]) for row in Connector.objects.all()}
 
-    rows = list(Tool.objects.filter(pk__in=tool_ids, removed=False).only(*_COLUMNS))
+    rows = list(Tool.objects.filter(removed=False).only(*_COLUMNS))
     wanted = {row.version_id for row in rows if row.version_id}
     versions = {pk: version for pk, version in (earlier.versions if earlier else {}).items() if pk in wanted}
     fresh = SchemaVersion.objects.filter(pk__in=wanted - set(versions)).values_list("pk", "number", "digest", "spec")

@@ -7,8 +7,10 @@ import re
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from django.conf import settings
+from django.db import connection
 from django.db.models import Max
 
 from audit import exactjson
@@ -39,7 +41,15 @@ class Report:
 
 
 def limits() -> Limits:
-    return Limits(settings.REACH_MAX_REPLY_BYTES, settings.REACH_MAX_DOCUMENT_BYTES, settings.REACH_MAX_NESTING)
+    database = {key: connection.settings_dict[key.upper()] for key in ("host", "port", "user")}
+    return Limits(
+        settings.REACH_MAX_REPLY_BYTES,
+        settings.REACH_MAX_DOCUMENT_BYTES,
+        settings.REACH_MAX_NESTING,
+        tuple(map(Path, settings.REACH_FILE_ROOTS)),
+        settings.REACH_HOME,
+        database | {"dbname": connection.settings_dict["NAME"]},
+    )
 
 
 def looks_like(tool: Tool) -> str:

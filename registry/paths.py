@@ -1,6 +1,6 @@
 """Dotted paths such as `body.lines.amount`. A path passes through arrays, so it can name many values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 
@@ -20,10 +20,10 @@ def objects(value: Any) -> Iterator[dict[str, Any]]:
             yield from objects(item)
 
 
-def schemas(root: dict[str, Any], path: str) -> list[dict[str, Any]] | None:
+def schemas(root: dict[str, Any], path: str | Sequence[str]) -> list[dict[str, Any]] | None:
     """The schemas of what a path names: none where it cannot exist, `None` where the schema does not say."""
     found = [root]
-    for step in path.split("."):
+    for step in path.split(".") if isinstance(path, str) else path:
         parts = [part for each in found for part in alternatives(root, each)]
         found = [part["properties"][step] for part in parts if step in part.get("properties", {})]
         if not found:

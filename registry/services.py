@@ -12,7 +12,7 @@ from django.utils import timezone
 from audit import events
 from audit.masking import DEFAULT
 from registry import adapters, floors, importing, secrets
-from registry.adapters.base import JSON, BadConfig, Document
+from registry.adapters.base import JSON, BadConfig, Document, NeedsSecret
 from registry.models import Agent, ClientSecret, Connector, ConnectorSecret, StoredDocument, Tool
 from registry.settings import PRODUCTION, AgentSettings, ConnectorSettings, ToolSettings, plain, read
 from registry.staff import Actor
@@ -70,9 +70,15 @@ def save_connector(
     if confirm:
         _confirm(connector, by)
 
-    description = importing.describe(connector, document or importing.stored_document(connector))
+    try:
+        description = importing.describe(connector, document or importing.stored_document(connector))
+    except NeedsSecret:  # It can be entered only once the connector exists, and that imports the tools.
+        description = None
     # What a document suggests counts at the first import only, so a changed document cannot move the destination.
-    suggested = {key: before.get(key) if before else value for key, value in description.defaults.items()}
+    suggested = {
+        key: before.get(key) if before else value
+        for key, value in (description.defaults if description else {}).items()
+    }
     if missing := {key: value for key, value in suggested.items() if value and not config.get(key)}:
         connector.stored_config = plain(read(config_class, {**config, **missing}, place))
         if confirm:
@@ -85,6 +91,8 @@ def save_connector(
     events.changed(kind, actor=by, name=name, connector=name, before=before, after=connector_state(connector))
     if document and not StoredDocument.objects.filter(pk=connector.pk, digest=importing.document_digest(document)):
         importing.store_document(connector, document)
+    if description is None:
+        return connector, importing.Report(warnings=["Its tools will be imported once it has its secret."])
     report = importing.import_tools(connector, description, by=by)
     if report.added or report.changed or report.removed:
         tools = {"added": report.added, "changed": report.changed, "removed": report.removed}
@@ -132,6 +140,8 @@ def set_connector_secret(connector: Connector, name: str, value: str, *, by: Act
     lock_policy()
     ConnectorSecret.objects.update_or_create(connector=connector, name=name, defaults=fields)
     events.record("connector.secret_entered", actor=by, connector=connector.name, name=name)
+    if not connector.tools.exists() and not secrets.problems(Connector.objects.get(pk=connector.pk)):
+        save_connector(connector.name, connector.type, connector.stored_config, connector.stored_settings, by=by)
 
 
 def configure_tool(tool: Tool, settings: Mapping[str, Any], *, by: Actor) -> Tool:
@@ -157,7 +167,11 @@ def configure_tools(settings: Mapping[int, Mapping[str, Any]], *, by: Actor) -> 
                 raise BadConfig(f"{place}.aliases: '{alias}' already means {other.name}.")
         assert tool.version is not None
         tool.closed_at = (tool.closed_at or timezone.now()) if tool.settings.lifecycle == "closing" else None
-        importing.fill(tool, importing.spec_of(tool.version.spec))
+        spec = importing.spec_of(tool.version.spec)
+        for key, path in tool.settings.missing_fields(spec):
+            if before.get(key) != tool.stored_settings[key]:
+                raise BadConfig(f"{place}.{key}: the tool has no such field as '{path}'.")
+        importing.fill(tool, spec)
     if befores:
         floors.hold(list(befores), by=by)
         floors.save(list(befores), [*importing.DERIVED, "stored_settings", "closed_at"])

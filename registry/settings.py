@@ -16,7 +16,8 @@ from pydantic import (
     model_validator,
 )
 
-from registry.adapters.base import JSON, BadConfig, Risk, Strict
+from registry import paths
+from registry.adapters.base import JSON, BadConfig, Risk, Strict, ToolSpec
 
 UNITS = {"d": 86400, "h": 3600, "min": 60, "m": 60, "s": 1, "ms": 0.001}
 PRODUCTION = "production"
@@ -153,6 +154,18 @@ class ToolSettings(Strict):
     unmask: list[FieldPath] = Field([], description="Parameters to leave readable in events. Secrets never are.")
     subjects: dict[Name, FieldPath] = Field({}, description="Whose record a call touches, for audit search.")
     keep_results: bool = Field(False, description="Keep the results of reads for revealers, like those of writes.")
+
+    def missing_fields(self, spec: ToolSpec) -> list[tuple[str, str]]:
+        """Each path that names nothing in this version, with its key. A misspelt `mask` would leak in silence."""
+        inputs = {"mask": self.mask, "unmask": self.unmask, "subjects": self.subjects.values(), "ask": self.ask}
+        named = [
+            (key, path) for key, found in (*inputs.items(), ("idempotency", self.idempotency.fields)) for path in found
+        ]
+        return [
+            (key, path)
+            for key, path in named
+            if paths.schemas(spec.input_schema, path.partition(".*")[0]) == [] and path[0] != "*"
+        ]
 
     def risk_over(self, imported: str) -> Risk:
         if DANGEROUS_TAGS.intersection(tag.casefold() for tag in self.tags):

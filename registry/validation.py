@@ -55,6 +55,9 @@ class Validator:
         bad = {error.instance_path[0] for error in self._compiled.iter_errors(defaults) if error.instance_path}
         self._defaults = {name: value for name, value in defaults.items() if name not in bad}
 
+    def accepts(self, params: JSON) -> bool:
+        return self._compiled.is_valid(params)
+
     def prepare(self, given: JSON) -> Prepared:
         """Return the final parameters, or raise `Invalid` with every bad one. `given` is left as it is."""
         defaulted = [name for name in self._defaults if name not in given]
@@ -88,7 +91,7 @@ class Validator:
                     yield from self._respelt(below, [*path, key])
 
     def _declared_at(self, path: tuple[str, ...]) -> set[str]:
-        parts = paths.schemas(self._schema, ".".join(path)) if path else [self._schema]
+        parts = paths.schemas(self._schema, path)
         return {name for part in parts or () for name in part.get("properties", ())}
 
     def _resolve(self, part: Any) -> JSON:

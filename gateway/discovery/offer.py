@@ -10,6 +10,7 @@ from gateway.answers import Refusal
 from gateway.discovery import names, search
 from permissions import policy as decision
 from permissions.policy import Caller, Policy
+from permissions.rules import Rules
 from registry import paths
 from registry.adapters.base import JSON, Problem, Risk
 from registry.catalogue import LiveTool
@@ -57,6 +58,9 @@ class Offer:
     def _stands(self, tool: LiveTool) -> bool:
         return bool(decision.standing(self.policy, self.caller, tool, self.now)[0])
 
+    def _rules(self, tool: LiveTool) -> list[Rules]:
+        return [grant.rules for grant in decision.standing(self.policy, self.caller, tool, self.now)[0] if grant.rules]
+
     def tool(self, name: str) -> LiveTool:
         """Raises `Refusal`."""
         tool = decision.resolve(self.policy, self.caller, names.tool_name(self.policy, name), self.now)
@@ -95,11 +99,10 @@ class Offer:
 
     def description(self, tool: LiveTool, most: int | None = None) -> str:
         """With what a model needs to know beforehand, which stays when the rest is cut."""
-        rules = [grant.rules for grant in decision.standing(self.policy, self.caller, tool, self.now)[0] if grant.rules]
         notes = [
             f"Deprecated.{successor(tool)}" if tool.settings.lifecycle != "active" else "",
             label(tool, "constraints"),
-            *sorted({each.hint for each in rules}),
+            *sorted({each.hint for each in self._rules(tool)}),
             label(tool, "side_effects"),
             EFFECTS[tool.risk],
             "The user must confirm each call." if tool.settings.confirm else "",
@@ -115,13 +118,14 @@ class Offer:
         if dialect == "openai":
             function = {"name": name, "description": self.description(tool, OPENAI_DESCRIPTION)}
             return {"type": "function", "function": function | {"parameters": _with_items(schema)}}
+        hidden = [path for rules in self._rules(tool) for path in rules.hide]
         return {
             "name": tool.name,
             "description": self.description(tool),
             "risk": tool.risk,
             "schema_version": tool.version.number,
             "input_schema": schema,
-            "output_schema": tool.version.spec.output_schema,
+            "output_schema": _lacking(tool.version.spec.output_schema, {path.casefold() for path in hidden}),
             "domain": label(tool, "domain"),
             "team": label(tool, "team"),
             "environment": self._environment,
@@ -141,3 +145,19 @@ def _with_items(schema: Any) -> Any:
         elif keyword in ("items", "additionalProperties"):
             found[keyword] = _with_items(value)
     return {"items": {}} | found if "array" in schema.get("type", ()) else found
+
+
+def _lacking(schema: Any, hidden: set[str]) -> Any:
+    """A result's schema without the fields of these names."""
+    if not hidden or not isinstance(schema, dict | list):
+        return schema
+    if isinstance(schema, list):
+        return [_lacking(part, hidden) for part in schema]
+    found = {keyword: _lacking(value, hidden) for keyword, value in schema.items()}
+    if isinstance(found.get("properties"), dict):
+        found["properties"] = {
+            name: part for name, part in found["properties"].items() if name.casefold() not in hidden
+        }
+    if isinstance(found.get("required"), list):
+        found["required"] = [name for name in found["required"] if str(name).casefold() not in hidden]
+    return found

@@ -20,7 +20,7 @@ from tests.system import ERP
 
 
 def live(name):
-    return snapshot.load(also=frozenset([Tool.objects.get(name=name).pk])).catalogue.tools[name]
+    return snapshot.load().catalogue.tools[name]
 
 
 def configure(name, by, **settings):

@@ -11,7 +11,6 @@ from django.utils import timezone
 from permissions import policy, services, snapshot
 from permissions.models import Grant, Role, Session
 from permissions.policy import Caller, LiveAgent, LiveGrant, Policy, Signed
-from registry.models import Tool
 from tests.permissions.signers import sign, waiting
 
 CALLS = {
@@ -31,7 +30,7 @@ NOW = timezone.now()
 @pytest.fixture
 def cases(erp):
     """A random policy's grants, a session, a tool and parameters."""
-    catalogue = snapshot.load(also=frozenset(Tool.objects.values_list("pk", flat=True))).catalogue
+    catalogue = snapshot.load().catalogue
     tools, rng = [catalogue.tools[name] for name in CALLS], random.Random(5)
 
     def signed():
@@ -97,7 +96,7 @@ def test_the_list_the_decision_and_the_gateway_agree(company, erp, pair, seed):
             sign(*pair[: rng.randint(1, 2)], kind="wildcard")
         scope = " ".join(rng.sample(SCOPES, 2))
         client = agent.session(user=rng.choice(["ana", "bo"]), scene=rng.choice(["chat", "batch"]), scope=scope)
-        listed, live = client.tools(), snapshot.load(also=frozenset(Tool.objects.values_list("pk", flat=True)))
+        listed, live = client.tools(), snapshot.load()
         caller = Session.objects.get(pk=client.session_id).as_caller()
         for name, params in CALLS.items():
             stands = bool(policy.standing(live, caller, live.catalogue.tools[name], timezone.now())[0])

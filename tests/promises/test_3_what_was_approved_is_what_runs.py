@@ -145,3 +145,14 @@ def test_approve_against_expiry_sends_one_request_or_none_as_the_state_says(comp
         sent = sum(seen.path == f"/orders/{order}" for seen in erp.seen)
         expected = ("expired", 0) if isinstance(approved, ApprovalRefused) else ("succeeded", 1)
         assert (agent.poll(held)["status"], sent) == expected
+
+
+def test_a_call_that_lacks_a_parameter_which_is_bound_by_now_neither_runs_nor_shows(company, erp):
+    agent = company.agent("erp.listOrders", session={"user": "ana"})
+    done, queued = agent.call("erp.listOrders", idempotency_key="k"), agent.call("erp.listOrders", mode="async")
+
+    permissions.revoke(Grant.objects.all(), by="operator")
+    company.grant("helpdesk", "erp.listOrders", bind={"customer_id": "session.user"})
+    work()
+
+    assert (agent.poll(done).http, agent.poll(queued)["status"], len(erp.seen)) == (403, "refused", 1)
