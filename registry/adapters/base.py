@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypedDict, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -60,6 +60,17 @@ class Document:
     files: Mapping[str, bytes]
 
 
+class Traits(TypedDict, total=False):
+    """How the pipeline should treat a tool, unless staff set otherwise."""
+
+    background: bool  # Its calls are async unless they ask to be sync.
+    timeout: float  # Seconds, in place of the connector's.
+    key_fields: list[str]  # Parameters that make up its idempotency key, without regard to case.
+    rate_per: str  # A parameter, each value of which has `rate` to itself, across the connector's agents and tools.
+    rate: str
+    delegates_to: str  # The agent to which a call hands its task.
+
+
 @dataclass(frozen=True)
 class ToolSpec:
     name: str
@@ -72,6 +83,7 @@ class ToolSpec:
     path: str = ""
     tags: tuple[str, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)  # `domain`, `team`, `constraints`, `side_effects`.
+    traits: Traits = field(default_factory=lambda: Traits())
 
 
 @dataclass(frozen=True)
@@ -105,6 +117,7 @@ class Invocation:
     approved: "Preview | None" = None  # What the approver saw, where there was one.
     timeout: float = 5.0  # Seconds left. The pipeline cancels `execute` just after, as an unknown outcome.
     user_token: str = ""  # A short-lived JWT for the system, where the connector asks for one. Never previewed.
+    delegation: str = ""  # What the agent that a tool `delegates_to` exchanges for a session. Never previewed.
 
 
 @dataclass(frozen=True)
