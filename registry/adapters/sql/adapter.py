@@ -1,0 +1,144 @@
+"""The SQL adapter."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from contextlib import closing
+from dataclasses import replace
+
+import sqlalchemy as sa
+
+from registry.adapters.base import (
+    JSON,
+    Adapter,
+    BadConfig,
+    Description,
+    Document,
+    Fault,
+    Invocation,
+    Limits,
+    NeedsSecret,
+    Permanent,
+    Preview,
+    Problem,
+    Result,
+)
+from registry.adapters.sql import drivers, named, reflection, schemas, urls
+from registry.adapters.sql.calls import Call
+from registry.adapters.sql.config import SqlConfig
+from registry.adapters.sql.drivers.base import CONNECT_SECONDS, Cause
+from registry.adapters.sql.pool import Pool, Transaction
+from registry.adapters.sql.queries import Query
+from registry.adapters.sql.requests import Refused, Request
+
+DESCRIBE_SECONDS = 30
+CUT_SHORT = "More rows match than were returned. Narrow the request, or ask for the next page."
+
+
+class SqlAdapter(Adapter[SqlConfig]):
+    config_class = SqlConfig
+
+    def __init__(self, config: SqlConfig, secrets: Mapping[str, str], limits: Limits) -> None:
+        super().__init__(config, secrets, limits)
+        self._pool = Pool(self._target, limits, config.connections)
+
+    @classmethod
+    def vet(cls, operation: JSON, params: JSON) -> list[Problem]:
+        try:
+            if "statement" in operation:
+                named.query(operation, "statement", params, None)
+            else:
+                Request(operation, params, None)
+        except Refused as refused:
+            return [refused.problem]
+        return []
+
+    @classmethod
+    def bound_at(cls, operation: JSON, name: str) -> list[list[str]]:
+        if "statement" in operation:
+            return [[name]] if operation["params"].get(name, {}).get("exact") else []
+        column, action = operation["columns"].get(name), operation["action"]
+        if column is None or column["kind"] in schemas.OPAQUE:
+            return []
+        if action == "insert":
+            return [] if column.get("fixed") else [["values", name]]
+        return [["where", name], *([["set", name]] if action == "update" and not column.get("fixed") else [])]
+
+    @classmethod
+    def without(cls, operation: JSON, input_schema: JSON, hidden: frozenset[str]) -> JSON:
+        return input_schema if "statement" in operation else schemas.without(operation, input_schema, hidden)
+
+    @classmethod
+    def needs(cls, operation: JSON) -> Collection[str]:
+        return ("tenant",) if operation["tenant"] else ()
+
+    async def describe(self, document: Document | None) -> Description:
+        try:
+            for name in sorted(self.config.secret_names()):
+                self.secrets[name]
+        except Permanent as fault:
+            raise NeedsSecret(str(fault)) from None
+        try:
+            await self.check()
+            description = await asyncio.to_thread(self._reflect)
+            await self._pool.run(lambda transaction: _rehearse(transaction, description), DESCRIBE_SECONDS)
+        except Fault as fault:
+            raise BadConfig(str(fault)) from None
+        return description
+
+    async def check(self) -> None:
+        await self._pool.run(lambda each: list(each.connection.read(Query("SELECT 1", "", {}))), CONNECT_SECONDS + 1)
+
+    async def preview(self, invocation: Invocation) -> Preview:
+        call = self._call(invocation)
+        return await self._pool.run(call.preview, invocation.timeout) if call.finds_rows else call.preview(None)
+
+    async def execute(self, invocation: Invocation) -> Result:
+        call = self._call(invocation)
+        value = await self._pool.run(call.execute, invocation.timeout, writes=call.writes, steady=bool(call.approved))
+        return Result(value, (CUT_SHORT,) if value.get("truncated") and "limit" not in invocation.params else ())
+
+    async def aclose(self) -> None:
+        await self._pool.close()
+
+    def _call(self, invocation: Invocation) -> Call:
+        if invocation.operation["tenant"] and not invocation.tenant:
+            raise Permanent("This tool needs a session with a tenant.")
+        try:
+            return Call(invocation, self.limits)
+        except Refused as refused:
+            found = refused.problem
+            raise Permanent(f"`{found.param}` {found.problem}. Expected: {found.expected}.") from None
+
+    def _target(self) -> urls.Target:
+        url, password = self.config.url, self.config.password
+        try:
+            target = urls.parse(url if isinstance(url, str) else self.secrets[url.secret])
+        except BadConfig as bad:
+            raise Permanent(f"The connector's URL {bad}.") from None
+        return replace(target, password=self.secrets[password.secret]) if password else target
+
+    def _reflect(self) -> Description:
+        target = self._target()
+        driver = drivers.load(target.dialect)
+        try:
+            return reflection.describe(self.config, target.dialect, lambda: driver.dial(target, self.limits))
+        except sa.exc.SQLAlchemyError as error:
+            cause = driver.cause(getattr(error, "orig", None) or error)
+            raise BadConfig(f"The tables could not be read. {cause.fault()}") from None
+
+
+def _rehearse(transaction: Transaction, description: Description) -> None:
+    """Staff learn of a mistake in a named statement when they save it, in the database's own words."""
+    connection = transaction.connection
+    for tool in description.tools:
+        for part in ("statement", "preview"):
+            if not tool.operation.get(part) or tool.operation[part]["verb"] == "call":
+                continue
+            try:
+                with closing(connection.read(named.rehearsal(tool.operation, part))) as plan:
+                    list(plan)
+            except connection.errors as error:
+                if connection.cause(error) is Cause.INVALID:
+                    raise BadConfig(f"statements.{tool.name}: {str(error.args[-1]).splitlines()[0]}") from None
+                connection.rollback()  # It may only dislike the made-up values.
+                connection.begin(DESCRIBE_SECONDS, writes=False, steady=False)

@@ -1,0 +1,77 @@
+"""Reads a database URL as people type it, and lets nothing through that reaches into the gateway's own machine."""
+
+import re
+import socket
+from dataclasses import dataclass, field
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from registry.adapters.base import BadConfig, NotDelivered, Permanent
+from registry.adapters.http.addresses import is_forbidden
+
+POSTGRESQL, MYSQL, SQLITE = "postgresql", "mysql", "sqlite"
+_DIALECTS = {"postgresql": POSTGRESQL, "postgres": POSTGRESQL, "mysql": MYSQL, "mariadb": MYSQL, "sqlite": SQLITE}
+_PORTS = {POSTGRESQL: 5432, MYSQL: 3306}
+# Each option that is known to be harmless, with the values that it may have.
+_OPTIONS = {
+    POSTGRESQL: {
+        "sslmode": "disable|allow|prefer|require|verify-ca|verify-full",
+        "sslrootcert": "system",
+        "channel_binding": "disable|prefer|require",
+        "target_session_attrs": "any|read-write|read-only|primary|standby|prefer-standby",
+        "application_name": r"[\w .-]+",
+        "host": "/[^,]*",
+    },
+    MYSQL: {"ssl-mode": "(?i)disabled|preferred|required|verify_identity", "charset": "utf8mb4"},
+    SQLITE: {},
+}
+_SHAPE = "must look like postgresql://USER@HOST/DATABASE, mysql://USER@HOST/DATABASE or sqlite:////FOLDER/FILE"
+
+
+@dataclass(frozen=True)
+class Target:
+    dialect: str
+    database: str
+    host: str = ""
+    port: int = 0
+    user: str = ""
+    password: str = field(default="", repr=False)
+    options: dict[str, str] = field(default_factory=dict)
+
+    def addresses(self) -> list[str]:
+        """Connect to these very addresses, so that the name cannot change after it was checked."""
+        try:
+            found = [str(each[4][0]) for each in socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)]
+        except (OSError, UnicodeError):
+            raise NotDelivered("The database's host name is not known.") from None
+        if allowed := [address for address in found if not is_forbidden(address)]:
+            return allowed
+        raise Permanent("The database's host is a link-local or cloud metadata address.")
+
+
+def parse(text: str) -> Target:
+    """Raises a `BadConfig` that repeats nothing of the URL."""
+    try:
+        url = urlsplit(text)
+        dialect, port = _DIALECTS[url.scheme.partition("+")[0]], url.port
+    except (KeyError, ValueError):
+        raise BadConfig(_SHAPE) from None
+    if "#" in text or "\x00" in unquote(text):
+        raise BadConfig("must hold no NUL character, and spell # as %23")
+    options, known = dict(parse_qsl(url.query, keep_blank_values=True)), _OPTIONS[dialect]
+    for name, value in options.items():
+        if name not in known:
+            raise BadConfig(f"may have only these options: {', '.join(known)}" if known else "may have no options")
+        if not re.fullmatch(known[name], value):
+            raise BadConfig(f"must give `{name}` a value that matches {known[name]}")
+    database = unquote(url.path).lstrip("/")
+    if dialect == SQLITE:
+        if url.netloc or not database or database.startswith((":memory:", "file:")):
+            raise BadConfig("must name a file, as in sqlite:////srv/data/shop.db")
+        return Target(dialect, f"/{database}")
+    host = options.pop("host", unquote(url.hostname or ""))
+    if not (host and url.username and database) or "," in host or host.startswith("@"):
+        raise BadConfig(_SHAPE)
+    if is_forbidden(host):
+        raise BadConfig("must not be a link-local or cloud metadata address")
+    user, password = unquote(url.username), unquote(url.password or "")
+    return Target(dialect, database, host, port or _PORTS[dialect], user, password, options)
