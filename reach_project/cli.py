@@ -99,12 +99,13 @@ def _run(argv: list[str]) -> None:
 def _move_to_the_demo_home() -> None:
     """The sample company never lands in a real installation, or uses its keys, secrets, broker or mail server."""
     home = current_home() / "demo"
-    harmless = ("REACH_PUBLIC_URL", "REACH_ALLOWED_HOSTS", "REACH_TIME_ZONE", "REACH_LOG_LEVEL")
+    harmless = [f"REACH_{name}" for name in ("PUBLIC_URL", "ALLOWED_HOSTS", "TIME_ZONE", "LOG_LEVEL", "METRICS_TOKEN")]
     for name in list(os.environ):
         if name.startswith(("REACH_", "DATABASE_URL", "BROKER_URL", "EMAIL_URL")) and name not in harmless:
             del os.environ[name]
     os.environ["REACH_HOME"] = str(home)
     os.environ.setdefault("REACH_LOG_LEVEL", "WARNING")
+    os.environ["REACH_LOG_FORMAT"] = "text"
 
 
 def _ours() -> list[str]:

@@ -142,7 +142,7 @@ class Catalogue:
 
 
 def load(earlier: Catalogue | None = None) -> Catalogue:
-    """Read it in the caller's transaction. Tools that nobody is granted count too, since refusals are masked by them."""
+    """Read it in the caller's transaction. Tools that nobody is granted count too: their rules mask refusals."""
     secrets = defaultdict(list)
     for secret in ConnectorSecret.objects.all():
         secrets[secret.connector_id].append(secret)

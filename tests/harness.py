@@ -197,10 +197,11 @@ def work():
 
 
 @pytest.fixture(scope="session")
-def running_web(django_db_setup):
+def running_web(django_db_setup, django_db_blocker):
     web = Web()
     yield web
-    web.stop()
+    with django_db_blocker.unblock():
+        web.stop()
 
 
 @pytest.fixture

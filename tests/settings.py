@@ -6,7 +6,7 @@ import shutil
 import tempfile
 
 for name in list(os.environ):
-    ours = name.startswith(("REACH_", "DATABASE_URL", "BROKER_URL", "EMAIL_URL"))
+    ours = name.startswith(("REACH_", "OTEL_", "DATABASE_URL", "BROKER_URL", "EMAIL_URL"))
     if ours and not name.startswith("REACH_TEST_"):
         del os.environ[name]
 os.environ["REACH_HOME"] = tempfile.mkdtemp(prefix="reach-test-")

@@ -20,7 +20,7 @@ import psutil
 import psycopg
 
 REACH = [sys.executable, "-P", "-m", "reach_project"]
-OUR_VARIABLES = ("REACH_", "DATABASE_URL", "BROKER_URL", "EMAIL_URL", "DJANGO_SETTINGS_MODULE")
+OUR_VARIABLES = ("REACH_", "OTEL_", "DATABASE_URL", "BROKER_URL", "EMAIL_URL", "DJANGO_SETTINGS_MODULE")
 
 
 def wait_for(condition, what, timeout=60):
