@@ -9,11 +9,13 @@ from django.utils import timezone
 from audit import events
 from permissions.models import Session
 from permissions.policy import forbidden_name
-from registry import secrets
-from registry.adapters.base import JSON
+from registry import secrets, services
+from registry.adapters.base import JSON, BadConfig
 from registry.models import Agent
+from registry.staff import Actor
 
 LIFETIME = timedelta(hours=2)
+MAX_DAYS = 90
 TOKEN_PREFIX = "reach_at"
 MAX_SCOPE = 200
 
@@ -52,6 +54,8 @@ def open_session(
     scene: str = "",
     scope: str | None = None,
     claims: JSON | None = None,
+    lifetime: timedelta = LIFETIME,
+    by: Actor | None = None,
 ) -> tuple[Session, str]:
     """Return the session and its token, or raise `SessionRefused`."""
     if claims is not None:
@@ -74,13 +78,13 @@ def open_session(
         tenant=tenant,
         scene=scene,
         scope=patterns,
-        expires_at=timezone.now() + LIFETIME,
+        expires_at=timezone.now() + lifetime,
     )
     session.keep(claims)
     session.save(force_insert=True)
     events.record(
         "session.opened",
-        actor=f"agent:{agent.name}",
+        actor=by or f"agent:{agent.name}",
         session_id=session.id,
         agent=agent.name,
         user=user,
@@ -88,8 +92,28 @@ def open_session(
         scene=scene or None,
         scope=patterns,
         user_verified=claims is not None if user else None,
+        long_token_until=session.expires_at.isoformat() if by else None,
     )
     return session, token
+
+
+@transaction.atomic
+def issue_long_token(
+    agent: Agent, *, days: int, user: str = "", tenant: str = "", scene: str = "", by: Actor
+) -> tuple[Session, str]:
+    """A session for a client that can only send a fixed header. Raises `BadConfig`."""
+    services.lock_policy()  # So that a suspension either refuses this session or ends it.
+    agent = Agent.objects.get(pk=agent.pk)
+    if not 1 <= days <= MAX_DAYS:
+        raise BadConfig(f"A long token lasts from 1 to {MAX_DAYS} days.")
+    if agent.suspended:
+        raise BadConfig("This agent is suspended.")
+    if agent.settings.user == "verified":
+        raise BadConfig("This agent must prove its user for each session, so it cannot have a long token.")
+    try:
+        return open_session(agent, user=user, tenant=tenant, scene=scene, lifetime=timedelta(days=days), by=by)
+    except SessionRefused as refused:
+        raise BadConfig(str(refused)) from None
 
 
 def purge() -> None:
