@@ -24,7 +24,7 @@ Send = Callable[[Mapping[str, Any]], Awaitable[None]]
 Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 PROBES = ("/healthz", "/readyz", "/metrics")
-PREFIXES = ("/v1/", "/.well-known/", *PROBES)
+PREFIXES = ("/v1/", "/mcp", "/.well-known/", *PROBES)
 HEADERS = {
     "cache-control": "no-store",
     "x-content-type-options": "nosniff",
@@ -62,6 +62,7 @@ class Handler:
         try:
             query = dict(parse_qsl(scope["query_string"].decode(), max_num_fields=50)) if scope["query_string"] else {}
             request = Request(self.gateway, scope["method"], scope["path"], query, dict(scope["headers"]))
+            request.header_lines = scope["headers"]
             # Probes come to a node by its address.
             if not _is_our_host(request.header(b"host")) and request.path not in PROBES:
                 raise DisallowedHost

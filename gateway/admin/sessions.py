@@ -1,7 +1,8 @@
-"""Sessions, to read and to end."""
+"""Sessions, to read and to end, and long tokens."""
 
 from typing import Any
 
+from django import forms
 from django.contrib import admin, messages
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
@@ -12,9 +13,13 @@ from django.utils.translation import gettext_lazy, ngettext
 
 from audit.models import Event
 from gateway import stops
+from gateway.mcp import clients
+from permissions import sessions
 from permissions.models import Session
-from registry import visibility
-from registry.admin.pages import Choice, SheetPages, by_name, person, route
+from registry import services, visibility
+from registry.adapters.base import BadConfig
+from registry.admin.forms import Form
+from registry.admin.pages import Choice, SheetPages, by_name, person, posted, route
 from registry.admin.sheets import Button, Sheet, badge, code, link, when
 from registry.models import Agent
 
@@ -28,6 +33,30 @@ class ByState(Choice):
     def narrow(self, queryset: QuerySet[Any], value: str) -> QuerySet[Any]:
         is_open = Q(ended_at=None, expires_at__gt=timezone.now())
         return queryset.filter(is_open if value == "open" else ~is_open)
+
+
+class TokenForm(Form):
+    agent = forms.ModelChoiceField(Agent.objects.order_by("name"), label=gettext_lazy("Agent"))
+    user = forms.CharField(
+        label=gettext_lazy("User"),
+        required=False,
+        help_text=gettext_lazy("Who will hold it. Calls are recorded for this user, who then cannot approve them."),
+    )
+    tenant = forms.CharField(label=gettext_lazy("Tenant"), required=False)
+    scene = forms.CharField(label=gettext_lazy("Scene"), required=False)
+    days = forms.IntegerField(
+        label=gettext_lazy("Days"),
+        initial=30,
+        min_value=1,
+        max_value=sessions.MAX_DAYS,
+        help_text=gettext_lazy("90 at most."),
+    )
+    newest = forms.CharField(widget=forms.HiddenInput, required=False)
+
+
+def _newest_long_token() -> str:
+    long = Session.objects.filter(expires_at__gt=timezone.now() + sessions.LIFETIME)
+    return str(long.order_by("-created_at").values_list("pk", flat=True).first() or "")
 
 
 @admin.register(Session)
@@ -70,6 +99,30 @@ class SessionPages(SheetPages):
         if visibility.may_list(request.user, Event):
             sheet.links.append(Button(_("Timeline"), f"{reverse('admin:audit_event_timeline')}?session={row.pk}"))
         return sheet
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return self.may(request, "change")
+
+    @route("change", row=False)
+    def add_page(self, request: HttpRequest) -> HttpResponse:
+        """The token is in the answer to this POST and nowhere else."""
+        form, issued = TokenForm(posted(request), initial={"agent": request.GET.get("agent")}), []
+
+        def save() -> None:
+            services.lock_policy()
+            entered = dict(form.cleaned_data)
+            # Or reloading the page would issue a second token that nobody holds.
+            if entered.pop("newest") != _newest_long_token():
+                raise BadConfig(_("A long token was issued since this form was opened. Send it again for another."))
+            issued.append(sessions.issue_long_token(**entered, by=person(request)))
+
+        if not form.attempt(save):
+            form.carry("newest", _newest_long_token())
+            intro = _("For a desktop app or an IDE that can only send a fixed header. It is shown once.")
+            return self.ask(request, form, _("Issue a long token"), intro=intro, submit=_("Issue"))
+        session, token = issued[0]
+        shown = {"token": token, "until": when(session.expires_at), "clients": clients.settings_for(token)}
+        return self.render(request, "token", _("Long token of %s") % session.agent, session, **shown)
 
     @route("change", post=True, owners=True)
     def end_page(self, request: HttpRequest, session: Session) -> HttpResponse:

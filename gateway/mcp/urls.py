@@ -1,3 +1,12 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from gateway.mcp import door, metadata
+
+urlpatterns = [
+    path("mcp", door.Mcp.as_view()),
+    path("mcp/", door.Mcp.as_view()),
+    path(".well-known/oauth-protected-resource", metadata.Resource.as_view()),
+    path(".well-known/oauth-protected-resource/mcp", metadata.Resource.as_view()),
+    path(".well-known/oauth-authorization-server", metadata.Issuer.as_view()),
+    path("v1/authorize", metadata.NoLogin.as_view()),
+]

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -29,16 +30,17 @@ class Request:
     query: dict[str, str]
     headers: dict[bytes, bytes]
     content: bytes | None = None  # None where the body is past the limit.
+    header_lines: Sequence[tuple[bytes, bytes]] = ()  # With those that were sent twice.
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
 
-    def json(self) -> Any:
-        """Raises `Refusal`."""
+    def json(self, wrapping: int = 0) -> Any:
+        """Raises `Refusal`. The levels that a protocol wraps around a call do not count towards its nesting."""
         if self.content is None:
             raise Refusal("too_large", f"A request has at most {settings.REACH_MAX_REQUEST_BYTES} bytes.")
         try:
-            return exactjson.parse(self.content, max_depth=settings.REACH_MAX_NESTING)
+            return exactjson.parse(self.content, max_depth=settings.REACH_MAX_NESTING + wrapping)
         except exactjson.BadJSON as exc:
             raise Refusal("invalid_request", str(exc)) from None
 
@@ -83,12 +85,14 @@ def respond_with(answer: Answer) -> Response:
 class Door(APIView):
     """An async view with no state. The gateway parses and authenticates by itself, so those steps are left out."""
 
+    allow = ""  # The methods to offer, where they are fewer than those that it answers.
+
     async def dispatch(self, request: Request, **kwargs: Any) -> Response:  # type: ignore[override]
         try:
             method = request.method.lower()
             if method not in ("get", "post") or not hasattr(self, method):
-                allowed = ", ".join(name.upper() for name in ("get", "post") if hasattr(self, name))
-                response = respond_with(Answer.refusing(Refusal("method_not_allowed", f"Use {allowed}.")))
+                allowed = self.allow or ", ".join(name.upper() for name in ("get", "post") if hasattr(self, name))
+                response = self.refuse(request, Refusal("method_not_allowed", f"Use {allowed}."))
                 response.headers["allow"] = allowed
                 return response
             return cast(Response, await getattr(self, method)(request, **kwargs))
@@ -101,4 +105,7 @@ class Door(APIView):
         except Exception:
             logger.exception("%s failed.", type(self).__name__)
             refusal = Refusal("internal_error", "The gateway failed. Look the call up before you send it again.")
+        return self.refuse(request, refusal)
+
+    def refuse(self, request: Request, refusal: Refusal) -> Response:
         return respond_with(Answer.refusing(refusal))

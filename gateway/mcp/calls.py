@@ -1,0 +1,60 @@
+"""`tools/call`, put to the pipeline as the same request that REST would make."""
+
+from gateway import answers, pipeline, requests
+from gateway.answers import Answer, Refusal
+from gateway.discovery.offer import Offer
+from gateway.job import LARGE_BYTES, Job
+from gateway.mcp import asking, results
+from gateway.mcp.builtins import BUILTINS, CALL
+from gateway.requests import CallRequest
+from gateway.rest.door import Request
+from permissions.policy import Caller
+from registry.adapters.base import JSON
+
+PREFIX = "agent-reach/"
+BARE = ("idempotency_key", "reason")
+
+
+async def run(request: Request, caller: Caller, params: JSON, *, can_ask: bool) -> JSON:
+    """Raises `Refusal`."""
+    name, arguments, meta = params["name"], params.get("arguments") or {}, params.get("_meta") or {}
+    if name in BUILTINS:
+        try:
+            builtin = BUILTINS[name].read(arguments)
+        except Refusal:
+            await request.gateway.current_policy(caller)
+            raise
+        return await builtin.run(request.gateway, caller)
+
+    options = {key.removeprefix(PREFIX): value for key, value in meta.items() if key in BARE or key.startswith(PREFIX)}
+    # The application writes `_meta`, so it has the last word over the model's arguments.
+    body = arguments | options if name == CALL["name"] else options | {"tool": name, "params": arguments}
+    try:
+        asked, malformed = requests.read(body), None
+    except Refusal as refusal:
+        asked, malformed = CallRequest(""), refusal
+    if can_ask and (responses := params.get("inputResponses")):
+        offer = Offer(await request.gateway.current_policy(caller), caller)
+        if (filled := asking.answered(offer, asked.tool, asked.params or {}, responses)) is not None:
+            asked.params, can_ask = filled, False  # A user who declined is not asked again.
+
+    parent = meta.get("traceparent")
+    answer = await _submit(request, caller, asked, malformed, parent if isinstance(parent, str) else "")
+    if answer.http_status == 401:
+        raise answers.unauthenticated()
+    if can_ask and answer.error and "questions" in answer.error:
+        return asking.forms(answer.error["questions"])
+    return results.of(answer)
+
+
+async def refuse(request: Request, caller: Caller, refusal: Refusal) -> Answer:
+    """Record a request that could not be read as a call."""
+    return await _submit(request, caller, CallRequest(""), refusal)
+
+
+async def _submit(
+    request: Request, caller: Caller, asked: CallRequest, malformed: Refusal | None, traceparent: str = ""
+) -> Answer:
+    job = Job(caller, asked, requests.trace(traceparent or request.header(b"traceparent")))
+    job.large = len(request.content or b"") > LARGE_BYTES
+    return await pipeline.submit(request.gateway, job, malformed)
