@@ -28,7 +28,7 @@ async def accept(gateway: Gateway, policy: Policy, job: Job) -> str | None:
         job.preview = await preview_of(gateway, policy, job)
         await holds.veil(gateway.links, job)
     else:
-        job.status = Status.QUEUED if job.request.mode == "async" else Status.RUNNING
+        job.status = Status.QUEUED if job.is_async else Status.RUNNING
     job.background = job.status != Status.RUNNING
     job.cached = gateway.cache.get(job)
     if job.sends and not job.background:
@@ -47,7 +47,7 @@ async def accept(gateway: Gateway, policy: Policy, job: Job) -> str | None:
         return await accept(gateway, policy, job)
     if verdict == "conflict":
         message = "This idempotency key was used with other parameters. A new operation needs a new key."
-        if fields := job.tool.settings.idempotency.fields:
+        if fields := job.tool.key_fields:
             message += f" This tool's key is made of {', '.join(fields)}."
         raise Refusal("idempotency_conflict", message)
     if verdict == "crowded":

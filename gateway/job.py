@@ -55,6 +55,10 @@ def key_digest(caller: Caller, tool: LiveTool, kind: str, value: Any) -> str:
     )
 
 
+def folded(params: JSON, path: str) -> list[Any]:
+    return [value.casefold() if isinstance(value, str) else value for value in paths.values(params, path)]
+
+
 @dataclass(slots=True)
 class Stored:
     """What the ledger keeps of a request, encrypted."""
@@ -183,8 +187,9 @@ class Job:
             return found
         if given := self.request.idempotency_key:
             found.append({"digest": key_digest(self.caller, self.tool, "key", given), "derived": False})
-        if fields := self.tool.settings.idempotency.fields:
-            values = [paths.values(self.allowed.params, path) for path in fields]
+        if fields := self.tool.key_fields:
+            read = paths.values if self.tool.settings.idempotency.fields else folded
+            values = [read(self.allowed.params, path) for path in fields]
             if not any(values):
                 # With no key a retry would run twice, and with an empty one all such calls would count as one.
                 problems = [
@@ -200,6 +205,11 @@ class Job:
             request, self.terms(), self.trace, self.upstream_key or self.id, self.preview, self.lookups, self.veiled
         )
         return seal(self.id, "request", stored)
+
+    @property
+    def is_async(self) -> bool:
+        mode = self.request.mode
+        return mode == "async" if mode else self.tool.traits.get("background", False)
 
     @property
     def sends(self) -> bool:

@@ -29,7 +29,8 @@ async def decide(gateway: Gateway, policy: Policy, job: Job) -> None:
 async def _passes(gateway: Gateway, policy: Policy, parent: Job, need: NeedsLookup) -> bool:
     if not need.tool.connector.enabled or need.tool.drifted:
         raise LookupFailed
-    job = Job(parent.caller, CallRequest(need.tool.name), parent.trace, lookup_for=parent.id, found=need.tool)
+    job = Job(parent.caller, CallRequest(need.tool.name, mode="sync"), parent.trace, lookup_for=parent.id)
+    job.found = need.tool
     job.allowed, job.masker = Allowed(need.tool, need.params, (), frozenset(), ""), need.tool.masker
     try:
         await admission.accept(gateway, policy, job)

@@ -5,9 +5,9 @@ from functools import lru_cache
 
 from msgspec import Raw
 
-from audit import exactjson
+from audit import crypto, exactjson
 from gateway.answers import Refusal
-from gateway.job import Job
+from gateway.job import Job, folded
 from permissions.policy import Allowed, Policy
 from registry.adapters.base import JSON
 from registry.catalogue import LiveConnector
@@ -20,6 +20,7 @@ LIMITS = {
     "tool": "This session, for this tool,",
     "agent": "This agent",
     "system": "This connector",
+    "recipient": "This recipient",
     "previews": "This session",
 }
 
@@ -38,6 +39,11 @@ def count_caller(item: JSON, policy: Policy, job: Job) -> None:
     item["meters"] = [meter(f"agent:{caller.agent_id}", limits.agent), meter(f"session:{caller.id}", limits.session)]
     if not job.lookup_for:
         item["meters"].append(meter(f"tool:{caller.id}:{job.tool.id}", limits.tool))
+    if path := job.tool.traits.get("rate_per"):
+        for value in folded(job.allowed.params, path):
+            key = f"recipient:{job.tool.connector.key}:{crypto.digest('recipient', exactjson.canonical(value))}"
+            item["meters"].append(meter(key, job.tool.traits["rate"]))
+            item["locks"].append(key)
 
 
 def count_preview(item: JSON, policy: Policy, job: Job) -> None:

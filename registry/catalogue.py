@@ -8,7 +8,7 @@ from functools import cached_property
 
 from audit.masking import Masker
 from registry import floors, importing
-from registry.adapters.base import JSON, Config, Risk, ToolSpec
+from registry.adapters.base import JSON, Config, Risk, ToolSpec, Traits
 from registry.models import AdapterClass, Connector, ConnectorSecret, SchemaVersion, Tool
 from registry.secrets import ConnectorSecrets, digest_of
 from registry.settings import PRODUCTION, ConnectorSettings, ToolSettings
@@ -125,7 +125,15 @@ class LiveTool:
 
     @cached_property
     def timeout(self) -> float:
-        return self.settings.timeout or self.connector.settings.timeout
+        return self.settings.timeout or self.traits.get("timeout") or self.connector.settings.timeout
+
+    @cached_property
+    def traits(self) -> Traits:
+        return self.version.spec.traits
+
+    @cached_property
+    def key_fields(self) -> list[str]:
+        return self.settings.idempotency.fields or self.traits.get("key_fields", [])
 
 
 @dataclass(frozen=True)

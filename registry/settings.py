@@ -70,45 +70,58 @@ WebAddress = Annotated[str, AfterValidator(_web_address)]
 
 
 class ConnectorLimits(Strict):
-    rate: Rate | None = Field(None, description="How many calls may start, such as `100/s`, in all processes together.")
-    concurrency: int | None = Field(None, ge=1, description="How many may run at once, in all processes together.")
+    rate: Rate | None = Field(
+        default=None, description="How many calls may start, such as `100/s`, in all processes together."
+    )
+    concurrency: int | None = Field(
+        default=None, ge=1, description="How many may run at once, in all processes together."
+    )
 
 
 class Breaker(Strict):
-    failures: int = Field(10, ge=1, description="It opens after this many failures in a row.")
-    percent: int = Field(20, ge=1, le=100, description="It also opens when this share of a window's calls has failed.")
-    window: Annotated[Duration, between("1s", "1h")] = Field(60, description="The length of that window.")
-    min_calls: int = Field(50, ge=1, description="The fewest calls in a window for the share to count.")
-    open_for: Timeout = Field(30, description="How long it stays open at first. This doubles on each repeat.")
-    max_open_for: Timeout = Field(300, description="The longest that it stays open.")
-    probes: int = Field(3, ge=1, le=100, description="How many calls then go through, and must succeed.")
+    failures: int = Field(default=10, ge=1, description="It opens after this many failures in a row.")
+    percent: int = Field(
+        default=20, ge=1, le=100, description="It also opens when this share of a window's calls has failed."
+    )
+    window: Annotated[Duration, between("1s", "1h")] = Field(default=60, description="The length of that window.")
+    min_calls: int = Field(default=50, ge=1, description="The fewest calls in a window for the share to count.")
+    open_for: Timeout = Field(default=30, description="How long it stays open at first. This doubles on each repeat.")
+    max_open_for: Timeout = Field(default=300, description="The longest that it stays open.")
+    probes: int = Field(default=3, ge=1, le=100, description="How many calls then go through, and must succeed.")
 
 
 class ConnectorSettings(Strict):
-    description: str = Field("", description="What the system is, for staff.")
-    domain: str = Field("", max_length=100, description="The business domain of its tools, for agents to filter by.")
-    team: str = Field("", max_length=100, description="The team behind its tools, for agents to filter by.")
-    timeout: Timeout = Field(5, description="The deadline of a call, retries included.")
-    mode: Literal["live", "shadow"] = Field("live", description="In shadow mode nothing is sent.")
-    approve_writes: bool = Field(False, description="Hold every write for a person, not only `high` tools.")
-    user_token: bool = Field(False, description="Send a signed one-minute token that names the user and the call.")
+    description: str = Field(default="", description="What the system is, for staff.")
+    domain: str = Field(
+        default="", max_length=100, description="The business domain of its tools, for agents to filter by."
+    )
+    team: str = Field(default="", max_length=100, description="The team behind its tools, for agents to filter by.")
+    timeout: Timeout = Field(default=5, description="The deadline of a call, retries included.")
+    mode: Literal["live", "shadow"] = Field(default="live", description="In shadow mode nothing is sent.")
+    approve_writes: bool = Field(default=False, description="Hold every write for a person, not only `high` tools.")
+    user_token: bool = Field(
+        default=False, description="Send a signed one-minute token that names the user and the call."
+    )
     limits: ConnectorLimits = ConnectorLimits()
     breaker: Breaker = Breaker()
     environments: dict[Environment, JSON] = Field(
-        {}, description="A destination for each environment besides production, such as `test: {base_url: ...}`."
+        default={},
+        description="A destination for each environment besides production, such as `test: {base_url: ...}`.",
     )
 
 
 class Idempotency(Strict):
-    fields: list[FieldPath] = Field([], description="Parameters that name one business operation, as its key.")
+    fields: list[FieldPath] = Field(default=[], description="Parameters that name one business operation, as its key.")
     header: str = Field(
-        "", pattern=r"^[A-Za-z0-9_-]*$", description="The header in which the system honours an idempotency key."
+        default="",
+        pattern=r"^[A-Za-z0-9_-]*$",
+        description="The header in which the system honours an idempotency key.",
     )
 
 
 class Question(Strict):
     question: str = Field(min_length=1, max_length=500)
-    choices: list[str | int | bool] = Field([], max_length=100)
+    choices: list[str | int | bool] = Field(default=[], max_length=100)
 
     @property
     def expected(self) -> str:
@@ -116,44 +129,58 @@ class Question(Strict):
 
 
 class ToolSettings(Strict):
-    risk: Risk | None = Field(None, description="Replaces the imported risk.")
-    tags: list[Name] = Field([], description="A tool tagged `funds`, `export` or `permissions` is always `high`.")
-    description: str = Field("", description="Replaces the imported description.")
+    risk: Risk | None = Field(default=None, description="Replaces the imported risk.")
+    tags: list[Name] = Field(
+        default=[], description="A tool tagged `funds`, `export` or `permissions` is always `high`."
+    )
+    description: str = Field(default="", description="Replaces the imported description.")
     constraints: str = Field(
-        "", max_length=1000, description="Limits that a model should know; added to the description."
+        default="", max_length=1000, description="Limits that a model should know; added to the description."
     )
-    side_effects: str = Field("", max_length=1000, description="What else a call causes; added to the description.")
-    domain: str = Field("", max_length=100, description="Replaces the connector's domain.")
-    team: str = Field("", max_length=100, description="Replaces the connector's team.")
+    side_effects: str = Field(
+        default="", max_length=1000, description="What else a call causes; added to the description."
+    )
+    domain: str = Field(default="", max_length=100, description="Replaces the connector's domain.")
+    team: str = Field(default="", max_length=100, description="Replaces the connector's team.")
     ask: dict[FieldPath, Question] = Field(
-        {}, description="The `question` and `choices` for a parameter that is missing."
+        default={}, description="The `question` and `choices` for a parameter that is missing."
     )
-    facts: list[FieldPath] = Field([], description="Result fields that the session can fetch again, exactly.")
+    facts: list[FieldPath] = Field(default=[], description="Result fields that the session can fetch again, exactly.")
     aliases: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]] = Field(
-        [], description="Other names that agents may call it by."
+        default=[], description="Other names that agents may call it by."
     )
-    timeout: Timeout | None = Field(None, description="Replaces the connector's timeout.")
-    retries: int = Field(1, ge=0, le=10, description="Further tries, made only where one cannot repeat a write.")
+    timeout: Timeout | None = Field(default=None, description="Replaces the connector's timeout.")
+    retries: int = Field(
+        default=1, ge=0, le=10, description="Further tries, made only where one cannot repeat a write."
+    )
     idempotency: Idempotency = Idempotency()
-    quorum: int = Field(1, ge=1, le=10, description="How many people must approve a held call.")
+    quorum: int = Field(default=1, ge=1, le=10, description="How many people must approve a held call.")
     approval_expiry: Annotated[Duration, between("1s", "30d")] = Field(
-        72 * 3600, description="How long a held call waits for them."
+        default=72 * 3600, description="How long a held call waits for them."
     )
-    challenge: bool = Field(False, description="Answer a first call with a preview and a code to send back.")
-    confirm: Literal["user"] | None = Field(None, description="Wait until the application confirms for the user.")
-    user_scoped: bool = Field(False, description="Only a grant that ties calls to the session's user can allow it.")
-    returns: list[FieldPath] = Field([], description="The only result fields that anyone sees.")
+    challenge: bool = Field(default=False, description="Answer a first call with a preview and a code to send back.")
+    confirm: Literal["user"] | None = Field(
+        default=None, description="Wait until the application confirms for the user."
+    )
+    user_scoped: bool = Field(
+        default=False, description="Only a grant that ties calls to the session's user can allow it."
+    )
+    returns: list[FieldPath] = Field(default=[], description="The only result fields that anyone sees.")
     cache: Annotated[Duration, between("1s", "1d")] | None = Field(
-        None, description="How long a read's result is reused."
+        default=None, description="How long a read's result is reused."
     )
     lifecycle: Literal["active", "deprecated", "closing", "retired"] = Field(
-        "active", description="A `closing` tool serves only the sessions that were open by then."
+        default="active", description="A `closing` tool serves only the sessions that were open by then."
     )
-    successor: str = Field("", max_length=320, description="The tool that agents should use instead.")
-    mask: list[FieldPath] = Field([], description="Parameters to mask in events, besides the default rules.")
-    unmask: list[FieldPath] = Field([], description="Parameters to leave readable in events. Secrets never are.")
-    subjects: dict[Name, FieldPath] = Field({}, description="Whose record a call touches, for audit search.")
-    keep_results: bool = Field(False, description="Keep the results of reads for revealers, like those of writes.")
+    successor: str = Field(default="", max_length=320, description="The tool that agents should use instead.")
+    mask: list[FieldPath] = Field(default=[], description="Parameters to mask in events, besides the default rules.")
+    unmask: list[FieldPath] = Field(
+        default=[], description="Parameters to leave readable in events. Secrets never are."
+    )
+    subjects: dict[Name, FieldPath] = Field(default={}, description="Whose record a call touches, for audit search.")
+    keep_results: bool = Field(
+        default=False, description="Keep the results of reads for revealers, like those of writes."
+    )
 
     def missing_fields(self, spec: ToolSpec) -> list[tuple[str, str]]:
         """Each path that names nothing in this version, with its key. A misspelt `mask` would leak in silence."""
@@ -174,31 +201,41 @@ class ToolSettings(Strict):
 
 
 class AgentLimits(Strict):
-    session: Rate = Field("200/min", description="The calls of one session.")
-    tool: Rate = Field("50/min", description="The calls of one session to one tool.")
-    agent: Rate = Field("6000/min", description="The calls of all its sessions together.")
-    tokens: Rate = Field("600/min", description="The tokens that it may ask for.")
-    open_approvals: int = Field(100, ge=1, description="How many of its calls may wait for a person at once.")
+    session: Rate = Field(default="200/min", description="The calls of one session.")
+    tool: Rate = Field(default="50/min", description="The calls of one session to one tool.")
+    agent: Rate = Field(default="6000/min", description="The calls of all its sessions together.")
+    tokens: Rate = Field(default="600/min", description="The tokens that it may ask for.")
+    open_approvals: int = Field(default=100, ge=1, description="How many of its calls may wait for a person at once.")
+    open_delegations: int = Field(
+        default=20, ge=1, description="How many of its tasks may be with other agents at once."
+    )
 
 
 class IdentityProvider(Strict):
     issuer: Name = Field(description="The `iss` that a user's JWT must have.")
     audience: Name = Field(description="The `aud` that it must have.")
     jwks_url: Annotated[WebAddress, Field(min_length=1)] = Field(description="Where the provider publishes its keys.")
-    user_claim: Name = Field("sub", description="The claim that names the user.")
-    tenant_claim: str = Field("", description="The claim that names the tenant, so that the application cannot.")
+    user_claim: Name = Field(default="sub", description="The claim that names the user.")
+    tenant_claim: str = Field(
+        default="", description="The claim that names the tenant, so that the application cannot."
+    )
 
 
 class AgentSettings(Strict):
-    description: str = Field("", description="What the agent is for.")
+    description: str = Field(default="", description="What the agent is for.")
     user: Literal["none", "asserted", "verified"] = Field(
-        "none", description="Whether a session has no user, one that the application names, or one proven by a JWT."
+        default="none",
+        description="Whether a session has no user, one that the application names, or one proven by a JWT.",
     )
-    environment: Environment = Field(PRODUCTION, description="It reaches only each connector's destination for this.")
-    identity_provider: IdentityProvider | None = Field(None, description="Who issues the JWTs of verified users.")
-    tenants: list[Name] = Field([], description="The tenants that its sessions may name.")
-    scenes: list[Name] = Field([], description="The scenes that its sessions may name.")
-    callback_url: WebAddress = Field("", description="Where the outcomes of its held and async calls are sent.")
+    environment: Environment = Field(
+        default=PRODUCTION, description="It reaches only each connector's destination for this."
+    )
+    identity_provider: IdentityProvider | None = Field(
+        default=None, description="Who issues the JWTs of verified users."
+    )
+    tenants: list[Name] = Field(default=[], description="The tenants that its sessions may name.")
+    scenes: list[Name] = Field(default=[], description="The scenes that its sessions may name.")
+    callback_url: WebAddress = Field(default="", description="Where the outcomes of its held and async calls are sent.")
     limits: AgentLimits = AgentLimits()
 
     @model_validator(mode="after")

@@ -68,7 +68,7 @@ class Traits(TypedDict, total=False):
     key_fields: list[str]  # Parameters that make up its idempotency key, without regard to case.
     rate_per: str  # A parameter, each value of which has `rate` to itself, across the connector's agents and tools.
     rate: str
-    delegates_to: str  # The agent to which a call hands its task.
+    delegates_to: str  # A call hands its task to this agent, or, where empty, to one that the gateway does not know.
 
 
 @dataclass(frozen=True)
