@@ -135,6 +135,15 @@ class Tool(models.Model):
     removed = models.BooleanField(_("removed"), default=False)  # Its connector no longer offers it.
     closed_at = models.DateTimeField(null=True, blank=True)  # Since when it takes no new session.
     drift = models.TextField(_("drift"), blank=True)  # How the system differs from its version. It takes no call then.
+    # The digest of what its connector last described, or empty. While that is the same, an import leaves the tool alone.
+    offered = models.CharField(max_length=64, blank=True)
+    # What waits for staff: a version, or its removal. Once they accept, it takes effect at `switch_at`.
+    next_version = models.ForeignKey("SchemaVersion", models.SET_NULL, null=True, blank=True, related_name="+")
+    leaving = models.BooleanField(default=False)
+    switch_at = models.DateTimeField(null=True, blank=True)
+    notice = models.TextField(blank=True)  # What agents are told until then.
+    lost = models.JSONField(default=list, blank=True)  # Result fields that only earlier versions had.
+    earliest = models.PositiveIntegerField(default=1)  # Versions before this one predate its connector's own limits.
     # Derived from the version and the settings, so that lists can filter without reading either.
     risk = models.CharField(_("risk"), max_length=5, choices=RISKS)
     imported_risk = models.CharField(_("imported risk"), max_length=5, choices=RISKS)
@@ -161,6 +170,28 @@ class Tool(models.Model):
     @property
     def settings(self) -> ToolSettings:
         return ToolSettings.model_validate(self.stored_settings)
+
+    @property
+    def pending(self) -> bool:
+        return self.leaving or self.next_version_id is not None
+
+
+class Patrol(models.Model):
+    """What the last look at a connector's system found. No snapshot reads it."""
+
+    connector = models.OneToOneField(Connector, models.CASCADE, primary_key=True, related_name="patrol")
+    checked_at = models.DateTimeField(null=True)
+    # By tool name: the `version` that was compared, the `digest` of what was found, and the `changes`.
+    described = models.JSONField(default=dict)
+    probed = models.JSONField(default=dict)
+    problems = models.JSONField(default=list)  # Why a system that is up could not be compared.
+    down = models.BooleanField(default=False)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.connector_id)
 
 
 class Classification(models.Model):

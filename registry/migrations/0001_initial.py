@@ -143,6 +143,12 @@ class Migration(migrations.Migration):
                 ("removed", models.BooleanField(default=False, verbose_name="removed")),
                 ("closed_at", models.DateTimeField(blank=True, null=True)),
                 ("drift", models.TextField(blank=True, verbose_name="drift")),
+                ("offered", models.CharField(blank=True, max_length=64)),
+                ("leaving", models.BooleanField(default=False)),
+                ("switch_at", models.DateTimeField(blank=True, null=True)),
+                ("notice", models.TextField(blank=True)),
+                ("lost", models.JSONField(blank=True, default=list)),
+                ("earliest", models.PositiveIntegerField(default=1)),
                 (
                     "risk",
                     models.CharField(
@@ -195,6 +201,29 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.CreateModel(
+            name="Patrol",
+            fields=[
+                (
+                    "connector",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="patrol",
+                        serialize=False,
+                        to="registry.connector",
+                    ),
+                ),
+                ("checked_at", models.DateTimeField(null=True)),
+                ("described", models.JSONField(default=dict)),
+                ("probed", models.JSONField(default=dict)),
+                ("problems", models.JSONField(default=list)),
+                ("down", models.BooleanField(default=False)),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="StoredDocument",
             fields=[
                 (
@@ -245,6 +274,17 @@ class Migration(migrations.Migration):
                 related_name="tools",
                 to="registry.connector",
                 verbose_name="connector",
+            ),
+        ),
+        migrations.AddField(
+            model_name="tool",
+            name="next_version",
+            field=models.ForeignKey(
+                blank=True,
+                null=True,
+                on_delete=django.db.models.deletion.SET_NULL,
+                related_name="+",
+                to="registry.schemaversion",
             ),
         ),
         migrations.AddField(
