@@ -26,10 +26,9 @@ async def run(request: Request, caller: Caller, params: JSON, *, can_ask: bool) 
             raise
         return await builtin.run(request.gateway, caller)
 
-    options = {key.removeprefix(PREFIX): value for key, value in meta.items() if key in BARE or key.startswith(PREFIX)}
-    # The application writes `_meta`, so it has the last word over the model's arguments.
-    body = arguments | options if name == CALL["name"] else options | {"tool": name, "params": arguments}
     try:
+        # The application writes `_meta`, so it has the last word over the model's arguments.
+        body = (arguments if name == CALL["name"] else {"tool": name, "params": arguments}) | _options(meta)
         asked, malformed = requests.read(body), None
     except Refusal as refusal:
         asked, malformed = CallRequest(""), refusal
@@ -45,6 +44,18 @@ async def run(request: Request, caller: Caller, params: JSON, *, can_ask: bool) 
     if can_ask and answer.error and "questions" in answer.error:
         return asking.forms(answer.error["questions"])
     return results.of(answer)
+
+
+def _options(meta: JSON) -> JSON:
+    """What REST takes beside `tool` and `params`. Raises `Refusal`."""
+    options = {key: meta[key] for key in BARE if key in meta}
+    for key, value in meta.items():
+        if (name := key.removeprefix(PREFIX)) != key:
+            if name in ("tool", "params"):
+                raise Refusal("invalid_request", f"`_meta` cannot set `{name}`.")
+            if options.setdefault(name, value) != value:
+                raise Refusal("invalid_request", f"`{name}` and `{key}` in `_meta` differ. Send one.")
+    return options
 
 
 async def refuse(request: Request, caller: Caller, refusal: Refusal) -> Answer:

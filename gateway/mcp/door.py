@@ -22,10 +22,7 @@ class Mcp(Door):
     loaded = False
 
     async def post(self, request: Request) -> Response:
-        origin = request.header(b"origin")
-        if origin and origin != settings.REACH_PUBLIC_URL and origin.partition("://")[2] != request.header(b"host"):
-            raise Refusal("not_granted", "Pages from another origin may not use this endpoint.")
-        caller = await request.caller()
+        caller = await _caller(request)
         try:
             message = request.json(wrapping=1)
         except Refusal as refusal:
@@ -37,11 +34,19 @@ class Mcp(Door):
 
     async def get(self, request: Request) -> Response:
         """There is no stream to open. A client that probes with GET still learns where to get a token."""
-        await request.gateway.current_policy(await request.caller())
+        await request.gateway.current_policy(await _caller(request))
         raise Refusal("method_not_allowed", "Use POST.")
 
     def refuse(self, request: Request, refusal: Refusal) -> Response:
         return _failure(request, Answer.refusing(refusal))
+
+
+async def _caller(request: Request) -> Caller:
+    """The handler has checked the Host, so an origin that equals it is ours."""
+    origin = request.header(b"origin")
+    if origin and origin != settings.REACH_PUBLIC_URL and origin.partition("://")[2] != request.header(b"host"):
+        raise Refusal("not_granted", "Pages from another origin may not use this endpoint.")
+    return await request.caller()
 
 
 async def _serve(request: Request, caller: Caller, message: Any) -> Response:

@@ -1,5 +1,7 @@
 """A session's tools, as `tools/list` gives them."""
 
+from typing import Any
+
 from gateway.answers import Refusal
 from gateway.discovery.names import wire_name
 from gateway.discovery.offer import Offer
@@ -31,7 +33,7 @@ def page(offer: Offer, mode: str, cursor: str | None) -> JSON:
 
 def _entry(offer: Offer, tool: LiveTool) -> JSON:
     """With no `outputSchema`: clients would throw away a held, narrowed or off-schema result."""
-    schema = offer.input_schema(tool)
+    schema = _without_mirroring(offer.input_schema(tool))
     # Clients of earlier revisions refuse the whole list if one parameter's schema is `true` or `false`.
     properties = {
         name: part if isinstance(part, dict) else {} if part else {"not": {}}
@@ -42,4 +44,15 @@ def _entry(offer: Offer, tool: LiveTool) -> JSON:
         "description": offer.description(tool),
         "inputSchema": schema | {"type": "object", "properties": properties},
         "annotations": {"readOnlyHint": tool.risk == Risk.READ, "destructiveHint": tool.risk == Risk.HIGH},
+    }
+
+
+def _without_mirroring(schema: Any) -> Any:
+    """`x-mcp-header` in a system's schema would make clients copy arguments into headers, which proxies log."""
+    if isinstance(schema, list):
+        return [_without_mirroring(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: _without_mirroring(part) for key, part in schema.items() if key != "x-mcp-header" or isinstance(part, dict)
     }

@@ -57,7 +57,7 @@ def can_ask(request: Request, params: JSON) -> bool:
 
 
 def plain_call(request: Request, message: Any) -> JSON | None:
-    """The envelope of a result, for a `tools/call` that passes the SDK's checks. Its transport costs more than a call."""
+    """A result's envelope, for a `tools/call` that passes the SDK's checks. Its transport costs more than a call."""
     if not (
         isinstance(message, dict)
         and message.keys() == {"jsonrpc", "id", "method", "params"}

@@ -1,6 +1,7 @@
 """An answer as a tool's result. Clients show a model either the text or the structure, so each says everything."""
 
 import re
+from dataclasses import replace
 
 from audit import exactjson
 from gateway.answers import Answer
@@ -24,19 +25,21 @@ def plain(value: JSON, text: str = "") -> JSON:
 
 
 def of(answer: Answer) -> JSON:
-    """The structure is the answer that REST gives."""
-    lines, attached = [LEADS[answer.status].format(id=answer.id)] if answer.status in LEADS else [], []
+    """The structure is the answer that REST gives, with what to do next among its notices."""
+    lead = [LEADS[answer.status].format(id=answer.id)] if answer.status in LEADS else []
+    notices = [_with_wire_names(notice) for notice in answer.notices]
+    lines, attached = list(lead), []
     if error := answer.error:
         lines.append(f"{error['code']}: {error['message']}")
         if more := {key: value for key, value in error.items() if value and key not in ("code", "message")}:
             lines.append(_json(more))
         if "challenge" in error:
-            lines.append(CHALLENGE)
+            notices.append(CHALLENGE)
         if answer.id and answer.status != Status.REFUSED:
             lines.append(f"The call's id is {answer.id}.")
     if answer.approval:
         lines.append(f"Approval: {_json(answer.approval)}")
-    lines += [f"Notice: {_with_wire_names(notice)}" for notice in answer.notices]
+    lines += [f"Notice: {notice}" for notice in notices]
     match answer.result:
         case {"content_type": str(kind), "base64": str(data), **rest} if not rest:
             lines.append(f"The reply is attached, as {kind}.")
@@ -46,7 +49,8 @@ def of(answer: Answer) -> JSON:
         case result:
             lines.append(result if isinstance(result, str) else _json(result))
     text = "\n".join(lines) or "The call succeeded, with an empty reply."
-    return {"content": [{"type": "text", "text": text}, *attached], "structuredContent": answer, "isError": bool(error)}
+    whole = replace(answer, notices=lead + notices) if lead or notices else answer
+    return {"content": [{"type": "text", "text": text}, *attached], "structuredContent": whole, "isError": bool(error)}
 
 
 def _json(value: object) -> str:
