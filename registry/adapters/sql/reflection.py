@@ -55,6 +55,9 @@ def describe(config: SqlConfig, dialect: str, dial: Callable[[], Any]) -> Descri
     with engine.connect() as connection, warnings.catch_warnings():
         warnings.simplefilter("ignore", sa.exc.SAWarning)  # About types that it does not know, which pass as text.
         database = _Database(connection, dialect)
+        if not config.tables and not config.statements:
+            names = ", ".join(database.names(None)[:50])
+            return Description([], warnings=[f"Nothing is offered until `tables` lists some of: {names}."])
         tools: list[ToolSpec] = []
         for name, table in config.tables.items():
             try:
@@ -77,8 +80,6 @@ def describe(config: SqlConfig, dialect: str, dial: Callable[[], Any]) -> Descri
         for tool in tools
         if tool.risk != Risk.READ and not tool.operation["atomic"]
     ]
-    if not tools:
-        notes.append(f"Nothing is offered until `tables` lists some of: {', '.join(database.names(None)[:50])}.")
     return Description(tools, warnings=notes)
 
 

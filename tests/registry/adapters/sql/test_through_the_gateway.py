@@ -1,0 +1,74 @@
+"""A database as an agent and an approver meet it."""
+
+import pytest
+from django.template.loader import render_to_string
+
+from registry import services
+from tests.harness import work
+from tests.registry.adapters.sql.conftest import ACCOUNTS, EVERYTHING, make_accounts, stored
+
+TOOLS = [f"bank.account_{action}" for action in EVERYTHING]
+ANA = {"user": "ana", "tenant": "north"}
+
+
+@pytest.fixture
+def bank(company, sqlite, settings):
+    settings.REACH_FILE_ROOTS = [str(root) for root in sqlite.limits.file_roots]
+    config = make_accounts(sqlite).config | {"tables": {"account": {"allow": EVERYTHING, "tenant_column": "region"}}}
+    services.save_connector("bank", "sql", config, {}, by="operator")
+    return sqlite
+
+
+def test_a_grant_binds_and_hides_columns_in_every_tool(company, bank):
+    agent = company.agent(*TOOLS, session=ANA, bind={"owner": "session.user"}, hide=["pin"])
+    own = {"id": 1, "region": "north", "owner": "ana", "balance": 10}
+    assert agent.call("bank.account_select")["result"] == {"rows": [own], "truncated": False}
+    schemas = [agent.get(f"/v1/tools/{tool}")["input_schema"] for tool in TOOLS]
+    assert "balance" in str(schemas) and "pin" not in str(schemas)
+
+    everyone = {"where": {"id": {"gt": 0}}}
+    refused = [
+        ("select", {"where": {"owner": "Ana"}}),
+        ("select", {"where": {"owner": {"ne": "ana"}}}),
+        ("select", {"where": {"pin": "s3cret-1"}}),
+        ("select", {"order_by": ["pin"]}),
+        ("update", everyone | {"set": {"owner": "ben"}}),
+        ("update", everyone | {"set": {"pin": "0000"}}),
+        ("update", everyone | {"set": {"region": "south"}}),
+        ("insert", {"values": {"owner": "ben"}}),
+    ]
+    assert [agent.call(f"bank.account_{action}", params)["status"] for action, params in refused] == ["refused"] * 8
+    assert agent.session(user="ana").call("bank.account_select")["status"] == "refused"
+    assert agent.call("bank.account_update", everyone | {"set": {"balance": 0}})["result"] == {"count": 1}
+    assert agent.call("bank.account_insert", {"values": {"balance": 5}})["status"] == "succeeded"
+    assert stored(bank) == [(1, "north", "ana", 0, "s3cret-1"), *ACCOUNTS[1:], (8, "north", "ana", 5, None)]
+
+
+def test_a_held_delete_removes_only_the_rows_that_were_approved(company, bank, ben):
+    agent, params = company.agent(*TOOLS, session=ANA), {"where": {"balance": {"lt": 25}}}
+    stale = agent.call("bank.account_delete", params)
+    bank.sql("UPDATE account SET balance = 1 WHERE id = 7")
+    company.approve(stale, ben)
+    work()
+    assert "Other rows match" in agent.poll(stale)["error"]["message"] and len(stored(bank)) == len(ACCOUNTS)
+
+    company.approve(fresh := agent.call("bank.account_delete", params), ben)
+    work()
+    assert agent.poll(fresh)["result"] == {"count": 3} and stored(bank) == ACCOUNTS[2:6]
+
+
+def test_a_challenge_shows_the_rows_without_hidden_columns(company, bank):
+    company.tool("bank.account_update", challenge=True)
+    agent = company.agent(*TOOLS, session=ANA, hide=["pin"])
+    asked = agent.call("bank.account_update", {"where": {"id": 1}, "set": {"balance": 0}})
+    assert asked["error"]["preview"]["rows"][0]["after"] == {"id": 1, "region": "north", "owner": "ana", "balance": 0}
+    assert "s3cret" not in asked.response.text and stored(bank) == ACCOUNTS
+
+
+def test_the_approvers_table_shows_changes_and_keeps_text_as_text():
+    before = {"items": "<b>old</b>", "<i>": None}
+    effects = {"statement": "UPDATE <t>", "count": 12, "rows": [{"before": before, "after": before | {"items": "new"}}]}
+    page = render_to_string("admin/approvals/effects.html", {"effects": effects})
+    assert "It would change 12 rows" in page and "The first 1 are shown" in page
+    assert "&lt;b&gt;old&lt;/b&gt;</del>" in page and ">new</ins>" in page and page.count("<del") == 1
+    assert "<t>" not in page and "<i>" not in page
