@@ -1,7 +1,7 @@
 """What an approval can be about. Higher packages register their subjects here."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -36,6 +36,7 @@ class Subject(ABC):
     kind: ClassVar[str]
     group: ClassVar[str] = staff.APPROVERS  # A connector's own approvers take the place of `approvers` only.
     template: ClassVar[str] = "admin/approvals/values.html"  # The middle of the page.
+    form: ClassVar[str] = "admin/approvals/decision.html"  # Its fields and buttons.
 
     def deciders(self, approval: Approval) -> QuerySet[User]:
         """Who decides this kind of thing, before conflicts of interest are taken out."""
@@ -75,6 +76,9 @@ class Subject(ABC):
     def facts(self, approval: Approval) -> dict[str, Any]:
         """What the approval's events say about the subject, as arguments of `audit.events.build`."""
         return {"name": approval.title}
+
+    def take(self, approval: Approval, form: Mapping[str, Any], by: User, comment: str) -> None:  # noqa: B027
+        """Keep what else the form said, in the transaction of the signature. Raising `ApprovalRefused` undoes that."""
 
     def lock(self) -> None:  # noqa: B027
         """Take any lock that those who change the subject hold before they lock its approval."""

@@ -14,7 +14,7 @@ from gateway.ledger import moves
 from gateway.ledger.live import LEASE_SECONDS
 from gateway.models import Call
 from gateway.runtime import Gateway, SessionEnded, check
-from gateway.states import Status
+from gateway.states import Kind, Status
 from permissions.policy import NeedsLookup, Policy
 from registry.adapters.base import JSON, Business, Fault, Preview
 
@@ -52,6 +52,8 @@ async def accept(gateway: Gateway, policy: Policy, job: Job) -> str | None:
         raise Refusal("idempotency_conflict", message)
     if verdict == "crowded":
         raise Refusal("rate_limited", "Too many of this agent's calls already wait for a person.", retry_after=60)
+    if verdict == "delegating":
+        raise Refusal("rate_limited", "Too many of this agent's tasks are with other agents.", retry_after=30)
     if verdict == "challenge":
         raise await _challenge(gateway, policy, job)
     if not _passed(job, verdict):
@@ -63,7 +65,8 @@ async def accept(gateway: Gateway, policy: Policy, job: Job) -> str | None:
 
 def new_call(policy: Policy, job: Job) -> JSON:
     caller, tool, keys = job.caller, job.tool, job.keys()
-    job.keyed = bool(keys)
+    kind = job.kind
+    job.keyed = bool(keys) or kind == Kind.WORKFLOW  # Either way, its request and its outcome are kept.
     job.describe(job.allowed)
     event = job.event(FIRST_EVENT[job.status], job.status, why=job.allowed.hold or None)
     if job.allowed.params:
@@ -85,9 +88,13 @@ def new_call(policy: Policy, job: Job) -> JSON:
     item["event"] = event
     item["locks"] = locks = [key["digest"] for key in keys]
     meters.count_caller(item, policy, job)
-    if tool.writes or job.background or keys or tool.settings.facts:
+    if kind or job.lineage:
+        call |= {"kind": kind, "parent": job.lineage.get("parent")}
+    if kind == Kind.DELEGATION:
+        item["open_delegations"] = policy.agents[caller.agent_id].settings.limits.open_delegations
+    if tool.writes or job.background or job.keyed or tool.settings.facts:
         call |= {"fingerprint": job.fingerprint(), "request": job.sealed()}
-    if job.background:
+    if job.background or kind == Kind.WORKFLOW:
         call["digest"] = job.digest()
     if job.status == Status.RUNNING:
         item |= _lease(job)
@@ -169,11 +176,11 @@ async def start(gateway: Gateway, policy: Policy, job: Job, call: Call, stored: 
     if job.allowed.exempt and not job.facts.get("approvers"):
         job.facts["exempt"] = job.allowed.exempt
     item: JSON = {"step": "start", "writes": _may_act(job), "facts": exactjson.dumps(job.facts).decode()}
-    if (
-        call.held and not call.reserved and (budgets := meters.budgets(job))
-    ):  # A person let it pass the budget, and it still counts.
+    # Where a person let it pass the budget, it still counts.
+    if call.held and not call.reserved and (budgets := meters.budgets(job)):
         item |= {"budget": budgets[0], "locks": [budgets[0]["key"]]}
-    return await _step(gateway, policy, job, item | {"event": job.event("call.started", Status.RUNNING)})
+    event = job.event("call.resumed" if call.status == Status.RUNNING else "call.started", Status.RUNNING)
+    return await _step(gateway, policy, job, item | {"event": event})
 
 
 async def retry(gateway: Gateway, job: Job, attempt: int, cause: str) -> bool:

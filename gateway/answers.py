@@ -22,6 +22,7 @@ HTTP_STATUS = {
     "too_large": 413,
     "invalid_params": 422,
     "upstream_rejected": 424,
+    "step_failed": 424,
     "challenge_required": 428,
     "rate_limited": 429,
     "internal_error": 500,

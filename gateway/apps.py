@@ -9,9 +9,11 @@ class GatewayConfig(AppConfig):
     def ready(self) -> None:
         from approvals import outbox, subjects
         from gateway.announcements import Callback
+        from gateway.builtins.todo import TodoCard
         from gateway.confirmations import Confirmation
         from gateway.holds import HeldCall
 
         subjects.register(HeldCall())
         subjects.register(Confirmation())
+        subjects.register(TodoCard())
         outbox.register(Callback())

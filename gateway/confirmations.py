@@ -9,7 +9,7 @@ from django.db.models import Q, QuerySet
 from approvals import services
 from approvals.models import Approval, State
 from gateway.answers import Refusal
-from gateway.holds import CONFIRMATION, HeldCall
+from gateway.holds import CONFIRMATION, HeldCall, subject_for
 from gateway.job import Stored
 from gateway.ledger import moves
 from gateway.models import Call
@@ -46,7 +46,8 @@ def decide(call_id: str, agent: Agent, user: str, decision: str) -> JSON:
     elif decision == "confirm":
         moves.confirm(approval.pk, by=by)
         if approval.quorum:
-            Approval.objects.filter(pk=approval.pk).update(kind=HeldCall.kind, announced=False, reminded=False)
+            subject = subject_for(Call.objects.only("kind").get(pk=approval.pk).kind)
+            Approval.objects.filter(pk=approval.pk).update(kind=subject, announced=False, reminded=False)
         else:
             services.settle(approval, State.APPROVED)
             Confirmation().release(approval, [])

@@ -1,6 +1,7 @@
 """Sends an admitted call, tries again only where that cannot repeat a write, and commits how it ended."""
 
 import asyncio
+import contextlib
 import logging
 import random
 import time
@@ -8,13 +9,14 @@ from typing import Any
 
 from audit import crypto, events, exactjson
 from audit.masking import Pass
-from gateway import admission, announcements, answers, call_tokens, meters, shaping
+from gateway import admission, announcements, answers, call_tokens, delegation, meters, shaping
 from gateway.answers import Outcome
 from gateway.batching import Unavailable
+from gateway.builtins.base import BuiltIn
 from gateway.job import Job, seal
 from gateway.ledger.live import LEASE_SECONDS
 from gateway.runtime import Gateway
-from gateway.states import Status
+from gateway.states import Kind, Status
 from registry.adapters.base import (
     JSON,
     Business,
@@ -39,6 +41,10 @@ async def run(gateway: Gateway, job: Job) -> Outcome:
     try:
         if job.cached:
             outcome, attempts = Outcome(Status.SUCCEEDED, job.cached.value, notices=job.cached.notices), 0
+        elif job.sends and job.tool.traits and issubclass(maker := job.tool.connector.adapter_class, BuiltIn):
+            outcome, attempts = await maker.run(gateway, job), 1
+            if outcome.status == Status.RUNNING:
+                return await _park(gateway, job, outcome)
         elif began - job.leased_at < LEASE_SECONDS:
             outcome, attempts = await _execute(gateway, job)
         else:  # A person may have been told by now that the outcome is unknown, and have sent it themselves.
@@ -50,6 +56,15 @@ async def run(gateway: Gateway, job: Job) -> Outcome:
         return outcome
     finally:
         del gateway.ledger.leases[job.id]
+
+
+async def _park(gateway: Gateway, job: Job, outcome: Outcome) -> Outcome:
+    item: JSON = {"step": "finish", "id": job.id, "lease": job.lease, "status": Status.RUNNING}
+    item |= {"outcome": seal(job.id, "outcome", outcome)} | ({"waits_on": job.waits_on} if job.waits_on else {})
+    item["event"] = job.event("call.parked", Status.RUNNING, waits_on=job.waits_on)
+    with contextlib.suppress(Unavailable):  # Then its lease runs out, which comes to the same.
+        await gateway.ledger.finish(item)
+    return outcome
 
 
 async def abandon(gateway: Gateway, job: Job) -> None:
@@ -102,6 +117,8 @@ async def _send(gateway: Gateway, job: Job, timeout: float, shadow: bool) -> Res
             invocation = job.invocation(timeout)
             if job.tool.connector.settings.user_token:
                 invocation.user_token = call_tokens.issue(job.caller, job.tool, job.id)
+            if job.tool.traits.get("delegates_to"):
+                invocation.delegation = delegation.issue(job, timeout)
             return await adapter.execute(invocation)
     except TimeoutError:
         raise OutcomeUnknown("The system did not answer in time.", timed_out=True) from None
@@ -158,6 +175,8 @@ async def _finish(gateway: Gateway, job: Job, outcome: Outcome, **details: Any) 
         await gateway.orm(announcements.answered_late, job.id, outcome, job.event("call.answered_late", outcome.status))
     except Unavailable:
         logger.error("The outcome of call %s (%s) could not be recorded.", job.id, outcome.status)
+    if job.kind == Kind.WORKFLOW:  # Another process takes it up.
+        return Outcome(Status.RUNNING)
     return _failure(OutcomeUnknown("The gateway could not record the outcome in time."), acted=job.tool.writes)
 
 

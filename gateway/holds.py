@@ -23,7 +23,7 @@ from gateway.job import Job, Stored, unseal
 from gateway.ledger import moves
 from gateway.links import Links
 from gateway.models import Call
-from gateway.states import Status
+from gateway.states import Kind, Status
 from registry.adapters.base import JSON, Fault
 from registry.staff import Actor
 
@@ -56,7 +56,7 @@ def hold(job: Job, item: JSON) -> str:
     verdict = moves.admit(item)
     if verdict == "ok":
         job.waits_until = services.ask(
-            CONFIRMATION if job.allowed.confirm else HeldCall.kind,
+            CONFIRMATION if job.allowed.confirm else subject_for(job.kind),
             job.id,
             item["call"]["digest"],
             wait=timedelta(seconds=job.tool.settings.approval_expiry),
@@ -72,6 +72,10 @@ def hold(job: Job, item: JSON) -> str:
             reminded=job.allowed.confirm,
         ).expires_at
     return verdict
+
+
+def subject_for(kind: str | None) -> str:
+    return Kind.TODO if kind == Kind.TODO else HeldCall.kind
 
 
 def show_wait(answer: Answer, until: datetime | None, *, confirming: bool) -> None:

@@ -17,7 +17,7 @@ from gateway.discovery import names
 from gateway.discovery.offer import Offer, successor
 from gateway.models import Call
 from gateway.requests import CallRequest, Trace
-from gateway.states import Status
+from gateway.states import Kind, Status
 from gateway.veiling import Veiled
 from permissions import policy as decision
 from permissions.policy import Allowed, Caller, Denied, Policy, Why
@@ -27,6 +27,7 @@ from registry.catalogue import LiveTool
 from registry.settings import PRODUCTION
 
 LARGE_BYTES = 32_000
+MAX_DEPTH = 5
 
 T = TypeVar("T")
 
@@ -70,6 +71,8 @@ class Stored:
     preview: Preview | None = None
     lookups: dict[str, bool] = field(default_factory=dict)
     veiled: Veiled | None = None  # What approvers see instead, where a held call has secrets.
+    choices: list[str] = field(default_factory=list)  # Of a to-do card.
+    answer: JSON | None = None  # What a person wrote on it.
 
     @classmethod
     def of(cls, call: Call) -> "Stored | None":
@@ -103,6 +106,11 @@ class Job:
     probe: int | None = None  # The opening of the breaker that it probes.
     healthy: bool | None = None  # What it tells the breaker about the system, if anything.
     cached: Result | None = None
+    lineage: JSON = field(
+        default_factory=dict
+    )  # For a step: its `parent` call, its name, the workflows it is `within`.
+    waits_on: str | None = None  # The step for which this workflow is parked.
+    answer: JSON | None = None
     found: LiveTool | None = None
     masker: Masker = DEFAULT
     allowed: Allowed = field(init=False)
@@ -110,14 +118,21 @@ class Job:
     @classmethod
     def resuming(cls, call: Call, caller: Caller, stored: Stored) -> "Job":
         job = cls(caller, stored.request, stored.trace, str(call.id), final=True, background=True)
-        job.upstream_key, job.preview, job.facts = (
-            stored.upstream_key,
-            stored.preview,
-            exactjson.loads(call.facts or ""),
-        )
+        job.upstream_key, job.preview, job.answer = stored.upstream_key, stored.preview, stored.answer
+        job.facts = exactjson.loads(call.facts or "")
+        job.lineage = {key: job.facts[key] for key in ("parent", "step", "within") if key in job.facts}
         job.large = len(call.request or b"") > LARGE_BYTES
         job.began -= (datetime.now(UTC) - call.created_at).total_seconds()
         return job
+
+    def __post_init__(self) -> None:
+        if self.caller.trace_id not in ("", self.trace.id):  # A delegated task stays in its trace.
+            self.trace = Trace(self.caller.trace_id)
+
+    @property
+    def kind(self) -> str | None:
+        traits = self.tool.traits
+        return Kind.DELEGATION if "delegates_to" in traits else traits.get("kind")
 
     @property
     def tool(self) -> LiveTool:
@@ -157,12 +172,29 @@ class Job:
             raise Refusal(
                 "unavailable", "The system no longer matches this tool. Staff have been told.", retry_after=300
             )
+        if self.tool.traits:
+            self._refuse_loops(now)
         if self.tool.settings.lifecycle != "active":
             self.notices.append(f"This tool is deprecated.{successor(self.tool)}")
         if name != self.tool.name:
             self.notices.append(f"'{name}' is an alias of {self.tool.name}.")
         if coerced := self.allowed.prepared.coerced:
             self.notices.append(f"Converted to the type that the schema asks for: {', '.join(coerced)}.")
+
+    def _refuse_loops(self, now: datetime) -> None:
+        if self.kind == Kind.DELEGATION:
+            chain = [*self.caller.chain, self.caller.agent, self.tool.traits["delegates_to"] or self.tool.name]
+            if self.caller.deadline and self.caller.deadline <= now:
+                raise Refusal("not_granted", "The deadline of the delegated task has passed.")
+            depth = len(chain) - 1
+        elif self.kind == Kind.WORKFLOW:
+            chain = [*self.lineage.get("within", ()), self.tool.name]
+            depth = len(chain)
+        else:
+            return
+        if chain[-1] in chain[:-1] or depth > MAX_DEPTH:
+            fault = f"is more than {MAX_DEPTH} deep" if depth > MAX_DEPTH else "goes in a circle"
+            raise Refusal("loop_detected", f"The chain {' → '.join(chain)} {fault}.")
 
     def terms(self) -> JSON:
         tool = self.tool
@@ -204,6 +236,8 @@ class Job:
         stored = Stored(
             request, self.terms(), self.trace, self.upstream_key or self.id, self.preview, self.lookups, self.veiled
         )
+        if self.kind == Kind.TODO:
+            stored.choices = self.tool.version.spec.operation["choices"]
         return seal(self.id, "request", stored)
 
     @property
@@ -218,8 +252,10 @@ class Job:
     @property
     def timeout(self) -> float:
         """A caller can lower it, never raise it."""
-        asked = self.request.timeout_ms
-        return min(self.tool.timeout, asked / 1000) if asked else self.tool.timeout
+        asked, most = self.request.timeout_ms, self.tool.timeout
+        if self.caller.deadline and self.kind == Kind.DELEGATION:
+            most = min(most, self.caller.deadline.timestamp() - time.time())
+        return min(most, asked / 1000) if asked else most
 
     def invocation(self, timeout: float) -> Invocation:
         header = self.tool.settings.idempotency.header
@@ -256,6 +292,10 @@ class Job:
             self.facts["user_verified"] = caller.verified
         if self.lookup_for:
             self.facts["lookup_for"] = self.lookup_for
+        if self.lineage:
+            self.facts |= self.lineage
+        if caller.chain:
+            self.facts["chain"] = [*caller.chain, caller.agent]
         if caller.scene:
             self.facts["scene"] = caller.scene
         if tool:

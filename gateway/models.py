@@ -32,6 +32,9 @@ class Call(models.Model):
     held = models.BooleanField()
     stands_in = models.BooleanField()  # A person resubmitted a dead letter as this call.
     background = models.BooleanField()  # Held or async: a worker runs it.
+    kind = models.CharField(max_length=10, null=True)  # noqa: DJ001 - A `Kind`, or null for an ordinary call.
+    parent = models.UUIDField(null=True)  # The workflow whose step it is.
+    waits_on = models.UUIDField(null=True)  # The step for which this workflow is parked.
     fingerprint = models.CharField(max_length=64, null=True)  # noqa: DJ001 - Equal for identical calls; null for a plain read.
     digest = models.CharField(max_length=64, null=True)  # noqa: DJ001 - Of all that must not change before it runs.
 
@@ -67,6 +70,8 @@ class Call(models.Model):
                 & (~Q(status__in=["succeeded", "failed", "shadowed"]) | Q(stands_in=True)),
                 name="identical_calls",
             ),
+            models.Index(fields=["run_after"], condition=Q(status="running", kind="workflow"), name="open_workflows"),
+            models.Index(fields=["parent"], condition=Q(parent__isnull=False), name="steps"),
             models.Index(fields=["id"], condition=Q(dead=True), name="dead_letters"),
             models.Index(fields=["id"], condition=Q(unannounced=True), name="unannounced_calls"),
         ]

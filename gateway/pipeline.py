@@ -11,6 +11,7 @@ from functools import partial
 from gateway import admission, answers, execution, holds, lookups, recall, shaping, stops
 from gateway.answers import Answer, Outcome, Refusal
 from gateway.batching import Unavailable
+from gateway.builtins import progress
 from gateway.job import Job, Stored
 from gateway.ledger import moves
 from gateway.models import Call
@@ -82,7 +83,7 @@ def _unrecorded(gateway: Gateway, job: Job, failure: Unavailable) -> Refusal:
 
 
 async def resume(gateway: Gateway, call: Call, caller: Caller | None) -> bool:
-    """Run a queued call, if it is still exactly the call that was allowed. False where it could not start now."""
+    """Run a queued call or a parked workflow, if it is still exactly what was allowed. False where it must wait."""
     stored, queued = Stored.of(call), Call.objects.filter(pk=call.pk, status=Status.QUEUED)
     assert stored is not None
 
@@ -103,9 +104,11 @@ async def resume(gateway: Gateway, call: Call, caller: Caller | None) -> bool:
         await execution.run(gateway, job)
     except SessionEnded:
         await gateway.orm(stops.cancel, queued, by="system", why="Its session was ended.")
+        await gateway.orm(progress.cut_short, call, "Its session was ended.")
     except lookups.LookupFailed:
         return False  # It stays queued, and is picked up again until it expires.
     except Refusal as refusal:
         error = refusal.error | {"message": f"The call did not run. {refusal}", "retryable": False}
         await gateway.orm(moves.end, queued, Outcome(Status.REFUSED, error=error), by="system", why=refusal.why or None)
+        await gateway.orm(progress.cut_short, call, str(refusal))
     return True

@@ -17,6 +17,14 @@ class Status(StrEnum):
     SHADOWED = "shadowed"
 
 
+class Kind(StrEnum):
+    """The calls that the ledger treats apart."""
+
+    DELEGATION = "delegation"  # An agent may have only so many open.
+    TODO = "todo"  # A person's answer is its result.
+    WORKFLOW = "workflow"  # It sends nothing itself, so it can be parked, and taken up again after a crash.
+
+
 TRANSITIONS = {
     Status.PENDING_APPROVAL: (Status.QUEUED, Status.REJECTED, Status.EXPIRED, Status.CANCELLED),
     Status.QUEUED: (Status.RUNNING, Status.REFUSED, Status.EXPIRED, Status.CANCELLED),

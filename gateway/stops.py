@@ -10,7 +10,7 @@ from audit import events
 from gateway import holds
 from gateway.ledger import moves
 from gateway.models import Call
-from gateway.states import Status
+from gateway.states import Kind, Status
 from permissions import services as permissions
 from permissions.models import Grant, Session
 from registry.models import Agent, Connector
@@ -21,6 +21,8 @@ from registry.staff import Actor
 @transaction.atomic
 def cancel(calls: QuerySet[Call], *, by: Actor, why: str = "") -> int:
     """Cancel those that have not started, and say how many that was."""
+    if workflows := list(calls.filter(status=Status.RUNNING, kind=Kind.WORKFLOW).values_list("pk", flat=True)):
+        cancel(Call.objects.filter(parent__in=workflows), by=by, why=why)  # Each then stops at that step.
     held = calls.filter(status=Status.PENDING_APPROVAL).order_by("pk").values_list("pk", flat=True)
     withdrawn = sum(approvals.withdraw(call_id, by=by, why=why) for call_id in list(held))
     # Second, so that a call approved in between is caught here.
@@ -42,6 +44,10 @@ def end_sessions(sessions: QuerySet[Session], *, by: Actor, why: str = "Its sess
         ]
     )
     cancel(Call.objects.filter(session_id__in=ids), by=by, why=why)
+    if ids:
+        end_sessions(
+            Session.objects.filter(parent__in=ids), by=by, why="The session that delegated its task was ended."
+        )
     return len(ended)
 
 

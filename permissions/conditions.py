@@ -1,5 +1,6 @@
 """Conditions in CEL. One that cannot be evaluated exactly is never true, and never false either."""
 
+import math
 import re
 from collections.abc import Iterator
 from decimal import Decimal
@@ -10,6 +11,8 @@ from typing import Any
 MAX_LENGTH = 1000
 MAX_ITEMS = 1000
 
+_INEXACT = b""  # Stands for a number that CEL cannot hold. JSON has no bytes, so it equals nothing and cannot get out.
+_SURE = "{:.15g}"  # The digits that a double is sure of, so that a computed 0.1 + 0.2 is 0.3.
 _STRING = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|//[^\n]*""")
 _LOOP = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|map|filter)\s*\(")
 _STEP = r"""\s*(?:\.\s*\??([A-Za-z_]\w*)\b(?!\s*\()|\[\s*["']([^"'.]*)["']\s*\]|\[\s*\d+\s*\])"""
@@ -53,32 +56,51 @@ class Condition:
 
     def holds(self, **variables: Any) -> bool:
         """Raises `Unevaluable` unless the answer is a boolean."""
-        exact = {name: self._convert(value, name) for name, value in variables.items() if name in self.variables}
+        if not isinstance(answer := self._run(variables, "{!r}"), bool):
+            raise Unevaluable
+        return answer
+
+    def value(self, **variables: Any) -> Any:
+        """Raises `Unevaluable` unless the answer is JSON."""
+        return _as_json(self._run(variables, _SURE))
+
+    def _run(self, variables: dict[str, Any], spelling: str) -> Any:
+        named = self.variables & variables.keys()
+        exact = {name: self._convert(variables[name], name, spelling) for name in named}
         try:
-            answer = self._program.execute(exact)
+            return self._program.execute(exact)
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException:  # A panic in the evaluator is no `Exception`.
             raise Unevaluable from None
-        if not isinstance(answer, bool):
-            raise Unevaluable
-        return answer
 
-    def _convert(self, value: Any, key: str) -> Any:
+    def _convert(self, value: Any, key: str, spelling: str) -> Any:
         if isinstance(value, dict):
-            return {name: self._convert(item, name) for name, item in value.items()}
+            return {name: self._convert(item, name, spelling) for name, item in value.items()}
         if isinstance(value, list):
             if self._has_loop and len(value) > MAX_ITEMS and key in self.source:
                 raise Unevaluable
-            return [self._convert(item, key) for item in value]
+            return [self._convert(item, key, spelling) for item in value]
         if isinstance(value, Decimal) or (isinstance(value, int) and not -(2**63) <= value < 2**63):
             # CEL has only doubles, in which 500.00000000000000001 would pass for 500.
-            if Decimal(repr(double := float(Decimal(value)))) == value:
+            if Decimal(spelling.format(double := float(Decimal(value)))) == value:
                 return double
             if key in self.source:
                 raise Unevaluable
-            return None
+            return _INEXACT
         return value
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_json(item) for item in value]
+    if isinstance(value, float) and math.isfinite(value):
+        return Decimal(_SURE.format(value))
+    if value is None or isinstance(value, str | int):
+        return value
+    raise Unevaluable
 
 
 def _closing(code: str, start: int) -> int:

@@ -89,6 +89,9 @@ class Session(models.Model):
     scene = models.CharField(_("scene"), max_length=200, blank=True)
     scope = models.JSONField(_("scope"), null=True, blank=True)  # Patterns that narrow its tools, or null for all.
     claims = models.BinaryField(null=True)  # Of the JWT that proved its user, encrypted.
+    parent = models.ForeignKey("self", models.SET_NULL, null=True, blank=True, related_name="+")  # It delegated.
+    chain = models.JSONField(_("delegated by"), default=list, blank=True)
+    trace_id = models.CharField(max_length=32, blank=True)
     created_at = models.DateTimeField(_("started at"), default=timezone.now)
     expires_at = models.DateTimeField(_("expires at"), db_index=True)
     ended_at = models.DateTimeField(_("ended at"), null=True, blank=True)
@@ -117,4 +120,7 @@ class Session(models.Model):
             scope,
             claims,
             self.created_at,
+            tuple(self.chain),
+            self.trace_id,
+            self.expires_at if self.chain else None,
         )

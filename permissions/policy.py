@@ -39,6 +39,9 @@ class Caller:
     scope: tuple[str, ...] | None = None
     claims: JSON | None = None  # Of the JWT that proved its user.
     opened_at: datetime | None = None
+    chain: tuple[str, ...] = ()  # The agents through which its task was delegated, first to last.
+    trace_id: str = ""  # Of that task.
+    deadline: datetime | None = None
 
     @property
     def verified(self) -> bool:
@@ -316,7 +319,7 @@ def decide(
             raise Denied("the parameters name a field that a matching grant hides")
     tool = tool.environments[policy.agents[caller.agent_id].settings.environment]
     danger = "The tool's risk is high." if tool.risk == Risk.HIGH else tool.danger(matches[0].prepared.params)
-    if danger and not _approves_writes(tool):
+    if danger and not _approves_writes(tool) and tool.traits.get("kind") != "todo":
         # Only exempt grants count here, so that another role's grant cannot lift their budget or `approve_when`.
         signed = [each for each in matches if each.grant.exemption and each.grant.exemption.covers(caller, tool, now)]
         if free := [match for match in signed if not match.held]:

@@ -56,6 +56,8 @@ def open_session(
     claims: JSON | None = None,
     lifetime: timedelta = LIFETIME,
     by: Actor | None = None,
+    parent: Session | None = None,
+    trace_id: str = "",
 ) -> tuple[Session, str]:
     """Return the session and its token, or raise `SessionRefused`."""
     if claims is not None:
@@ -79,6 +81,9 @@ def open_session(
         scene=scene,
         scope=patterns,
         expires_at=timezone.now() + lifetime,
+        parent=parent,
+        chain=[*parent.chain, parent.agent.name] if parent else [],
+        trace_id=trace_id,
     )
     session.keep(claims)
     session.save(force_insert=True)
@@ -91,6 +96,8 @@ def open_session(
         tenant=tenant,
         scene=scene or None,
         scope=patterns,
+        trace_id=trace_id,
+        chain=[*session.chain, agent.name] if parent else None,
         user_verified=claims is not None if user else None,
         long_token_until=session.expires_at.isoformat() if by else None,
     )

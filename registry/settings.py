@@ -66,6 +66,7 @@ Duration = Annotated[float, BeforeValidator(seconds), PlainSerializer(spell_dura
 Timeout = Annotated[Duration, between("1ms", "1h")]
 FieldPath = Annotated[str, Field(pattern=r"^[^.]+(\.[^.]+)*$", max_length=200)]
 Name = Annotated[str, Field(min_length=1, max_length=200, coerce_numbers_to_str=True)]
+ShortName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
 WebAddress = Annotated[str, AfterValidator(_web_address)]
 
 
@@ -146,7 +147,7 @@ class ToolSettings(Strict):
         default={}, description="The `question` and `choices` for a parameter that is missing."
     )
     facts: list[FieldPath] = Field(default=[], description="Result fields that the session can fetch again, exactly.")
-    aliases: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]] = Field(
+    aliases: list[ShortName] = Field(
         default=[], description="Other names that agents may call it by."
     )
     timeout: Timeout | None = Field(default=None, description="Replaces the connector's timeout.")

@@ -205,6 +205,14 @@ BEGIN
             RETURN 'crowded';
         END IF;
     END IF;
+    IF item ? 'open_delegations' THEN
+        IF (item->'open_delegations')::int <= (
+            SELECT count(*) FROM gateway_call WHERE status IN ('pending_approval', 'queued', 'running')
+                                                AND agent_id = (call->'agent_id')::bigint AND kind = 'delegation')
+        THEN
+            RETURN 'delegating';
+        END IF;
+    END IF;
     IF item ? 'budgets' THEN
         SELECT one INTO budget FROM jsonb_array_elements(item->'budgets') one
         WHERE gateway_full(jsonb_build_array(one)) IS NULL LIMIT 1;
@@ -219,12 +227,12 @@ BEGIN
 
     INSERT INTO gateway_call (
         id, status, agent_id, agent, session_id, "user", tenant, connector, system, tool, trace_id, writes, held,
-        background, stands_in, fingerprint, digest, run_after, start_by, lease, lease_until, facts, request)
+        background, stands_in, kind, parent, fingerprint, digest, run_after, start_by, lease, lease_until, facts, request)
     VALUES (
         call_id, call->>'status', (call->'agent_id')::bigint, call->>'agent', (item->>'session')::uuid, call->>'user',
         call->>'tenant', call->>'connector', call->>'system', call->>'tool', call->>'trace_id',
         (call->'writes')::boolean, call->>'status' = 'pending_approval', call->>'status' <> 'running',
-        item ? 'replaces', call->>'fingerprint', call->>'digest',
+        item ? 'replaces', call->>'kind', (call->>'parent')::uuid, call->>'fingerprint', call->>'digest',
         CASE call->>'status' WHEN 'queued' THEN now() END, (call->>'start_by')::timestamptz, (item->'lease')::bigint,
         now() + make_interval(secs => (item->'lease_seconds')::int), call->>'facts', decode(call->>'request', 'base64'));
     IF budget IS NOT NULL THEN
@@ -244,7 +252,10 @@ DECLARE
     call_id uuid := item->>'id';
     verdict text;
 BEGIN
-    PERFORM FROM gateway_call WHERE id = call_id AND status = 'queued' AND start_by > now() FOR UPDATE;
+    PERFORM FROM gateway_call
+    WHERE id = call_id AND (status = 'queued' AND start_by > now()
+                            OR status = 'running' AND kind = 'workflow' AND coalesce(lease_until < now(), true))
+    FOR UPDATE;
     IF NOT FOUND THEN
         RETURN 'gone';
     END IF;
@@ -256,7 +267,7 @@ BEGIN
     END IF;
     UPDATE gateway_call
     SET status = 'running', writes = (item->'writes')::boolean, facts = item->>'facts', lease = (item->'lease')::bigint,
-        lease_until = now() + make_interval(secs => (item->'lease_seconds')::int)
+        lease_until = now() + make_interval(secs => (item->'lease_seconds')::int), background = true, waits_on = NULL
     WHERE id = call_id;
     IF item ? 'budget' THEN
         PERFORM gateway_reserve(call_id, item->'budget');
@@ -275,6 +286,14 @@ CREATE OR REPLACE FUNCTION gateway_finish(item jsonb) RETURNS text LANGUAGE plpg
 DECLARE
     ending text := item->>'status';
 BEGIN
+    IF ending = 'running' THEN  -- A workflow is parked. With no step to wait for, it goes on after a pause.
+        UPDATE gateway_call
+        SET lease = NULL, lease_until = NULL, background = true, waits_on = (item->>'waits_on')::uuid,
+            run_after = now() + CASE WHEN item ? 'waits_on' THEN interval '0' ELSE interval '5 seconds' END,
+            outcome = decode(item->>'outcome', 'base64')
+        WHERE id = (item->>'id')::uuid AND lease = (item->'lease')::bigint;
+        RETURN CASE WHEN FOUND THEN 'ok' ELSE 'done' END;
+    END IF;
     UPDATE gateway_call
     SET status = ending, finished_at = now(), lease = NULL, lease_until = NULL,
         retryable = item ? 'retryable',

@@ -6,7 +6,7 @@ from typing import Any
 from uuid import UUID
 
 from django.db import connection, transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
 
@@ -14,9 +14,9 @@ from audit import events, exactjson
 from audit.masking import DEFAULT
 from gateway import answers
 from gateway.answers import Outcome
-from gateway.job import seal
+from gateway.job import Stored, seal
 from gateway.models import Call, Key, Meter
-from gateway.states import OPEN, Status
+from gateway.states import OPEN, Kind, Status
 from registry.adapters.base import JSON
 from registry.staff import Actor
 
@@ -24,7 +24,8 @@ START_WITHIN = timedelta(hours=1)
 KEEP = timedelta(days=7)
 
 # Each connector gets its own share, so that a slow one cannot starve the others. Moving `run_after` keeps other
-# workers off these calls for a moment; only `gateway_start` claims them.
+# workers off these calls for a moment; only `gateway_start` claims them. A workflow is due when its step has ended,
+# or the process that ran it has.
 PICK = """
 UPDATE gateway_call SET run_after = now() + interval '5 seconds'
 WHERE id = ANY (ARRAY(
@@ -32,7 +33,14 @@ WHERE id = ANY (ARRAY(
         SELECT id FROM gateway_call
         WHERE status = 'queued' AND gateway_call.connector = connector.name AND run_after <= now()
         ORDER BY run_after LIMIT greatest(0, %s - coalesce((%s::jsonb ->> connector.name)::int, 0))
-        FOR UPDATE SKIP LOCKED) due))
+        FOR UPDATE SKIP LOCKED) due
+) || ARRAY(
+    SELECT id FROM gateway_call workflow
+    WHERE status = 'running' AND kind = 'workflow'
+      AND coalesce(run_after <= now(), true) AND coalesce(lease_until < now(), true)
+      AND NOT EXISTS (SELECT FROM gateway_call step
+                      WHERE step.id = workflow.waits_on AND step.status IN ('pending_approval', 'queued', 'running'))
+    LIMIT 50 FOR UPDATE SKIP LOCKED))
 RETURNING *
 """
 
@@ -59,6 +67,10 @@ def confirm(call_id: UUID | str, *, by: Actor) -> None:
     said = facts(call) | {"confirmed": True}
     Call.objects.filter(pk=call.pk).update(facts=exactjson.dumps(said).decode())
     events.record("call.confirmed", actor=by, status=call.status, **said)
+
+
+def store(call: Call, stored: Stored) -> None:
+    Call.objects.filter(pk=call.pk).update(request=seal(call.id, "request", stored))
 
 
 @transaction.atomic
@@ -145,7 +157,7 @@ def supersede(call: Call, new_id: str, *, by: Actor, **details: Any) -> None:
 
 def end_overdue() -> None:
     """What a crash or a long queue left behind ends here, or goes to a person."""
-    lapsed = Call.objects.filter(status=Status.RUNNING, lease_until__lt=Now())
+    lapsed = Call.objects.filter(status=Status.RUNNING, lease_until__lt=Now()).exclude(kind=Kind.WORKFLOW)
     cause = "The gateway stopped while the call was running."
     # If the process was only slow, its lease still lets it report what really happened.
     unknown = Outcome(Status.UNKNOWN, error=answers.outcome_unknown(cause))
@@ -162,6 +174,9 @@ def purge(batch: int = 5000) -> None:
     cut_off = timezone.now() - KEEP
     newest = UUID(int=int(cut_off.timestamp() * 1000) << 80)
     old = Call.objects.filter(id__lt=newest, finished_at__lt=cut_off, dead=False).exclude(status__in=OPEN)
+    # A workflow that may yet go on needs its steps, or it would repeat them.
+    unfinished = Call.objects.filter(Q(status=Status.RUNNING) | Q(dead=True), kind=Kind.WORKFLOW)
+    old = old.exclude(session_id__in=unfinished.values("session_id"))
     while ids := list(old.values_list("pk", flat=True)[:batch]):
         Call.objects.filter(pk__in=ids).only("pk").delete()
 

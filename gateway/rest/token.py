@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, unquote_plus
 
 from django.utils import timezone
 
-from gateway import call_tokens, confirmations
+from gateway import call_tokens, confirmations, delegation
 from gateway.meters import meter
 from gateway.rest.door import Door, Request, Response, respond
 from permissions.sessions import SessionRefused, claimed, open_session
@@ -25,7 +25,8 @@ class Token(Door):
             if form.get("grant_type") not in ("client_credentials", EXCHANGE):
                 code = "unsupported_grant_type" if "grant_type" in form else "invalid_request"
                 raise SessionRefused("Send the form field grant_type=client_credentials.", code)
-            agent, claims = await authenticate(request, form)
+            delegated = form.get("subject_token_type") == delegation.TOKEN_TYPE
+            agent, claims = (await _client(request, form), None) if delegated else await authenticate(request, form)
             await _count(request, agent)
             return respond(await request.gateway.orm(_issue, agent, form, claims))
         except SessionRefused as refused:
@@ -78,12 +79,17 @@ def read_form(request: Request) -> dict[str, str]:
     return form
 
 
-async def authenticate(request: Request, form: dict[str, str]) -> tuple[Agent, JSON | None]:
-    """The application, by its client secret, and its user's claims where the agent must prove them."""
+async def _client(request: Request, form: dict[str, str]) -> Agent:
     agent = await request.gateway.orm(authenticate_client, form.get("client_id", ""), form.get("client_secret", ""))
     if agent is None:
         request.gateway.strangers += 1
         raise SessionRefused("The client id or secret is wrong, or the agent is suspended.", "invalid_client")
+    return agent
+
+
+async def authenticate(request: Request, form: dict[str, str]) -> tuple[Agent, JSON | None]:
+    """The application, by its client secret, and its user's claims where the agent must prove them."""
+    agent = await _client(request, form)
     provider = agent.settings.identity_provider if agent.settings.user == "verified" else None
     if provider and "subject_token" in form:
         return agent, await request.gateway.verifier.claims(provider, form["subject_token"])
@@ -104,7 +110,10 @@ async def _count(request: Request, agent: Agent) -> None:
 
 def _issue(agent: Agent, form: dict[str, str], claims: JSON | None) -> JSON:
     names = {key: form.get(key, "") for key in ("user", "tenant", "scene")}
-    session, token = open_session(agent, **names, scope=form.get("scope"), claims=claims)
+    if form.get("subject_token_type") == delegation.TOKEN_TYPE:
+        session, token = delegation.exchange(agent, form.get("subject_token", ""), **names, scope=form.get("scope"))
+    else:
+        session, token = open_session(agent, **names, scope=form.get("scope"), claims=claims)
     issued = {
         "access_token": token,
         "token_type": "Bearer",

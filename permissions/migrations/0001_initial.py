@@ -114,6 +114,8 @@ class Migration(migrations.Migration):
                 ("scene", models.CharField(blank=True, max_length=200, verbose_name="scene")),
                 ("scope", models.JSONField(blank=True, null=True, verbose_name="scope")),
                 ("claims", models.BinaryField(null=True)),
+                ("chain", models.JSONField(blank=True, default=list, verbose_name="delegated by")),
+                ("trace_id", models.CharField(blank=True, max_length=32)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now, verbose_name="started at")),
                 ("expires_at", models.DateTimeField(db_index=True, verbose_name="expires at")),
                 ("ended_at", models.DateTimeField(blank=True, null=True, verbose_name="ended at")),
@@ -230,6 +232,17 @@ class Migration(migrations.Migration):
                 related_name="sessions",
                 to="registry.agent",
                 verbose_name="agent",
+            ),
+        ),
+        migrations.AddField(
+            model_name="session",
+            name="parent",
+            field=models.ForeignKey(
+                blank=True,
+                null=True,
+                on_delete=django.db.models.deletion.SET_NULL,
+                related_name="+",
+                to="permissions.session",
             ),
         ),
         migrations.AddConstraint(

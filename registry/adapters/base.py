@@ -69,6 +69,7 @@ class Traits(TypedDict, total=False):
     rate_per: str  # A parameter, each value of which has `rate` to itself, across the connector's agents and tools.
     rate: str
     delegates_to: str  # A call hands its task to this agent, or, where empty, to one that the gateway does not know.
+    kind: str  # For the gateway's own built-in tools alone.
 
 
 @dataclass(frozen=True)

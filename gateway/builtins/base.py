@@ -1,0 +1,29 @@
+from abc import abstractmethod
+
+from gateway.answers import Outcome
+from gateway.job import Job
+from gateway.runtime import Gateway
+from registry.adapters.base import JSON, Adapter, C, Config, Invocation, Permanent, Result
+
+
+class BuiltInConfig(Config):
+    def destination(self) -> JSON:
+        return {}
+
+    def route(self) -> JSON:
+        return {}  # Each tool's version holds all of it, so a change to one leaves the others' approvals good.
+
+
+class BuiltIn(Adapter[C]):
+    """Describes and previews its tools as an adapter does. The pipeline calls `run` in place of `execute`."""
+
+    @classmethod
+    @abstractmethod
+    async def run(cls, gateway: Gateway, job: Job) -> Outcome:
+        """How the call ends. An outcome of `running` parks it, until `job.waits_on` has ended."""
+
+    async def check(self) -> None:
+        """There is no system to be unhealthy."""
+
+    async def execute(self, invocation: Invocation) -> Result:
+        raise Permanent("Only the pipeline runs a built-in tool.")

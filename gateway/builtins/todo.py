@@ -1,0 +1,111 @@
+"""A to-do card: a held call whose result is what a person answers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any
+
+from django.contrib.auth.models import User
+from django.utils.translation import gettext as _
+from pydantic import Field
+
+from approvals.models import Approval
+from approvals.services import ApprovalRefused
+from approvals.subjects import Values
+from gateway.answers import Outcome
+from gateway.builtins.base import BuiltIn, BuiltInConfig
+from gateway.holds import HeldCall
+from gateway.job import Job, Stored
+from gateway.ledger import moves
+from gateway.models import Call
+from gateway.runtime import Gateway
+from gateway.states import Kind, Status
+from registry.adapters.base import Description, Document, Invocation, Preview, Risk, Strict, ToolSpec, Traits
+from registry.settings import Name, ShortName
+
+INPUT = {
+    "type": "object",
+    "properties": {
+        "event_id": {
+            "type": "string",
+            "minLength": 1,
+            "maxLength": 200,
+            "description": "The business event that this is about, such as `order-7-late`. It gets one card.",
+        },
+        "title": {"type": "string", "minLength": 1, "maxLength": 200, "description": "The question or the task."},
+        "details": {"type": "string", "maxLength": 10_000, "description": "What the person needs to know."},
+    },
+    "required": ["event_id", "title"],
+    "additionalProperties": False,
+}
+
+
+class Card(Strict):
+    description: str = "Give a person a question or a task, and get their answer."
+    choices: Annotated[list[Name], Field(max_length=20)] = []  # With none, the answer is free text.
+
+
+class TodoConfig(BuiltInConfig):
+    cards: dict[ShortName, Card] = Field(
+        default={"ask": Card()}, description="Each is a tool, with a `description` and the `choices` to answer with."
+    )
+
+
+class Todo(BuiltIn[TodoConfig]):
+    config_class = TodoConfig
+
+    @classmethod
+    def danger(cls, operation: Any, params: Any) -> str:
+        return "It is a to-do card, which a person answers."
+
+    async def describe(self, document: Document | None) -> Description:
+        return Description([_spec(name, card) for name, card in self.config.cards.items()])
+
+    async def preview(self, invocation: Invocation) -> Preview:
+        text = "\n\n".join(invocation.params.get(part, "") for part in ("title", "details"))
+        return Preview("A to-do card", text.strip())
+
+    @classmethod
+    async def run(cls, gateway: Gateway, job: Job) -> Outcome:
+        return Outcome(Status.SUCCEEDED, job.answer)
+
+
+def _spec(name: str, card: Card) -> ToolSpec:
+    answer: dict[str, Any] = {"text": {"type": "string"}, "by": {"type": "array", "items": {"type": "string"}}}
+    if card.choices:
+        answer["choice"] = {"enum": card.choices}
+    output = {"type": "object", "properties": answer}
+    traits = Traits(kind=Kind.TODO, key_fields=["event_id"])
+    return ToolSpec(name, card.description, Risk.WRITE, INPUT, {"choices": card.choices}, output, traits=traits)
+
+
+class TodoCard(HeldCall):
+    kind = Kind.TODO
+    template = "admin/approvals/todo.html"
+    form = "admin/approvals/todo_answer.html"
+
+    def headline(self, approval: Approval) -> str:
+        return _("%(agent)s has a to-do for you: %(tool)s") % {"agent": approval.agent, "tool": approval.title}
+
+    def values(self, approvals: Sequence[Approval]) -> Iterator[tuple[Approval, Values]]:
+        return ((approval, replace(values, complete=False)) for approval, values in super().values(approvals))
+
+    def page(self, approval: Approval, *, decides: bool) -> dict[str, Any]:
+        context = super().page(approval, decides=decides)
+        if "shown" in context and (stored := Stored.of(context["call"])):
+            context |= {"choices": stored.choices, "answer": stored.answer}
+        return context
+
+    def take(self, approval: Approval, form: Mapping[str, Any], by: User, comment: str) -> None:
+        call = Call.objects.select_for_update().get(pk=approval.subject_id)
+        stored, choice = Stored.of(call), form.get("choice")
+        assert stored is not None
+        earlier = stored.answer or {"text": "", "by": []}
+        if stored.choices and choice not in stored.choices:
+            raise ApprovalRefused(_("Choose one of the answers."))
+        if not (stored.choices or comment):
+            raise ApprovalRefused(_("Write your answer."))
+        if earlier.get("choice", choice) != choice:
+            raise ApprovalRefused(_("Someone has chosen another answer. Choose the same, or decline."))
+        stored.answer = {"text": f"{earlier['text']}\n{comment}".strip(), "by": [*earlier["by"], by.username]}
+        stored.answer |= {"choice": choice} if stored.choices else {}
+        moves.store(call, stored)
