@@ -5,6 +5,7 @@ import logging
 from datetime import timedelta
 
 from django.conf import settings
+from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import Q
 from django.db.models.functions import Now
@@ -19,6 +20,7 @@ from registry import staff
 from registry.adapters.base import Fault
 from registry.catalogue import LiveConnector
 from registry.models import Connector
+from registry.staff import Actor
 
 DEGRADED_AFTER = 3
 TIMEOUT = 10
@@ -81,11 +83,29 @@ def announce_breakers() -> None:
                 alert(circuit.system, "breaker.opened", _("%s keeps failing, so its breaker is open") % circuit.system)
 
 
+@transaction.atomic
+def reset(system: str, *, by: Actor) -> None:
+    """Close its breaker and forget its failed checks. If the system still fails, both trip again as usual."""
+    closed = dict.fromkeys(("streak", "calls", "failures", "openings", "probes", "passed", "failed_checks"), 0)
+    troubled = Circuit.objects.filter(Q(degraded=True) | Q(open_until__isnull=False), system=system)
+    if troubled.update(**closed, open_until=None, announced=False, degraded=False, problem=""):
+        name, _at, environment = system.partition("@")
+        events.record("breaker.reset", actor=by, connector=name, environment=environment or None)
+
+
+def keepers(connector: Connector) -> list[User]:
+    """Its owners, or security where it has none."""
+    return list(staff.named("own_connector", connector).filter(is_active=True) or staff.members(staff.SECURITY))
+
+
+def page_of(connector: Connector) -> str:
+    return f"{settings.REACH_PUBLIC_URL}/admin/registry/connector/{connector.pk}/change/"
+
+
 def alert(system: str, kind: str, title: str, **details: object) -> None:
     """Record it, and tell the connector's owners, or security where it has none."""
     name, _at, environment = system.partition("@")
     events.record(kind, actor="system", connector=name, environment=environment or None, **details)
     if connector := Connector.objects.filter(name=name).first():
-        people = staff.named("own_connector", connector).filter(is_active=True) or staff.members(staff.SECURITY)
-        url = f"{settings.REACH_PUBLIC_URL}/admin/registry/connector/{connector.pk}/change/"
-        notifications.notify(people, title, url, key=f"{kind}:{system}:{timezone.now().timestamp()}")
+        key = f"{kind}:{system}:{timezone.now().timestamp()}"
+        notifications.notify(keepers(connector), title, page_of(connector), key=key)

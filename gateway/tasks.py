@@ -1,17 +1,20 @@
 from celery import shared_task, signals
 
 from approvals import services as approvals
-from gateway import announcements, health
+from gateway import announcements, health, patrol
 from gateway.ledger import moves
 from gateway.telemetry import tallies
 from gateway.worker import WorkerThread
 from permissions import sessions
+from registry import lifecycle
 
 SCHEDULE = {
     "gateway.tasks.check_health": 30.0,
     "gateway.tasks.sweep": 2.0,
     "gateway.tasks.announce": 2.0,
     "gateway.tasks.count_endings": 10.0,
+    "gateway.tasks.check_drift": 60.0,  # Each connector's turn comes once an hour.
+    "gateway.tasks.end_notices": 60.0,
     "gateway.tasks.purge": 600.0,
 }
 
@@ -49,6 +52,16 @@ def announce() -> None:
 @shared_task
 def check_health() -> None:
     _calls.begin(health.check_all)
+
+
+@shared_task
+def check_drift() -> None:
+    patrol.check_due()
+
+
+@shared_task
+def end_notices() -> None:
+    lifecycle.switch_due()
 
 
 @shared_task

@@ -14,10 +14,10 @@ from gateway.admin.dead_letters import dead_count
 from gateway.models import Circuit, DeadLetter
 from gateway.telemetry import charts, tallies
 from permissions.models import Grant, Role
-from registry import secrets
+from registry import lifecycle, secrets
 from registry.admin.sheets import Button, Notice, url
 from registry.admin.tools import suspects
-from registry.models import Agent, ClientSecret, Connector, Tool
+from registry.models import Agent, ClientSecret, Connector, Patrol, Tool
 from registry.visibility import Person, may, may_list, visible
 
 
@@ -44,7 +44,7 @@ def _notices(request: HttpRequest) -> list[Notice]:
     if count := dead_count(request):
         text = ngettext("%d dead letter waits for a person.", "%d dead letters wait for a person.", count)
         found.append(Notice(text % count, Button(_("Review"), url(DeadLetter)), "bad"))
-    found += _failing(person)
+    found += _failing(person) + _changing(person)
     for connector in visible(person, Connector).prefetch_related("secrets"):
         if not connector.enabled:
             found.append(Notice(_("The connector %s is disabled.") % connector, Button(_("Open"), url(connector)), ""))
@@ -81,6 +81,25 @@ def _failing(person: Person) -> list[Notice]:
                 count,
             )
             found.append(Notice(text % {"count": count, "name": connector}, Button(_("Review"), url(connector)), "bad"))
+    return found
+
+
+def _changing(person: Person) -> list[Notice]:
+    """Versions that wait for staff, and systems that answer but cannot be checked for drift."""
+    connectors, found = visible(person, Connector), []
+    counts = dict(lifecycle.undecided(visible(person, Tool)).order_by().values_list("connector").annotate(Count("id")))
+    unchecked = set(Patrol.objects.exclude(problems=[]).values_list("pk", flat=True))
+    page = "review" if may(person, "change", Connector) else ""
+    for connector in connectors.filter(pk__in={*counts, *unchecked}):
+        if count := counts.get(connector.pk):
+            text = ngettext(
+                "A change to %(count)d tool of %(name)s waits for staff.",
+                "Changes to %(count)d tools of %(name)s wait for staff.",
+                count,
+            )
+            found.append(Notice(text % {"count": count, "name": connector}, Button(_("Review"), url(connector, page))))
+        if connector.pk in unchecked and connector.enabled:
+            found.append(Notice(_("%s cannot be checked for drift.") % connector, Button(_("Open"), url(connector))))
     return found
 
 

@@ -1,26 +1,25 @@
 """Turns a connector's description of itself into tools and immutable schema versions."""
 
-import asyncio
 import hashlib
 import io
 import re
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from django.conf import settings
 from django.db import connection
-from django.db.models import Max
+from django.db.models import Max, prefetch_related_objects
 
 from audit import exactjson
-from registry import floors
+from registry import differences, floors
 from registry.adapters.base import Description, Document, Limits, Risk, ToolSpec
 from registry.models import Connector, SchemaVersion, StoredDocument, Tool
-from registry.secrets import ConnectorSecrets, digest_of
+from registry.secrets import digest_of
 from registry.staff import Actor
 
 DERIVED = ["version", "removed", "risk", "imported_risk", "description", "method", "path", "tags", "operation", "floor"]
+DERIVED += ["offered", "next_version", "leaving", "switch_at", "notice", "lost", "earliest", "drift"]
 
 _LOOKS = {
     "funds": "pay|payment|payout|refund|transfer|withdraw|withdrawal|charge|capture|remit|disburse|reimbursement|wire",
@@ -36,8 +35,14 @@ class Report:
     added: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
+    waiting: list[str] = field(default_factory=list)  # Newly, for staff to accept a version or a removal.
+    withdrawn: list[str] = field(default_factory=list)  # What waited is no longer offered.
+    changes: dict[str, list[differences.Change]] = field(default_factory=dict)  # Of the changed, removed and waiting.
     notable: dict[str, str] = field(default_factory=dict)  # New tools that look like `funds`, `export`, `permissions`.
     warnings: list[str] = field(default_factory=list)
+
+    def by_outcome(self) -> dict[str, list[str]]:
+        return {key: getattr(self, key) for key in ("added", "changed", "removed", "waiting", "withdrawn")}
 
 
 def limits() -> Limits:
@@ -90,20 +95,6 @@ def store_document(connector: Connector, document: Document) -> None:
     StoredDocument.objects.update_or_create(connector=connector, defaults=fields)
 
 
-def describe(connector: Connector, document: Document | None) -> Description:
-    secrets = ConnectorSecrets(connector, list(connector.secrets.all()) if connector.pk else [])
-
-    async def ask() -> Description:
-        adapter = connector.adapter_class(connector.config, secrets, limits())
-        try:
-            return await adapter.describe(document)
-        finally:
-            await adapter.aclose()
-
-    with ThreadPoolExecutor(1) as thread:  # The caller's own may have a loop already.
-        return thread.submit(asyncio.run, ask()).result()
-
-
 def derive(tool: Tool, spec: ToolSpec, *, by: Actor = "system") -> None:
     """Fill in what follows from the tool's version and settings. A lower risk waits for signatures."""
     fill(tool, spec)
@@ -118,34 +109,102 @@ def fill(tool: Tool, spec: ToolSpec) -> None:
     tool.tags = list(dict.fromkeys([*spec.tags, *tool.settings.tags]))
 
 
-def import_tools(connector: Connector, description: Description, *, by: Actor = "system") -> Report:
-    """Give each new or changed tool a new version. A tool that has gone keeps its grants, and cannot be called."""
-    report = Report(warnings=description.warnings)
-    tools = connector.tools.annotate(digest=Max("version__digest"), newest=Max("versions__number"))
-    known = {tool.name: tool for tool in tools}
-    versions, same = [], []
-    for spec in description.tools:
-        name, digest = f"{connector.name}.{spec.name}", digest_of(spec)
-        old = known.pop(name, None)
-        if old and old.digest == digest and not old.removed:
-            same.append(old)
-            continue
-        tool = old or Tool(connector=connector, name=name)
+def await_nothing(tool: Tool) -> None:
+    tool.next_version, tool.leaving, tool.switch_at, tool.notice = None, False, None, ""
+
+
+def switch(tool: Tool, version: SchemaVersion | None) -> None:
+    """Make a version current, or with None remove the tool. Pass it to `floors.hold`, and save `DERIVED`."""
+    await_nothing(tool)
+    tool.removed, tool.drift = version is None, ""
+    if version:
+        spec, old = spec_of(version.spec), spec_of(tool.version.spec) if tool.version else None
+        if old and old.output_schema != spec.output_schema:
+            tool.lost = sorted({*tool.lost, *differences.result_fields(old)} - differences.result_fields(spec))
+        tool.version = version
         fill(tool, spec)
-        (report.changed if old else report.added).append(name)
-        number = old.newest + 1 if old else 1
-        versions.append(SchemaVersion(tool=tool, number=number, spec=exactjson.dumps(spec).decode(), digest=digest))
+
+
+def import_tools(
+    connector: Connector,
+    description: Description,
+    *,
+    accept_breaking: bool = False,
+    edited: bool = False,
+    by: Actor = "system",
+) -> Report:
+    """Give each new or changed tool a new version. One that could break a caller waits for staff, as a removal does.
+
+    `edited` says that staff have just changed the settings from which the tools are made. That holds at once: they may
+    have hidden a column. A tool that has gone keeps its grants, and cannot be called.
+    """
+    report = Report(warnings=description.warnings)
+    specs = {f"{connector.name}.{spec.name}": spec for spec in description.tools}
+    known = {tool.name: tool for tool in connector.tools.annotate(newest=Max("versions__number"))}
+    digests = {name: digest_of(specs[name]) if name in specs else "" for name in (*specs, *known)}
+    differing = [tool for name, tool in known.items() if tool.offered != digests[name]]
+    prefetch_related_objects(differing, "version")
+    added = [Tool(connector=connector, name=name) for name in specs if name not in known]
+    for tool in added:
+        fill(tool, specs[tool.name])
+    Tool.objects.bulk_create(added)
+
+    versions = {
+        tool: SchemaVersion(
+            tool=tool,
+            number=getattr(tool, "newest", 0) + 1,
+            spec=exactjson.dumps(specs[tool.name]).decode(),
+            digest=digests[tool.name],
+        )
+        for tool in (*added, *differing)
+        if digests[tool.name] not in ("", tool.version and tool.version.digest)
+    }
+    SchemaVersion.objects.bulk_create(versions.values(), batch_size=100)
+    for tool in added:
+        tool.offered, tool.version = digests[tool.name], versions[tool]
+        report.added.append(tool.name)
+    for tool in differing:
+        tool.offered = digests[tool.name]
+        _offer(tool, versions.get(tool, tool.version) if tool.offered else None, report, edited=edited)
+    accepted = [tool for tool in known.values() if tool.pending] if accept_breaking else []
+    for tool in accepted:
+        _apply(tool, tool.next_version, report)
+    report.waiting = [name for name in report.waiting if known[name].pending]
 
     # The connector's own settings and destination bear on the tools that did not change, too.
-    touched = [version.tool for version in versions]
-    moved = floors.hold([*touched, *same], by=by)
-    new = [tool for tool in touched if not tool.pk]
-    report.notable = {tool.name: tag for tool in new if (tag := looks_like(tool))}
-    Tool.objects.bulk_create(new)
-    for version in SchemaVersion.objects.bulk_create(versions, batch_size=100):
-        version.tool.version, version.tool.removed = version, False
-    floors.save(list({*touched, *moved}), DERIVED)
-    report.removed = [name for name, tool in known.items() if not tool.removed]
-    if report.removed:
-        connector.tools.filter(name__in=report.removed).update(removed=True)
+    moved = floors.hold([tool for tool in (*added, *known.values()) if not tool.removed], by=by)
+    floors.save(list({*added, *differing, *accepted, *moved}), DERIVED)
+    report.notable = {tool.name: tag for tool in added if (tag := looks_like(tool))}
     return report
+
+
+def _offer(tool: Tool, version: SchemaVersion | None, report: Report, *, edited: bool) -> None:
+    """What its connector now says of a known tool takes the place of whatever waited."""
+    waited = tool.pending
+    await_nothing(tool)
+    if version == (None if tool.removed else tool.version):
+        report.withdrawn += [tool.name] * waited
+        return
+    changes = report.changes[tool.name] = changes_to(tool, version)
+    # Such a system's own words go straight to a model, so a person reads every change to them.
+    reviewed = tool.connector.adapter_class.unclassified and version not in (None, tool.version)
+    if reviewed or (differences.breaking(changes) and not edited):
+        tool.next_version, tool.leaving = version, version is None
+        report.waiting.append(tool.name)
+    else:
+        _apply(tool, version, report)
+        if edited and version:
+            tool.earliest = version.number
+
+
+def changes_to(tool: Tool, version: SchemaVersion | None) -> list[differences.Change]:
+    """From its current version to this one, or to its removal."""
+    assert tool.version is not None
+    return differences.between(spec_of(tool.version.spec), spec_of(version.spec) if version else None)
+
+
+def _apply(tool: Tool, version: SchemaVersion | None, report: Report) -> None:
+    if tool.name not in report.changes:
+        report.changes[tool.name] = changes_to(tool, version)
+    (report.changed if version else report.removed).append(tool.name)
+    switch(tool, version)

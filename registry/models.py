@@ -135,7 +135,7 @@ class Tool(models.Model):
     removed = models.BooleanField(_("removed"), default=False)  # Its connector no longer offers it.
     closed_at = models.DateTimeField(null=True, blank=True)  # Since when it takes no new session.
     drift = models.TextField(_("drift"), blank=True)  # How the system differs from its version. It takes no call then.
-    # The digest of what its connector last described, or empty. While that is the same, an import leaves the tool alone.
+    # The digest of what its connector last described, or empty. While it is the same, imports leave the tool alone.
     offered = models.CharField(max_length=64, blank=True)
     # What waits for staff: a version, or its removal. Once they accept, it takes effect at `switch_at`.
     next_version = models.ForeignKey("SchemaVersion", models.SET_NULL, null=True, blank=True, related_name="+")
@@ -186,6 +186,7 @@ class Patrol(models.Model):
     probed = models.JSONField(default=dict)
     problems = models.JSONField(default=list)  # Why a system that is up could not be compared.
     down = models.BooleanField(default=False)
+    blind = models.BooleanField(default=False)  # It has no live description and no probe.
 
     class Meta:
         default_permissions = ()

@@ -11,8 +11,8 @@ from django.utils import timezone
 
 from audit import events
 from audit.masking import DEFAULT
-from registry import adapters, floors, importing, secrets
-from registry.adapters.base import JSON, BadConfig, Document, NeedsSecret
+from registry import adapters, describing, floors, importing, secrets
+from registry.adapters.base import JSON, BadConfig, Document
 from registry.models import Agent, ClientSecret, Connector, ConnectorSecret, StoredDocument, Tool
 from registry.settings import PRODUCTION, AgentSettings, ConnectorSettings, ToolSettings, plain, read
 from registry.staff import Actor
@@ -42,6 +42,42 @@ def connector_state(connector: Connector) -> JSON:
     return {"type": connector.type, **connector.stored_config, **connector.stored_settings}
 
 
+def describe_connector(
+    name: str,
+    connector_type: str,
+    config: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    *,
+    document: Document | None,
+    confirm: bool = False,
+) -> describing.Described:
+    """The slow part of `save_connector`, which changes nothing and takes no lock. `document` is the one to use."""
+    connector = Connector.objects.filter(name=name).first() or Connector(name=name, type=connector_type)
+    _configure(connector, connector_type, config, settings)
+    stored = describing.stored_secrets(connector)
+    if confirm:
+        slots, connector.confirmed_destinations = secrets.slots(connector), _destinations(connector)
+        for secret in stored:
+            secret.destination = slots.get(secret.name, secret.destination)
+    return describing.describe(connector, document, stored)
+
+
+def _configure(connector: Connector, kind: str, config: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+    place = f"connectors.{connector.name}"
+    if connector.type != kind:
+        raise BadConfig(f"{place}.type: a connector cannot change its type. Remove it, or use another name.")
+    connector.stored_settings = plain(read(ConnectorSettings, settings, place))
+    connector.stored_config = plain(read(adapters.load(kind).config_class, config, place))
+    _check_environments(connector, place)
+
+
+def _shaping(connector: Connector) -> JSON:
+    """The settings that its tools are made from, where no document says what they are."""
+    if not connector.pk or connector.adapter_class.document_key:
+        return {}
+    return connector.config.model_dump(mode="json", exclude=set(connector.config.destination()))
+
+
 @transaction.atomic
 def save_connector(
     name: str,
@@ -51,29 +87,31 @@ def save_connector(
     *,
     document: Document | None = None,
     confirm: bool = False,
+    accept_breaking: bool | None = None,
+    described: describing.Described | None = None,
     by: Actor,
 ) -> tuple[Connector, importing.Report]:
     """Create or change a connector, and import its tools. Without `document`, the last one stays.
 
-    `confirm` is for the operator alone: it lets the connector's secrets go to its destination as it now is.
+    `confirm` is for the operator alone, who vouches for the connector as it now is: its secrets may go to its
+    destination and, unless `accept_breaking` says otherwise, no version waits. A caller that will hold the policy lock
+    first passes `described`, from `describe_connector`.
     """
+    if described is None:
+        known = Connector.objects.filter(name=name).first()
+        using = document or (importing.stored_document(known) if known else None)
+        described = describe_connector(name, connector_type, config, settings, document=using, confirm=confirm)
     lock_policy()
     place = f"connectors.{name}"
     connector = Connector.objects.filter(name=name).first() or _new_connector(name, connector_type, place)
-    if connector.type != connector_type:
-        raise BadConfig(f"{place}.type: a connector cannot change its type. Remove it, or use another name.")
-    before = connector_state(connector) if connector.pk else None
-    config_class = adapters.load(connector_type).config_class
-    connector.stored_settings = plain(read(ConnectorSettings, settings, place))
-    connector.stored_config = plain(read(config_class, config, place))
-    _check_environments(connector, place)
+    before, shaping = connector_state(connector) if connector.pk else None, _shaping(connector)
+    _configure(connector, connector_type, config, settings)
+    config_class, edited = connector.adapter_class.config_class, shaping != _shaping(connector)
     if confirm:
         _confirm(connector, by)
 
-    try:
-        description = importing.describe(connector, document or importing.stored_document(connector))
-    except NeedsSecret:  # It can be entered only once the connector exists, and that imports the tools.
-        description = None
+    using = document or importing.stored_document(connector)
+    description = describing.describe(connector, using, describing.stored_secrets(connector), described).description
     # What a document suggests counts at the first import only, so a changed document cannot move the destination.
     suggested = {
         key: before.get(key) if before else value
@@ -93,11 +131,23 @@ def save_connector(
         importing.store_document(connector, document)
     if description is None:
         return connector, importing.Report(warnings=["Its tools will be imported once it has its secret."])
-    report = importing.import_tools(connector, description, by=by)
-    if report.added or report.changed or report.removed:
-        tools = {"added": report.added, "changed": report.changed, "removed": report.removed}
-        events.record("connector.imported", actor=by, connector=name, tools=tools)
+    accept = confirm if accept_breaking is None else accept_breaking
+    report = importing.import_tools(connector, description, accept_breaking=accept, edited=edited, by=by)
+    if any(report.by_outcome().values()):
+        events.record("connector.imported", actor=by, connector=name, tools=report.by_outcome())
     return connector, report
+
+
+@transaction.atomic
+def go_live(connector: Connector, *, by: Actor) -> None:
+    """End shadow mode, and change nothing else."""
+    lock_policy()
+    connector = Connector.objects.get(pk=connector.pk)
+    before, name = connector_state(connector), connector.name
+    if connector.stored_settings.pop("mode", None):
+        connector.save()
+        after = connector_state(connector)
+        events.changed("connector.changed", actor=by, name=name, connector=name, before=before, after=after)
 
 
 def _new_connector(name: str, connector_type: str, place: str) -> Connector:
@@ -119,8 +169,12 @@ def _check_environments(connector: Connector, place: str) -> None:
             raise BadConfig(f"{here}: give it a destination of its own, with {', '.join(destination)}.")
 
 
+def _destinations(connector: Connector) -> list[str]:
+    return [secrets.destination_of(view) for view in connector.everywhere().values()]
+
+
 def _confirm(connector: Connector, by: Actor) -> None:
-    connector.confirmed_destinations = [secrets.destination_of(view) for view in connector.everywhere().values()]
+    connector.confirmed_destinations = _destinations(connector)
     for slot, destination in secrets.slots(connector).items():
         moved = ConnectorSecret.objects.filter(connector_id=connector.pk, name=slot).exclude(destination=destination)
         if moved.exists():
@@ -137,11 +191,16 @@ def set_connector_secret(connector: Connector, name: str, value: str, *, by: Act
         "encrypted": secrets.encrypt(connector.name, name, value),
         "destination": slots[name],
     }
+    described = None
+    if not connector.tools.exists():
+        stored = [*describing.stored_secrets(connector), ConnectorSecret(name=name, **fields)]
+        if not any(secrets.ConnectorSecrets(view, stored).problems() for view in connector.everywhere().values()):
+            described = describing.describe(connector, importing.stored_document(connector), stored)
     lock_policy()
     ConnectorSecret.objects.update_or_create(connector=connector, name=name, defaults=fields)
     events.record("connector.secret_entered", actor=by, connector=connector.name, name=name)
-    if not connector.tools.exists() and not secrets.problems(Connector.objects.get(pk=connector.pk)):
-        save_connector(connector.name, connector.type, connector.stored_config, connector.stored_settings, by=by)
+    if not connector.tools.exists() and not secrets.problems(now := Connector.objects.get(pk=connector.pk)):
+        save_connector(now.name, now.type, now.stored_config, now.stored_settings, described=described, by=by)
 
 
 def configure_tool(tool: Tool, settings: Mapping[str, Any], *, by: Actor) -> Tool:

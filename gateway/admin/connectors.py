@@ -1,24 +1,35 @@
-"""Adds to a connector's pages its activity, its stop button and deleting it."""
+"""Adds to a connector's pages its health and drift, going live, its activity, its stop button and deleting it."""
 
-from django.contrib import admin
+from django import forms
+from django.contrib import admin, messages
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 
 from audit.models import Event
-from gateway import stops
+from gateway import health, patrol, stops
+from gateway.admin import systems, versions
 from gateway.models import Call
 from permissions.insight.models import Access
-from registry import visibility
-from registry.admin import connectors
-from registry.admin.pages import lists, person, route
-from registry.admin.sheets import Button, Sheet, url
-from registry.models import Connector, Tool
+from registry import differences, importing, lifecycle, services, visibility
+from registry.adapters.base import BadConfig
+from registry.admin import changes, connectors
+from registry.admin.forms import Form
+from registry.admin.pages import lists, person, posted, route
+from registry.admin.sheets import Button, Notice, Sheet, Table, badge, link, url, when
+from registry.models import Connector, Patrol, Tool
 
 
 @admin.register(Connector)
 class ConnectorPages(connectors.ConnectorPages):
     def sheet(self, request: HttpRequest, row: Connector) -> Sheet:
         sheet = super().sheet(request, row)
+        sheet.buttons[1:1] = self.buttons(request, row, reimport=_("Re-import"))
+        if row.enabled and row.settings.mode == "live":
+            sheet.buttons[2:2] = self.buttons(request, row, check=_("Check now"))
+        sheet.facts.append((_("Checked for drift"), self._last_check(row)))
+        sheet.tables[:0] = self._tables(request, row)
         sheet.buttons += self.buttons(request, row, delete=_("Delete"))
         if row.enabled:
             sheet.buttons += self.buttons(request, row, "danger", disable=_("Disable"))
@@ -27,7 +38,136 @@ class ConnectorPages(connectors.ConnectorPages):
         if visibility.may_list(request.user, Access):
             sheet.links.append(Button(_("Who can touch it"), url(Access, connector=row.name)))
         sheet.links += lists(request, Tool, Call, Event, connector=row.name)
+        sheet.links += self.buttons(request, row, routing=_("Routing history"))
         return sheet
+
+    def _button(self, request: HttpRequest, row: Connector, **label: str) -> Button | None:
+        return next(iter(self.buttons(request, row, "primary", **label)), None)
+
+    def _last_check(self, connector: Connector) -> str:
+        last = Patrol.objects.filter(pk=connector.pk).first()
+        if last is None:
+            return _("not yet")
+        return when(last.checked_at) + (_(", but the system did not answer") if last.down else "")
+
+    def _tables(self, request: HttpRequest, row: Connector) -> list[Table]:
+        waiting = [
+            [
+                link(tool),
+                _("removal") if tool.leaving else _("new version"),
+                badge(_("takes effect at %s") % when(tool.switch_at))
+                if tool.switch_at
+                else badge(_("waits for staff"), "warn"),
+            ]
+            for tool in lifecycle.pending(row.tools.all())
+        ]
+        tables = [
+            changes.table(_("How its system differs"), {each.tool.name: each.changes for each in patrol.findings(row)}),
+            Table(_("Waiting versions"), [_("Tool"), _("Change"), _("State")], waiting),
+        ]
+        if row.settings.mode == "live":
+            circuits = systems.circuits(row)
+            tables.append(systems.health(circuits))
+            if any(map(systems.is_troubled, circuits.values())):
+                tables[-1].button = self._button(request, row, reset=_("Reset"))
+        elif visibility.may_list(request.user, Event):
+            tables.append(systems.shadowed(row))
+            tables[-1].button = self._button(request, row, live=_("Go live"))
+        return tables
+
+    def notices(self, request: HttpRequest, connector: Connector) -> list[Notice]:
+        found = super().notices(request, connector)
+        if count := connector.tools.filter(removed=False).exclude(drift="").count():
+            text = ngettext(
+                "%d tool no longer matches the system, and takes no calls.",
+                "%d tools no longer match the system, and take no calls.",
+                count,
+            )
+            found.append(Notice(text % count, self._button(request, connector, reimport=_("Re-import")), "bad"))
+        if count := lifecycle.undecided(connector.tools.all()).count():
+            text = ngettext("A change to %d tool waits for staff.", "Changes to %d tools wait for staff.", count)
+            found.append(Notice(text % count, self._button(request, connector, review=_("Review the changes"))))
+        problems = Patrol.objects.filter(pk=connector.pk).values_list("problems", flat=True).first()
+        found += [Notice(_("The last check for drift failed. %s") % problem) for problem in problems or ()]
+        if connector.settings.mode == "shadow":
+            found.append(
+                Notice(
+                    _("Shadow mode: calls are decided and recorded, and nothing is sent until it goes live."), tone=""
+                )
+            )
+        return found
+
+    @route("change")
+    def review_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
+        return versions.review(self, request, connector, lifecycle.undecided(connector.tools.all()))
+
+    @route("change", post=True, owners=True)
+    def check_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
+        try:
+            last = patrol.check(connector, by=person(request))
+        except BadConfig as bad:
+            messages.error(request, str(bad))
+            return redirect(url(connector))
+        if last.down or last.problems:
+            messages.warning(
+                request, _("The system did not answer.") if last.down else _("The check was not complete.")
+            )
+        elif patrol.findings(connector):
+            messages.warning(request, _("The system differs from its tools, as shown below."))
+        elif last.blind:
+            messages.warning(
+                request, _("There is nothing to compare. Give the connector a `probe`, or for REST an `openapi_path`.")
+            )
+        else:
+            messages.success(request, _("The system matches its tools."))
+        return redirect(url(connector))
+
+    @route("change")
+    def reimport_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
+        form, reports = Form(posted(request)), list[importing.Report]()
+        form.fields["shown"] = forms.CharField(widget=forms.HiddenInput)
+
+        def reimport() -> None:
+            reports.append(patrol.reimport(connector, shown=form.cleaned_data["shown"], by=person(request)))
+
+        # In no transaction, since it goes on to probe the system, whose event must be committed first.
+        if form.is_valid() and form.run(reimport):
+            return self.show(request, self.report(request, connector, reports[0]), connector)
+        found = patrol.findings(connector)
+        form.carry("shown", patrol.stamp(found))
+        intro = _(
+            "It reads the system's description again. Compatible changes apply at once, and others wait for staff."
+        )
+        if connector.adapter_class.unclassified:
+            intro = _("It reads the system's description again. Every change to a tool then waits for staff.")
+        elif any(differences.breaking(each.changes) for each in found):
+            intro += " " + _(
+                "The breaking changes below apply at once too, since their tools take no calls until then."
+            )
+        tables = versions.explained(request, _("How its system differs"), {each.tool: each.changes for each in found})
+        title = _("Re-import %s") % connector
+        return self.ask(request, form, title, connector, intro=intro, tables=tables, submit=_("Re-import"), wide=True)
+
+    @route("change", post=True)
+    def reset_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
+        for circuit in filter(None, systems.circuits(connector).values()):
+            health.reset(circuit.system, by=person(request))
+        return self.done(
+            request, _("Calls go through again. If the system still fails, they will stop again."), connector
+        )
+
+    @route("change", post=True)
+    def live_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
+        services.go_live(connector, by=person(request))
+        return self.done(
+            request, _("Live. Calls are sent from now on. Those made in shadow mode never are."), connector
+        )
+
+    @route("view", owners=True)
+    def routing_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
+        sheet = Sheet(_("Routing history of %s") % connector, tables=[systems.routing(connector)])
+        sheet.buttons = [Button(_("Back"), url(connector))]
+        return self.show(request, sheet, connector)
 
     @route("change", post=True, owners=True)
     def disable_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:

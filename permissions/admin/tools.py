@@ -19,7 +19,6 @@ from registry.admin.sheets import Notice, Sheet, link, listed, url
 from registry.models import Agent, Tool
 
 
-@admin.register(Tool)
 class ToolPages(tools.ToolPages):
     actions = [*tools.ToolPages.actions, "grant"]
 

@@ -1,15 +1,17 @@
 """Makes the database match a configuration, all or nothing, through the same services as the admin."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from django.db import transaction
 from django.db.models import Q
 
 from approvals.services import url_of
-from gateway import stops
+from gateway import schema_changes, stops
 from permissions import services as permissions
 from permissions import signing
 from permissions.models import Grant, GrantedTool, Role
@@ -26,12 +28,15 @@ from reach_project.configuration.reading import (
     GrantEntry,
 )
 from reach_project.models import Applied
-from registry import importing, secrets, services, staff
+from registry import importing, lifecycle, secrets, services, staff
 from registry.adapters.base import JSON, BadConfig
-from registry.models import Agent, Connector, StoredDocument
+from registry.describing import Described
+from registry.models import Agent, Connector, StoredDocument, Tool
 from registry.settings import plain, read, unknown_key
 
 OPERATOR = "operator"
+
+Save = Callable[[JSON], tuple[Connector, importing.Report]]
 
 
 @dataclass
@@ -41,8 +46,16 @@ class Outcome:
 
 
 @transaction.atomic
-def apply(wanted: Configuration, *, prune: bool = False, overwrite: bool = False, dry_run: bool = False) -> Outcome:
+def apply(
+    wanted: Configuration,
+    *,
+    prune: bool = False,
+    overwrite: bool = False,
+    dry_run: bool = False,
+    accept_breaking: bool = False,
+) -> Outcome:
     """Raises `BadConfig` and changes nothing. It lifts no suspension and enables no connector."""
+    described = {name: _describe(name, entry) for name, entry in wanted.connectors.items()}
     services.lock_policy()
     applied = {(row.section, row.name): row.state for row in Applied.objects.all()}
     before, outcome, notes = state.current(), Outcome(), {}
@@ -50,10 +63,12 @@ def apply(wanted: Configuration, *, prune: bool = False, overwrite: bool = False
         _prune(wanted)
     for name, entry in wanted.connectors.items():
         key = ("connectors", name)
-        notes[key] = _connector(name, entry, applied.get(key, {}), outcome.warnings)
+        save = partial(_save, name, entry, described=described[name], accept_breaking=accept_breaking)
+        notes[key] = _connector(name, entry, save, applied.get(key, {}), outcome.warnings)
     roles = {name: permissions.save_role(name, role.description, by=OPERATOR) for name, role in wanted.roles.items()}
     for name, role in roles.items():
-        _grants(role, wanted.roles[name].grants)
+        with _unless_waiting():
+            _grants(role, wanted.roles[name].grants)
         permissions.set_exemption(role, wanted.roles[name].exempt, by=OPERATOR)
     for name, agent in wanted.agents.items():
         _agent(name, agent, outcome.warnings)
@@ -87,13 +102,13 @@ def _prune(wanted: Configuration) -> None:
         stops.delete_connector(connector, by=OPERATOR)
 
 
-def _connector(name: str, entry: ConnectorEntry, applied: JSON, warnings: list[str]) -> list[str]:
+def _connector(name: str, entry: ConnectorEntry, save: Save, applied: JSON, warnings: list[str]) -> list[str]:
     """Returns the changes that its state does not show."""
     place = f"connectors.{name}"
     old = Connector.objects.filter(name=name).first()
     if entry.document is None:
         StoredDocument.objects.filter(connector__name=name).delete()
-    connector, report = _save(name, entry, entry.config)
+    connector, report = save(entry.config)
     # A key that the file leaves to the document keeps its stored value. Where that value came from the admin,
     # the file must not vouch for it: it may be where the secrets go.
     kept = {
@@ -103,10 +118,12 @@ def _connector(name: str, entry: ConnectorEntry, applied: JSON, warnings: list[s
         moved := [key for key, value in kept.items() if value == old.stored_config.get(key) != applied.get(key)]
     ):
         if all(key in applied for key in moved):
-            connector = _save(name, entry, entry.config | {key: applied[key] for key in moved})[0]
+            connector = save(entry.config | {key: applied[key] for key in moved})[0]
         elif secrets.slots(connector):
             raise BadConfig(f"{place}.{moved[0]}: it was set in the admin. State it in the file to confirm it.")
-    _tools(connector, entry.tools)
+    schema_changes.tell_of_import(report)
+    with _unless_waiting():
+        _tools(connector, entry.tools)
     _people(connector, CONNECTOR_DUTIES, entry.people, place)
 
     notable = defaultdict(list)
@@ -125,27 +142,51 @@ def _connector(name: str, entry: ConnectorEntry, applied: JSON, warnings: list[s
         ),
         *([] if connector.enabled else ["It stays disabled. Enable it in the admin."]),
     ]
+    if waiting := [tool.short_name for tool in lifecycle.undecided(connector.tools.all())]:
+        found.append(
+            f"Changes wait for staff: {summarise(waiting)}. Accept them in the admin, or with --accept-breaking."
+        )
     warnings += [f"{place}: {warning}" for warning in found]
 
-    notes = [
-        f"{sign} {len(tools):,} tool{'s' * (len(tools) > 1)}: {summarise([tool.partition('.')[2] for tool in tools])}"
-        for sign, tools in (("+", report.added), ("~", report.changed), ("-", report.removed))
-        if tools
-    ]
+    notes = differences.imported(report)
     if old and old.confirmed_destinations != connector.confirmed_destinations and secrets.slots(connector):
         notes.append("~ its secrets may now go to this destination")
     return notes
 
 
-def _save(name: str, entry: ConnectorEntry, config: JSON) -> tuple[Connector, importing.Report]:
+@contextmanager
+def _placed(name: str) -> Iterator[None]:
     try:
-        return services.save_connector(
-            name, entry.type, config, entry.settings, document=entry.document, confirm=True, by=OPERATOR
-        )
+        yield
     except BadConfig as error:
         if str(error).startswith("connectors."):
             raise
         raise BadConfig(f"connectors.{name}: {error}") from None
+
+
+@contextmanager
+def _unless_waiting() -> Iterator[None]:
+    """A rule may be written for a version that is not in force yet."""
+    try:
+        yield
+    except BadConfig as error:
+        if " has no " in str(error) and lifecycle.pending(Tool.objects.all()).exists():
+            raise BadConfig(f"{error} If only a version that waits has it, add --accept-breaking.") from None
+        raise
+
+
+def _describe(name: str, entry: ConnectorEntry) -> Described:
+    with _placed(name):
+        return services.describe_connector(
+            name, entry.type, entry.config, entry.settings, document=entry.document, confirm=True
+        )
+
+
+def _save(name: str, entry: ConnectorEntry, config: JSON, **how: Any) -> tuple[Connector, importing.Report]:
+    with _placed(name):
+        return services.save_connector(
+            name, entry.type, config, entry.settings, document=entry.document, confirm=True, by=OPERATOR, **how
+        )
 
 
 def _tools(connector: Connector, wanted: dict[str, JSON]) -> None:

@@ -7,6 +7,8 @@ from typing import Any
 
 from reach_project.configuration.state import State
 from registry.adapters.base import JSON
+from registry.differences import Change
+from registry.importing import Report
 
 MOST_NAMES = 6
 WIDEST_VALUE = 120
@@ -27,6 +29,30 @@ def describe(before: State, after: State, notes: dict[tuple[str, str], list[str]
             sign = "+" if old is None else "-" if new is None else "~"
             lines += [f"{sign} {key[0].removesuffix('s')} {key[1]}", *(f"    {line}" for line in details)]
     return lines
+
+
+def imported(report: Report) -> list[str]:
+    """What an import did to the tools, and how each differs."""
+    outcomes = [
+        ("+", "", report.added),
+        ("~", "", report.changed),
+        ("-", "", report.removed),
+        ("?", " waiting for staff", report.waiting),
+        ("=", " no longer waiting", report.withdrawn),
+    ]
+    lines = []
+    for sign, state, tools in outcomes:
+        if tools:
+            names = summarise([tool.partition(".")[2] for tool in tools])
+            lines.append(f"{sign} {len(tools):,} tool{'s' * (len(tools) > 1)}{state}: {names}")
+            lines += [f"    {line}" for tool in tools for line in of_tool(tool, report.changes.get(tool, []))]
+    return lines
+
+
+def of_tool(name: str, changes: Sequence[Change]) -> list[str]:
+    """A system chose these words, so none may reach a terminal as a control character."""
+    lines = [f"{name}: {'BREAKING' if change.breaking else 'compatible'}: {change}" for change in changes]
+    return [line if line.isprintable() else repr(line) for line in lines]
 
 
 def _changes(old: JSON, new: JSON, prefix: str = "") -> Iterator[str]:

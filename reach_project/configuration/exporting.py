@@ -12,7 +12,7 @@ from reach_project.configuration import state
 from reach_project.configuration.differences import summarise
 from reach_project.configuration.reading import SECTIONS, VERSION
 from reach_project.models import Applied
-from registry import importing
+from registry import importing, lifecycle
 from registry.adapters.base import JSON, BadConfig, Document
 from registry.models import Connector, Tool
 from registry.services import lock_policy
@@ -29,6 +29,8 @@ def export(*, embed: bool = False) -> tuple[str, list[str]]:
     for (section, name), fields in state.current().items():
         top[section][name] = fields
     warnings = _drop_removed_tools(top)
+    if waiting := list(lifecycle.pending(Tool.objects.all()).values_list("name", flat=True)):
+        warnings.append(f"An empty home would get the versions that still wait here: {summarise(waiting)}.")
     for connector in Connector.objects.all():
         if (key := connector.adapter_class.document_key) and (document := importing.stored_document(connector)):
             path = "" if embed else _source(connector, document)

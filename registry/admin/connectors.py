@@ -11,11 +11,11 @@ from django.utils.translation import gettext_lazy, ngettext
 
 from registry import adapters, floors, importing, secrets, services
 from registry.adapters.base import BadConfig
-from registry.admin import fields, uploads
+from registry.admin import changes, fields, uploads
 from registry.admin.forms import Form
 from registry.admin.pages import person, posted, route
 from registry.admin.people import PeoplePages
-from registry.admin.sheets import RISK_TONES, Button, Notice, Sheet, Table, Tone, badge, code, link, url
+from registry.admin.sheets import RISK_TONES, Button, Notice, Sheet, Table, badge, code, link, url
 from registry.admin.tools import lowering_waits, suspects
 from registry.models import RISKS, Connector, StoredDocument, Tool
 from registry.settings import ConnectorSettings
@@ -37,7 +37,13 @@ class ConnectorForm(Form):
             )
         # An adapter puts first what every connector of its type needs.
         self.add_settings(adapter.config_class, connector.stored_config, list(adapter.config_class.model_fields)[:2])
-        self.add_settings(ConnectorSettings, connector.stored_settings, ["description"])
+        self.add_settings(ConnectorSettings, connector.stored_settings, ["description", "mode"])
+        if not connector.pk:
+            self.fields["set-mode"].initial = "shadow"
+            self.fields["set-mode"].help_text = _(
+                "Start in `shadow`: calls are decided and recorded, and nothing is sent. "
+                "The connector's page shows what would have been, beside Go live."
+            )
 
 
 class ConnectorPages(PeoplePages):
@@ -67,7 +73,7 @@ class ConnectorPages(PeoplePages):
         return connector.settings.description[:120]
 
     def sheet(self, request: HttpRequest, row: Connector) -> Sheet:
-        sheet = Sheet(row.name, badges=[self.state(row)], notices=self._notices(request, row))
+        sheet = Sheet(row.name, badges=[self.state(row)], notices=self.notices(request, row))
         sheet.buttons = self.buttons(request, row, edit=_("Edit or import"), people=_("People"))
         sheet.facts = [
             (_("Type"), row.type),
@@ -82,14 +88,21 @@ class ConnectorPages(PeoplePages):
         sheet.tables.append(Table(_("Tools"), [_("Risk"), _("Tools")], risks, button=browse))
         problems = secrets.problems(row)
         states = [
-            [code(name), badge(_("not usable"), "bad") if name in problems else badge(_("set"), "good")]
-            for name in secrets.slots(row)
+            [
+                code(name),
+                view.environment,
+                badge(_("not usable"), "bad") if view.slot(name) in problems else badge(_("set"), "good"),
+            ]
+            for view in row.everywhere().values()
+            for name in sorted(view.config.secret_names())
         ]
         enter = next(iter(self.buttons(request, row, secrets=_("Replace"))), None)
-        sheet.tables.append(Table(_("Secrets"), [_("Name"), _("State")], states, button=None if problems else enter))
+        sheet.tables.append(
+            Table(_("Secrets"), [_("Name"), _("Environment"), _("State")], states, button=None if problems else enter)
+        )
         return sheet
 
-    def _notices(self, request: HttpRequest, connector: Connector) -> list[Notice]:
+    def notices(self, request: HttpRequest, connector: Connector) -> list[Notice]:
         enter = next(iter(self.buttons(request, connector, "primary", secrets=_("Enter secrets"))), None)
         notices = [Notice(problem, enter) for problem in secrets.problems(connector).values()]
         if count := len(suspects(connector.tools.all())):
@@ -124,26 +137,28 @@ class ConnectorPages(PeoplePages):
         def save() -> None:
             upload = form.cleaned_data.get("document")
             document = uploads.document_from(upload, form.cleaned_data["entry"], adapter) if upload else None
+            given = name, connector.type, form.settings[adapter.config_class], form.settings[ConnectorSettings]
+            described = None
             if not connector.pk:
+                if not Connector.objects.filter(name=name).exists():  # Before `require_new` takes the policy lock.
+                    described = services.describe_connector(*given, document=document)
                 services.require_new(Connector, name)
-            config, settings = form.settings[adapter.config_class], form.settings[ConnectorSettings]
-            saved.append(
-                services.save_connector(name, connector.type, config, settings, document=document, by=person(request))
-            )
+            saved.append(services.save_connector(*given, document=document, described=described, by=person(request)))
 
         if not form.attempt(save, f"connectors.{name}"):
             if "document" in form.files:
                 form.add_error("document", _("Choose the file again."))
             return self.ask(request, form, title, connector if connector.pk else None, **more)
         connector, report = saved[0]
-        if "document" in form.files or report.added or report.changed or report.removed:
-            return self.show(request, self._report(request, connector, report), connector)
+        if "document" in form.files or any(report.by_outcome().values()):
+            return self.show(request, self.report(request, connector, report), connector)
         return self.done(request, _("Saved %s.") % connector, connector)
 
-    def _report(self, request: HttpRequest, connector: Connector, report: importing.Report) -> Sheet:
-        outcome = {"added": report.added, "changed": report.changed, "removed": report.removed}
+    def report(self, request: HttpRequest, connector: Connector, report: importing.Report) -> Sheet:
+        outcome = report.by_outcome()
         summary = _(
-            "Tools: %(added)s added, %(changed)s changed, %(removed)s removed. A new tool is granted to nobody."
+            "Tools: %(added)s added, %(changed)s changed, %(removed)s removed, %(waiting)s waiting for staff. "
+            "A new tool is granted to nobody."
         )
         sheet = Sheet(
             _("Imported %s") % connector, summary % {key: f"{len(names):,}" for key, names in outcome.items()}
@@ -152,20 +167,16 @@ class ConnectorPages(PeoplePages):
             Button(_("Open the connector"), url(connector)),
             Button(_("Classify and grant"), url(Tool, connector=connector), style="primary"),
         ]
-        sheet.notices = self._notices(request, connector)
+        sheet.notices = self.notices(request, connector)
         sheet.facts = list(fields.facts(connector.adapter_class.config_class, connector.stored_config))
         notable = [
             [link(tool), badge(report.notable[tool.name], "warn"), code(f"{tool.method} {tool.path}")]
             for tool in connector.tools.filter(name__in=report.notable)
         ]
-        kinds: list[tuple[str, Tone, list[str]]] = [
-            (_("changed"), "warn", report.changed),
-            (_("removed"), "bad", report.removed),
-        ]
-        moved = [[name, badge(kind, tone)] for kind, tone, names in kinds for name in names]
         sheet.tables = [
             Table(_("Worth a look"), [_("Tool"), _("Looks like"), _("Operation")], notable),
-            Table(_("Changed or removed"), [_("Tool"), _("Change")], moved),
+            changes.table(_("Waiting for staff"), {name: report.changes[name] for name in report.waiting}),
+            changes.table(_("Applied"), {name: report.changes[name] for name in (*report.removed, *report.changed)}),
             Table(_("Warnings"), [], [[warning] for warning in report.warnings]),
         ]
         return sheet
@@ -175,11 +186,18 @@ class ConnectorPages(PeoplePages):
         form, problems = Form(posted(request)), secrets.problems(connector)
         destination, names = secrets.digest_of(secrets.slots(connector)), secrets.slots(connector)
         form.fields["destination"] = forms.CharField(initial=destination, widget=forms.HiddenInput)
-        for name in names:
-            help_text = problems.get(name, _("It is set. Leave this empty to keep it."))
-            form.fields[f"secret-{name}"] = forms.CharField(
-                label=name, required=False, help_text=help_text, widget=WriteOnly
-            )
+        views, facts = connector.everywhere(), []
+        for environment, view in views.items():
+            where = f" ({environment})" if len(views) > 1 else ""
+            facts += [
+                (fields.label_of(key) + where, fields.as_text(value))
+                for key, value in view.config.destination().items()
+            ]
+            for name in sorted(view.config.secret_names()):
+                help_text = problems.get(view.slot(name), _("It is set. Leave this empty to keep it."))
+                form.fields[f"secret-{view.slot(name)}"] = forms.CharField(
+                    label=name + where, required=False, help_text=help_text, widget=WriteOnly
+                )
 
         def save() -> None:
             if form.cleaned_data["destination"] != destination:
@@ -192,8 +210,7 @@ class ConnectorPages(PeoplePages):
 
         if form.attempt(save):
             return self.done(request, _("Stored, encrypted."), connector)
-        facts = [(fields.label_of(key), fields.as_text(value)) for key, value in connector.config.destination().items()]
-        intro = _("A secret is never shown again, and is sent only to this destination:")
+        intro = _("A secret is never shown again, and is sent only to its own destination:")
         return self.ask(request, form, _("Secrets of %s") % connector, connector, intro=intro, facts=facts)
 
 

@@ -15,7 +15,7 @@ from registry.admin import fields, parameters
 from registry.admin.forms import Form
 from registry.admin.pages import Choice, SheetPages, by_name, person, posted, route
 from registry.admin.sheets import RISK_TONES, Sheet, Table, badge, code, link, listed, when
-from registry.models import RISKS, Connector, Tool
+from registry.models import RISKS, Connector, SchemaVersion, Tool
 from registry.settings import DANGEROUS_TAGS, ToolSettings
 
 _DANGEROUS = [(tag, tag) for tag in sorted(DANGEROUS_TAGS)]
@@ -39,6 +39,12 @@ def lowering_waits(count: int) -> str:
 
 def risk_badge(tool: Tool) -> str:
     return badge(_("removed")) if tool.removed else badge(tool.get_risk_display(), RISK_TONES[tool.risk])
+
+
+def version_badge(tool: Tool, version: SchemaVersion) -> str:
+    if version.pk == tool.version_id:
+        return badge(_("current"), "good")
+    return badge(_("waiting"), "warn") if version.pk == tool.next_version_id else badge(_("not in use"))
 
 
 def _offered(request: HttpRequest, value: Any) -> list[tuple[str, str]]:
@@ -159,7 +165,7 @@ class ToolPages(SheetPages):
         if row.version:
             sheet.tables.append(parameters.table(importing.spec_of(row.version.spec).input_schema))
         versions = [
-            [link(each), when(each.created_at), badge(_("current"), "good") if each.pk == row.version_id else ""]
+            [link(each), when(each.created_at), version_badge(row, each)]
             for each in row.versions.defer("spec").order_by("-number")
         ]
         sheet.tables.append(Table(_("Schema versions"), [_("Version"), _("Imported at"), ""], versions))

@@ -1,4 +1,4 @@
-"""Schema versions, to read."""
+"""Schema versions, each with how it differs from the one before."""
 
 import msgspec
 from django.contrib import admin
@@ -7,11 +7,12 @@ from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
 from audit import exactjson
-from registry import importing
-from registry.admin import parameters
+from registry import differences, importing, lifecycle, visibility
+from registry.admin import changes, parameters
 from registry.admin.pages import SheetPages
-from registry.admin.sheets import Sheet, Table, badge, code, link, when
-from registry.models import SchemaVersion
+from registry.admin.sheets import Button, Sheet, Table, code, link, url, when
+from registry.admin.tools import version_badge
+from registry.models import SchemaVersion, Tool
 
 
 @admin.register(SchemaVersion)
@@ -24,8 +25,15 @@ class VersionPages(SheetPages):
 
     def sheet(self, request: HttpRequest, row: SchemaVersion) -> Sheet:
         spec = importing.spec_of(row.spec)
-        state = badge(_("current"), "good") if row.tool.version_id == row.pk else badge(_("replaced"))
-        sheet = Sheet(f"{row.tool} {row}", spec.description, [state])
+        tool = row.tool
+        sheet = Sheet(f"{tool} {row}", spec.description, [version_badge(tool, row)])
+        if visibility.may(request.user, "change", Tool):
+            if row.pk == tool.next_version_id:
+                sheet.buttons = [Button(_("Review"), url(tool, "review"), style="primary")]
+            elif not lifecycle.why_not_restore(row):
+                older = tool.version is not None and row.number < tool.version.number
+                label = _("Roll back to it…") if older else _("Make it current…")
+                sheet.buttons = [Button(label, url(tool, "restore", version=row.number))]
         sheet.facts = [
             (_("Tool"), link(row.tool)),
             (_("Operation"), code(f"{spec.method} {spec.path}".strip())),
@@ -34,4 +42,7 @@ class VersionPages(SheetPages):
         ]
         whole = msgspec.json.format(exactjson.dumps(spec)).decode()
         sheet.tables = [parameters.table(spec.input_schema), Table(_("As stored"), [], [[code(whole)]])]
+        if before := tool.versions.filter(number=row.number - 1).first():
+            found = differences.between(importing.spec_of(before.spec), spec)
+            sheet.tables.insert(0, changes.table(_("Difference from %s") % before, {tool.name: found}))
         return sheet

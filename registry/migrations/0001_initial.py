@@ -218,6 +218,7 @@ class Migration(migrations.Migration):
                 ("probed", models.JSONField(default=dict)),
                 ("problems", models.JSONField(default=list)),
                 ("down", models.BooleanField(default=False)),
+                ("blind", models.BooleanField(default=False)),
             ],
             options={
                 "default_permissions": (),

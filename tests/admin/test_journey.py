@@ -71,6 +71,13 @@ def test_security_staff_get_from_a_document_to_a_real_call_without_touching_a_fi
     printed = subprocess.run([require("curl"), "--noproxy", "*", *curl[1:]], capture_output=True, check=True).stdout
     assert "access_token" in json.loads(printed)
     agent = Client(company.web, Agent.objects.get(), secret)
+    assert (agent.call("erp.getOrder", {"id": 7})["status"], system.seen) == ("shadowed", [])
+    connector = page.context.new_page()
+    connector.goto(f"{company.web.url}/admin/registry/connector/")
+    connector.click("#result_list >> text=erp")
+    assert f"GET {system.url}/orders/7" in connector.inner_text("section:has(button:text('Go live'))")
+    with connector.expect_navigation():
+        connector.click("button:text('Go live')")
     assert agent.call("erp.getOrder", {"id": 7})["status"] == "succeeded"
     assert agent.call("erp.refund", {"body": {"amount": 5}})["status"] == "pending_approval"
     assert agent.call("erp.cancelOrder", {"id": 7}).code == "not_granted"

@@ -9,7 +9,7 @@ from approvals import services as approvals
 from gateway import stops
 from permissions import snapshot
 from reach_project.configuration import exporting
-from registry import importing, services
+from registry import importing, lifecycle, services
 from registry.adapters.base import Document
 from registry.adapters.rest.adapter import RestAdapter
 from registry.admin.sheets import url
@@ -83,6 +83,7 @@ def test_a_lowered_name_does_not_carry_over_to_another_operation(company, erp, p
     swapped = copy.deepcopy(ERP)
     swapped["paths"]["/refunds"] = {"delete": swapped["paths"]["/refunds"]["post"]}
     connect("erp", erp.url, pair[0], swapped)
+    lifecycle.accept(Tool.objects.all(), lifecycle.NOW, by=pair[0])
     assert live("erp.refund").risk == "high"
 
 

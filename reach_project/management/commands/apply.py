@@ -19,6 +19,9 @@ class Command(OperatorCommand):
         )
         parser.add_argument("--prune", action="store_true", help="remove connectors, roles and agents that it omits")
         parser.add_argument("--overwrite", action="store_true", help="undo changes made in the admin, if need be")
+        parser.add_argument(
+            "--accept-breaking", action="store_true", help="let breaking versions of tools take effect, with no notice"
+        )
 
     def handle(self, *args: Any, **options: Any) -> None:
         wanted, what_if = read_file(options["file"]), options["what_if"]
@@ -26,7 +29,8 @@ class Command(OperatorCommand):
 
         def change() -> None:
             dry_run = options["dry_run"] and not what_if  # A what-if takes the change back itself, once it has seen it.
-            outcomes.append(apply(wanted, prune=options["prune"], overwrite=options["overwrite"], dry_run=dry_run))
+            chosen = {key: options[key] for key in ("prune", "overwrite", "accept_breaking")}
+            outcomes.append(apply(wanted, dry_run=dry_run, **chosen))
 
         if what_if:
             report = replay.what_if(change)

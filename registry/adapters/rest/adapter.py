@@ -2,15 +2,20 @@
 
 import asyncio
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from registry.adapters.base import (
     JSON,
     Adapter,
+    BadConfig,
     Description,
     Document,
+    Fault,
     Invocation,
     Limits,
+    NeedsSecret,
     Permanent,
     Preview,
     Problem,
@@ -21,6 +26,8 @@ from registry.adapters.http.client import HttpClient
 from registry.adapters.http.messages import Outgoing
 from registry.adapters.rest import importer, references, requests
 from registry.adapters.rest.config import RestConfig
+
+FETCH_SECONDS = 20
 
 
 class RestAdapter(Adapter[RestConfig]):
@@ -40,7 +47,37 @@ class RestAdapter(Adapter[RestConfig]):
         return requests.build(operation, params)[1]
 
     async def describe(self, document: Document | None) -> Description:
+        try:
+            document = document or await self.fetch()
+        except Fault as fault:
+            raise BadConfig(f"Its document could not be fetched from openapi_path. {fault}") from None
         return await asyncio.to_thread(importer.describe, self.config, document, self.limits)
+
+    async def fetch(self) -> Document | None:
+        """The document that the system serves now, or None without `openapi_path`. Raises a `Fault` or `BadConfig`."""
+        if not self.config.openapi_path:
+            return None
+        base, (path, _, query) = urlsplit(self.config.base_url), self.config.openapi_path.partition("?")
+        # Credentials were entered for base_url, and the rest of its host may belong to someone else.
+        auth = self.config.auth if f"{path}/".startswith(f"{base.path.rstrip('/')}/") else None
+        config = self.config.model_copy(
+            update={"base_url": base.netloc and f"{base.scheme}://{base.netloc}", "auth": auth}
+        )
+        try:
+            for name in sorted(config.secret_names()):
+                self.secrets[name]
+        except Permanent as fault:
+            raise NeedsSecret(str(fault)) from None
+        client = HttpClient(config, self.secrets, replace(self.limits, reply_bytes=self.limits.document_bytes))
+        try:
+            request = Outgoing("GET", path, query=[query] if query else [])
+            reply = await client.send(request, Invocation({}, {}, timeout=FETCH_SECONDS))
+        finally:
+            await client.aclose()
+        if reply.status >= 300 or reply.lost:
+            raise reply.lost or replies.classify(reply, None, reads=True)
+        name = "openapi.json" if path.endswith(".json") else "openapi.yaml"  # YAML 1.2 reads JSON, too.
+        return await asyncio.to_thread(references.alone, name, reply.body, self.limits)
 
     async def check(self) -> None:
         """`health_path` must answer 2xx. Without one, the system must take a connection, and is sent no request."""

@@ -1,8 +1,9 @@
 """A REST connector's configuration, and its hand-declared operations as an OpenAPI document."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from registry.adapters.base import JSON, Strict
 from registry.adapters.http.config import HttpConfig
@@ -10,6 +11,12 @@ from registry.adapters.http.config import HttpConfig
 _Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 _Type = Literal["string", "integer", "number", "boolean", "array", "object"]
 _PARAMETER_KEYS = ("in", "required", "style", "explode")
+
+
+def _plain_path(text: str) -> str:
+    if text and (not re.fullmatch(r"(/[\w.~-]+)+/?(\?[\w.~=&-]+)?", text, re.ASCII) or ".." in text):
+        raise ValueError("must be a path on the system's own host, such as /openapi.json")
+    return text
 
 
 class Declared(Strict):
@@ -38,9 +45,12 @@ class RestConfig(HttpConfig):
     health_path: Annotated[str, Field(pattern=r"^(/[!-~]*)?$")] = Field(
         "", description="A path that must answer GET with 2xx."
     )
+    openapi_path: Annotated[str, AfterValidator(_plain_path)] = Field(
+        "", description="Where the system serves its document, from the root of its host, such as `/openapi.json`."
+    )
     operations: dict[str, Declared] = Field(
         default_factory=dict, description="Tools declared by hand, each with `method` and `path`."
     )
 
     def route(self) -> JSON:
-        return self.model_dump(mode="json", exclude={"operations", "health_path"})
+        return self.model_dump(mode="json", exclude={"operations", "health_path", "openapi_path"})

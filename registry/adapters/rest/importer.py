@@ -28,7 +28,7 @@ class _Found(NamedTuple):
 def describe(config: RestConfig, document: Document | None, limits: Limits) -> Description:
     """An operation that cannot be imported becomes a warning. One declared by hand replaces its namesake."""
     if document is None and not config.operations:
-        raise BadConfig("A REST connector needs an `openapi` document or `operations`.")
+        raise BadConfig("A REST connector needs an `openapi` document, `openapi_path` or `operations`.")
     warnings: list[str] = []
     imported = _from_document(config, Files(document, limits), warnings) if document else Description([])
     tools = {tool.name: tool for tool in imported.tools}

@@ -57,6 +57,14 @@ def collect(path: Path, limits: Limits) -> Document:
     return Document(path.name, dict(sorted(files.items())))
 
 
+def alone(name: str, data: bytes, limits: Limits) -> Document:
+    """A document of one file. With a part missing, the operations that need it would seem to have gone."""
+    for reference in set(_references(documents.parse(data, name, limits))):
+        if not reference.startswith("#"):
+            raise BadConfig(f"The document refers to {reference[:200]}. One that a system serves must be one file.")
+    return Document(name, {name: data})
+
+
 def _references(value: Any, names: bool = False) -> Iterator[str]:
     if isinstance(value, list):
         for item in value:

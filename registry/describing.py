@@ -1,0 +1,62 @@
+"""Asks a connector's system about itself. This is network I/O, so callers do it before they take the policy lock."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar, runtime_checkable
+
+from registry import importing
+from registry.adapters.base import Adapter, Description, Document, NeedsSecret
+from registry.models import Connector, ConnectorSecret
+from registry.secrets import ConnectorSecrets
+
+T = TypeVar("T")
+Secrets = Sequence[ConnectorSecret]
+
+
+@runtime_checkable
+class Publishing(Protocol):
+    """An adapter whose system can serve its own document."""
+
+    async def fetch(self) -> Document | None:
+        """The document as it is now, or None where no place is configured. Raises a `Fault` or `BadConfig`."""
+
+
+@dataclass(frozen=True)
+class Described:
+    basis: object  # All of ours that it depends on.
+    description: Description | None  # None until the connector has its secret.
+
+
+def ask(connector: Connector, question: Callable[[Adapter[Any]], Awaitable[T]], secrets: Secrets | None = None) -> T:
+    """Put a question to an adapter of its own, for the production destination."""
+    adapter_class, limits = connector.adapter_class, importing.limits()
+    usable = ConnectorSecrets(connector, stored_secrets(connector) if secrets is None else secrets)
+
+    async def run() -> T:
+        adapter = adapter_class(connector.config, usable, limits)
+        try:
+            return await question(adapter)
+        finally:
+            await adapter.aclose()
+
+    with ThreadPoolExecutor(1) as thread:  # The caller's own may have a loop already.
+        return thread.submit(asyncio.run, run()).result()
+
+
+def stored_secrets(connector: Connector) -> list[ConnectorSecret]:
+    return list(ConnectorSecret.objects.filter(connector_id=connector.pk)) if connector.pk else []
+
+
+def describe(
+    connector: Connector, document: Document | None, secrets: Secrets, earlier: Described | None = None
+) -> Described:
+    """`earlier` where nothing that it depends on has changed since. Raises `BadConfig`."""
+    basis = (connector.type, connector.config, document, ConnectorSecrets(connector, secrets).state)
+    if earlier and earlier.basis == basis:
+        return earlier
+    try:
+        return Described(basis, ask(connector, lambda adapter: adapter.describe(document), secrets))
+    except NeedsSecret:  # It can be entered only once the connector exists, and that imports the tools.
+        return Described(basis, None)
