@@ -2,7 +2,10 @@
 
 import logging
 import os
+import time
 from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -144,7 +147,13 @@ def _publish() -> None:
                 file.flush()
                 os.fsync(file.fileno())
     except OSError as exc:
-        logger.error("Cannot write checkpoints to %s: %s. Set REACH_AUDIT_CHECKPOINT_FILE.", path, exc.strerror)
+        _complain(path, exc.strerror, int(time.time()) // 3600)
+
+
+@lru_cache(maxsize=1)
+def _complain(path: Path, cause: str | None, hour: int) -> None:
+    """Once an hour, since on a read-only node it fails every two seconds."""
+    logger.error("Cannot write checkpoints to %s: %s. Set REACH_AUDIT_CHECKPOINT_FILE.", path, cause)
 
 
 def _array(ids: Iterable[int]) -> str:

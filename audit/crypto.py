@@ -36,6 +36,11 @@ def decrypt(blob: bytes, context: str) -> bytes:
     raise WrongKey(f"The data was encrypted with key {key_id.hex()}, which is not in REACH_ENCRYPTION_KEYS.")
 
 
+def key_ids() -> list[bytes]:
+    """Of the configured keys. What a key encrypts begins with its id."""
+    return [_key_id(key) for key in settings.REACH_ENCRYPTION_KEYS]
+
+
 def digest(purpose: str, data: bytes) -> str:
     """64 hex digits that nobody can compute, or test a guess against, without the digest key."""
     state = _keyed(settings.REACH_DIGEST_KEY, purpose).copy()

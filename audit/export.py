@@ -3,10 +3,13 @@
 import csv
 import hashlib
 import io
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
+from django.db import transaction
 from django.db.models import QuerySet
 
 from audit import chain, events, exactjson, proofs
@@ -20,6 +23,7 @@ CSV_COLUMNS = (
     *("seq", "at", "type", "actor", "call_id", "session_id", "agent", "user", "tenant", "connector", "tool", "risk"),
     *("status", "params", "reason", "error", "duration_ms", "trace_id"),
 )
+_IDS = struct.Struct("qq")
 _MAX_CELL = 32_000  # Excel spills a longer cell into the next row.
 
 
@@ -43,11 +47,23 @@ class Selection:
     filter: str
     complete: bool
 
-    def _batches(self, progress: Progress) -> Iterator[list[tuple[int, bytes]]]:
+    def _ids(self) -> Iterator[tuple[int, int]]:
+        """Each event's seq and id, set aside first.
+
+        No transaction may wait on a slow download, and a cursor that outlives its transaction is lost behind a pooler.
+        """
         sealed = self.events.filter(seal__seq__range=(self.start.archived + 1, self.through))
+        with SpooledTemporaryFile(_IDS.size * 250_000) as spool:
+            with transaction.atomic():
+                for row in sealed.order_by("seal__seq").values_list("seal__seq", "pk").iterator(5000):
+                    spool.write(_IDS.pack(*row))
+            spool.seek(0)
+            while block := spool.read(_IDS.size * chain.RUN):
+                yield from _IDS.iter_unpack(block)
+
+    def _batches(self, progress: Progress) -> Iterator[list[tuple[int, bytes]]]:
         done = 0
-        # The cursor holds only ids, so the database sorts little and no transaction waits on a slow download.
-        for batch in chunks(sealed.order_by("seal__seq").values_list("seal__seq", "pk").iterator(5000), chain.RUN):
+        for batch in chunks(self._ids(), chain.RUN):
             bodies = chain.bodies(pk for _, pk in batch)
             if len(bodies) < len(batch):
                 raise Interrupted("Events were archived while they were being exported. Export again.")

@@ -1,7 +1,8 @@
-"""The fault drill: `make drill`, or `python -m bench.drill [--calls N] [--seed N] [--break-claim]`.
+"""The fault drill: `make drill`, or `python -m bench.drill [--calls N] [--seed N] [--cluster] [--break-claim]`.
 
 Sends mixed calls to a system that counts them and misbehaves, kills the gateway's processes at random, and then
-reconciles what the system saw with the ledger, the audit log and what the callers were told.
+reconciles what the system saw with the ledger, the audit log and what the callers were told. With `--cluster` the
+gateway is two of each node behind nginx, on the system's PostgreSQL and Redis, and those two are killed as well.
 """
 
 import argparse
@@ -20,6 +21,7 @@ import psycopg
 from django.db import Error as DatabaseError
 from django.db import connection
 
+from bench import cluster
 from bench.rig import Rig
 from tests.stack import wait_for
 from tests.system import CLOSE, RESET, System
@@ -32,6 +34,7 @@ CALLS_BETWEEN_FAULTS = 70
 
 # Forgets every earlier call, so that a caller's repeat counts as new.
 BROKEN_CLAIM = "CREATE OR REPLACE FUNCTION gateway_earlier(item jsonb) RETURNS text LANGUAGE sql AS 'SELECT NULL::text'"
+BROKEN_PROXY = {"proxy_next_upstream error timeout;": "proxy_next_upstream error timeout non_idempotent;"}
 
 
 @dataclass
@@ -64,6 +67,8 @@ class Drill:
         self.approver = rig.company.staff("approver", "approvers")
 
     def misbehave(self, seen):
+        if seen.method == "HEAD":  # A health check.
+            return {}
         number = int(seen.path.rpartition("/")[2])
         self.tries[number] += 1
         faults = {"ok": 88, "hang": 1, RESET: 2, CLOSE: 2, 500: 2, 429: 5}
@@ -120,26 +125,32 @@ class Drill:
     def sabotage(self):
         """Each fault in turn, in a shuffled order, so that even a short run has them all."""
         pick, stack, due, faults = random.Random(self.seed), self.rig.stack, 0, []
+        clustered = isinstance(stack, cluster.Cluster)
+        kinds = stack.faults if clustered else ["web", "worker", "database", "broker"]
         while True:
             due += pick.randint(CALLS_BETWEEN_FAULTS // 2, CALLS_BETWEEN_FAULTS)
             while self.started < due:
                 if self.done.wait(0.01):
                     return
-            faults = faults or pick.sample(["web", "worker", "database", "broker"], 4)
+            faults = faults or pick.sample(kinds, len(kinds))
             fault = faults.pop()
+            if clustered:
+                stack.strike(fault)
+                self.faults[fault] += 1
+                continue
             with suppress(TimeoutError):
                 wait_for(lambda fault=fault: strike(stack, fault), f"the {fault}", 10)
                 self.faults[fault] += 1
 
     def run(self):
-        saboteur = threading.Thread(target=self.sabotage)
-        saboteur.start()
-        try:
-            with ThreadPoolExecutor(12) as callers:
-                list(callers.map(self.perform, self.operations))
-        finally:
-            self.done.set()
-            saboteur.join()
+        with ThreadPoolExecutor(1) as thread:
+            saboteur = thread.submit(self.sabotage)
+            try:
+                with ThreadPoolExecutor(12) as callers:
+                    list(callers.map(self.perform, self.operations))
+            finally:
+                self.done.set()
+                saboteur.result()
         with suppress(TimeoutError):  # What is still open then counts as lost.
             wait_for(settled, "every call to end", 120)
         return self.reconcile()
@@ -217,13 +228,22 @@ def main():
     parser.add_argument("--calls", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--break-claim", action="store_true", help="break the idempotency claim; the drill must notice")
+    parser.add_argument("--cluster", action="store_true", help="two of each node behind nginx")
+    parser.add_argument("--break-proxy", action="store_true", help="let nginx resend a POST; the drill must notice")
+    cluster.add_arguments(parser)
     options = parser.parse_args()
-    with Rig() as rig:
+    if not options.cluster and (options.pgbouncer or options.break_proxy or options.broker != "redis"):
+        parser.error("--pgbouncer, --broker and --break-proxy need --cluster")
+    parts = {"pgbouncer": options.pgbouncer, "broker": options.broker}
+    parts["proxy_changes"] = BROKEN_PROXY if options.break_proxy else None
+    with cluster.ClusterRig(**parts) if options.cluster else Rig() as rig:
         drill = Drill(rig.start(), options.calls, options.seed)
         if options.break_claim:
             with rig.stack.connect() as database:
                 database.execute(BROKEN_CLAIM)
         found, statuses = drill.run()
+        if options.cluster:
+            found |= rig.stack.health()
         verified = rig.stack.run("audit", "verify", check=False)
     print(f"seed {options.seed}, {options.calls} calls; faults: {dict(drill.faults)}; ledger: {dict(statuses)}")
     print((verified.stdout + verified.stderr).strip().splitlines()[-1])

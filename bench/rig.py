@@ -58,9 +58,13 @@ class Rig(ExitStack):
         import reach_project.celery  # noqa: F401 - So that an approval rings the workers, as it does from the admin.
         from tests.harness import Company
 
-        self.http = self.enter_context(httpx.Client(base_url=self.url, timeout=60, trust_env=False))
+        client = httpx.Client(base_url=self.url, timeout=60, trust_env=False, **self.client_options())
+        self.http = self.enter_context(client)
         self.company = Company(self)
         return self
+
+    def client_options(self):
+        return {}
 
     def spawn(self, module, *arguments):
         """Start a server that prints its port. Returns its URL and its process."""

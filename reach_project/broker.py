@@ -1,23 +1,47 @@
 """The broker when BROKER_URL is unset: a pgmq queue inside our own database.
 
 kombu's transport rebuilds the connection string without quoting or TLS options, waits on a pool while the database
-is down, and has every publisher LISTEN on a connection that it never reads. This one mends those three.
+is down, has every publisher LISTEN on a connection that it never reads, and listens through a pooler, which hands
+the notifications to other clients. This one mends those four.
 """
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from typing import Any, cast
 
 import psycopg
+from django.conf import settings
 from kombu.transport import pgmq as stock
 from pgmq import PGMQueue, install_pgmq_from_sql
 
 from reach_project import database
+from reach_project.celery import app
+from reach_project.home import StartError
+
+POLL_SECONDS = 0.2
+
+
+def check_address() -> None:
+    """Raise unless BROKER_URL names a broker that this installation can talk to. It connects to nothing."""
+    if not (url := settings.REACH_BROKER_URL):
+        return
+    if url.startswith(("redis", "sentinel")) and not find_spec("redis"):
+        raise StartError("BROKER_URL names Redis, which needs an extra: pip install 'django-agent-reach[redis]'.")
+    with suppress(KeyError, ValueError):
+        if "://" in url:
+            app.connection_for_write().get_transport_cls()
+            return
+    raise StartError(
+        "BROKER_URL must look like redis://:password@host:6379/0 or amqp://user:password@host:5672/vhost, "
+        "with the password percent-encoded."
+    )
 
 
 def install() -> None:
-    with psycopg.connect(database.conninfo()) as connection:
+    with psycopg.connect(database.conninfo(), prepare_threshold=None) as connection:
         if connection.execute("SELECT to_regclass('pgmq.meta')").fetchone() == (None,):
             install_pgmq_from_sql(conn=connection)
 
@@ -54,6 +78,19 @@ class _Channel(stock.Channel):
         return super().basic_consume(queue, *args, **kwargs)  # type: ignore[no-untyped-call]
 
 
+class _Poller:
+    """Stands in for the listener behind a pooler."""
+
+    def register(self, queue_name: str) -> None:
+        pass
+
+    def wait(self, timeout: float) -> None:
+        time.sleep(min(timeout, POLL_SECONDS))
+
+    def close(self) -> None:
+        pass
+
+
 class Transport(stock.Transport):
     Channel = _Channel
     _notify_waiter: Any
@@ -63,5 +100,7 @@ class Transport(stock.Transport):
 
     def _get_notify_waiter(self) -> Any:
         if self._notify_waiter is None:
-            self._notify_waiter = stock._NotifyWaiter(database.conninfo())
+            with _shared.connection() as connection:
+                pooled = database.is_pooled(connection)
+            self._notify_waiter = _Poller() if pooled else stock._NotifyWaiter(database.conninfo())
         return self._notify_waiter

@@ -42,10 +42,7 @@ def main() -> None:
     except (StartError, ImproperlyConfigured) as error:
         _fail(str(error))
     except (OperationalError, psycopg.OperationalError) as error:
-        # The first line is the cause; the lines after it can quote a statement.
-        cause = str(error).partition("\n")[0].rpartition("failed: ")[2]
-        which = "embedded database" if settings.REACH_EMBEDDED_DATABASE else "database in DATABASE_URL"
-        _fail(f"Cannot use the {which}: {' '.join(cause.split())}.")
+        _fail(database.explain(error))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
@@ -54,6 +51,11 @@ def main() -> None:
     except Exception as error:
         if isinstance(error, OSError) and error.filename:
             _fail(f"Cannot use {error.filename}: {error.strerror}.")
+        cause: BaseException | None = error
+        while cause is not None:
+            if isinstance(cause, psycopg.errors.InsufficientPrivilege):
+                _fail(f"{database.explain(cause)} The gateway's role must own its database.")
+            cause = cause.__cause__ or cause.__context__
         _fail(f"Unexpected error. Its text is left out, as it may quote a secret.\n{logs.describe(error)}")
 
 
@@ -88,7 +90,7 @@ def _run(argv: list[str]) -> None:
         if needs_database(options):
             stack.enter_context(database.opened())
             if name != "migrate" and not supervised:
-                database.ensure_tables(upgrade=settings.REACH_EMBEDDED_DATABASE)
+                database.prepare(upgrade=settings.REACH_EMBEDDED_DATABASE)
                 connections.close_all()
         else:
             # makemigrations looks at a database if there is one, and needs none.

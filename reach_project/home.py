@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 
 class StartError(Exception):
@@ -13,7 +14,10 @@ class StartError(Exception):
 
 
 def default_home(name: str = "agent-reach") -> Path:
-    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / name
+    try:
+        return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / name
+    except RuntimeError:  # A container's account may have no home, and a node with its keys set needs none.
+        return Path("/nonexistent", name)
 
 
 def current_home() -> Path:
@@ -29,12 +33,22 @@ def last_address(home: Path) -> str:
 
 
 def write_atomically(path: Path, content: str) -> None:
-    """Readers, and a start after a power cut, see all of the content or none. The mode is 0600."""
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
-        draft.write(content)
-        draft.flush()
-        os.fsync(draft.fileno())
-    os.replace(draft.name, path)
+    with replacing(path) as file:
+        file.write(content.encode())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Readers, and a start after a power cut, see all that the block writes or none. The mode is 0600."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".reach-", suffix=".partial")
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
     folder = os.open(path.parent, os.O_RDONLY)
     os.fsync(folder)
     os.close(folder)

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from django.conf import settings
 from django.db import connections
 
-from reach_project import database, environment, web
+from reach_project import database, draining, environment, web
 from reach_project.embedded.keeper import Keeper
 from reach_project.embedded.processes import dies_with_parent
 from reach_project.home import StartError, last_address, lock, write_atomically
@@ -121,10 +121,10 @@ def run_everything(
         with web.listen(host, port) as listener, database.opened() as keeper:
             announce(listener)
             write_atomically(home / "address", settings.REACH_PUBLIC_URL)
-            database.ensure_tables(upgrade=True)
+            database.prepare(upgrade=True)
             prepare()
             ours = [*web_children(listener, workers), Child("worker", reach("worker")), Child("beat", reach("beat"))]
-            supervise([*children, *ours], listener, env=env or {}, keeper=keeper, on_ready=on_ready)
+            supervise([*children, *ours], listener, env=env or {}, keeper=keeper, on_ready=on_ready, alone=True)
 
 
 def supervise(
@@ -134,7 +134,9 @@ def supervise(
     env: Mapping[str, str],
     on_ready: Callable[[str], None],
     keeper: Keeper | None = None,
+    alone: bool = False,
 ) -> None:
+    """Unless it runs `alone`, a stop first leaves new connections to the other nodes."""
     address = web.local_address(listener)
     answering = threading.Event()
     greeted: Future[None] = Future()
@@ -163,6 +165,8 @@ def supervise(
                 if greeted.done():
                     greeted.result()
                 time.sleep(0.1)
+            if not alone:
+                draining.stop_taking_connections(listener)
         finally:
             listener.close()
             for child in children:

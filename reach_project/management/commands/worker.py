@@ -5,6 +5,7 @@ from typing import Any
 from celery.exceptions import SecurityWarning
 from django.core.management import BaseCommand
 
+from reach_project import broker
 from reach_project.celery import app
 
 
@@ -12,6 +13,7 @@ class Command(BaseCommand):
     help = "Run a worker alone: it performs approved and queued calls. On SIGTERM it finishes those it has started."
 
     def handle(self, *args: Any, **options: Any) -> None:
+        broker.check_address()
         # The warning about root is for workers that unpickle messages. This one takes only JSON.
         warnings.simplefilter("ignore", SecurityWarning)
         worker = app.Worker(

@@ -1,0 +1,1 @@
+"""Keeping a gateway running: the doctor, backups and restores."""
