@@ -109,3 +109,24 @@ def using(connector, work):
 def call(connector, spec, params=None, **invocation):
     assert accepts(spec, params or {})
     return using(connector, lambda: connector.execute(Invocation(spec.operation, params or {}, **invocation)))
+
+
+def tools_of(connector, document=None):
+    """The tools that any adapter describes, by name."""
+    return {spec.name: spec for spec in using(connector, lambda: connector.describe(document)).tools}
+
+
+def apply_yaml(folder, text):
+    """What `reach apply` does with this file."""
+    from reach_project.configuration.applying import apply
+    from reach_project.configuration.reading import read_file
+
+    (folder / "reach.yaml").write_text(text)
+    return apply(read_file(folder / "reach.yaml"), prune=False, overwrite=False, dry_run=False)
+
+
+def add_in_admin(company, client, connector_type, name, **keys):
+    """Post the admin's form for a new connector, as a member of security."""
+    client.force_login(company.staff("sam", "security"))
+    form = {"name": name} | {f"set-{key}": value for key, value in keys.items()}
+    return client.post(f"/admin/registry/connector/add/?type={connector_type}", form, follow=True)

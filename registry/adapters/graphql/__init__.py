@@ -1,0 +1,1 @@
+"""GraphQL: operations that staff write, typed from the schema."""
