@@ -1,0 +1,1 @@
+"""XML-RPC: methods that staff declare, or that the server lists."""
