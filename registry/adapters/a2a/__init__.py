@@ -1,0 +1,1 @@
+"""Delegation to another agent over A2A."""
