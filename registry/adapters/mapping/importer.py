@@ -50,6 +50,8 @@ def _names(schema: Any) -> set[str]:
 
 def _plan(tool: ToolSpec, given: ToolMapping, filters: bool, warnings: list[str]) -> JSON:
     place, gives = f"mapping.{tool.name}", tool.output_schema or {}
+    if "kind" in tool.traits:
+        raise BadConfig(f"{place}: the gateway runs this tool itself, so it has no mapping. Change its declaration.")
     if given.params and any(not each.startswith("#/$defs/") for each in schemas.references(tool.input_schema)):
         raise BadConfig(f"{place}.params: the tool's schema has a reference outside `$defs`, so it cannot be mapped.")
     params = _rules(tool.input_schema, given.params, f"{place}.params", warnings)

@@ -108,5 +108,6 @@ class _Rewriter:
             found = {"type": "array", "items": found, **sizes}
         if self.takes and part and accepts(self.root, part, None):
             found = {"anyOf": [found, {"type": "null"}]}
-        found |= {"default": word for word, code in codes.items() if code == part.get("default")}
+        if usual := [word for word, code in codes.items() if code == part.get("default")]:
+            found["default"] = usual[0]
         return found | {key: part[key] for key in ("description", "title") if key in part}

@@ -1,0 +1,93 @@
+"""Parses XML with entities and the network off, and follows imports within the document's own folder."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from lxml import etree
+
+from registry.adapters.base import BadConfig, Document, Limits
+
+Element = Any  # lxml ships no types.
+
+WSDL = "{http://schemas.xmlsoap.org/wsdl/}"
+XS = "{http://www.w3.org/2001/XMLSchema}"
+XSI = "{http://www.w3.org/2001/XMLSchema-instance}"
+XML = "{http://www.w3.org/XML/1998/namespace}"
+ENCODING = "{http://schemas.xmlsoap.org/soap/encoding/}"
+ENCODING_12 = "{http://www.w3.org/2003/05/soap-encoding}"
+ENVELOPES = {"1.1": "{http://schemas.xmlsoap.org/soap/envelope/}", "1.2": "{http://www.w3.org/2003/05/soap-envelope}"}
+
+
+def parse(data: bytes, encoding: str | None = None) -> Element:
+    """The root element. Raises a `ValueError` that completes "It ..." and quotes nothing."""
+    options = {"resolve_entities": False, "no_network": True, "remove_comments": True, "remove_pis": True}
+    try:
+        root = etree.fromstring(data, etree.XMLParser(encoding=encoding, load_dtd=False, **options))
+    except etree.XMLSyntaxError as exc:
+        raise ValueError(f"is not well-formed XML, or is past the parser's limits, at line {exc.lineno}") from None
+    except LookupError:
+        raise ValueError("is in an unknown encoding") from None
+    if root.getroottree().docinfo.doctype:
+        raise ValueError("has a DOCTYPE, which SOAP does not allow")
+    return root
+
+
+def read(data: bytes, name: str) -> Element:
+    try:
+        return parse(data)
+    except ValueError as exc:
+        raise BadConfig(f"{name} {exc}.") from None
+
+
+def local(name: str) -> str:
+    return name.rpartition("}")[2]
+
+
+def qualified(namespace: str | None, name: str) -> str:
+    return f"{{{namespace}}}{name}" if namespace else name
+
+
+def resolve(node: Element, name: str) -> str:
+    """`prefix:name` as `{namespace}name`."""
+    prefix, _, rest = name.strip().rpartition(":")
+    return XML + rest if prefix == "xml" else qualified(node.nsmap.get(prefix or None), rest)
+
+
+def imports(root: Element, file: str) -> Iterator[tuple[Element, str]]:
+    """Each import or include, with the file that it means. A URL means no file, and is never fetched."""
+    for node in root.iter(f"{WSDL}import", f"{XS}import", f"{XS}include", f"{XS}redefine"):
+        location = unquote(node.get("location") or node.get("schemaLocation") or "")
+        if re.match(r"[A-Za-z][\w+.-]*:", location):
+            yield node, ""
+        elif location:
+            name = posixpath.normpath(posixpath.join(posixpath.dirname(file), location))
+            if re.search(r"[\\\x00]", name) or name.split("/")[0] in ("", ".."):
+                raise BadConfig(f"{file}: the import of {location} leaves the document's folder.")
+            yield node, name
+
+
+def collect(path: Path, limits: Limits) -> Document:
+    """A file that is imported but missing is left out, and costs only the operations that need it."""
+    path = path.resolve()
+    found: dict[str, bytes] = {}
+    waiting, room = {path.name}, limits.document_bytes
+    while waiting:
+        name = waiting.pop()
+        try:
+            real = (path.parent / name).resolve()
+            if not real.is_relative_to(path.parent):
+                raise BadConfig(f"{name} is a link that leaves the document's folder.")
+            if found and not real.is_file():
+                continue
+            with real.open("rb") as file:
+                found[name] = file.read(room + 1)
+        except (OSError, RuntimeError) as exc:
+            raise BadConfig(f"{name} cannot be read: {getattr(exc, 'strerror', 'its links form a loop')}.") from None
+        if (room := room - len(found[name])) < 0:
+            raise BadConfig(f"{path.name} is larger than the limit of {limits.document_bytes:,} bytes.")
+        waiting |= {target for _, target in imports(read(found[name], name), name) if target} - found.keys()
+    return Document(path.name, dict(sorted(found.items())))
