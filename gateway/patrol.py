@@ -217,6 +217,9 @@ def reimport(
             connector
         ):
             raise BadConfig(_("The connector or its differences changed meanwhile. Look at them again."))
+        for tool in connector.tools.exclude(drift="").select_related("version"):
+            if tool.version and not tool.pending:  # What staff declined or rolled back may be just what mends it.
+                Tool.objects.filter(pk=tool.pk).update(offered=tool.version.digest)
         report = services.save_connector(
             *given, document=document, described=described, accept_breaking=accept_breaking, by=by
         )[1]

@@ -3,7 +3,7 @@
 import operator
 from collections import deque
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from django.utils.translation import gettext as _
 
@@ -115,24 +115,23 @@ class _Place:
 
     def __init__(self, root: JSON, schemas: list[Any]) -> None:
         self.root, self.parts = root, list[JSON]()
-        self.types, self.nullable = set(_TYPES), False
-        waiting = list(schemas)
+        self.types, self.values = set(_TYPES), cast(set[str] | None, None)
+        waiting = [(schema, set[str]()) for schema in schemas]
         while waiting:
-            part = waiting.pop(0)
+            part, spared = waiting.pop(0)  # A part under `anyOf: [it, null]` has no say about null.
             if part is False:
-                self.types = set()
+                self.types &= spared
             if not isinstance(part, dict) or any(part is known for known in self.parts):
                 continue
             self.parts.append(part)
-            waiting += [self._target(part), *part.get("allOf", ())]
-            if (other := _besides_null(part)) is not None:
-                self.nullable = True
-                waiting.append(other)
-        for given in self.all("type"):
-            names = {given} if isinstance(given, str) else set(given)
-            self.types &= names | ({"integer"} if "number" in names else set())
-        if self.nullable:
-            self.types.add("null")
+            waiting += [(each, spared) for each in (self._target(part), *part.get("allOf", ()))]
+            waiting.append((_besides_null(part), {"null"}))
+            if given := part.get("type"):
+                names = {given} if isinstance(given, str) else set(given)
+                self.types &= names | spared | ({"integer"} if "number" in names else set())
+            for listed in filter(None, (part.get("enum"), [part["const"]] if "const" in part else None)):
+                spelt = spared | {exactjson.dumps(value).decode() for value in listed}
+                self.values = spelt if self.values is None else self.values & spelt
         self.fields: dict[str, list[Any]] = {}
         for part in self.parts:
             for name, inner in _properties(part).items():
@@ -161,11 +160,6 @@ class _Place:
 
     def branches(self, keyword: str) -> list[list[Any]]:
         return [part[keyword] for part in self.parts if keyword in part and _besides_null(part) is None]
-
-    def values(self) -> set[str] | None:
-        lists = [*self.all("enum"), *([value] for value in self.all("const"))]
-        spelt = [{exactjson.dumps(value).decode() for value in each} for each in lists]
-        return set.intersection(*spelt) | ({"null"} if self.nullable else set()) if spelt else None
 
     def kind(self) -> str:
         names = self.types - {"integer"} if "number" in self.types else self.types
@@ -200,7 +194,7 @@ class _Walk:
         if old.types != new.types:
             fits = old.types <= new.types if self.takes else new.types <= old.types
             yield f"{old.kind()} → {new.kind()}", not fits
-        if (was := old.values()) != (now := new.values()):
+        if (was := old.values) != (now := new.values):
             if was is None or now is None:
                 text = _("now only %s") % _listed(now) if now is not None else _("no longer limited to listed values")
                 yield text, self.takes and now is not None

@@ -14,7 +14,7 @@ from django.db.models import Max, prefetch_related_objects
 from audit import exactjson
 from registry import differences, floors
 from registry.adapters.base import Description, Document, Limits, Risk, ToolSpec
-from registry.models import Connector, SchemaVersion, StoredDocument, Tool
+from registry.models import Connector, Patrol, SchemaVersion, StoredDocument, Tool
 from registry.secrets import digest_of
 from registry.staff import Actor
 
@@ -116,6 +116,8 @@ def await_nothing(tool: Tool) -> None:
 def switch(tool: Tool, version: SchemaVersion | None) -> None:
     """Make a version current, or with None remove the tool. Pass it to `floors.hold`, and save `DERIVED`."""
     await_nothing(tool)
+    if tool.drift:  # This version may not be the one that mends it, so the patrol should not wait for its hour.
+        Patrol.objects.filter(pk=tool.connector_id).update(checked_at=None)
     tool.removed, tool.drift = version is None, ""
     if version:
         spec, old = spec_of(version.spec), spec_of(tool.version.spec) if tool.version else None

@@ -46,8 +46,8 @@ class ConnectorPages(connectors.ConnectorPages):
 
     def _last_check(self, connector: Connector) -> str:
         last = Patrol.objects.filter(pk=connector.pk).first()
-        if last is None:
-            return _("not yet")
+        if last is None or last.checked_at is None:
+            return _("due") if connector.enabled and connector.settings.mode == "live" else ""
         return when(last.checked_at) + (_(", but the system did not answer") if last.down else "")
 
     def _tables(self, request: HttpRequest, row: Connector) -> list[Table]:
@@ -66,10 +66,7 @@ class ConnectorPages(connectors.ConnectorPages):
             Table(_("Waiting versions"), [_("Tool"), _("Change"), _("State")], waiting),
         ]
         if row.settings.mode == "live":
-            circuits = systems.circuits(row)
-            tables.append(systems.health(circuits))
-            if any(map(systems.is_troubled, circuits.values())):
-                tables[-1].button = self._button(request, row, reset=_("Reset"))
+            tables.append(systems.health(systems.circuits(row)))
         elif visibility.may_list(request.user, Event):
             tables.append(systems.shadowed(row))
             tables[-1].button = self._button(request, row, live=_("Go live"))
@@ -77,6 +74,12 @@ class ConnectorPages(connectors.ConnectorPages):
 
     def notices(self, request: HttpRequest, connector: Connector) -> list[Notice]:
         found = super().notices(request, connector)
+        troubled = [name for name, circuit in systems.circuits(connector).items() if systems.is_troubled(circuit)]
+        if troubled and connector.settings.mode == "live":
+            text = _("Its system keeps failing in %s, so calls are refused. That ends by itself once it recovers.")
+            found.insert(
+                0, Notice(text % ", ".join(troubled), self._button(request, connector, reset=_("Reset")), "bad")
+            )
         if count := connector.tools.filter(removed=False).exclude(drift="").count():
             text = ngettext(
                 "%d tool no longer matches the system, and takes no calls.",

@@ -6,6 +6,7 @@ from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from audit import exactjson
 from audit.models import Event
 from gateway.models import Circuit
 from gateway.telemetry import tallies
@@ -98,7 +99,7 @@ def shadowed(connector: Connector) -> Table:
             link(event, when(event.at)),
             event.agent,
             code(event.details.get("would_send")),
-            code(fields.as_text(event.details.get("params"))),
+            code(exactjson.dumps(event.details.get("params")).decode()),
         ]
         for event in latest
     ]

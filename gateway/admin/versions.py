@@ -100,5 +100,6 @@ def review(pages: Pages, request: HttpRequest, row: Connector | Tool, tools: Que
     if (count := lifecycle.pending(tools).count()) > len(found):
         intro += _(" These are the first %(some)d of %(all)s tools.") % {"some": len(found), "all": f"{count:,}"}
     tables = explained(request, _("Difference"), found)
-    title = _("Review the changes to %s") % row
-    return pages.ask(request, form, title, row, intro=intro, tables=tables, submit=_("Decide"), wide=True)
+    whole = listed(link(tool.next_version, f"{tool} {tool.next_version}") for tool in found if tool.next_version)
+    title, facts = _("Review the changes to %s") % row, [(_("Read in full"), whole)] if whole else []
+    return pages.ask(request, form, title, row, intro=intro, facts=facts, tables=tables, submit=_("Decide"), wide=True)

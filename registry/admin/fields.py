@@ -24,7 +24,7 @@ _DEEPEST = 3  # A model that holds itself ends in a YAML box.
 
 
 def label_of(*path: str) -> str:
-    words = ": ".join(path).replace("_", " ")
+    words = ": ".join(path).replace("_", " ").replace("openapi", "OpenAPI")
     words = re.sub(r"\w+", lambda word: word[0].upper() if word[0] in _CAPITALS else word[0], words)
     return words[:1].upper() + words[1:]
 

@@ -1,4 +1,4 @@
-"""Names for tools and arguments, in characters that every model provider accepts, which stay the same from import to import."""
+"""Names for tools and arguments that every model provider accepts, and that stay the same from import to import."""
 
 import hashlib
 import re
