@@ -1,0 +1,49 @@
+"""A folder as staff, an agent and an approver meet it."""
+
+import pytest
+
+from registry.models import Connector, Tool
+from tests.harness import work
+from tests.registry.adapters.conftest import add_in_admin, apply_yaml
+from tests.registry.adapters.files.conftest import on
+
+
+@pytest.fixture(autouse=True)
+def roots(area, settings):
+    settings.REACH_FILE_ROOTS = [str(area.folder)]
+
+
+@on("local")
+def test_a_new_file_is_written_at_once_and_replacing_or_deleting_it_waits(area, company, ben, client, tmp_path):
+    root = area.config(below="/{tenant}")["root"]
+    apply_yaml(tmp_path, f'connectors: {{reports: {{type: files, root: "{root}", allow: [read, write, delete]}}}}')
+    agent = company.agent("reports.read", "reports.write", "reports.delete", session={"tenant": "north"})
+    assert agent.call("reports.write", {"path": "q1.txt", "content": "draft"})["status"] == "succeeded"
+    assert agent.call("reports.write", {"path": "q1.txt", "content": "again"}).code == "upstream_rejected"
+    assert agent.call("reports.read", {"path": "../south/q1.txt"}).code == "invalid_params"
+    assert agent.session(tenant="south").call("reports.read", {"path": "q1.txt"}).code == "upstream_rejected"
+    assert agent.session().call("reports.read", {"path": "q1.txt"})["status"] == "refused"
+
+    client.force_login(ben)
+    steps = [
+        ("write", {"content": "final", "overwrite": True}, "Replace q1.txt", {"north/q1.txt": b"final"}),
+        ("delete", {}, "Delete q1.txt", {}),
+    ]
+    for tool, params, summary, after in steps:
+        before, held = area.files(), agent.call(f"reports.{tool}", {"path": "q1.txt"} | params)
+        work()
+        assert held["status"] == "pending_approval" and area.files() == before
+        assert summary in client.get(held["approval"]["url"]).text
+        company.approve(held, ben)
+        work()
+        assert agent.poll(held)["status"] == "succeeded" and area.files() == after
+
+
+@on("local", "s3", "sftp", "ftp")
+def test_the_admins_form_makes_a_connector(area, company, client):
+    config = area.config() | {"allow": "list\nread"}
+    form = {f"{key}.secret": value["secret"] for key, value in config.items() if isinstance(value, dict)}
+    form |= {key: value for key, value in config.items() if isinstance(value, str)}
+    add_in_admin(company, client, "files", "reports", **form)
+    assert sorted(Tool.objects.values_list("name", flat=True)) == ["reports.list", "reports.read"]
+    assert Connector.objects.get().config.root == config["root"]
