@@ -4,6 +4,7 @@ It vets a request and words the envelope, and runs no tool. Its own reading of J
 of two keys, and it cancels a handler whose caller has left. Importing it is slow, so the first MCP request does that.
 """
 
+import asyncio
 import logging
 from collections.abc import MutableMapping
 from importlib.metadata import version
@@ -93,7 +94,8 @@ async def exchange(request: Request, message: Any) -> Response:
     incoming = [{"type": "http.request", "body": exactjson.dumps(_without_arguments(message))}]
 
     async def receive() -> JSON:
-        return incoming.pop() if incoming else {"type": "http.disconnect"}
+        # After the body the SDK only watches for a disconnect, on which it would drop its answer.
+        return incoming.pop() if incoming else await asyncio.Future[JSON]()
 
     async def send(event: MutableMapping[str, Any]) -> None:
         response.status = event.get("status", response.status)
