@@ -30,9 +30,9 @@ def write(n):
 
 
 class Bench:
-    def __init__(self, rig):
+    def __init__(self, rig, upstream=None):
         self.rig, self.calls = rig, f"{rig.url}/v1/calls"
-        self.upstream, _ = rig.spawn("bench.upstream")
+        self.upstream = upstream or rig.spawn("bench.upstream")[0]
         self.tools = rig.connector("erp", self.upstream)
         self.agent = rig.agent("bench", self.tools)
         self.tokens = [self.agent.session(user=f"user{n}").token for n in range(32)]
@@ -45,7 +45,8 @@ class Bench:
         runs = {name: [] for name in subjects}
         for seconds in [1] + [SECONDS] * ROUNDS:
             for name, (watched, url, call, options) in subjects.items():
-                runs[name].append(measure(watched, url, self.tokens, call, connections=32, seconds=seconds, **options))
+                load = {"tokens": self.tokens, "call": call, "connections": 32, "seconds": seconds, **options}
+                runs[name].append(measure(watched, url, **load))
         middle = {
             name: sorted(found[1:], key=lambda run: run.cpu_ms("web"))[ROUNDS // 2] for name, found in runs.items()
         }
@@ -65,6 +66,7 @@ class Bench:
                 for name, run in middle.items()
             ),
         )
+        return middle
 
     def relay(self):
         url, process = self.rig.spawn("bench.relay", self.upstream)
