@@ -40,7 +40,9 @@ class TokenForm(Form):
     user = forms.CharField(
         label=gettext_lazy("User"),
         required=False,
-        help_text=gettext_lazy("Who will hold it. Calls are recorded for this user, who then cannot approve them."),
+        help_text=gettext_lazy(
+            "Who will hold it, if the agent has users. Calls are recorded for this user, who cannot approve them."
+        ),
     )
     tenant = forms.CharField(label=gettext_lazy("Tenant"), required=False)
     scene = forms.CharField(label=gettext_lazy("Scene"), required=False)
@@ -61,11 +63,11 @@ def _newest_long_token() -> str:
 
 @admin.register(Session)
 class SessionPages(SheetPages):
-    list_display = ["__str__", "agent", "state", "user", "tenant", "scene", "started"]
+    list_display = ["__str__", "agent", "state", "user", "tenant", "scene", "started", "expires"]
     list_filter = [ByState, by_name(Agent, "agent_id", key="pk")]
     search_fields = ["^id", "=user", "=tenant"]
     search_help_text = gettext_lazy("Id, user or tenant")
-    ordering = ["-expires_at"]  # Newest first, by a column that has an index.
+    ordering = ["-expires_at"]  # Long tokens, then newest first, by a column that has an index.
     actions = ["end"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Session]:
@@ -80,6 +82,10 @@ class SessionPages(SheetPages):
     @admin.display(description=gettext_lazy("started at"), ordering="created_at")
     def started(self, session: Session) -> str:
         return when(session.created_at)
+
+    @admin.display(description=gettext_lazy("expires at"), ordering="expires_at")
+    def expires(self, session: Session) -> str:
+        return when(session.expires_at)
 
     def sheet(self, request: HttpRequest, row: Session) -> Sheet:
         sheet = Sheet(_("Session %s") % row, badges=[self.state(row)])
