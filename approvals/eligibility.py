@@ -1,7 +1,8 @@
 """Who may decide an approval. Being a superuser changes nothing here."""
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -14,6 +15,8 @@ from approvals.models import Approval, State
 from audit import crypto
 from registry import staff
 
+NAME_CLAIMS = ("sub", "email", "preferred_username", "upn")
+
 
 def fold(name: str) -> str:
     """A name without what the eye cannot tell apart: case, width, spaces around it and invisible characters."""
@@ -21,13 +24,43 @@ def fold(name: str) -> str:
     return visible.casefold().strip()
 
 
-def identities(person: User) -> set[str]:
-    return {fold(name) for name in (person.username, person.email) if name}
+@dataclass(frozen=True)
+class Human:
+    accounts: frozenset[int]
+    names: frozenset[str]
+
+
+def humans() -> dict[int, Human]:
+    """Who is behind each account. Accounts that share any name, directly or through a third, are one human.
+
+    A name is a username or an email address, or the subject or any name that the identity provider has given.
+    """
+    by_account: dict[int, Human] = {}
+    by_name: dict[str, Human] = {}
+    for pk, *own, given in User.objects.values_list("pk", "username", "email", "socialaccount__extra_data__names"):
+        names = {fold(name) for name in (*own, *(given or ()))} - {""}
+        same = {by_name[name] for name in names if name in by_name}
+        accounts = frozenset({pk}.union(*(other.accounts for other in same)))
+        human = Human(accounts, frozenset(names.union(*(other.names for other in same))))
+        by_account |= dict.fromkeys(human.accounts, human)
+        by_name |= dict.fromkeys(human.names, human)
+    return by_account
+
+
+def identities(person: User) -> frozenset[str]:
+    """Every name that this person goes by, in any of their accounts."""
+    return humans()[person.pk].names
+
+
+def one_each(people: Iterable[User]) -> list[User]:
+    """One account for each human among these."""
+    accounts, behind = list(people), humans()
+    return list({behind[person.pk]: person for person in accounts}.values())
 
 
 def aliases(claims: Mapping[str, Any]) -> list[str]:
     """The other names that a verified user goes by, in a form that can only be compared."""
-    return [_alias(claims[claim]) for claim in ("sub", "email", "preferred_username", "upn") if claims.get(claim)]
+    return [_alias(claims[claim]) for claim in NAME_CLAIMS if claims.get(claim)]
 
 
 def _alias(name: object) -> str:
@@ -36,10 +69,13 @@ def _alias(name: object) -> str:
 
 def conflict(approval: Approval, person: User) -> str:
     """Why this person has an interest in the outcome, if they have."""
-    names = identities(person)
-    if fold(approval.user) in names or any(_alias(name) in approval.aliases for name in names):
+    return _conflict(approval, humans()[person.pk])
+
+
+def _conflict(approval: Approval, human: Human) -> str:
+    if fold(approval.user) in human.names or any(_alias(name) in approval.aliases for name in human.names):
         return _("Someone other than the requester must approve this.")
-    if approval.agent and staff.named("own_agent", approval.agent).filter(pk=person.pk).exists():
+    if approval.agent and staff.named("own_agent", approval.agent).filter(pk__in=human.accounts).exists():
         return _("You own this agent, so someone else must approve this.")
     return ""
 
@@ -56,12 +92,13 @@ def obstacle(approval: Approval, person: User) -> str:
 
 
 def eligible(approval: Approval) -> list[User]:
-    return [person for person in subjects.of(approval).deciders(approval) if not conflict(approval, person)]
+    deciders, behind = list(subjects.of(approval).deciders(approval)), humans()
+    return [person for person in deciders if not _conflict(approval, behind[person.pk])]
 
 
 def shortfall(approval: Approval) -> str:
     """Where too few people may approve it: that, and the fix."""
-    if (count := len(eligible(approval))) >= approval.quorum:
+    if (count := len(one_each(eligible(approval)))) >= approval.quorum:
         return ""
     group, connector = subjects.of(approval).group, approval.connector
     if group == staff.APPROVERS and connector and staff.named("approve_connector", connector).exists():
@@ -92,4 +129,4 @@ def visible_to(person: User) -> QuerySet[Approval]:
 
 def waiting_for(person: User) -> QuerySet[Approval]:
     waiting = decided_by(person).filter(state=State.OPEN, expires_at__gt=timezone.now())
-    return waiting.exclude(signatures__staff=person)
+    return waiting.exclude(signatures__staff__in=humans()[person.pk].accounts)

@@ -51,11 +51,15 @@ def _approve(approval: Approval, by: User, digest: str, comment: str) -> Approva
         raise ApprovalRefused(_("This is not what you were shown. Open it again."))
     if approval.signatures.filter(staff=by).exists():
         raise ApprovalRefused(_("You have approved this already. It waits for someone else."))
+    # A signature that no longer counts is no reason to refuse the same human under an account that may sign.
+    twins = approval.signatures.filter(staff__in=eligibility.humans()[by.pk].accounts).select_related("staff")
+    if twin := next((each.staff for each in twins if eligibility.decides(approval, each.staff)), None):
+        raise ApprovalRefused(_("You have approved this already, as %s. It waits for someone else.") % twin.username)
     _sign(approval, by, comment, approves=True)
 
     # A signature counts only while its signer still may sign, so that taking a right away holds at once.
     signers = [signature.staff for signature in approval.signatures.select_related("staff")]
-    approvers = [person for person in signers if not eligibility.obstacle(approval, person)]
+    approvers = eligibility.one_each(person for person in signers if not eligibility.obstacle(approval, person))
     if len(approvers) >= approval.quorum:
         settle(approval, State.APPROVED)
         subjects.of(approval).release(approval, approvers)
@@ -121,7 +125,7 @@ def _announce(approval: Approval) -> None:
         notifications.notify(people, _("Expires soon: %s") % title, url, key=f"expiring:{approval.pk}")
     else:
         notifications.notify(people, title, url, key=f"held:{approval.pk}")
-        if len(eligible) < approval.quorum:
+        if len(eligibility.one_each(eligible)) < approval.quorum:
             stuck = _("Too few people may approve: %s") % title
             notifications.notify(staff.members(staff.SECURITY), stuck, url, key=f"stuck:{approval.pk}")
     Approval.objects.filter(pk=approval.pk).update(announced=True, reminded=approval.announced)

@@ -3,8 +3,10 @@
 import secrets
 from collections.abc import Collection
 
+from allauth.mfa.models import Authenticator
+from allauth.socialaccount.models import SocialAccount
 from django.contrib.auth import SESSION_KEY
-from django.contrib.auth.models import Group, User
+from django.contrib.auth.models import AnonymousUser, Group, User
 from django.contrib.auth.password_validation import validate_password
 from django.contrib.sessions.models import Session
 from django.core.exceptions import ValidationError
@@ -12,6 +14,7 @@ from django.db import transaction
 
 from approvals.eligibility import fold
 from audit import events
+from reach_project.login import attempts
 from registry.adapters.base import JSON, BadConfig
 from registry.services import lock_policy
 from registry.staff import GROUPS, Actor
@@ -32,6 +35,10 @@ def find(name: str) -> User:
     if person := lookup(name):
         return person
     raise BadConfig(f"There is no user '{name}'. `reach user list` shows the users, and `reach user add` adds one.")
+
+
+def is_from_provider(person: User | AnonymousUser) -> bool:
+    return bool(SocialAccount.objects.filter(user_id=person.pk).exists())
 
 
 def state(person: User) -> JSON:
@@ -57,6 +64,8 @@ def change(
     """`groups` replaces the person's groups. What is None stays."""
     lock_policy()
     person = find(name)
+    if (groups is not None or email is not None) and is_from_provider(person):
+        raise BadConfig(f"The identity provider sets the groups and email of '{person.username}'. Change them there.")
     before = state(person)
     person.email = person.email if email is None else email
     person.is_active |= enable
@@ -71,19 +80,27 @@ def disable(name: str, *, by: Actor) -> User:
     person = find(name)
     if User.objects.filter(pk=person.pk, is_active=True).update(is_active=False):
         events.record("user.disabled", actor=by, name=person.username)
-    _log_out(person)
+    _remove_factors(person, by)
+    log_out(person)
     return person
 
 
 @transaction.atomic
 def reset(name: str, password: str, *, by: Actor) -> User:
-    """A disabled account stays disabled."""
+    """A new password, no second factor, no login and no throttle. A disabled account stays disabled."""
     lock_policy()
     person = find(name)
+    if is_from_provider(person):
+        raise BadConfig(
+            f"'{person.username}' logs in at the identity provider, and has no password here. "
+            "To end their logins, use `reach user disable`."
+        )
     _set_password(person, password)
     person.save(update_fields=["password"])
-    _log_out(person)
+    log_out(person)
+    attempts.forgive(person)
     events.record("user.password_reset", actor=by, name=person.username)
+    _remove_factors(person, by)
     return person
 
 
@@ -108,7 +125,13 @@ def _save(person: User, groups: Collection[str] | None) -> None:
         person.groups.set([Group.objects.get_or_create(name=group)[0] for group in groups])
 
 
-def _log_out(person: User) -> None:
+def _remove_factors(person: User, by: Actor) -> None:
+    for factor in Authenticator.objects.filter(user=person).order_by("pk"):
+        factor.delete()
+        events.record("user.factor_removed", actor=by, name=person.username, factor=factor.type)
+
+
+def log_out(person: User) -> None:
     """Deletes the sessions, so that none comes back to life when the account is enabled again."""
     theirs = [row.pk for row in Session.objects.iterator() if row.get_decoded().get(SESSION_KEY) == str(person.pk)]
     Session.objects.filter(pk__in=theirs).delete()

@@ -25,6 +25,8 @@ UNFOLD: dict[str, Any] = {
     "SITE_URL": None,
     "SHOW_HISTORY": False,  # The audit log is the history.
     "SHOW_VIEW_ON_SITE": False,
+    "SHOW_LANGUAGES": True,
+    "ACCOUNT": {"navigation": "reach_project.login.pages.account_links"},
     "COLORS": {"primary": _BLUE},
     "STYLES": [lambda request: static("approvals/noscript.css"), lambda request: static("registry/admin.css")],
     "DASHBOARD_CALLBACK": "reach_project.dashboard.home",

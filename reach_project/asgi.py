@@ -9,7 +9,8 @@ from reach_project import keys
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "reach_project.settings")
 keys.load()
-django_application = get_asgi_application()
+_django = get_asgi_application()
 
-# The gateway imports models, so it can be loaded only now.
+# These import models, so they can be loaded only now.
+django_application = import_module("reach_project.login.front").Front(_django)
 application = import_module("gateway.asgi").Handler(django_application)

@@ -17,6 +17,11 @@ def text(name: str, default: str = "") -> str:
         raise ImproperlyConfigured(f"Cannot read {name}_FILE: {error.strerror}.") from None
 
 
+def words(name: str, default: str = "") -> list[str]:
+    """A list, separated by commas or spaces."""
+    return text(name, default).replace(",", " ").split()
+
+
 def positive(name: str, default: int) -> int:
     value = text(name, str(default))
     if not value.isdecimal() or int(value) < 1:

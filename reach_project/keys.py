@@ -10,8 +10,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import psycopg
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
+from django.db import connection
 
 from reach_project import environment
 from reach_project.embedded.postgres import Cluster
@@ -101,9 +103,25 @@ def generate(home: Path, *, embedded: bool) -> None:
             write_atomically(home / "keys" / name, base64.b64encode(secrets.token_bytes(KEY_BYTES)).decode() + "\n")
 
 
+def _refuse_new_keys_for_a_database_in_use(home: Path) -> None:
+    """Keys that one node made up for itself would open nothing that the others wrote."""
+    found = existing(home)
+    if missing := [key.variable for key in KEYS if key.setting not in found]:
+        # Django's own connection is not to be used before its apps are loaded.
+        with psycopg.connect(**connection.get_connection_params()) as database:
+            in_use = database.execute("SELECT to_regclass('audit_event')").fetchone() != (None,)
+        if in_use:
+            raise ImproperlyConfigured(
+                f"The database in DATABASE_URL is in use, and this node lacks its keys. Set {', '.join(missing)} to "
+                f"the values that the other nodes have, or copy the folder `keys` of the first node into {home}."
+            )
+
+
 def load() -> None:
     """Complete the settings with every key, generating those that a first start lacks."""
     home = settings.REACH_HOME
+    if not settings.REACH_EMBEDDED_DATABASE:
+        _refuse_new_keys_for_a_database_in_use(home)
     generate(home, embedded=settings.REACH_EMBEDDED_DATABASE)
     for name, value in existing(home).items():
         setattr(settings, name, value)

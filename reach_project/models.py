@@ -15,3 +15,30 @@ class Applied(models.Model):
 
     def __str__(self) -> str:
         return f"{self.section}.{self.name}"
+
+
+class CacheEntry(models.Model):
+    """One value of Django's cache, under a keyed digest of its key."""
+
+    key = models.CharField(max_length=64, primary_key=True)
+    value = models.BinaryField()
+    expires_at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class LoginFlood(models.Model):
+    """Attempts at one account that got no event of their own, until a sweep records their number."""
+
+    name = models.CharField(max_length=150, primary_key=True)  # Empty for all that named no account.
+    count = models.BigIntegerField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.name

@@ -13,8 +13,9 @@ from django.core.exceptions import ImproperlyConfigured
 from reach_project import keys, logs
 from reach_project.admin_settings import UNFOLD as UNFOLD
 from reach_project.embedded import postgres
-from reach_project.environment import env, origin, positive, text
+from reach_project.environment import env, positive, text
 from reach_project.home import current_home, last_address
+from reach_project.login import config as login
 
 # Lets annotations such as ModelAdmin[Tool] be evaluated.
 django_stubs_ext.monkeypatch()
@@ -23,7 +24,7 @@ MB = 1024 * 1024
 PACKAGE = Path(__file__).resolve().parent
 
 REACH_HOME: Path = current_home()
-REACH_PUBLIC_URL: str = origin("REACH_PUBLIC_URL", last_address(REACH_HOME))
+REACH_PUBLIC_URL: str = login.public_url(last_address(REACH_HOME))
 
 # Limits
 REACH_MAX_REQUEST_BYTES: int = positive("REACH_MAX_REQUEST_BYTES", MB)
@@ -33,6 +34,7 @@ REACH_MAX_DOCUMENT_BYTES: int = positive("REACH_MAX_DOCUMENT_BYTES", 20 * MB)
 REACH_MAX_CALLS_IN_FLIGHT: int = positive("REACH_MAX_CALLS_IN_FLIGHT", 2000)
 REACH_FILE_ROOTS: list[str] = [root for root in text("REACH_FILE_ROOTS").replace(",", ":").split(":") if root]
 REACH_DRAIN_SECONDS: int = positive("REACH_DRAIN_SECONDS", 20)
+REACH_ADMIN_THREADS: int = positive("REACH_ADMIN_THREADS", 8)
 # An admin action names each selected row in a field, and one connector can have thousands of tools.
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 20_000
 
@@ -92,6 +94,10 @@ INSTALLED_APPS = [
     "django.contrib.postgres",
     "servestatic",
     "django.contrib.staticfiles",
+    "allauth",
+    "allauth.account",
+    "allauth.mfa",
+    "allauth.socialaccount",
     "guardian",
     "pgtrigger",
     "rest_framework",
@@ -101,15 +107,20 @@ INSTALLED_APPS = [
     "permissions",
     "gateway",
     "reach_project",
+    "reach_project.login",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
+    "reach_project.login.headers.Headers",
     "servestatic.middleware.ServeStaticMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.locale.LocaleMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
+    "reach_project.login.gate.Gate",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
 ROOT_URLCONF = "reach_project.urls"
@@ -124,6 +135,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
+                "reach_project.login.pages.context",
             ]
         },
     }
@@ -144,12 +156,21 @@ _public = urlsplit(REACH_PUBLIC_URL)
 ALLOWED_HOSTS = [
     f"[{_public.hostname}]" if _public.netloc.startswith("[") else str(_public.hostname),
     *("localhost", "127.0.0.1", "[::1]"),
-    *text("REACH_ALLOWED_HOSTS").replace(",", " ").split(),
+    *login.more_hosts(),
 ]
 CSRF_TRUSTED_ORIGINS = [REACH_PUBLIC_URL]
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
+REACH_TRUSTED_PROXIES: list[str] = login.trusted_proxies()
+# `web.serve` reads it from its socket. Under any other server it stays unknown, and so is not taken for loopback.
+REACH_BIND_ADDRESS: str | None = None
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = LANGUAGE_COOKIE_SECURE = _public.scheme == "https"
+if _public.scheme == "https":  # Browsers let no other host of the company's domain set a cookie with this prefix.
+    SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "__Host-sessionid", "__Host-csrftoken"
+CSRF_COOKIE_HTTPONLY = LANGUAGE_COOKIE_HTTPONLY = True
+SECURE_REFERRER_POLICY = "same-origin"
 SECURE_HSTS_SECONDS = 365 * 24 * 3600 if _public.scheme == "https" else 0
 SESSION_COOKIE_AGE = 12 * 3600
+SESSION_SERIALIZER = "reach_project.login.storage.SealedJSON"
+CACHES = {"default": {"BACKEND": "reach_project.login.storage.Cache"}}
 
 # Staff
 AUTHENTICATION_BACKENDS = ["django.contrib.auth.backends.ModelBackend", "guardian.backends.ObjectPermissionBackend"]
@@ -160,8 +181,33 @@ AUTH_PASSWORD_VALIDATORS: list[dict[str, Any]] = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
     for name in ("UserAttributeSimilarity", "MinimumLength", "CommonPassword", "NumericPassword")
 ]
+REACH_OIDC: login.Oidc | None = login.oidc()
+ACCOUNT_ADAPTER = "reach_project.login.adapters.Accounts"
+ACCOUNT_FORMS = {"login": "reach_project.login.pages.PasswordForm"}
+ACCOUNT_EMAIL_VERIFICATION = "none"
+ACCOUNT_SESSION_REMEMBER = True
+ACCOUNT_LOGOUT_REDIRECT_URL = "account_login"
+ACCOUNT_RATE_LIMITS = {
+    "login_failed": "10/m/ip,5/5m/key,20/h/key",  # The key is an account's password, or its second factors.
+    "login": None,  # Only failures count, so an office behind one address can all log in at nine.
+    "oidc": "60/m/ip",
+    "failure_events": "10/m/ip,60/m/key",  # One key for all. Failures past this are counted instead.
+}
+SOCIALACCOUNT_ADAPTER = "reach_project.login.adapters.ProviderAccounts"
+MFA_ADAPTER = "reach_project.login.adapters.Factors"
+MFA_SUPPORTED_TYPES = ["totp", "webauthn", "recovery_codes"]
+MFA_PASSKEY_LOGIN_ENABLED = True
+MFA_RATE_LIMITS = {"webauthn_login": "60/m/ip"}
+MFA_TOTP_ISSUER = "Agent-Reach"
+MFA_TOTP_TOLERANCE = 1
+MFA_RECOVERY_CODE_DIGITS = 12
+MFA_RECOVERY_CODES_SHOW_ONCE = True
 
 LANGUAGE_CODE = "en"
+LANGUAGES = [("en", "English"), ("zh-hans", "简体中文")]
+LOCALE_PATHS = [PACKAGE / "locale"]
+LANGUAGE_COOKIE_AGE = 365 * 24 * 3600
+LANGUAGE_COOKIE_SAMESITE = "Lax"
 USE_TZ = True
 TIME_ZONE = text("REACH_TIME_ZONE", "UTC")
 try:

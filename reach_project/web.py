@@ -12,6 +12,7 @@ from contextlib import suppress
 from django.conf import settings
 
 from reach_project.home import StartError
+from reach_project.login.config import is_loopback
 
 BACKLOG = 2048
 
@@ -35,7 +36,16 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _refuse_unsafe(host: str) -> None:
+    if not is_loopback(host) and not settings.REACH_PUBLIC_URL.startswith("https://"):
+        raise StartError(
+            f"Other machines can reach {host or '0.0.0.0'}, and passwords and tokens must not cross the network "
+            "readable. Put a TLS proxy in front and set REACH_PUBLIC_URL to its https address, or use --host 127.0.0.1."
+        )
+
+
 def listen(host: str, port: int) -> socket.socket:
+    _refuse_unsafe(host)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     # The web process of a supervisor that was just killed needs a moment to let the port go.
     patience = time.monotonic() + 1
@@ -61,6 +71,8 @@ def serve(listener: socket.socket) -> None:
     """Serve until SIGTERM, then finish the requests in flight."""
     import uvicorn
 
+    settings.REACH_BIND_ADDRESS = listener.getsockname()[0]
+    _refuse_unsafe(settings.REACH_BIND_ADDRESS)
     config = uvicorn.Config(
         "reach_project.asgi:application",
         loop="uvloop",
@@ -70,6 +82,7 @@ def serve(listener: socket.socket) -> None:
         log_config=None,
         access_log=False,
         server_header=False,
+        proxy_headers=False,  # Only the admin asks who is calling, and it believes REACH_TRUSTED_PROXIES alone.
         backlog=BACKLOG,
         # Longer than clients and proxies keep an idle connection, so that none sends a write into one we are closing.
         timeout_keep_alive=75,

@@ -21,3 +21,5 @@ from reach_project.settings import *  # noqa: E402, F403
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 # Looks a static file up when it is asked for, instead of listing them all for each test client.
 SERVESTATIC_AUTOREFRESH = True
+# As under `reach up`, so that a password alone logs in.
+REACH_BIND_ADDRESS = "127.0.0.1"

@@ -5,6 +5,7 @@ from django.contrib.auth.models import User
 from django.core.management import CommandError
 
 from reach_project import accounts
+from reach_project.login.gate import has_factor
 from reach_project.management.base import OperatorCommand, read_secret
 from registry.staff import GROUPS
 
@@ -16,8 +17,12 @@ class Command(OperatorCommand):
         verbs = parser.add_subparsers(dest="verb", required=True)
         add = verbs.add_parser("add", help="add a person; prints a generated password, once")
         change = verbs.add_parser("set", help="replace a person's groups or email address, or enable them again")
-        disable = verbs.add_parser("disable", help="refuse a person's logins and end their browser sessions")
-        reset = verbs.add_parser("reset", help="replace a person's password and end their browser sessions")
+        disable = verbs.add_parser(
+            "disable", help="refuse a person's logins, end those in progress and remove their second factors"
+        )
+        reset = verbs.add_parser(
+            "reset", help="replace a person's password, remove their second factors and end their logins"
+        )
         verbs.add_parser("list", help="list staff")
         for verb in (add, change, disable, reset):
             verb.add_argument("name", metavar="NAME")
@@ -42,8 +47,11 @@ class Command(OperatorCommand):
                 self.say(f"Disabled {accounts.disable(options['name'], by='operator').username}.")
             case "list":
                 people = User.objects.order_by("username").prefetch_related("groups")
-                rows = [(p.username, "active" if p.is_active else "disabled", _groups(p), p.email) for p in people]
-                self.table([("NAME", "STATUS", "GROUPS", "EMAIL"), *rows])
+                rows = [
+                    (p.username, "active" if p.is_active else "disabled", _login(p), _groups(p), p.email)
+                    for p in people
+                ]
+                self.table([("NAME", "STATUS", "LOGIN", "GROUPS", "EMAIL"), *rows])
 
     def _with_password(self, options: dict[str, Any]) -> None:
         password = read_secret("password") if options["password_stdin"] else accounts.generate_password()
@@ -53,10 +61,17 @@ class Command(OperatorCommand):
             self.say(f"Added {person.username}. Groups: {_groups(person)}.")
         else:
             person = accounts.reset(options["name"], password, by="operator")
-            self.say(f"Reset the password of {person.username}{'' if person.is_active else ', who stays disabled'}.")
+            still = "" if person.is_active else ", who stays disabled"
+            self.say(f"Reset the password and the second factors of {person.username}{still}.")
         if not options["password_stdin"]:
             self.say("The password, shown only this once:")
             self.stdout.write(password)
+
+
+def _login(person: User) -> str:
+    if accounts.is_from_provider(person):
+        return "oidc"
+    return "password+mfa" if has_factor(person) else "password"
 
 
 def _groups(person: User) -> str:

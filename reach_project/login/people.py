@@ -1,0 +1,93 @@
+"""The accounts of people whom the identity provider vouches for. Issuer and subject find one; a name never does."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from itertools import count
+from typing import Any
+
+from allauth.socialaccount.models import SocialAccount
+from django.contrib.auth.models import Group, User
+from django.core.exceptions import ValidationError
+from django.core.validators import validate_email
+from django.db import transaction
+
+from approvals.eligibility import NAME_CLAIMS
+from audit import events
+from reach_project import accounts
+from reach_project.login.config import Oidc
+from registry.services import lock_policy
+
+ACTOR = "identity-provider"
+DISABLED, NO_GROUP = "disabled", "no group"
+
+
+class NotAdmitted(Exception):
+    def __init__(self, why: str, name: str) -> None:
+        self.why, self.name = why, name
+
+
+def admit(provider: Oidc, claims: Mapping[str, Any]) -> SocialAccount:
+    """Make the account match the claims, or raise `NotAdmitted`. Groups that were taken away are gone either way."""
+    groups = provider.grants(_groups_in(claims, provider.group_claim))
+    with transaction.atomic():
+        lock_policy()
+        link = SocialAccount.objects.filter(provider=provider.issuer, uid=claims["sub"]).select_related("user").first()
+        if link is None and not groups:
+            raise NotAdmitted(NO_GROUP, "")
+        if link and not link.user.is_active:
+            raise NotAdmitted(DISABLED, link.user.username)
+        before = accounts.state(link.user) if link else None
+        link = link or _create(provider, claims)
+        person = link.user
+        _follow(link, claims, groups)
+        kind = "user.changed" if before else "user.created"
+        events.changed(
+            kind, actor=ACTOR, name=person.username, before=before, after=accounts.state(person), subject=link.uid
+        )
+        if groups:
+            return link
+        accounts.log_out(person)
+    raise NotAdmitted(NO_GROUP, person.username)
+
+
+def _groups_in(claims: Mapping[str, Any], claim: str) -> list[str]:
+    """The claim's name may hold dots itself, as a URL does, or be a path such as `realm_access.roles`."""
+    found: Any = claims
+    for step in [claim] if claim in claims else claim.split("."):
+        found = found.get(step) if isinstance(found, Mapping) else None
+    return [group for group in (found if isinstance(found, list) else [found]) if isinstance(group, str)]
+
+
+def _text(claims: Mapping[str, Any], claim: str) -> str:
+    value = claims.get(claim)
+    return value.replace("\0", "") if isinstance(value, str) else ""
+
+
+def _create(provider: Oidc, claims: Mapping[str, Any]) -> SocialAccount:
+    """Events name people by username, so one that is taken gets a suffix, and none changes later."""
+    wanted = _text(claims, "preferred_username") or _text(claims, "email") or claims["sub"]
+    wanted = re.sub(r"[^\w.@+-]", "_", unicodedata.normalize("NFKC", wanted))[:120]
+    names = ({0: wanted, 1: f"{wanted}+sso"}.get(number, f"{wanted}+sso{number}") for number in count())
+    person = User.objects.create_user(next(name for name in names if not accounts.lookup(name)), is_staff=True)
+    return SocialAccount(user=person, provider=provider.issuer, uid=claims["sub"])
+
+
+def _follow(link: SocialAccount, claims: Mapping[str, Any], groups: set[str]) -> None:
+    # Earlier names stay, or renaming oneself at the provider would be a way to approve one's own call.
+    names = {*link.extra_data.get("names", ()), *(_text(claims, claim) for claim in NAME_CLAIMS)}
+    link.extra_data = {"names": sorted(names - {""})}
+    link.save()
+    link.user.email = _mailbox(claims)
+    link.user.save(update_fields=["email"])
+    link.user.groups.set(Group.objects.filter(name__in=groups))
+
+
+def _mailbox(claims: Mapping[str, Any]) -> str:
+    """Notifications go there, so not to an address that the provider says it has not checked."""
+    email = _text(claims, "email")
+    try:
+        validate_email(email)
+    except ValidationError:
+        return ""
+    return "" if len(email) > 254 or claims.get("email_verified") in (False, "false") else email
