@@ -67,8 +67,6 @@ class Drill:
         self.approver = rig.company.staff("approver", "approvers")
 
     def misbehave(self, seen):
-        if seen.method == "HEAD":  # A health check.
-            return {}
         number = int(seen.path.rpartition("/")[2])
         self.tries[number] += 1
         faults = {"ok": 88, "hang": 1, RESET: 2, CLOSE: 2, 500: 2, 429: 5}

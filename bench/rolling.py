@@ -32,8 +32,6 @@ class Load:
         self.ended = []  # Each call's number, and what became of it.
 
     def answer(self, seen):
-        if seen.method == "HEAD":
-            return {}
         number = int(seen.path.rpartition("/")[2])
         time.sleep(SLOW_SECONDS if number % SLOW_EVERY == 0 else 0.02)
         return {"done": number}
@@ -63,7 +61,7 @@ class Load:
         wait_for(lambda: len(self.ended) >= due, "more calls to end", 180)
 
     def not_once(self):
-        seen = Counter(int(each.path.rpartition("/")[2]) for each in self.system.seen if each.method != "HEAD")
+        seen = Counter(int(each.path.rpartition("/")[2]) for each in self.system.seen)
         return sum(seen[number] != 1 for number, _ in self.ended)
 
 

@@ -197,9 +197,10 @@ class RabbitMQ(Server):
         (self.folder / "plugins").write_text("[].")
         (self.folder / "rabbitmq.conf").write_text(
             f"listeners.tcp.1 = 127.0.0.1:{self.port}\ndefault_user = reach\ndefault_pass = {password}\n"
+            "distribution.listener.interface = 127.0.0.1\ndisk_free_limit.absolute = 1MB\n"
         )
         self.names = PortMapper()
-        quiet = "+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}"
+        quiet = "+S 1 +sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false"
         self.env = {
             "PATH": os.defpath,
             "HOME": str(self.folder),
@@ -207,6 +208,7 @@ class RabbitMQ(Server):
             "ERL_EPMD_PORT": str(self.names.port),
             "RABBITMQ_NODENAME": "reach@localhost",
             "RABBITMQ_DIST_PORT": str(free_port()),
+            "RABBITMQ_CONF_ENV_FILE": str(self.folder / "none"),
             "RABBITMQ_CONFIG_FILE": str(self.folder / "rabbitmq.conf"),
             "RABBITMQ_ENABLED_PLUGINS_FILE": str(self.folder / "plugins"),
             "RABBITMQ_MNESIA_BASE": str(self.folder / "data"),

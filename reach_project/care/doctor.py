@@ -219,4 +219,4 @@ async def _connector(links: Links, connector: LiveConnector) -> Finding:
         return Finding("FAIL", part, f"{problem} Check its address and secrets, and that this machine reaches it.")
     except Exception as error:
         return Finding("FAIL", part, f"Its check broke ({type(error).__name__}). Check its configuration.")
-    return Finding("ok", part, "Its secrets are usable, and its system answers.")
+    return Finding("ok", part, "Its secrets are usable, and its health check passes.")

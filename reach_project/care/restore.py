@@ -86,7 +86,9 @@ def load(manifest: Manifest, parts: Iterable[bytes]) -> Restored:
             f"The database is not empty: it has {len(present)} table(s). To restore, {which}, "
             "and run no other command on it first."
         )
-    MigrationExecutor(connection).migrate(manifest.migrations)
+    executor = MigrationExecutor(connection)
+    everything = executor.migration_plan(executor.loader.graph.leaf_nodes())
+    executor.migrate([], [step for step in everything if (step[0].app_label, step[0].name) in manifest.migrations])
     restored = Restored(left_out=_copy_in(manifest, parts))
     # Django's own command, for an older backup: ours would wait for the lock that this transaction holds.
     call_command(migrate.Command(), verbosity=0, interactive=False, skip_checks=True)
