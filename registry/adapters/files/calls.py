@@ -41,7 +41,8 @@ class Call:
             return Preview(line, line)
         old = self._target()
         verb = "Delete" if self.action == "delete" else "Replace" if old else "Create"
-        lines, data = [f"{verb} {self.path}"], {"path": self.path, "existing": _identity(old)}
+        lines = [f"{verb} {self.path}"]
+        data: JSON = {"path": self.path, "existing": _identity(old)}
         if old:
             lines.append(f"Now: {old.size} bytes, last changed {_facts(old)['modified'] or 'at an unknown time'}")
         if self.action == "write":

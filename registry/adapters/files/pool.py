@@ -70,7 +70,7 @@ class _Attempt:
 
 class Pool:
     def __init__(self, config: FilesConfig, secrets: Mapping[str, str], limits: Limits) -> None:
-        self._new = lambda: store_class(config)(config, secrets, limits)
+        self._new: Callable[[], Store] = lambda: store_class(config)(config, secrets, limits)
         self._threads = ThreadPoolExecutor(config.connections, "files")
         self._free = asyncio.Semaphore(config.connections)
         self._idle: list[Store] = []

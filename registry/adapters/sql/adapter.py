@@ -25,7 +25,7 @@ from registry.adapters.base import (
 from registry.adapters.sql import drivers, named, reflection, schemas, urls
 from registry.adapters.sql.calls import Call
 from registry.adapters.sql.config import SqlConfig
-from registry.adapters.sql.drivers.base import CONNECT_SECONDS, Cause
+from registry.adapters.sql.drivers.base import Cause
 from registry.adapters.sql.pool import Pool, Transaction
 from registry.adapters.sql.queries import Query
 from registry.adapters.sql.requests import Refused, Request
@@ -86,7 +86,8 @@ class SqlAdapter(Adapter[SqlConfig]):
         return description
 
     async def check(self) -> None:
-        await self._pool.run(lambda each: list(each.connection.read(Query("SELECT 1", "", {}))), CONNECT_SECONDS + 1)
+        one = Query("SELECT 1", "", {})
+        await self._pool.run(lambda each: list(each.connection.read(one)), urls.CONNECT_SECONDS + 1)
 
     async def preview(self, invocation: Invocation) -> Preview:
         call = self._call(invocation)

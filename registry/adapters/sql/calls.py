@@ -40,7 +40,8 @@ class Call:
     def execute(self, transaction: Transaction) -> JSON:
         connection = transaction.connection
         if not self.writes:
-            with closing(self._rows(connection, self._query, self._request and self._request.returns)) as rows:
+            columns = self._request.returns if self._request else None
+            with closing(self._rows(connection, self._query, columns)) as rows:
                 return self._page(rows)
         found = 0
         if self.finds_rows:
@@ -59,7 +60,7 @@ class Call:
         changes = self._request.changes if self._request else {}
         if transaction:
             count, digest, sample = self._match(transaction.connection, sample=True)
-            rows = [{"before": row} for row in sample]
+            rows: list[JSON] = [{"before": row} for row in sample]
             if self.action != "write":
                 for row in rows:
                     row["after"] = row["before"] | self._sampled(changes) if self.action == "update" else None

@@ -6,13 +6,14 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import TypeVar
 
-from registry.adapters.base import Fault, Limits, OutcomeUnknown, Temporary
+from registry.adapters.base import Fault, Limits, NotDelivered, OutcomeUnknown, Temporary
 from registry.adapters.sql import drivers
 from registry.adapters.sql.drivers.base import Cause, Connection, Written
 from registry.adapters.sql.queries import Query
-from registry.adapters.sql.urls import Target
+from registry.adapters.sql.urls import CONNECT_SECONDS, Target
 
 WAIT_SECONDS = 1
 IDLE_SECONDS = 60  # Firewalls forget a quiet connection without telling either end.
@@ -62,6 +63,8 @@ class Transaction:
                 self.connection.interrupt()
             if self.lasting or self.committing:
                 return OutcomeUnknown("The database did not confirm the write in time.", timed_out=True)
+            if not hasattr(self, "connection"):
+                return NotDelivered("The database did not take a connection in time.", timed_out=True)
             return Cause.TIMEOUT.fault()
 
     def _go_on(self) -> None:
@@ -112,7 +115,7 @@ class Pool:
             running.exception()  # Nobody else looks at an abandoned one's.
 
     def _transact(self, work: Callable[[Transaction], T], transaction: Transaction) -> T:
-        connection = self._take()
+        connection = self._take(transaction.deadline)
         try:
             transaction.attach(connection)
             # Rounded up, so that most calls find the connection's timeout already set.
@@ -140,7 +143,7 @@ class Pool:
             transaction.detach()
             self._give_back(connection)
 
-    def _take(self) -> Connection:
+    def _take(self, deadline: float) -> Connection:
         now = time.monotonic()
         while True:
             with self._lock:
@@ -155,10 +158,10 @@ class Pool:
             ):
                 return connection
             connection.close()
-        return self._open()
+        return self._open(math.ceil(max(deadline - now, 1)))
 
-    def _open(self) -> Connection:
-        target = self._target()
+    def _open(self, seconds: int) -> Connection:
+        target = replace(self._target(), patience=min(seconds, CONNECT_SECONDS))
         driver = drivers.load(target.dialect)
         try:
             connection = driver(target, self._limits)

@@ -83,7 +83,7 @@ def _compile(shape: Shape) -> tuple[str, str, str]:
 
 
 def _statement(shape: Shape, slots: Iterator[Expression]) -> sa.ClauseElement:
-    named = [*shape.columns, *shape.written, *(each[0] for each in (*shape.terms, *shape.order))]
+    named = [*shape.columns, *shape.written, *(term.column for term in shape.terms), *dict(shape.order)]
     named += [figure.column for figure in shape.figures if figure.column]
     # Everything is quoted, since no list of reserved words keeps up with every server.
     columns: dict[str, sa.ColumnClause[Any]] = {name: sa.column(sa.quoted_name(name, True)) for name in named}

@@ -46,7 +46,8 @@ class Request:
         self.columns: JSON = operation["columns"]
         self.visible = {name: column for name, column in self.columns.items() if not is_hidden(name, hidden)}
         self.key: list[str] = operation["key"] if all(name in self.visible for name in operation["key"]) else []
-        self.limit: int = min(params.get("limit", operation["max_rows"]), operation["max_rows"])
+        most: int = operation["max_rows"]
+        self.limit = min(int(params.get("limit", most)), most)
         self._terms: list[Term] = []
         self._values: list[Any] = []
         self._written: JSON = {}

@@ -9,6 +9,7 @@ from registry.adapters.base import BadConfig, NotDelivered, Permanent
 from registry.adapters.http.addresses import is_forbidden
 
 POSTGRESQL, MYSQL, SQLITE = "postgresql", "mysql", "sqlite"
+CONNECT_SECONDS = 5
 _DIALECTS = {"postgresql": POSTGRESQL, "postgres": POSTGRESQL, "mysql": MYSQL, "mariadb": MYSQL, "sqlite": SQLITE}
 _PORTS = {POSTGRESQL: 5432, MYSQL: 3306}
 # Each option that is known to be harmless, with the values that it may have.
@@ -36,6 +37,7 @@ class Target:
     user: str = ""
     password: str = field(default="", repr=False)
     options: dict[str, str] = field(default_factory=dict)
+    patience: int = CONNECT_SECONDS  # Seconds to wait for a connection.
 
     def addresses(self) -> list[str]:
         """Connect to these very addresses, so that the name cannot change after it was checked."""

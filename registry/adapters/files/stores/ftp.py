@@ -57,7 +57,7 @@ class _Client(ftplib.FTP):
         return data, None
 
 
-class _Files(FTPFileSystem):
+class _Files(FTPFileSystem):  # type: ignore[misc]
     def __init__(self, client: _Client) -> None:
         self.ftp = client
         super().__init__("")

@@ -4,16 +4,16 @@ The client's own way would send a PUT again after a reset, follow redirects, and
 """
 
 import asyncio
+import io
 import logging
 import os
 import posixpath
 from contextlib import aclosing
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import httpx
-from aiobotocore._httpx import httpx as their_httpx  # A fork of ours, where that is installed.
-from aiobotocore.awsrequest import HttpxAWSResponse
+from aiobotocore.awsrequest import AioAWSResponse
 from aiobotocore.session import AioSession
 from botocore.exceptions import BotoCoreError
 from botocore.parsers import ResponseParserError
@@ -47,6 +47,23 @@ def _session() -> AioSession:
     """It reads none of the gateway's own AWS files. One serves all stores, as its model of S3 is slow to load."""
     nowhere = (None, None, os.devnull, None)
     return AioSession({"profile": (None, None, None, None), "config_file": nowhere, "credentials_file": nowhere})
+
+
+class _Received:
+    """A body that has arrived, with as much of an aiohttp response as the client uses."""
+
+    def __init__(self, body: bytearray) -> None:
+        self._body = io.BytesIO(body)
+
+    @property
+    def content(self) -> Self:
+        return self
+
+    async def read(self, size: int = -1) -> bytes:
+        return self._body.read(size)
+
+    def close(self) -> None:
+        self._body.close()
 
 
 class S3Store(RemoteStore):
@@ -138,7 +155,7 @@ class S3Store(RemoteStore):
             found[name] = Entry(name.removesuffix("/"), "folder")
         return sorted(found.items()), bool(listing.get("IsTruncated"))
 
-    async def _send(self, request: Any, **_: Any) -> HttpxAWSResponse:
+    async def _send(self, request: Any, **_: Any) -> AioAWSResponse:
         """Runs on fsspec's own event loop. Only a success or a missing key goes back to the client."""
         self._transport = self._transport or OnceTransport(origin=request.url, tls=self._tls)
         headers = {name: value for name, value in request.headers.items() if name != "Expect"}
@@ -156,8 +173,7 @@ class S3Store(RemoteStore):
                     raise Permanent("The store's reply is larger than was asked for.")
         if reply.status_code == 404 and b"NoSuchBucket" in content:
             raise Permanent(NO_ROOT)
-        whole = their_httpx.Response(reply.status_code, stream=their_httpx.ByteStream(bytes(content)))
-        return HttpxAWSResponse(request.url, reply.status_code, dict(reply.headers), whole)
+        return AioAWSResponse(request.url, reply.status_code, dict(reply.headers), _Received(content))
 
 
 def _failure(status: int, *, creating: bool) -> Exception:

@@ -22,7 +22,7 @@ for _name in ("paramiko", "fsspec"):
     logging.getLogger(_name).setLevel(logging.CRITICAL)
 
 
-class _Pinned(paramiko.MissingHostKeyPolicy):
+class _Pinned(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
     """fsspec's default trusts any key."""
 
     def __init__(self, host_key: str) -> None:

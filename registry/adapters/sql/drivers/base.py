@@ -14,8 +14,6 @@ from registry.adapters.base import Business, Fault, Limits, NotDelivered, Perman
 from registry.adapters.sql.queries import Query
 from registry.adapters.sql.urls import Target
 
-CONNECT_SECONDS = 5
-
 
 class Cause(Enum):
     """A database's own messages quote values and name hidden columns, so agents get these instead."""

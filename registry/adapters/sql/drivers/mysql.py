@@ -11,7 +11,7 @@ import pymysql
 from pymysql.constants import CLIENT, FIELD_TYPE
 
 from registry.adapters.base import Limits
-from registry.adapters.sql.drivers.base import CONNECT_SECONDS, Cause, Connection, Written
+from registry.adapters.sql.drivers.base import Cause, Connection, Written
 from registry.adapters.sql.queries import Query
 from registry.adapters.sql.urls import Target
 
@@ -56,12 +56,12 @@ class MySQL(Connection):
             conv={kind: each for kind, each in pymysql.converters.conversions.items() if kind != FIELD_TYPE.TIME},
             ssl={"verify_mode": False} if mode == "required" else verified,
             ssl_disabled=mode == "disabled",
-            read_timeout=CONNECT_SECONDS,
+            read_timeout=target.patience,
             defer_connect=True,
         )
         for address in target.addresses():
             try:
-                link = socket.create_connection((address, target.port), CONNECT_SECONDS)
+                link = socket.create_connection((address, target.port), target.patience)
             except OSError:
                 continue
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -14,7 +14,7 @@ from psycopg.adapt import Loader
 from psycopg.types.string import TextLoader
 
 from registry.adapters.base import Limits, Permanent
-from registry.adapters.sql.drivers.base import CONNECT_SECONDS, Cause, Connection, Written
+from registry.adapters.sql.drivers.base import Cause, Connection, Written
 from registry.adapters.sql.queries import Query
 from registry.adapters.sql.urls import Target
 from registry.adapters.sql.values import Parsed
@@ -99,7 +99,7 @@ class PostgreSQL(Connection):
             "options": "",
             "client_encoding": "UTF8",
             "application_name": "agent-reach",
-            "connect_timeout": CONNECT_SECONDS,
+            "connect_timeout": target.patience,
             **target.options,
         }
         try:

@@ -2,11 +2,13 @@
 
 import asyncio
 import os
+import select
 import signal
 import socket
 import sqlite3
 import subprocess
-from contextlib import closing, suppress
+import threading
+from contextlib import closing, contextmanager, suppress
 
 import psycopg
 import pytest
@@ -183,3 +185,34 @@ def accounts(database):
 
 def stored(database):
     return database.sql("SELECT * FROM account ORDER BY id")
+
+
+@contextmanager
+def proxy(database, cuts=()):
+    """Yields the database's URL by way of a relay, which hangs up once it has passed on any of `cuts`."""
+    if database.kind == "postgresql":
+        family, address = socket.AF_UNIX, f"{database.url.partition('host=')[2]}/.s.PGSQL.5432"
+    else:
+        family, address = socket.AF_INET, ("127.0.0.1", database.connection.port)
+
+    def relay(near):
+        with near, socket.socket(family) as far, suppress(OSError):
+            far.connect(address)
+            near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := (source := select.select([near, far], [], [])[0][0]).recv(65536):
+                (far if source is near else near).sendall(data)
+                if source is near and any(cut in data for cut in cuts):
+                    far.shutdown(socket.SHUT_WR)
+                    while far.recv(65536):  # Until the database has dealt with it.
+                        pass
+                    return
+
+    def accept():
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=relay, args=[listener.accept()[0]], daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=accept, daemon=True).start()
+        yield f"{database.url.partition(':')[0]}://clerk@127.0.0.1:{listener.getsockname()[1]}/company"
+        listener.shutdown(socket.SHUT_RDWR)

@@ -2,11 +2,9 @@
 
 import asyncio
 import re
-import select
 import socket
 import sys
-import threading
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -24,7 +22,7 @@ from registry.adapters.base import (
 )
 from registry.adapters.sql.config import SqlConfig
 from tests.harness import eventually
-from tests.registry.adapters.sql.conftest import ACCOUNTS, EVERYTHING, PASSWORD, make_accounts, stored
+from tests.registry.adapters.sql.conftest import ACCOUNTS, EVERYTHING, PASSWORD, make_accounts, proxy, stored
 
 OPEN = {"account": {"allow": EVERYTHING}}
 FIRST = {"where": {"id": 1}}
@@ -33,36 +31,6 @@ FIRST = {"where": {"id": 1}}
 @pytest.fixture(params=["postgresql", "mariadb"])
 def server(request):
     return make_accounts(request.getfixturevalue(request.param))
-
-
-@contextmanager
-def proxy(database, cuts=()):
-    """Yields the database's URL by way of a relay, which hangs up once it has passed on any of `cuts`."""
-    if database.kind == "postgresql":
-        family, address = socket.AF_UNIX, f"{database.url.partition('host=')[2]}/.s.PGSQL.5432"
-    else:
-        family, address = socket.AF_INET, ("127.0.0.1", database.connection.port)
-
-    def relay(near):
-        with near, socket.socket(family) as far, suppress(OSError):
-            far.connect(address)
-            while data := (source := select.select([near, far], [], [])[0][0]).recv(65536):
-                (far if source is near else near).sendall(data)
-                if source is near and any(cut in data for cut in cuts):
-                    far.shutdown(socket.SHUT_WR)
-                    while far.recv(65536):  # Until the database has dealt with it.
-                        pass
-                    return
-
-    def accept():
-        with suppress(OSError):
-            while True:
-                threading.Thread(target=relay, args=[listener.accept()[0]], daemon=True).start()
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=accept, daemon=True).start()
-        yield f"{database.url.partition(':')[0]}://clerk@127.0.0.1:{listener.getsockname()[1]}/company"
-        listener.shutdown(socket.SHUT_RDWR)
 
 
 @pytest.mark.parametrize(

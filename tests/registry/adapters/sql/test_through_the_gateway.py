@@ -1,11 +1,15 @@
 """A database as an agent and an approver meet it."""
 
+from urllib.parse import quote
+
 import pytest
 from django.template.loader import render_to_string
 
 from registry import services
+from registry.models import Connector, Tool
 from tests.harness import work
-from tests.registry.adapters.sql.conftest import ACCOUNTS, EVERYTHING, make_accounts, stored
+from tests.registry.adapters.conftest import add_in_admin, apply_yaml
+from tests.registry.adapters.sql.conftest import ACCOUNTS, EVERYTHING, PASSWORD, make_accounts, stored
 
 TOOLS = [f"bank.account_{action}" for action in EVERYTHING]
 ANA = {"user": "ana", "tenant": "north"}
@@ -72,3 +76,20 @@ def test_the_approvers_table_shows_changes_and_keeps_text_as_text():
     assert "It would change 12 rows" in page and "The first 1 are shown" in page
     assert "&lt;b&gt;old&lt;/b&gt;</del>" in page and ">new</ins>" in page and page.count("<del") == 1
     assert "<t>" not in page and "<i>" not in page
+
+
+def test_reach_yaml_makes_a_connector_whose_url_is_a_secret(company, postgresql, tmp_path, monkeypatch):
+    url = make_accounts(postgresql).url.replace("clerk@", f"clerk:{quote(PASSWORD, safe='')}@")
+    monkeypatch.setenv("REACH_SECRET_BANK__URL", url)
+    tables = "{account: {allow: [select, update, delete], tenant_column: region}}"
+    apply_yaml(tmp_path, f"connectors: {{bank: {{type: sql, url: {{secret: url}}, tables: {tables}}}}}")
+    found = company.agent("bank.account_select", session=ANA).call("bank.account_select", {"columns": ["id"]})
+    assert found["result"] == {"rows": [{"id": 1}, {"id": 2}, {"id": 7}], "truncated": False}
+
+
+def test_the_admins_form_makes_a_connector_before_it_has_its_password(company, client, postgresql):
+    form = {"url": make_accounts(postgresql).url, "password.secret": "password", "tables": "account:"}
+    page = add_in_admin(company, client, "sql", "bank", **form)
+    assert Connector.objects.filter(name="bank").exists(), page.text
+    services.set_connector_secret(Connector.objects.get(), "password", PASSWORD, by="operator")
+    assert [tool.name for tool in Tool.objects.all()] == ["bank.account_select"]
