@@ -70,11 +70,11 @@ class Relay:
 
     def _pass(self, client: socket.socket, system: socket.socket) -> None:
         with selectors.DefaultSelector() as ready:
-            ready.register(client, selectors.EVENT_READ, (client, system))
-            ready.register(system, selectors.EVENT_READ, (system, client))
+            ready.register(client, selectors.EVENT_READ)
+            ready.register(system, selectors.EVENT_READ)
             while not self._stopping:
                 for key, _ in ready.select(_POLL):
-                    source, sink = key.data
+                    source, sink = (client, system) if key.fileobj is client else (system, client)
                     data = source.recv(65536)
                     if source is system and self._acted and self._acted():
                         self._acted = None

@@ -68,7 +68,7 @@ class Typer:
         for node in selections.selections:
             always = sure and not any(each.name.value in ("skip", "include") for each in node.directives or ())
             if isinstance(node, gql.FieldNode):
-                yield node, self._schema.get_field(parent, node.name.value), always
+                yield node, cast(gql.GraphQLField, self._schema.get_field(parent, node.name.value)), always
                 continue
             fragment: Any = self._fragments[node.name.value] if isinstance(node, gql.FragmentSpreadNode) else node
             on = self._schema.get_type(fragment.type_condition.name.value) if fragment.type_condition else parent

@@ -92,7 +92,8 @@ class XmlRpcAdapter(Adapter[XmlRpcConfig]):
                     raise
                 return None  # Many servers list their methods and tell no more.
 
-        names, found = await ask("listMethods"), {}
+        names = await ask("listMethods")
+        found: dict[str, Method] = {}
         usable = {
             name
             for name in (names if isinstance(names, list) else ())

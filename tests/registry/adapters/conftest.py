@@ -128,5 +128,5 @@ def apply_yaml(folder, text):
 def add_in_admin(company, client, connector_type, name, **keys):
     """Post the admin's form for a new connector, as a member of security."""
     client.force_login(company.staff("sam", "security"))
-    form = {"name": name} | {f"set-{key}": value for key, value in keys.items()}
+    form = {"name": name, "set-mode": "live"} | {f"set-{key}": value for key, value in keys.items()}
     return client.post(f"/admin/registry/connector/add/?type={connector_type}", form, follow=True)
