@@ -78,6 +78,8 @@ def rabbitmq(folder, tls=None):
         "distribution.listener.interface": HOST,
         "default_user": broker.user,
         "default_pass": broker.password,
+        "default_permissions.configure": ".*",
+        "default_permissions.read": ".*",
         "default_permissions.write": "^(?!private$).*",
         "disk_free_limit.absolute": "1MB",
     }

@@ -1,0 +1,1 @@
+"""Publishing to RabbitMQ and Redis, through kombu."""

@@ -1,0 +1,117 @@
+"""The queue adapter. An operation is `{exchange, routing_key}`, and the parameters are the message."""
+
+import asyncio
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from urllib.parse import quote
+
+from audit import exactjson
+from registry.adapters.base import (
+    JSON,
+    Adapter,
+    BadConfig,
+    Description,
+    Document,
+    Invocation,
+    Limits,
+    NeedsSecret,
+    NotDelivered,
+    Permanent,
+    Preview,
+    Result,
+    Risk,
+    ToolSpec,
+)
+from registry.adapters.http.messages import header_text
+from registry.adapters.queue import urls
+from registry.adapters.queue.config import Message, QueueConfig
+from registry.adapters.queue.links import Envelope
+from registry.adapters.queue.pool import Pool, link_class
+
+CHECK_SECONDS = 5
+_GIVES = {"type": "object", "properties": {"published": {"const": True}, "message_id": {"type": "string"}}}
+
+
+class QueueAdapter(Adapter[QueueConfig]):
+    config_class = QueueConfig
+
+    def __init__(self, config: QueueConfig, secrets: Mapping[str, str], limits: Limits) -> None:
+        super().__init__(config, secrets, limits)
+        self._pool = Pool(self._target, config.ca, limits, config.connections)
+
+    async def describe(self, document: Document | None) -> Description:
+        """The broker is not asked, and need not be up."""
+        try:
+            text = self._url()
+        except Permanent as fault:
+            raise NeedsSecret(str(fault)) from None
+        try:
+            target = urls.parse(text)
+            link_class(target)
+            with suppress(NotDelivered):
+                await asyncio.to_thread(target.addresses, self.limits)
+        except (BadConfig, Permanent) as bad:
+            raise BadConfig(f"url: {bad}") from None
+        for name, message in self.config.messages.items():
+            if target.redis and message.exchange:
+                raise BadConfig(f"messages.{name}: Redis has no exchanges. Name a `queue`.")
+        return Description([_tool(name, message) for name, message in self.config.messages.items()])
+
+    async def check(self) -> None:
+        await self._pool.run(None, CHECK_SECONDS)
+
+    async def preview(self, invocation: Invocation) -> Preview:
+        envelope = self._envelope(invocation)
+        place = f"exchange {envelope.exchange}, routing key" if envelope.exchange else "queue"
+        summary = f"Publish to {place} {envelope.routing_key}"
+        headers = [f"{name}: {value}" for name, value in envelope.headers.items()]
+        return Preview(summary, "\n".join([summary, *headers, "", envelope.body.decode()]))
+
+    async def execute(self, invocation: Invocation) -> Result:
+        envelope = self._envelope(invocation)
+        if invocation.user_token:
+            envelope.headers["X-Reach-User-Token"] = invocation.user_token
+        await self._pool.run(envelope, invocation.timeout)
+        return Result({"published": True, "message_id": envelope.id})
+
+    async def aclose(self) -> None:
+        await self._pool.close()
+
+    def _envelope(self, invocation: Invocation) -> Envelope:
+        said = {"Call-Id": invocation.call_id, "Agent": invocation.agent}
+        said |= {"User": invocation.user, "Tenant": invocation.tenant}
+        for name in self.config.context:
+            if name in invocation.context:
+                said[f"Context-{name.replace('_', '-')}"] = invocation.context[name]
+        headers = {f"X-Reach-{name}": header_text(value) for name, value in said.items()}
+        if invocation.traceparent:
+            headers["traceparent"] = invocation.traceparent
+        if invocation.idempotency:
+            headers[invocation.idempotency[0]] = header_text(invocation.idempotency[1])
+        operation, body = invocation.operation, exactjson.dumps(invocation.params)
+        identity = invocation.call_id or str(uuid.uuid4())
+        return Envelope(operation["exchange"], operation["routing_key"], body, headers, identity)
+
+    def _url(self) -> str:
+        return url if isinstance(url := self.config.url, str) else self.secrets[url.secret]
+
+    def _target(self) -> urls.Target:
+        try:
+            target = urls.parse(self._url())
+        except BadConfig as bad:
+            raise Permanent(f"The connector's URL {bad}.") from None
+        password = self.config.password
+        return replace(target, password=self.secrets[password.secret]) if password else target
+
+
+def _tool(name: str, message: Message) -> ToolSpec:
+    operation = {"exchange": message.exchange, "routing_key": message.queue or message.routing_key}
+    # A consumer may act on a field that staff never meant to offer, so the schema is closed unless it says otherwise.
+    schema: JSON = {"type": "object", **message.shape}
+    if not schema.keys() & {"additionalProperties", "unevaluatedProperties"}:
+        combines = schema.keys() & {"allOf", "anyOf", "oneOf", "$ref", "if", "dependentSchemas"}
+        schema["unevaluatedProperties" if combines else "additionalProperties"] = False
+    path = f"/{quote(message.exchange or '(queue)', safe='()')}/{quote(operation['routing_key'], safe='')}"
+    return ToolSpec(name, message.description, Risk(message.risk), schema, operation, _GIVES, "PUBLISH", path)
