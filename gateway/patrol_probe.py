@@ -24,7 +24,7 @@ MOST_ERRORS = 1000
 
 def run(connector: Connector, by: Actor) -> tuple[Tool, list[Change]] | None:
     """The probed tool and how its result differs. Raises `BadConfig`, `TimeoutError` or a `Fault`."""
-    probe = getattr(connector.settings, "probe", None)
+    probe = connector.settings.probe
     if probe is None:
         return None
     tool = connector.tools.filter(name=f"{connector.name}.{probe.tool}", removed=False).first()

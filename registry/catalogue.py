@@ -79,6 +79,8 @@ class LiveTool:
     closed_at: datetime | None = None
     drifted: bool = False
     approve_writes: bool = False  # Even if its connector's settings no longer say so.
+    notice: str = ""  # Of an accepted change that is not in force yet.
+    lost: frozenset[str] = frozenset()  # Result fields that only its earlier versions had.
 
     @cached_property
     def environments(self) -> Mapping[str, "LiveTool"]:
@@ -104,6 +106,10 @@ class LiveTool:
             known[hidden] = known[frozenset()] if schema is self.version.spec.input_schema else Validator(schema)
         return known[hidden]
 
+    def has_lost(self, hide: Collection[str]) -> bool:
+        """Whether one of these paths names a result field that has gone, and so may be back under another name."""
+        return any(f".{field}." in f".{path.casefold()}." for path in hide for field in self.lost)
+
     def bound_at(self, name: str) -> list[list[str]]:
         return self.connector.adapter_class.bound_at(self.version.spec.operation, name)
 
@@ -115,9 +121,15 @@ class LiveTool:
         return self.connector.adapter_class.needs(self.version.spec.operation)
 
     @cached_property
+    def mask(self) -> list[str]:
+        """Every parameter, where one that was masked has gone: it may only have been renamed."""
+        gone = any(key == "mask" for key, _path in self.settings.missing_fields(self.version.spec))
+        return ["*"] if gone else self.settings.mask
+
+    @cached_property
     def masker(self) -> Masker:
         rules = self.settings
-        return Masker(self.version.spec.input_schema, mask=rules.mask, unmask=rules.unmask, subjects=rules.subjects)
+        return Masker(self.version.spec.input_schema, mask=self.mask, unmask=rules.unmask, subjects=rules.subjects)
 
     @cached_property
     def writes(self) -> bool:
@@ -171,13 +183,15 @@ def load(earlier: Catalogue | None = None) -> Catalogue:
             row.pk,
             row.name,
             max(Risk(row.risk), Risk(needs.get("risk", row.risk)), key=list(Risk).index),
-            row.description,
+            f"{row.notice} {row.description}" if row.notice else row.description,
             floors.settings_in_force(row),
             connector,
             version,
             row.closed_at,
             bool(row.drift),
             needs.get("approve_writes", False),
+            notice=row.notice,
+            lost=frozenset(row.lost),
         )
         tools[row.name] = tool
         for alias in row.stored_settings.get("aliases", ()):
@@ -186,4 +200,7 @@ def load(earlier: Catalogue | None = None) -> Catalogue:
     return Catalogue({each.name: each for each in connectors.values()}, tools, dict(aliases), versions)
 
 
-_COLUMNS = ("name", "risk", "description", "stored_settings", "connector", "version", "closed_at", "drift", "floor")
+_COLUMNS = (
+    *("name", "risk", "description", "stored_settings", "connector", "version"),
+    *("closed_at", "drift", "floor", "notice", "lost"),
+)

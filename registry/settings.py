@@ -91,6 +91,11 @@ class Breaker(Strict):
     probes: int = Field(default=3, ge=1, le=100, description="How many calls then go through, and must succeed.")
 
 
+class Probe(Strict):
+    tool: Name = Field(description="A read tool, without the connector's name, that the drift patrol calls each hour.")
+    params: JSON = Field(default={}, description="Its parameters, such as `id: 7`. Name a record that will stay.")
+
+
 class ConnectorSettings(Strict):
     description: str = Field(default="", description="What the system is, for staff.")
     domain: str = Field(
@@ -105,6 +110,7 @@ class ConnectorSettings(Strict):
     )
     limits: ConnectorLimits = ConnectorLimits()
     breaker: Breaker = Breaker()
+    probe: Probe | None = None
     environments: dict[Environment, JSON] = Field(
         default={},
         description="A destination for each environment besides production, such as `test: {base_url: ...}`.",
@@ -147,9 +153,7 @@ class ToolSettings(Strict):
         default={}, description="The `question` and `choices` for a parameter that is missing."
     )
     facts: list[FieldPath] = Field(default=[], description="Result fields that the session can fetch again, exactly.")
-    aliases: list[ShortName] = Field(
-        default=[], description="Other names that agents may call it by."
-    )
+    aliases: list[ShortName] = Field(default=[], description="Other names that agents may call it by.")
     timeout: Timeout | None = Field(default=None, description="Replaces the connector's timeout.")
     retries: int = Field(
         default=1, ge=0, le=10, description="Further tries, made only where one cannot repeat a write."
