@@ -31,7 +31,7 @@ from registry.adapters.base import (
 )
 from registry.adapters.http.client import HttpClient
 
-DEADLINE = 600.0
+DEADLINE = 600
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2.0
 POLL_SECONDS = 10.0
 CANCEL_SECONDS = 2.0

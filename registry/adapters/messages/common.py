@@ -22,7 +22,7 @@ from registry.adapters.base import (
 from registry.adapters.http.config import Secret
 from registry.settings import Rate
 
-DEADLINE = 60.0
+DEADLINE = 60
 # Controls, and the marks that reorder text: with them, an approver would read other words than were sent.
 HIDDEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
 

@@ -45,7 +45,7 @@ class Service(ABC):
 
     def __init__(self, url: str) -> None:
         """Raises `Permanent` for another service's URL, and for one with recipients or options of its own."""
-        url = url.strip()
+        url = url.strip().replace("#", "%23")  # To apprise it starts a channel, not a fragment.
         try:
             with quiet_logs():
                 own = url.startswith(f"{self.plugin.secure_protocol}://")
