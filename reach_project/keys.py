@@ -113,7 +113,7 @@ def _refuse_new_keys_for_a_database_in_use(home: Path) -> None:
         if in_use:
             raise ImproperlyConfigured(
                 f"The database in DATABASE_URL is in use, and this node lacks its keys. Set {', '.join(missing)} to "
-                f"the values that the other nodes have, or copy the folder `keys` of the first node into {home}."
+                "the values that the other nodes have; `reach keys export` prints them there."
             )
 
 
