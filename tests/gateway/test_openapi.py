@@ -11,7 +11,7 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
-EXAMPLES = 15
+EXAMPLES, SEED = 15, 7
 CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
 TOOLS = {"erp.getOrder": {"id": 7}, "erp.listOrders": {}, "erp.refund": {"body": {"amount": 5}}}
 UNLIMITED = {"user": "asserted", "limits": dict.fromkeys(["session", "tool", "agent", "tokens"], "99999/min")}
@@ -60,6 +60,6 @@ def test_every_reply_matches_our_own_document(company, erp, web, monkeypatch):
     )
     for operation in operations:
         cases = st.one_of(operation.as_strategy(generation_mode=mode) for mode in GenerationMode)
-        seed(7)(quick(given(cases, aims)(lambda case, aimed: check(case, aimed))))()
+        seed(SEED)(quick(given(cases, aims)(lambda case, aimed: check(case, aimed))))()
 
     assert {operation.label for operation in operations} - answered <= {"POST /v1/calls/{id}/confirm"}
