@@ -1,5 +1,6 @@
 """Sets up the sample company. A later run restores it, and keeps whatever else was added."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from registry.staff import APPROVERS, AUDITORS, SECURITY
 AGENT = "helpdesk"
 STAFF = {"ana": [SECURITY, APPROVERS, AUDITORS], "ben": [APPROVERS]}
 EXAMPLE_URL = "http://127.0.0.1:8001"
+EXAMPLE_DATABASE = "/srv/data/newsletter.db"
 
 
 @dataclass(frozen=True)
@@ -29,15 +31,18 @@ class Company:
 
 @transaction.atomic
 def set_up(shop: Shop) -> Company:
+    os.environ["REACH_FILE_ROOTS"] = root = str(shop.database.parent)  # For the processes that start after this.
+    settings.REACH_FILE_ROOTS = [root]
     for name in ("reach.yaml", "shop.yaml"):
-        example = Path(__file__).with_name(name).read_text()
+        example = Path(__file__).with_name(name).read_text().replace(EXAMPLE_DATABASE, str(shop.database))
         (settings.REACH_HOME / name).write_text(example.replace(EXAMPLE_URL, shop.url))
     file = settings.REACH_HOME / "reach.yaml"
     apply(read_file(file), overwrite=True)
 
     connector, agent = Connector.objects.get(name="shop"), Agent.objects.get(name=AGENT)
     services.set_connector_secret(connector, "token", shop.token, by=OPERATOR)
-    stops.enable(connector, by=OPERATOR)
+    for each in (connector, Connector.objects.get(name="newsletter")):
+        stops.enable(each, by=OPERATOR)
     stops.reinstate(agent, by=OPERATOR)
     stops.end_sessions(agent.sessions.all(), by=OPERATOR, why="The demo was started again.")
 

@@ -11,12 +11,19 @@ connectors:
     tools:
       refundOrder: {tags: [funds]}        # moves money, so a person approves each call
       deleteCustomer: {quorum: 2}         # DELETE is held by default; this one needs two people
+  newsletter:
+    type: sql
+    description: Who gets the sample company's newsletter
+    url: sqlite:////srv/data/newsletter.db   # under REACH_FILE_ROOTS; or postgresql://..., mysql://...
+    tables:
+      subscriber: {allow: [select, delete], hide: [unsubscribe_code]}
 
 roles:
   support:
     description: Answers customers
     grants:                               # what no grant names is denied, such as shop.exportCustomers
       - tools: [shop.listOrders, shop.getOrder, shop.deleteCustomer]
+      - tools: [newsletter.subscriber_select, newsletter.subscriber_delete]
       - tools: [shop.getCustomer]
         hide: [phone]
       - tools: [shop.refundOrder]

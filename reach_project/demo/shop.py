@@ -3,14 +3,17 @@
 import hmac
 import re
 import secrets
+import tempfile
 import threading
 from collections.abc import Callable
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl
 
 from audit import exactjson
+from reach_project.demo import newsletter
 
 CUSTOMERS = [
     (1, "Mara Lindqvist", "mara@example.com", "+1 202 555 0143"),
@@ -31,6 +34,8 @@ class Shop(ThreadingHTTPServer):
     """Listens on a free loopback port. `GET /seen` needs no token, and lists every other request so far."""
 
     def __init__(self, say: Callable[[str], None]) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="reach-demo-")
+        self.database = newsletter.create(Path(self._folder.name))
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.token = secrets.token_urlsafe(24)
@@ -41,6 +46,10 @@ class Shop(ThreadingHTTPServer):
             id: {"id": id, "customer": who, "item": item, "total": Decimal(total), "refunded": 0, "status": status}
             for id, who, item, total, status in ORDERS
         }
+
+    def server_close(self) -> None:
+        super().server_close()
+        self._folder.cleanup()
 
     def answer(self, method: str, target: str, authorization: str, body: bytes) -> tuple[int, bytes]:
         with self._lock:

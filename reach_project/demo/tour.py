@@ -1,4 +1,4 @@
-"""Plays the agent: one allowed, one denied and one held call, over HTTP like any other."""
+"""Plays the agent: one allowed, one denied and two held calls, over HTTP like any other."""
 
 import time
 from collections.abc import Callable
@@ -11,30 +11,36 @@ from gateway.states import OPEN, Status
 from reach_project.demo.company import AGENT, STAFF, Company
 from registry.adapters.base import JSON
 
-CALLS: list[tuple[str, JSON]] = [
-    ("shop.getOrder", {"id": 1002}),
-    ("shop.exportCustomers", {}),
-    ("shop.refundOrder", {"id": 1002, "body": {"amount": 120}}),
+DENTED = "The customer says that the machine arrived dented."
+REFUND, DELETE = "shop.refundOrder", "newsletter.subscriber_delete"
+CALLS: list[tuple[str, JSON, str]] = [
+    ("shop.getOrder", {"id": 1002}, DENTED),
+    ("shop.exportCustomers", {}, DENTED),
+    (REFUND, {"id": 1002, "body": {"amount": 120}}, DENTED),
+    (DELETE, {"where": {"status": "bounced"}}, "Mail to these addresses keeps coming back."),
 ]
-REASON = "The customer says that the machine arrived dented."
+WAITING = {REFUND: "a refund of 120 waits for a person", DELETE: "so does a delete in the database"}
 WORDS = {200: "allowed", 202: "held", 403: "denied"}
 
 
 def run(address: str, shop_url: str, company: Company, say: Callable[[str], None]) -> None:
-    """Returns once a person has decided the held call."""
+    """Returns once a person has decided the refund."""
     say(f"Agent-Reach is ready at {address}, in front of a sample shop at {shop_url}. Ctrl-C stops both.")
     say(f"Its configuration, to copy: {company.file}\n")
     say("Be the agent yourself, in another terminal:")
     say("\n".join(f"  {line}" for line in _curl_lines(address, company.client_secret)))
-    say(f"\nThe agent `{AGENT}` makes three calls:")
+    say(f"\nThe agent `{AGENT}` makes four calls:")
     with httpx.Client(base_url=address, trust_env=False, timeout=90) as http:
         form = {"grant_type": "client_credentials", "client_id": AGENT, "client_secret": company.client_secret}
         token = http.post("/v1/token", data=form).raise_for_status().json()["access_token"]
         http.headers["Authorization"] = f"Bearer {token}"
-        for tool, params in CALLS:
-            reply = http.post("/v1/calls", json={"tool": tool, "params": params, "reason": REASON})
-            call = exactjson.loads(reply.content)
-            say(f"  {WORDS.get(reply.status_code, call['status']):<9} {tool:<21} {reply.status_code} {_gist(call)}")
+        calls = {}
+        for tool, params, reason in CALLS:
+            reply = http.post("/v1/calls", json={"tool": tool, "params": params, "reason": reason})
+            call = calls[tool] = exactjson.loads(reply.content)
+            gist = WAITING[tool] if call["status"] == Status.PENDING_APPROVAL else _gist(call)
+            say(f"  {WORDS.get(reply.status_code, call['status']):<8} {tool:<28} {reply.status_code} {gist}")
+        call = calls[REFUND]
         held = call["status"] == Status.PENDING_APPROVAL
         say(f"\nApprove the refund: {call['approval']['url']}" if held else f"\n{settings.REACH_PUBLIC_URL}/admin/")
         for name, password in company.passwords.items():
@@ -42,6 +48,8 @@ def run(address: str, shop_url: str, company: Company, say: Callable[[str], None
         if held and (ended := _wait(http, call)):
             verdict = "Approved, and run once" if ended["status"] == Status.SUCCEEDED else f"Ended as {ended['status']}"
             say(f"\n{verdict}. The agent got: {_gist(ended)}")
+            if calls[DELETE]["status"] == Status.PENDING_APPROVAL:
+                say(f"Next, see the rows that the delete would remove: {calls[DELETE]['approval']['url']}")
             say(f"Every step is in the audit log: {settings.REACH_PUBLIC_URL}/admin/audit/event/")
 
 
@@ -60,8 +68,6 @@ def _curl_lines(address: str, secret: str) -> list[str]:
 def _gist(call: JSON) -> str:
     if call["error"]:
         return f"{call['error']['code']}: {call['error']['message']}"
-    if call["status"] == Status.PENDING_APPROVAL:
-        return "a refund of 120 waits for a person; the shop has not seen it"
     return exactjson.dumps(call["result"]).decode()
 
 

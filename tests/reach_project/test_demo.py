@@ -1,7 +1,9 @@
 """`reach demo` as a newcomer meets it. The tests share one home, so the second sees a later run."""
 
 import re
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import httpx
 import pytest
@@ -27,10 +29,11 @@ def seen(demo):
     return httpx.get(f"{shop}/seen", trust_env=False).json()
 
 
-def test_the_demo_makes_three_calls_in_its_own_home_and_only_one_reaches_the_shop(demo):
-    assert re.findall(r"(?m)^  (\w+) +shop\.\w+ +(\d+)", demo.log) == [
+def test_the_demo_makes_four_calls_in_its_own_home_and_only_one_reaches_the_shop(demo):
+    assert re.findall(r"(?m)^  (\w+) +\w+\.\w+ +(\d+)", demo.log) == [
         ("allowed", "200"),
         ("denied", "403"),
+        ("held", "202"),
         ("held", "202"),
     ]
     assert seen(demo) == [{"method": "GET", "path": "/orders/1002", "status": 200}]
@@ -47,17 +50,27 @@ def test_the_printed_curl_lines_work(demo):
     assert call["result"] == {"id": 2, "name": "Tomas Okafor", "email": "tomas@example.com"}
 
 
-def test_after_a_kill_the_printed_link_and_login_approve_a_refund_that_is_paid_once(demo, browser):
+def test_after_a_kill_the_printed_link_and_login_approve_a_refund_and_then_a_delete(demo, browser):
     demo.kill()
     demo.start(command="demo", ready=READY)
     link = re.search(r"Approve the refund: (\S+)", demo.log)[1]
     page = log_in(browser, link, *re.search(r"login: (\S+) +password: (\S+)", demo.log).groups())
     assert REFUND not in seen(demo)
 
-    page.get_by_role("button", name="Approve", exact=True).click()
+    with page.expect_navigation():
+        page.get_by_role("button", name="Approve", exact=True).click()
 
     audit_log = wait_for(lambda: re.search(r"audit log: (\S+)", demo.log), "the refund")[1]
     assert 'Approved, and run once. The agent got: {"order":1002,"refunded":120' in demo.log
     assert page.goto(audit_log).ok and "shop.refundOrder" in page.content()
     assert [request for request in seen(demo) if request["method"] != "GET"] == [REFUND]
+
+    page.goto(re.search(r"would remove: (\S+)", demo.log)[1])
+    assert all(name in page.inner_text("body") for name in ("Jonas Weber", "Priya Nair", "Sofia Rossi"))
+    assert "Mara" not in page.content() and "unsubscribe_code" not in page.content()
+    file = re.search(r"sqlite:///(\S+)", (demo.home / "demo" / "reach.yaml").read_text())[1]
+    with closing(sqlite3.connect(file)) as database:
+        assert database.execute("SELECT count(*) FROM subscriber").fetchall() == [(6,)]
+        page.get_by_role("button", name="Approve", exact=True).click()
+        wait_for(lambda: database.execute("SELECT count(*) FROM subscriber").fetchall() == [(3,)], "the delete")
     assert demo.stop() == 0

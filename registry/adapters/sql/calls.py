@@ -70,7 +70,9 @@ class Call:
         subject = self.operation.get("name") or ".".join(filter(None, map(self.operation.get, ("schema", "table"))))
         verb = {"select": "SELECT FROM", "insert": "INSERT INTO", "update": "UPDATE", "delete": "DELETE FROM"}
         bound = (f":{name} = {_json(values.plain(value))}" for name, value in self._query.values.items())
-        return Preview(f"{verb.get(self.action, 'Run')} {subject}", "\n".join([self._query.shown, "", *bound]), data)
+        narrowed = " WHERE …" if self.action in ("update", "delete") else ""  # Or it would read as the whole table.
+        summary = f"{verb.get(self.action, 'Run')} {subject}{narrowed}"
+        return Preview(summary, "\n".join([self._query.shown, "", *bound]), data)
 
     def _match(self, connection: Connection, *, sample: bool) -> tuple[int, str, list[JSON]]:
         """How many rows a write would touch, what identifies them, and the first few.
