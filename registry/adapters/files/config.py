@@ -76,10 +76,10 @@ def _divide(path: str) -> tuple[str, paths.Parts]:
 class FilesConfig(Config):
     root: Line = Field(
         description="A folder under REACH_FILE_ROOTS, or s3://BUCKET/FOLDER, sftp://USER@HOST/FOLDER, ftps://… or "
-        "ftp://…, without a password. With {tenant} in its path, each tenant has a folder of its own."
+        "ftp://…, whose credentials go in the other settings. With {tenant} in its path, each tenant has a folder of its own."
     )
     allow: tuple[Action, ...] = Field(
-        ("list", "stat", "read"), min_length=1, description="What may be done. Each is a tool."
+        ("list", "stat", "read"), min_length=1, description="The tools to offer, of list, stat, read, write and delete."
     )
     encoding: str = Field("utf-8", description="How text files are encoded, such as utf-8, gb18030 or cp1252.")
     password: Secret | None = Field(None, description="SFTP and FTP: the account's password, as {secret: password}.")
