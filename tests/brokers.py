@@ -69,7 +69,7 @@ def redis(folder, tls=None):
 
 @contextmanager
 def rabbitmq(folder, tls=None):
-    """It takes several seconds to start. Its user may do anything, except write to an exchange named `private`."""
+    """It takes several seconds to start. Its user may do anything, except use an exchange named `private`."""
     program = DEBIAN_RABBITMQ if os.path.exists(DEBIAN_RABBITMQ) else require("rabbitmq-server")
     *ports, mapper_port, node_port = free_ports(4)
     broker = Broker(*ports, "reach", secrets.token_hex(12))
@@ -79,7 +79,7 @@ def rabbitmq(folder, tls=None):
         "default_user": broker.user,
         "default_pass": broker.password,
         "default_permissions.configure": ".*",
-        "default_permissions.read": ".*",
+        "default_permissions.read": "^(?!private$).*",  # Some versions take these two for each other.
         "default_permissions.write": "^(?!private$).*",
         "disk_free_limit.absolute": "1MB",
     }

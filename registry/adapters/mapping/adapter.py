@@ -36,7 +36,7 @@ def with_mapping(adapter: type[Adapter[Any]]) -> type[Adapter[Any]]:
     own = adapter.config_class
     if "mapping" in own.model_fields:
         raise BadConfig(f"{adapter.__name__} has a key `mapping`, which the gateway keeps for itself.")
-    config_class = create_model(
+    config_class: type[Config] = create_model(
         own.__name__,
         __base__=type(own.__name__, (_MappedConfig, own), {"unmapped_class": own, "__module__": __name__}),
         mapping=(dict[str, ToolMapping], Field({}, description=_HELP)),
@@ -212,7 +212,8 @@ def _hidden_labels(plan: JSON, hidden: Collection[str]) -> dict[str, str]:
 
 def _sample_rules(plan: JSON, hidden: Collection[str]) -> JSON:
     """For a preview's `rows`, each with `before` and `after`: a column reads as the tool's own fields of that name."""
-    names, columns = {path.rpartition(".")[2].casefold() for path in hidden}, {}
+    names = {path.rpartition(".")[2].casefold() for path in hidden}
+    columns: JSON = {}
     for path, rule in (*values.walk(plan["params"]), *values.walk(plan["result"])):
         if len(path) > 1 and "below" not in rule and path[-1].casefold() not in names:
             columns[path[-1]] = columns.get(path[-1], {}) | rule

@@ -1,5 +1,6 @@
 """Checks a connector's mapping against its tools, and makes it a part of their versions."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from difflib import get_close_matches
@@ -11,6 +12,7 @@ from registry.adapters.mapping import schemas, values
 from registry.adapters.mapping.config import ResultField, ToolMapping, text_of
 
 KEY = "$mapping"
+_CREDENTIAL = re.compile(r"(password|passwd|secret|token|(api|access)[_-]?key)$", re.IGNORECASE)
 _UNFOLLOWED = ("const", "enum", "patternProperties", "propertyNames")
 
 
@@ -124,6 +126,8 @@ def _check_parameter(root: JSON, path: values.Steps, rule: JSON, place: str) -> 
     if unfit := rule.get("codes", {}).keys() - schemas.fitting(root, schema, rule.get("codes", {})):
         raise BadConfig(f"{place}: the code for '{min(unfit)}' does not fit the parameter's schema.")
     for key in rule.keys() & {"constant", "default"}:
+        if isinstance(rule[key], str) and _CREDENTIAL.search(path[-1]):
+            raise BadConfig(f"{place}: it looks like a credential, and a mapping cannot hold a secret.")
         try:
             value = values.sent({}, {"": rule})[""]
         except values.Unmappable as exc:

@@ -15,7 +15,8 @@ def mapped(root: JSON, rules: JSON, *, takes: bool) -> JSON:
     if not rules:
         return root
     found: JSON = _Rewriter(root, takes).object(root, rules, frozenset())
-    shared, used, waiting = found.pop("$defs", {}), set(), [found]
+    shared, waiting = found.pop("$defs", {}), [found]
+    used: set[str] = set()
     while waiting:
         fresh = {each.removeprefix(_PREFIX) for each in references(waiting.pop())}.intersection(shared) - used
         used |= fresh
@@ -80,6 +81,9 @@ class _Rewriter:
                 for key, each in part["properties"].items()
                 if "constant" not in rules.get(key, {})
             }
+            # Said this way, a condition that still has an old name is known to name nothing, and its grant stops.
+            if self.takes and part.get("additionalProperties"):
+                part.setdefault("unevaluatedProperties", part.pop("additionalProperties"))
         if "required" in part:
             part["required"] = needed(part["required"])
         if "dependentRequired" in part:
@@ -104,7 +108,7 @@ class _Rewriter:
         if self.takes:
             found = {"type": "string", "enum": fitting(self.root, part, codes)}
         if is_array(self.root, part):
-            sizes = {key: part[key] for key in ("minItems", "maxItems", "uniqueItems") if key in part}
+            sizes: JSON = {key: part[key] for key in ("minItems", "maxItems", "uniqueItems") if key in part}
             found = {"type": "array", "items": found, **sizes}
         if self.takes and part and accepts(self.root, part, None):
             found = {"anyOf": [found, {"type": "null"}]}

@@ -50,7 +50,7 @@ class Message(Strict):
 
 class QueueConfig(Config):
     url: str | Secret = Field(
-        description="Such as amqp://USER@HOST/VHOST or redis://HOST/0, without a password. Or {secret: url}."
+        description="Such as amqp://USER@HOST/VHOST or redis://HOST/0, with no password: name that under `password`."
     )
     messages: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")], Message] = Field(
         default_factory=dict,

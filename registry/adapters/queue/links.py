@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import amqp.exceptions
-import kombu
+from kombu.connection import Connection
+from kombu.messaging import Producer
 
 from registry.adapters.base import JSON, Fault, NotDelivered, OutcomeUnknown, Permanent
 from registry.adapters.queue.urls import Target
@@ -53,11 +54,11 @@ class Link(ABC):
         place = {"port": target.port, "virtual_host": target.space, "userid": target.user or None}
         host = f"[{host}]" if ":" in host and not target.redis else host
         try:
-            self._connection = kombu.Connection(
+            self._connection = Connection(
                 host, **place, password=target.password or None, connect_timeout=seconds, **self.options(seconds)
             )
             self._connection.ensure_connection(max_retries=0, reraise_as_library_errors=False)
-            self._producer = kombu.Producer(self.channel(self._connection), auto_declare=False)
+            self._producer = Producer(self.channel(self._connection), auto_declare=False)
         except Exception as error:  # Libraries' messages hold the address, so only the class counts.
             self.close()
             cause = error if isinstance(error, OSError) else error.__context__

@@ -1,7 +1,7 @@
 """A connection to Redis, where a queue is a list and the reply to LPUSH confirms a message."""
 
 import socket
-from typing import Any
+from typing import Any, cast
 
 import redis
 from kombu.transport import redis as stock
@@ -24,7 +24,7 @@ class _Watched:
             raise _Stale
         found: socket.socket = super()._connect()  # type: ignore[misc]
         found.settimeout(None)  # It was the first call's deadline, and later calls have their own.
-        self.socket_timeout = None
+        cast(Any, self).socket_timeout = None
         self.link.watch(found)
         return found
 
@@ -41,20 +41,20 @@ class _Secure(_Watched, redis.SSLConnection):
     pass
 
 
-class _Channel(stock.Channel):  # type: ignore[misc]
+class _Channel(stock.Channel):
     def _create_client(self, asynchronous: bool = False) -> Any:
         """kombu would log in on one connection and publish on another."""
-        return super()._create_client()
+        return super()._create_client()  # type: ignore[no-untyped-call]
 
     def _connparams(self, asynchronous: bool = False) -> JSON:
         link: Link = self.connection.client.transport_options["link"]
         tls = {"ssl_cert_reqs": "required", "ssl_check_hostname": True, "ssl_ca_data": link.ca or None}
         own = {"link": link, "retry": Retry(NoBackoff(), 0), "health_check_interval": 0, "protocol": 2}
         own |= {"connection_class": _Secure, **tls} if link.target.tls else {"connection_class": _Plain}
-        return dict(super()._connparams(asynchronous), **own)
+        return dict(super()._connparams(asynchronous), **own)  # type: ignore[no-untyped-call]
 
 
-class _Transport(stock.Transport):  # type: ignore[misc]
+class _Transport(stock.Transport):
     Channel = _Channel
 
 

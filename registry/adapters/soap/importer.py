@@ -156,7 +156,8 @@ class _Importer:
         listed = body.xml.get("parts", " ".join(each.get("name") for each in parts)).split()
         parts = [each for each in parts if each.get("name") in listed and each.get("name") not in elsewhere]
         encoded = body.get("use") == "encoded"
-        fields, properties = [], {}
+        fields: list[JSON] = []
+        properties: JSON = {}
         for part in parts:
             found, schema = self._part(part)
             # The usual document style: one element wraps the parameters, and agents need not know of it.

@@ -23,7 +23,7 @@ def actual(types: JSON, kind: JSON, value: Any = None) -> JSON:
     if "ref" not in kind:
         return kind
     found: JSON = types[kind["ref"]]
-    named = value.get(TYPE) if isinstance(value, dict) else None
+    named: Any = value.get(TYPE) if isinstance(value, dict) else None
     return types[named] if named in found.get("kinds", ()) else found
 
 
@@ -43,7 +43,7 @@ def problems(
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             member = {"type": kind["array"]} if "array" in kind else members.get(key)
             if member is None and key != TYPE:
-                yield Problem(".".join((*path, key)), "is not a known name", f"one of: {', '.join(members)}")
+                yield Problem(".".join((*path, str(key))), "is not a known name", f"one of: {', '.join(members)}")
             elif member:
                 inner = {"array": member["type"]} if member.get("many") else member["type"]
                 yield from problems(types, inner, item, (*path, str(key)), secrets=secrets)
@@ -160,7 +160,8 @@ class _Type(xsd.Type):
 
     def _members(self, kind: JSON, value: JSON) -> JSON:
         """By zeep's names. It takes None for absent, and numbers the repeated groups."""
-        found, groups = {}, 0
+        found: JSON = {}
+        groups = 0
         for number, each in enumerate(kind["fields"]):
             item = value.get(each["key"], xsd.SkipValue)
             if "tag" not in each:

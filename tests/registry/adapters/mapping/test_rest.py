@@ -134,14 +134,22 @@ def test_the_systems_own_names_and_codes_get_past_no_rule(company, erp):
     assert erp.seen == []
 
 
+def test_a_condition_on_an_old_name_stops_its_grant_even_in_an_open_schema(company, system):
+    company.connector("erp", system.url, API)
+    agent = company.agent("erp.save", approve_when="has(params.body.AMT) && params.body.AMT > 100")
+    company.connector("erp", system.url, API, mapping={"save": MAPPING})
+    assert agent.call("erp.save", CALL | {"body": {"customer": "ana", "amount": 900}}).code == "not_granted"
+    assert system.seen == []
+
+
 def test_binds_and_masks_use_the_mapped_names(company, erp):
-    company.tool("erp.save", mask=["body.amount"])
+    company.tool("erp.save", mask=["body.state"])
     agent = company.agent("erp.save", session={"user": "ana"}, bind={"body.customer": "session.user"})
     assert agent.call("erp.save", {"order": "7", "body": {"customer": "ben"}}).code == "not_granted"
-    agent.call("erp.save", {"order": "7", "body": {"amount": 98765}})
-    assert [(seen.json["CUST_NO"], seen.json["AMT"]) for seen in erp.seen] == [("ana", 98765)]
+    agent.call("erp.save", {"order": "7", "body": {"state": "paid"}})
+    assert [(seen.json["CUST_NO"], seen.json["STAT"]) for seen in erp.seen] == [("ana", 2)]
     logged = events("call.finished")[-1]["params"]["body"]
-    assert logged["customer"] == "ana" and logged["amount"] != 98765
+    assert logged["customer"] == "ana" and logged["state"] != "paid"
     with pytest.raises(BadConfig, match="SRC"):
         company.grant("other", "erp.save", bind={"body.SRC": "session.user"})
 
@@ -208,6 +216,7 @@ def test_the_order_of_keys_is_no_part_of_a_version():
         ({"save": {"params": {"body.STAT": STATES | {"default": 1}}}}, "default is not a known word"),
         ({"save": {"params": {"ORD": {"constant": 7}}}}, "constant does not fit"),
         ({"save": {"params": {"ORD": {"constant": "7", "name": "a"}}}}, "no other key"),
+        ({"save": {"params": {"body.api_key": {"constant": "k"}}}}, "looks like a credential"),
         ({"save": {"params": {"ORD": {"nam": "a"}}}}, "Did you mean 'name'"),
         ({"save": {"params": {"body.AMT": {"constant": Decimal("0.12345678901234567890")}}}}, "too many digits"),
     ],

@@ -31,7 +31,8 @@ def bank(company, tmp_path, settings):
     with closing(sqlite3.connect(tmp_path / "bank.db", isolation_level=None)) as database:
         database.executescript("""
             CREATE TABLE account (id INTEGER PRIMARY KEY, usr TEXT, pin TEXT, st INT, gone INT);
-            INSERT INTO account VALUES (1, 'ana', 's3cret', 1, 0), (2, 'ben', 's3cret', 1, 0), (3, 'ana', 's3cret', 2, 1)
+            INSERT INTO account VALUES (1, 'ana', 's3cret', 1, 0), (2, 'ben', 's3cret', 1, 0),
+                                       (3, 'ana', 's3cret', 2, 1)
         """)
         save()
         save.states = lambda: [state for (state,) in database.execute("SELECT st FROM account ORDER BY id")]
