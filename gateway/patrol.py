@@ -35,7 +35,7 @@ _patrolling = threading.Lock()  # So that slow systems never take more than one 
 
 class Finding(NamedTuple):
     tool: Tool
-    digest: str  # Of the tool as the system describes it, or empty.
+    digest: str | None  # Of the tool as the system describes it: empty if it has gone, None if only a probe differs.
     changes: list[Change]
 
 
@@ -149,7 +149,7 @@ def _probe(connector: Connector, by: Actor) -> list[Finding] | None:
     if probed is None:
         return None
     tool, changes = probed
-    return [Finding(tool, "", changes)] if changes else []
+    return [Finding(tool, None, changes)] if changes else []
 
 
 def findings(connector: Connector) -> list[Finding]:
@@ -159,10 +159,10 @@ def findings(connector: Connector) -> list[Finding]:
         return []
     found = []
     for tool in connector.tools.filter(name__in=[*patrol.described, *patrol.probed], removed=False):
-        parts = [each.get(tool.name, {}) for each in (patrol.described, patrol.probed)]
-        described, probed = (part if part.get("version") == tool.version_id else {} for part in parts)
+        parts: list[JSON] = [each.get(tool.name, {}) for each in (patrol.described, patrol.probed)]
+        described, probed = [part if part.get("version") == tool.version_id else {} for part in parts]
         if changes := [Change(*change) for part in (probed, described) for change in part.get("changes", ())]:
-            found.append(Finding(tool, described.get("digest", tool.version and tool.version.digest), changes))
+            found.append(Finding(tool, described.get("digest"), changes))
     return sorted(found, key=lambda finding: not differences.breaking(finding.changes))
 
 
