@@ -176,6 +176,8 @@ class Job:
             self._refuse_loops(now)
         if self.tool.settings.lifecycle != "active":
             self.notices.append(f"This tool is deprecated.{successor(self.tool)}")
+        if self.tool.notice:
+            self.notices.append(self.tool.notice)
         if name != self.tool.name:
             self.notices.append(f"'{name}' is an alias of {self.tool.name}.")
         if coerced := self.allowed.prepared.coerced:

@@ -27,7 +27,8 @@ from registry import secrets
 from registry.adapters.base import JSON
 from registry.catalogue import Catalogue
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 KnownSession = tuple[Caller, float]
 
 MAX_KNOWN_SESSIONS = 50_000

@@ -165,7 +165,7 @@ def _check_environments(connector: Connector, place: str) -> None:
     for environment, view in list(connector.everywhere().items())[1:]:
         here = f"{place}.environments.{environment}"
         destination = read(connector.adapter_class.config_class, view.stored_config, here).destination()
-        if not destination.keys() & connector.settings.environments[environment].keys():
+        if destination and not destination.keys() & connector.settings.environments[environment].keys():
             raise BadConfig(f"{here}: give it a destination of its own, with {', '.join(destination)}.")
 
 

@@ -227,3 +227,10 @@ def test_a_workflow_killed_between_steps_finishes_with_each_step_sent_once(syste
 
         assert http.get(f"{stack.url}/v1/calls/{call['id']}?wait=60").json()["status"] == "succeeded"
     assert sent(system) == ["PATCH /orders/7", "GET /orders/7", "POST /refunds"]
+
+
+def test_in_a_test_environment_no_step_reaches_production(company, erp):
+    config = {"workflows": {"settle": declared(NOTE)}}
+    services.save_connector("flows", "workflow", config, {"environments": {"test": {}}}, by="operator")
+    answer = company.agent(*TOOLS, settings={"environment": "test"}).call("flows.settle", {"id": 7})
+    assert (answer.code, erp.seen) == ("step_failed", [])
