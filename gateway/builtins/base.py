@@ -17,8 +17,6 @@ class BuiltInConfig(Config):
 class BuiltIn(Adapter[C]):
     """Describes and previews its tools as an adapter does. The pipeline calls `run` in place of `execute`."""
 
-    mappable = False
-
     @classmethod
     @abstractmethod
     async def run(cls, gateway: Gateway, job: Job) -> Outcome:

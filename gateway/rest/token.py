@@ -109,11 +109,11 @@ async def _count(request: Request, agent: Agent) -> None:
 
 
 def _issue(agent: Agent, form: dict[str, str], claims: JSON | None) -> JSON:
-    names = {key: form.get(key, "") for key in ("user", "tenant", "scene")}
+    names: JSON = {key: form.get(key, "") for key in ("user", "tenant", "scene")} | {"scope": form.get("scope")}
     if form.get("subject_token_type") == delegation.TOKEN_TYPE:
-        session, token = delegation.exchange(agent, form.get("subject_token", ""), **names, scope=form.get("scope"))
+        session, token = delegation.exchange(agent, form.get("subject_token", ""), **names)
     else:
-        session, token = open_session(agent, **names, scope=form.get("scope"), claims=claims)
+        session, token = open_session(agent, **names, claims=claims)
     issued = {
         "access_token": token,
         "token_type": "Bearer",

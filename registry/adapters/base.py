@@ -189,7 +189,6 @@ class Adapter(ABC, Generic[C]):
 
     config_class: ClassVar[type[Config]]
     document_key: ClassVar[str | None] = None  # The key in `reach.yaml` that names this protocol's document.
-    mappable: ClassVar[bool] = True  # Its connectors take the key `mapping`.
     unclassified: ClassVar[bool] = False  # Its tools are `high` only because nothing is known of them yet.
 
     def __init__(self, config: C, secrets: Mapping[str, str], limits: Limits) -> None:
