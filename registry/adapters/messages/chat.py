@@ -14,7 +14,9 @@ SERVICES: dict[str, type[Service]] = {"slack": Slack, "dingtalk": DingTalk, "wec
 
 
 class Channels(common.MessageConfig):
-    service: Literal["slack", "dingtalk", "wecom"] = Field(description="Where the channels are.")
+    service: Literal["slack", "dingtalk", "wecom"] = Field(
+        description="A channel's URL is Slack's incoming webhook, `dingtalk://SECRET@TOKEN` or `wecombot://KEY`."
+    )
     channels: tuple[SecretName, ...] = Field(
         min_length=1,
         description="A name for each channel, such as `ops`. After saving, enter its URL as the secret of that name.",

@@ -48,7 +48,12 @@ OPTIONAL = {
             "type": "object",
             "properties": {
                 "name": {"type": "string", "maxLength": 100, "description": f"A file's name: {_A_FILE_NAME}."},
-                "base64": {"type": "string", "maxLength": 10_000_000, "description": "The file's content."},
+                "base64": {
+                    "type": "string",
+                    "format": "password",  # Keeps it out of events: masking cannot see personal data through base64.
+                    "maxLength": 10_000_000,
+                    "description": "The file's content, as base64.",
+                },
             },
             "required": ["name", "base64"],
             "additionalProperties": False,

@@ -7,7 +7,6 @@ import phonenumbers
 from pydantic import BeforeValidator, Field
 
 from registry.adapters.base import JSON, Problem, ToolSpec
-from registry.adapters.http.config import Secret
 from registry.adapters.messages import common
 from registry.adapters.messages.posting import PostingAdapter, Routed
 from registry.adapters.messages.services import Service, Twilio
@@ -30,8 +29,9 @@ def _allowed(entry: object) -> str:
 
 
 class Numbers(common.MessageConfig):
-    service: Literal["twilio"] = Field("twilio", description="Who carries the messages.")
-    url: common.NamedSecret = Field(Secret(secret="url"), description="The secret that holds the service's URL.")
+    service: Literal["twilio"] = Field(
+        "twilio", description=f"Who carries the messages. After saving, enter the secret `url` as `{Twilio.form}`."
+    )
     allow: tuple[Annotated[str, BeforeValidator(_allowed)], ...] = Field(
         min_length=1,
         description="Who may be written to: a number such as `+12025550123`, or a prefix such as `+1202*`.",
@@ -41,7 +41,7 @@ class Numbers(common.MessageConfig):
 
 class SmsConfig(Routed, Numbers):  # In this order, the form begins with `Numbers`.
     def secret_names(self) -> set[str]:
-        return {self.url.secret}
+        return {"url"}
 
     def operation(self) -> JSON:
         return {"allow": list(self.allow)}
@@ -65,7 +65,7 @@ class SmsAdapter(PostingAdapter[SmsConfig]):
         return Twilio
 
     def secret_for(self, to: str) -> str:
-        return self.config.url.secret
+        return "url"
 
     def tool(self) -> ToolSpec:
         required = {

@@ -61,7 +61,9 @@ def _allowed(text: str) -> str:
 
 
 class EmailConfig(common.MessageConfig):
-    host: Annotated[str, AfterValidator(_host)] = Field(description="The SMTP server, such as `smtp.example.com`.")
+    host: Annotated[str, AfterValidator(_host)] = Field(
+        description="The SMTP server, such as `smtp.example.com`. Its login goes in `username` and `password`."
+    )
     security: Literal["starttls", "tls", "none"] = Field(
         "starttls", description="With `starttls` or `tls`, nothing is sent unless the server's certificate is trusted."
     )

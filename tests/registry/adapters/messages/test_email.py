@@ -12,7 +12,7 @@ from registry import services
 from registry.adapters.base import Business, NotDelivered, OutcomeUnknown, Permanent, Temporary
 from registry.adapters.http import addresses
 from registry.adapters.messages import mail
-from tests.harness import work
+from tests.harness import events, work
 from tests.registry.adapters.messages.conftest import PASSWORD, Connector, smtp_server
 
 EMAIL = {"event_id": "order-7-shipped", "to": "ana@example.com", "subject": "Shipped", "text": "It is on its way."}
@@ -223,6 +223,12 @@ def test_the_gateway_refuses_a_stranger_and_a_message_about_no_event(agent, mail
     work()
     assert (stranger.code, nameless.code, mailbox.envelopes) == ("invalid_params", "invalid_params", [])
     assert "*@example.com" in stranger.response.text and "boss@" not in stranger.response.text.lower()
+
+
+def test_an_attachment_is_delivered_and_kept_out_of_events(agent, mailbox):
+    agent.call("mail.send", EMAIL | attached(), mode="sync")
+    assert next(mailbox.messages[0].iter_attachments()).get_content() == PDF
+    assert events("call.finished")[0]["params"]["attachments"] == [{"name": "invoice.pdf", "base64": "[secret]"}]
 
 
 def test_a_recipient_has_one_rate_across_spellings_and_agents(company, agent, mailbox):
