@@ -21,6 +21,7 @@ from audit.masking import DEFAULT
 from permissions import services
 from permissions.models import Grant, Role
 from permissions.policy import Caller
+from permissions.rules import LIMITING
 from registry.adapters.base import JSON, BadConfig
 from registry.models import Agent, Tool
 
@@ -114,7 +115,7 @@ class AccessRequest(Change):
             shown["warnings"] = [
                 undoes % {"limits": ", ".join(limits), "grant": grant, "role": grant.role}
                 for grant in Grant.objects.filter(role__agents=approval.agent, tools=tool).select_related("role")
-                if (limits := [key for key in services.LIMITING if key in grant.stored_rules])
+                if (limits := [key for key in LIMITING if key in grant.stored_rules])
             ]
         return shown
 

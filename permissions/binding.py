@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from audit import exactjson
+from registry import paths
 from registry.adapters.base import JSON
 
 
@@ -16,7 +17,7 @@ def bind(data: Any, steps: list[str], value: Any, *, final: bool = False) -> Any
 
     Parameters that are `final` must have it already.
     """
-    if isinstance(data, list):
+    if isinstance(data, list) and data:  # An empty one has no place for the value, and often means "no filter".
         return [bind(item, steps, value, final=final) for item in data]
     if not isinstance(data, dict):
         raise BindingRefused
@@ -31,6 +32,18 @@ def bind(data: Any, steps: list[str], value: Any, *, final: bool = False) -> Any
     if name in data and _text(data[name]) not in (_text(value), _text([value])):
         raise BindingRefused
     return data | {name: value}
+
+
+def is_respelt(params: JSON, path: str, schema: JSON) -> bool:
+    """Whether the path also comes in another case, which the schema does not declare and a system may take for it."""
+    steps, found = path.split("."), [params]
+    for depth, name in enumerate(steps):
+        holders = list(paths.objects(found))
+        twins = {key for holder in holders for key in holder if key != name and key.casefold() == name.casefold()}
+        if any(not paths.schemas(schema, [*steps[:depth], key]) for key in twins):
+            return True
+        found = [holder[name] for holder in holders if name in holder]
+    return False
 
 
 def _text(value: Any) -> str:

@@ -113,7 +113,8 @@ class Policy:
 
     def names_a_gone_field(self, grant: LiveGrant, rules: Rules, tool: LiveTool) -> bool:
         if (key := (grant.id, tool.id)) not in self._gone:
-            self._gone[key] = bool(rules.missing_fields(tool.version.spec, tool.connector.adapter_class))
+            missing = rules.missing_fields(tool.version.spec, tool.connector.adapter_class)
+            self._gone[key] = bool(missing) or tool.has_lost(rules.hide)
         return self._gone[key]
 
 
@@ -278,7 +279,9 @@ def _cannot_stand(policy: Policy, grant: LiveGrant, caller: Caller, tool: LiveTo
 
 
 def _bound_value(caller: Caller, source: str) -> Any:
-    return next(iter(paths.values({"session": caller.variables}, source)), None)
+    """An empty claim counts as absent: a system reads an empty filter as none."""
+    value = next(iter(paths.values({"session": caller.variables}, source)), None)
+    return None if value in ("", [], {}) else value
 
 
 def decide(
@@ -336,6 +339,9 @@ def _try(grant: LiveGrant, caller: Caller, tool: LiveTool, params: JSON, final: 
             for steps in tool.bound_at(name):
                 bound = binding.bind(bound, steps, _bound_value(caller, source), final=final)
         prepared = Prepared(params, [], []) if final else prepare(tool, bound, rules.hidden)
+        for _key, path in rules.reads:
+            if binding.is_respelt(prepared.params, path, tool.version.spec.input_schema):
+                raise Unevaluable
         seen = {"params": prepared.params, "session": caller.variables}
         if rules.when and not compiled(rules.when).holds(**seen):
             return Miss(grant, Why.CONDITION)

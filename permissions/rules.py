@@ -14,6 +14,7 @@ from registry.secrets import digest_of
 from registry.settings import Duration, FieldPath, Name, between
 
 SESSION_FIELDS = ("agent", "user", "verified", "tenant", "scene", "claims")
+LIMITING = ("scenes", "bind", "when", "approve_when", "require", "budget", "expires")
 
 
 def _session_field(source: str) -> str:
@@ -48,7 +49,7 @@ Moment = Annotated[datetime, AfterValidator(lambda at: at.astimezone(UTC) if at.
 class Requirement(Strict):
     tool: Name = Field(description="A read tool that the gateway calls first. The agent needs no grant for it.")
     params: dict[FieldPath, Annotated[str | int | bool, AfterValidator(_source)]] = Field(
-        {}, description="Its parameters, each `params.PATH`, `session.FIELD` or a constant."
+        default={}, description="Its parameters, each `params.PATH`, `session.FIELD` or a constant."
     )
     when: Annotated[str, Field(min_length=1), _condition_over("result", "params", "session")] = Field(
         description="A CEL condition over its `result`, `params` and `session` that must be true."
@@ -61,10 +62,10 @@ class Requirement(Strict):
 
 class Budget(Strict):
     sum: Annotated[str, Field(pattern=r"^(params(\.[^.]+)+)?$")] = Field(
-        "", description="The amount to add up, such as `params.body.amount`. Without it, calls are counted."
+        default="", description="The amount to add up, such as `params.body.amount`. Without it, calls are counted."
     )
     max: Decimal = Field(ge=0, lt=10**30, description="Past this, calls are held for a person.")
-    per: Literal["user", "tenant", "agent"] = Field("agent", description="Who has this much each.")
+    per: Literal["user", "tenant", "agent"] = Field(default="agent", description="Who has this much each.")
     every: Annotated[Duration, between("1s", "366d")] = Field(description="The period, from its first call.")
 
     @field_serializer("max")
@@ -74,24 +75,33 @@ class Budget(Strict):
 
 class Exemption(Strict):
     reason: str = Field(max_length=1000, description="Why its high-risk calls should run without approval.")
-    expires: Moment | None = Field(None, description="When it ends: within 30 days. Without it, 7 days after signing.")
+    expires: Moment | None = Field(
+        default=None, description="When it ends: within 30 days. Without it, 7 days after signing."
+    )
 
 
 class Rules(Strict):
-    scenes: list[Name] = Field([], description="The grant holds only in sessions that name one of these scenes.")
+    scenes: list[Name] = Field(
+        default=[], description="The grant holds only in sessions that name one of these scenes."
+    )
     bind: dict[FieldPath, Annotated[str, AfterValidator(_session_field)]] = Field(
-        {}, description="Parameters that the gateway sets from the session, such as `customer_id: session.user`."
+        default={},
+        description="Parameters that the gateway sets from the session, such as `customer_id: session.user`.",
     )
-    when: Expression = Field("", description="A CEL condition over `params` and `session` that must be true.")
-    approve_when: Expression = Field("", description="A CEL condition under which the call is held for a person.")
+    when: Expression = Field(default="", description="A CEL condition over `params` and `session` that must be true.")
+    approve_when: Expression = Field(
+        default="", description="A CEL condition under which the call is held for a person."
+    )
     require: Requirement | None = Field(
-        None, description="A lookup that must pass, again just before a held call runs."
+        default=None, description="A lookup that must pass, again just before a held call runs."
     )
-    budget: Budget | None = Field(None, description="How much may be done without a person.")
-    hide: list[FieldPath] = Field([], description="Result fields that this grant never shows, at any depth.")
-    hint: str = Field("", max_length=500, description="What a refused agent is told.")
-    expires: Moment | None = Field(None, description="When the grant ends. A bare date means its start, in UTC.")
-    reason: str = Field("", max_length=1000, description="Why it was granted, for staff. A pattern needs one.")
+    budget: Budget | None = Field(default=None, description="How much may be done without a person.")
+    hide: list[FieldPath] = Field(default=[], description="Result fields that this grant never shows, at any depth.")
+    hint: str = Field(default="", max_length=500, description="What a refused agent is told.")
+    expires: Moment | None = Field(
+        default=None, description="When the grant ends. A bare date means its start, in UTC."
+    )
+    reason: str = Field(default="", max_length=1000, description="Why it was granted, for staff. A pattern needs one.")
 
     @cached_property
     def hidden(self) -> frozenset[str]:
@@ -106,6 +116,11 @@ class Rules(Strict):
             if not (places := adapter.bound_at(spec.operation, name))
             or any(paths.schemas(spec.input_schema, steps) == [] for steps in places)
         ]
+        return missing + [(key, path) for key, path in self.reads if paths.schemas(spec.input_schema, path) == []]
+
+    @cached_property
+    def reads(self) -> list[tuple[str, str]]:
+        """Each parameter that a condition, the lookup or the budget reads, with the rule's key."""
         named = []
         conditions = {
             "when": self.when,
@@ -116,8 +131,7 @@ class Rules(Strict):
             named += [(key, path) for path in compiled(source).paths("params")] if source else []
         sources = [("require", source) for source in self.require.params.values()] if self.require else []
         sources += [("budget", self.budget.sum)] if self.budget else []
-        named += [(key, str(source)[7:]) for key, source in sources if str(source).startswith("params.")]
-        return missing + [(key, path) for key, path in named if paths.schemas(spec.input_schema, path) == []]
+        return named + [(key, str(source)[7:]) for key, source in sources if str(source).startswith("params.")]
 
     @property
     def scopes_to_the_user(self) -> bool:

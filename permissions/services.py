@@ -12,7 +12,7 @@ from audit import events
 from permissions import signing
 from permissions.conditions import compiled
 from permissions.models import Assignment, Grant, GrantedTool, Role
-from permissions.rules import Exemption, Rules
+from permissions.rules import LIMITING, Exemption, Rules
 from registry import adapters, paths
 from registry.adapters.base import JSON, BadConfig, Risk
 from registry.importing import spec_of
@@ -20,8 +20,6 @@ from registry.models import Agent, Tool
 from registry.services import check_name, lock_policy
 from registry.settings import plain, read, unknown_key
 from registry.staff import Actor
-
-LIMITING = ("scenes", "bind", "when", "approve_when", "require", "budget", "expires")
 
 
 def grant_state(grant: Grant) -> JSON:

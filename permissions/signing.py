@@ -16,9 +16,10 @@ from approvals import notifications, services
 from approvals.changes import Change
 from approvals.models import Approval
 from audit import events, exactjson
+from permissions import snapshot
 from permissions.models import Grant, GrantedTool, Role
 from permissions.policy import seal
-from permissions.rules import Rules
+from permissions.rules import LIMITING, Rules
 from registry import staff
 from registry.adapters.base import JSON, BadConfig, Risk
 from registry.models import Tool
@@ -26,6 +27,7 @@ from registry.services import lock_policy
 from registry.staff import Actor
 
 USUAL, LONGEST, NOTICE = timedelta(days=7), timedelta(days=30), timedelta(days=1)
+MOST_WARNINGS = 10
 
 R = TypeVar("R", Grant, Role)
 
@@ -159,7 +161,23 @@ class Wildcard(Timed[Grant]):
             (_("Tools"), _("%s, and none that is added later") % f"{len(terms['tools']):,}"),
         ]
         lists = [(f"{len(names):,} {risk}", names) for risk, names in by_risk.items() if names]
-        return {"terms": self._common(terms) + own, "lists": lists}
+        warnings = self._undoes(terms) if approval.is_open else []
+        return {"terms": self._common(terms) + own, "lists": lists, "warnings": warnings}
+
+    def _undoes(self, terms: JSON) -> list[str]:
+        """It has no tools until it is signed, so saving it could not warn of the limits in its agents' other roles."""
+        text = _("It allows %(tool)s without the %(lost)s of grant %(grant)s of %(role)s, since grants add up.")
+        held = Role.objects.filter(agents__in=terms["agents"].values())
+        shared = GrantedTool.objects.filter(grant__role__in=held, tool__name__in=terms["tools"])
+        found = [
+            text % {"tool": each.tool, "lost": ", ".join(lost), "grant": each.grant, "role": each.grant.role}
+            for each in shared.select_related("grant__role", "tool")
+            .order_by("grant_id", "tool_id")
+            .distinct("grant_id")
+            if (lost := [key for key in LIMITING if key in each.grant.stored_rules and key not in terms["rules"]])
+        ]
+        more = len(found) - MOST_WARNINGS
+        return found[:MOST_WARNINGS] + ([_("The same goes for %s more grants.") % f"{more:,}"] if more > 0 else [])
 
     def sign(self, row: Grant, terms: JSON, until: datetime, signed: JSON, **event: Any) -> None:
         tools = sorted(pk for pk, _risk in terms["tools"].values())
@@ -182,7 +200,14 @@ class Exempting(Timed[Role]):
         high = GrantedTool.objects.filter(grant__role=row, tool__risk=Risk.HIGH, tool__removed=False)
         for grant, rules, name, pk in high.values_list("grant", "grant__stored_rules", "tool__name", "tool"):
             grants.setdefault(str(grant), {"rules": rules, "tools": {}})["tools"][name] = pk
-        return _basics(row, row.exemption) | {"grants": grants} if grants else None
+        if not grants:
+            return None
+        terms, does = _basics(row, row.exemption), high.values_list("tool__name", "tool__method", "tool__path")
+        return terms | {
+            "grants": grants,
+            "operations": {name: f"{method} {path}".strip() for name, method, path in does},
+            "footing": snapshot.footing(terms["agents"].values(), high.values("tool")),
+        }
 
     def unsigned(self, row: Role, terms: JSON) -> bool:
         def covered(grant: str, asked: JSON) -> bool:
@@ -201,15 +226,20 @@ class Exempting(Timed[Role]):
         title, lists = _("%(count)s high, with no approval, by grant #%(grant)s. Limits: %(limits)s"), []
         for pk, grant in approval.terms["grants"].items():
             about = {"count": f"{len(grant['tools']):,}", "grant": pk, "limits": _spelt(grant["rules"]) or _("none")}
-            lists.append((title % about, sorted(grant["tools"])))
-        return {"terms": self._common(approval.terms), "lists": lists}
+            lines = [f"{name}  {approval.terms['operations'][name]}" for name in sorted(grant["tools"])]
+            lists.append((title % about, lines))
+        environments = ", ".join(sorted(set(approval.terms["footing"]["agents"].values())))
+        return {
+            "terms": [*self._common(approval.terms), (_("Environments"), environments or _("none"))],
+            "lists": lists,
+        }
 
     def sign(self, row: Role, terms: JSON, until: datetime, signed: JSON, **event: Any) -> None:
         grants = {
             pk: {"tools": sorted(grant["tools"].values()), "seal": seal([row.exemption, grant["rules"]], until)}
             for pk, grant in terms["grants"].items()
         }
-        row.signed, row.exempt_until = signed | {"grants": grants}, until
+        row.signed, row.exempt_until = signed | {"grants": grants, "footing": terms["footing"]}, until
         row.save()
         named = {pk: sorted(grant["tools"]) for pk, grant in terms["grants"].items()}
         tools = sorted(set().union(*named.values()))

@@ -1,6 +1,7 @@
 """Reads the whole policy as of one instant."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
@@ -10,7 +11,8 @@ from permissions.models import Assignment, Grant, GrantedTool, Role
 from permissions.policy import LiveAgent, LiveGrant, Policy, Signed, seal
 from registry import catalogue
 from registry.adapters.base import JSON
-from registry.models import Agent, Epoch
+from registry.models import Agent, Epoch, Tool
+from registry.settings import PRODUCTION
 
 
 def _signed(signed: JSON, wording: Any, until: datetime | None) -> Signed:
@@ -19,8 +21,26 @@ def _signed(signed: JSON, wording: Any, until: datetime | None) -> Signed:
     return Signed(frozenset(signed["agents"]), frozenset(signed["tools"]), until)
 
 
+def footing(agents: Iterable[object], tools: Iterable[object]) -> JSON:
+    """By id, the environment of each agent and what each tool does where. One person can change either."""
+    settings = Agent.objects.filter(pk__in=agents).values_list("pk", "stored_settings")
+    floors = Tool.objects.filter(pk__in=tools).values_list("pk", "floor")
+    return {
+        "agents": {str(pk): each.get("environment", PRODUCTION) for pk, each in settings},
+        "tools": {str(pk): floor.get("basis") for pk, floor in floors},
+    }
+
+
+def moved(role: Role) -> dict[str, set[int]]:
+    """The ids of the `agents` and `tools` that are no longer what its exemption was signed for."""
+    then = role.signed.get("footing", {"agents": {}, "tools": {}})
+    now = footing(then["agents"], then["tools"])
+    return {kind: {int(pk) for pk, was in then[kind].items() if now[kind].get(pk, was) != was} for kind in now}
+
+
 def _grants() -> dict[int, tuple[int, LiveGrant]]:
     exempt = {role.pk: role for role in Role.objects.exclude(exempt_until=None)}
+    gone = {pk: moved(role) for pk, role in exempt.items()}
     wildcards = {
         row.pk: _signed(row.signed, [row.role_id, row.patterns, row.stored_rules], row.signed_until)
         for row in Grant.objects.exclude(patterns=[])
@@ -29,7 +49,8 @@ def _grants() -> dict[int, tuple[int, LiveGrant]]:
     for pk, role_id, name, rules in Grant.objects.values_list("pk", "role_id", "role__name", "stored_rules"):
         exemption = None
         if (role := exempt.get(role_id)) and (own := role.signed.get("grants", {}).get(str(pk))):
-            exemption = _signed(role.signed | own, [role.exemption, rules], role.exempt_until)
+            whole, lost = _signed(role.signed | own, [role.exemption, rules], role.exempt_until), gone[role_id]
+            exemption = Signed(whole.agents - lost["agents"], whole.tools - lost["tools"], whole.until)
         grants[pk] = role_id, LiveGrant(pk, name, rules, wildcards.get(pk), exemption)
     return grants
 

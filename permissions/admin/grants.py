@@ -26,11 +26,11 @@ from registry.adapters.base import BadConfig
 from registry.admin import fields
 from registry.admin.forms import Form
 from registry.admin.pages import SheetPages, by_name, person, posted, route
-from registry.admin.sheets import Notice, Sheet, Table, badge, code, link, listed, url, when
+from registry.admin.sheets import Notice, Sheet, Table, anchor, badge, code, link, listed, paged, url, when
 from registry.admin.tools import risk_badge
 from registry.models import Agent, Tool
 
-MOST_WARNINGS = 5
+MOST_WARNINGS, MOST_AGENTS, ROWS = 5, 20, 50
 
 
 def summarised(grants: QuerySet[Grant]) -> QuerySet[Any]:
@@ -56,6 +56,15 @@ def limits_of(grant: Grant) -> str:
     return "\n".join(f"{label} — {Truncator(text).chars(80)}" for label, text in fields.facts(Rules, rules)) or _(
         "none"
     )
+
+
+def some_agents(agents: QuerySet[Agent], role: Role | None = None) -> str:
+    """The first few, and how many more there are. With their `role`, that leads to the whole list."""
+    first = list(agents[:MOST_AGENTS])
+    if len(first) < MOST_AGENTS or not (more := agents.count() - MOST_AGENTS):
+        return listed(map(link, first))
+    rest = _("and %s more") % f"{more:,}"
+    return format_html("{} {}", listed(map(link, first)), anchor(url(Agent, role=role.name), rest) if role else rest)
 
 
 def table(title: str, grants: QuerySet[Grant], empty: str) -> Table:
@@ -162,15 +171,18 @@ class GrantPages(SheetPages):
         sheet.facts = [
             (_("Role"), link(row.role)),
             (_("Patterns"), listed(map(code, row.patterns))),
-            (_("Agents"), listed(map(link, row.role.agents.all())) or _("No agent has this role yet.")),
+            (_("Agents"), some_agents(row.role.agents.all(), row.role) or _("No agent has this role yet.")),
             *fields.facts(Rules, row.stored_rules),
             (_("Granted by"), row.granted_by),
             (_("Granted at"), when(row.granted_at)),
         ]
-        tools = [[link(tool), risk_badge(tool), code(f"{tool.method} {tool.path}")] for tool in row.tools.all()]
+        shown, pagers = paged(request, row.tools.all(), ROWS, _("Tools"))
+        tools = [[link(tool), risk_badge(tool), code(f"{tool.method} {tool.path}")] for tool in shown]
         sheet.tables = [
             Table(_("More warnings"), [], [[warning] for warning in warnings[MOST_WARNINGS:]]),
-            Table(_("Tools (%s)") % f"{len(tools):,}", [_("Tool"), _("Risk"), _("Operation")], tools),
+            Table(
+                _("Tools (%s)") % f"{row.tools.count():,}", [_("Tool"), _("Risk"), _("Operation")], tools, pagers=pagers
+            ),
         ]
         return sheet
 
@@ -222,7 +234,7 @@ class GrantPages(SheetPages):
         form = Form(posted(request))
         if form.attempt(lambda: services.revoke([grant], by=person(request))):
             return self.done(request, _("Revoked. Agents lose it from their next call."), grant.role)
-        facts = [(_("Tools"), tools_of(grant)), (_("Agents"), listed(grant.role.agents.all()))]
+        facts = [(_("Tools"), tools_of(grant)), (_("Agents"), some_agents(grant.role.agents.all(), grant.role))]
         title = _("Revoke grant %(grant)s of %(role)s?") % {"grant": grant, "role": grant.role}
         return self.ask(request, form, title, grant, facts=facts, submit=_("Revoke"), style="danger")
 

@@ -17,7 +17,7 @@ from registry import services as registry
 from registry import visibility
 from registry.admin.forms import Form
 from registry.admin.pages import SheetPages, person, posted, route
-from registry.admin.sheets import Button, Sheet, link, listed, url
+from registry.admin.sheets import Button, Sheet, url
 
 
 @admin.register(Role)
@@ -44,7 +44,9 @@ class RolePages(SheetPages):
 
     def sheet(self, request: HttpRequest, row: Role) -> Sheet:
         sheet = Sheet(row.name, row.description, buttons=self.buttons(request, row, edit=_("Edit"), delete=_("Delete")))
-        sheet.facts = [(_("Agents"), listed(map(link, row.agents.all())) or _("None. Give it on an agent's page."))]
+        sheet.facts = [
+            (_("Agents"), grants.some_agents(row.agents.all(), row) or _("None. Give it on an agent's page."))
+        ]
         table = grants.table(_("Grants"), row.grants.all(), _("It allows nothing yet."))
         if visibility.may(request.user, "add", Grant):
             table.button = Button(_("Add a grant"), url(Grant, "add", role=row))

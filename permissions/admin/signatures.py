@@ -8,11 +8,13 @@ from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
 from approvals.models import Approval
+from permissions import snapshot
 from permissions.models import Grant, Role
 from permissions.signing import Timed
 from registry.adapters.base import BadConfig
 from registry.admin.pages import person
-from registry.admin.sheets import Button, Notice, url, when
+from registry.admin.sheets import Button, Notice, few, url, when
+from registry.models import Agent, Tool
 
 
 def to_sign(approval: Approval) -> Button:
@@ -27,8 +29,14 @@ def notices(subject: Timed[Any], row: Grant | Role, renew: list[Button]) -> list
     if subject.holds(row):
         about["signers"] = ", ".join(row.signed["signers"])
         found.append(Notice(_("%(what)s: in force until %(until)s, signed by %(signers)s.") % about, button, "good"))
-        if late := ", ".join(role.agents.exclude(pk__in=row.signed["agents"]).values_list("name", flat=True)):
+        if late := few([agent.name for agent in role.agents.exclude(pk__in=row.signed["agents"])], 20):
             found.append(Notice(_("It does not hold for %s without fresh signatures.") % late))
+        if isinstance(row, Role) and any((gone := snapshot.moved(row)).values()):
+            rows = [*Agent.objects.filter(pk__in=gone["agents"]), *Tool.objects.filter(pk__in=gone["tools"])]
+            text = _(
+                "It no longer covers %s: the environment, operation or destination is not the one that was signed."
+            )
+            found.append(Notice(text % few([str(each) for each in rows], 20)))
     elif about["until"]:
         found.append(Notice(_("%(what)s: ended at %(until)s.") % about, button))
     elif not approval:

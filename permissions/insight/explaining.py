@@ -98,7 +98,8 @@ def branches(
     except Denied as denied:
         yield Branch(assumed, Verdict.REFUSED, _cause(policy, caller, tool, now, denied))
     else:
-        yield Branch(assumed, *_fate(allowed), budgeted=bool(allowed.budgets) and not allowed.waits)
+        verdict, why = _fate(allowed)
+        yield Branch(assumed, verdict, why, budgeted=bool(allowed.budgets) and verdict == Verdict.ALLOWED)
 
 
 def _fate(allowed: Allowed) -> tuple[Verdict, str]:
@@ -108,6 +109,8 @@ def _fate(allowed: Allowed) -> tuple[Verdict, str]:
         return Verdict.REFUSED, _("The system no longer matches this tool.")
     if allowed.waits:
         return Verdict.HELD, allowed.hold or _("The user must confirm it.")
+    if allowed.budgets and all(each.rules.budget and each.spends > each.rules.budget.max for each in allowed.budgets):
+        return Verdict.HELD, _("It alone is more than the whole budget.")
     if allowed.exempt:
         return Verdict.ALLOWED, _("Its risk is high, but the role %s is exempt from approval.") % allowed.exempt
     return Verdict.ALLOWED, _("A grant matches.")
