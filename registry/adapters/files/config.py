@@ -76,7 +76,7 @@ def _divide(path: str) -> tuple[str, paths.Parts]:
 class FilesConfig(Config):
     root: Line = Field(
         description="A folder under REACH_FILE_ROOTS, or s3://BUCKET/FOLDER, sftp://USER@HOST/FOLDER, ftps://… or "
-        "ftp://…, whose credentials go in the other settings. With {tenant} in its path, each tenant has a folder of its own."
+        "ftp://…, whose credentials are other keys. With {tenant} in its path, each tenant has a folder of its own."
     )
     allow: tuple[Action, ...] = Field(
         ("list", "stat", "read"), min_length=1, description="The tools to offer, of list, stat, read, write and delete."

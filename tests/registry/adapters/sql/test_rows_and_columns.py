@@ -131,7 +131,7 @@ def test_a_preview_shows_before_and_after_and_other_rows_roll_the_call_back(acco
     shop, params = connect(accounts, tables=SCOPED), {"where": {"balance": {"lt": 25}}, "set": {"owner": "eve"}}
     shown = shop.preview("account_update", params, tenant="north")
     first = {"id": 1, "region": "north", "owner": "ana", "balance": 10}
-    assert (shown.summary, shown.data["count"]) == ("UPDATE account", 2)
+    assert (shown.summary, shown.data["count"]) == ("UPDATE account WHERE …", 2)
     assert shown.data["rows"][0] == {"before": first, "after": first | {"owner": "eve"}}
     assert shown.data["statement"].startswith("UPDATE") and stored(accounts) == ACCOUNTS
 
