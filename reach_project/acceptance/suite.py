@@ -134,7 +134,7 @@ class AdapterSuite(LocalAdapterSuite):
 
     def test_a_silent_system_ends_at_the_deadline(self, rig: Rig) -> None:
         rig.relay.silent = True
-        fault = rig.run(lambda: rig.fault(rig.execute(rig.subject.write, SHORT)))
+        fault = rig.run(lambda: rig.fault(rig.execute(rig.subject.write, SHORT / 5)))  # Nothing has to happen first.
         assert isinstance(fault, NotDelivered | OutcomeUnknown) and fault.timed_out
 
     def test_a_reply_that_never_comes_is_an_unknown_outcome_at_the_deadline(self, rig: Rig) -> None:

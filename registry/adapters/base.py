@@ -50,6 +50,7 @@ class Limits:
     file_roots: tuple[Path, ...] = ()  # The only local folders that a connector may reach into.
     home: Path | None = None  # The gateway's own data, which none may.
     own_database: Mapping[str, Any] = field(default_factory=dict)  # How the gateway connects to it, as libpq keywords.
+    own_broker: str = field(default="", repr=False)  # The URL of the gateway's own broker, with its password.
 
 
 @dataclass(frozen=True)
@@ -179,6 +180,10 @@ class Business(Fault):
 
 class OutcomeUnknown(Fault):
     """The system may have acted: a timeout, a reset or a server error after the request left."""
+
+
+class Crashed(Business, OutcomeUnknown):
+    """The system says that it broke while it ran the call. A write may have acted, and a read gets `body`."""
 
 
 C = TypeVar("C", bound=Config)

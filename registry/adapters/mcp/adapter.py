@@ -13,6 +13,7 @@ from registry.adapters.base import (
     Adapter,
     BadConfig,
     Business,
+    Crashed,
     Description,
     Document,
     Invocation,
@@ -24,7 +25,7 @@ from registry.adapters.base import (
 from registry.adapters.http import rpc
 from registry.adapters.http.replies import Unusable
 from registry.adapters.mcp import tools
-from registry.adapters.mcp.client import McpClient
+from registry.adapters.mcp.client import CRASH, McpClient
 from registry.adapters.mcp.config import McpConfig
 from registry.adapters.mcp.streams import json_in
 
@@ -60,6 +61,8 @@ class McpAdapter(Adapter[McpConfig]):
             raise OutcomeUnknown("The tool stopped to ask for input, which the gateway cannot give.")
         value = self._value(result)
         if result.get("isError"):
+            if isinstance(value, str) and CRASH.search(value):
+                raise Crashed("The tool failed while it ran.", {"message": value})
             raise Business("The tool reported an error.", {"message": value} if isinstance(value, str) else value)
         return Result(value)
 
@@ -90,6 +93,12 @@ class McpAdapter(Adapter[McpConfig]):
 
     def _value(self, result: JSON) -> Any:
         """One copy of the result, as fields where it has any, so that `hide` and `returns` reach them."""
+        match result:
+            # SDKs wrap what a tool returns as text, which is often JSON.
+            case {"structuredContent": {"result": str() | [str(), *_] as wrapped} as whole, "content": [*blocks]}:
+                texts = wrapped if isinstance(wrapped, list) else [wrapped]
+                if len(whole) == 1 and texts == [each.get("text") for each in blocks if isinstance(each, dict)]:
+                    return [*map(self._read, texts)] if isinstance(wrapped, list) else self._read(wrapped)
         if result.get("structuredContent") is not None:
             return result["structuredContent"]
         if not isinstance(result.get("content"), list):
@@ -100,15 +109,20 @@ class McpAdapter(Adapter[McpConfig]):
     def _part(self, block: Any) -> Any:
         match block:
             case {"type": "text", "text": str(text)}:
-                try:
-                    return json_in(text.strip().encode(), self.limits.nesting) if _may_be_json(text) else text
-                except Unusable:
-                    return text
+                return self._read(text)
+            case {"type": "resource", "resource": {"text": str(text)} as resource}:
+                return block | {"resource": resource | {"text": self._read(text)}}
         return block
 
+    def _read(self, text: Any) -> Any:
+        try:
+            return json_in(text.strip().encode(), self.limits.nesting) if _may_be_json(text) else text
+        except Unusable:
+            return text
 
-def _may_be_json(text: str) -> bool:
-    return text.lstrip().startswith(("{", "["))
+
+def _may_be_json(text: Any) -> bool:
+    return isinstance(text, str) and text.lstrip().startswith(("{", "["))
 
 
 def _params(invocation: Invocation) -> JSON:

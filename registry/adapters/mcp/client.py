@@ -48,6 +48,8 @@ _REFUSALS = (
     *(jsonrpc.PARSE_ERROR, jsonrpc.INVALID_REQUEST, jsonrpc.METHOD_NOT_FOUND, jsonrpc.INVALID_PARAMS),
     *(jsonrpc.HEADER_MISMATCH, jsonrpc.MISSING_REQUIRED_CLIENT_CAPABILITY, jsonrpc.UNSUPPORTED_PROTOCOL_VERSION),
 )
+# How the official SDKs word an exception that nothing caught, and a result that its own server refused.
+CRASH = re.compile(r"^(Error executing tool \S+ ?)++$|^(MCP error -32602: )*+Output validation error")
 
 
 @dataclass(frozen=True)
@@ -85,10 +87,14 @@ class McpClient:
         except BaseException:
             self._end(session)  # It may still be busy with this request.
             raise
-        if known and _is_forgotten(reply, answer):
+        if known and _is_forgotten(session, reply, answer):
             self._stateless = None
             raise NotDelivered("The server no longer knows the gateway's session; a new one will be opened.")
-        self._keep(caller, session)
+        if reply.status in (400, 404) and not answer:  # It may speak another revision by now, so ask again next time.
+            self._stateless = None
+            self._end(session)
+        else:
+            self._keep(caller, session)
         return _result(reply, answer)
 
     async def check(self) -> None:
@@ -182,15 +188,15 @@ def _post(session: Session, message: JSON) -> Outgoing:
     return Outgoing("POST", headers=headers | session.headers(), body=exactjson.dumps({"jsonrpc": "2.0", **message}))
 
 
-def _is_forgotten(reply: Reply, answer: JSON) -> bool:
-    """After a restart or an upgrade. The specification asks for 404, and many servers say 400."""
+def _is_forgotten(session: Session, reply: Reply, answer: JSON) -> bool:
+    """After a restart or an upgrade. The call will be sent again, so a bare 400 is not proof enough."""
     match answer:
-        case {"error": {"code": code}} if code in _REFUSALS:
-            return code in (jsonrpc.UNSUPPORTED_PROTOCOL_VERSION, jsonrpc.INVALID_REQUEST) and reply.status in (
-                400,
-                404,
-            )
-    return reply.status in (400, 404)
+        case {"error": {"code": jsonrpc.UNSUPPORTED_PROTOCOL_VERSION}}:
+            return reply.status in (400, 404)
+        case {"error": {"code": jsonrpc.METHOD_NOT_FOUND | jsonrpc.INVALID_PARAMS | jsonrpc.INTERNAL_ERROR}}:
+            return False
+    # The specification asks for 404, and many servers say 400.
+    return bool(session.id) and (reply.status == 404 or (reply.status == 400 and b"session" in reply.body.lower()))
 
 
 def _result(reply: Reply, answer: JSON) -> JSON:
@@ -198,7 +204,7 @@ def _result(reply: Reply, answer: JSON) -> JSON:
         case {"result": dict(result)} if reply.status == 200:
             return result
         case {"error": {"code": int(code)} as error} if reply.status in (200, 400, 404):
-            if code in _REFUSALS:
+            if code in _REFUSALS and not CRASH.search(str(error.get("message"))):
                 raise Business("The server refused the request.", {"code": code, "message": error.get("message")})
             raise OutcomeUnknown(f"The server failed (MCP error {code}).", timed_out=code == jsonrpc.REQUEST_TIMEOUT)
     raise rpc.no_verdict(reply, "holds no MCP answer", reads=False)

@@ -8,6 +8,7 @@ from mcp.shared.inbound import find_invalid_x_mcp_header, x_mcp_header_map
 from pydantic import ValidationError
 
 from audit import exactjson
+from registry import paths
 from registry.adapters.base import JSON, BadConfig, Description, Document, Limits, Risk, ToolSpec
 from registry.adapters.rest.names import tool_names
 from registry.adapters.rest.references import Files
@@ -60,7 +61,7 @@ def _tool(name: str, entry: JSON, limits: Limits, notes: list[str]) -> ToolSpec:
     if "properties" in inputs and not inputs.keys() & _OPEN_ENDED:
         inputs["additionalProperties"] = False  # A grant cannot limit a parameter that nobody knows of.
     outputs = None
-    if isinstance(read.get("outputSchema"), dict):
+    if isinstance(read.get("outputSchema"), dict) and not _wraps_text(read["outputSchema"]):
         try:
             outputs = _schema(read["outputSchema"], "writeOnly", limits, notes)
         except ValueError:
@@ -78,6 +79,18 @@ def _tool(name: str, entry: JSON, limits: Limits, notes: list[str]) -> ToolSpec:
         method="CALL",
         path=f"/{tool.name}",
     )
+
+
+def _wraps_text(schema: JSON) -> bool:
+    """The adapter takes such a result out of its wrapper."""
+    match schema.get("properties"):
+        case {"result": dict(part), **others} if not others:
+            options = [part, *part["anyOf"]] if isinstance(part.get("anyOf"), list) else [part]
+            return any(
+                each.get("type") == "string" or each.get("items") == {"type": "string"}
+                for each in paths.objects(options)
+            )
+    return False
 
 
 def _schema(source: JSON, omit: str, limits: Limits, notes: list[str]) -> JSON:

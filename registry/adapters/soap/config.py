@@ -24,6 +24,9 @@ class SoapConfig(HttpConfig):
     soap_headers: dict[str, Exact] = Field(
         {}, description="SOAP headers by name, of constants and secrets, such as `Auth: {Key: {secret: key}}`."
     )
+    refusal_codes: tuple[str, ...] = Field(
+        (), description="Fault codes, such as `Server`, that look like a crash but mean that nothing was changed."
+    )
 
     @field_validator("soap_headers")
     @classmethod

@@ -20,6 +20,11 @@ XML = "{http://www.w3.org/XML/1998/namespace}"
 ENCODING = "{http://schemas.xmlsoap.org/soap/encoding/}"
 ENCODING_12 = "{http://www.w3.org/2003/05/soap-encoding}"
 ENVELOPES = {"1.1": "{http://schemas.xmlsoap.org/soap/envelope/}", "1.2": "{http://www.w3.org/2003/05/soap-envelope}"}
+_CAUSES = {
+    etree.ErrorTypes.ERR_INVALID_ENCODING: "is not in the encoding that it declares, or else UTF-8",
+    etree.ErrorTypes.ERR_UNSUPPORTED_ENCODING: "is in an unknown encoding",
+    etree.ErrorTypes.ERR_RESERVED_XML_NAME: "has a blank line or other text before its XML declaration",
+}
 
 
 def parse(data: bytes, encoding: str | None = None) -> Element:
@@ -28,7 +33,8 @@ def parse(data: bytes, encoding: str | None = None) -> Element:
     try:
         root = etree.fromstring(data, etree.XMLParser(encoding=encoding, load_dtd=False, **options))
     except etree.XMLSyntaxError as exc:
-        raise ValueError(f"is not well-formed XML, or is past the parser's limits, at line {exc.lineno}") from None
+        cause = _CAUSES.get(exc.code, "is not well-formed XML, or is past the parser's limits")
+        raise ValueError(f"{cause}, at line {exc.lineno}") from None
     except LookupError:
         raise ValueError("is in an unknown encoding") from None
     if root.getroottree().docinfo.doctype:

@@ -10,7 +10,7 @@ from email import policy
 from email.parser import BytesParser
 from typing import Any
 
-from registry.adapters.base import JSON, Business, Fault, Limits, OutcomeUnknown, Permanent, Result
+from registry.adapters.base import JSON, Business, Crashed, Fault, Limits, OutcomeUnknown, Permanent, Result
 from registry.adapters.http import replies
 from registry.adapters.http.replies import Reply, Unusable
 from registry.adapters.soap import files, simple
@@ -19,17 +19,20 @@ from registry.adapters.soap.types import TEXT, TYPE
 
 _OURS = (XSI, ENCODING, ENCODING_12, *ENVELOPES.values())  # Attributes in these namespaces are not data.
 _CREDENTIALS = re.compile(r"\b(FailedAuthentication|FailedCheck|(Invalid|Unsupported)Security(Token)?)$")
+_UNCAUGHT = re.compile(r"\bInternalServiceFault$")  # WCF's code for an exception. Most stacks send a bare `Server`.
 _SHORTEST_SECRET = 6  # Anything shorter would also match ordinary data.
 
 
-def result(reply: Reply, operation: JSON, limits: Limits, secrets: Collection[str]) -> Result:
+def result(
+    reply: Reply, operation: JSON, limits: Limits, secrets: Collection[str], refusal_codes: Collection[str] = ()
+) -> Result:
     """Raises a `Fault`."""
     accepted, body = 200 <= reply.status < 300, _body(reply)
     if reply.status in (401, 407, 429):
         raise replies.classify(reply, None, reads=False)
     reader = _Reader(operation["types"], body, limits, secrets)
     if body is not None and (fault := body.find(body.tag.replace("}Body", "}Fault"))) is not None:
-        raise reader.fault(fault)
+        raise reader.fault(fault, refusal_codes)
     if not accepted:
         # A page that is not SOAP comes from something in front of the service, and says nothing to an agent.
         raise replies.classify(reply, None, reads=False)
@@ -83,7 +86,7 @@ class _Reader:
                 return {kind["fields"][0]["key"]: self.value(node[0], kind["fields"][0]["type"], 1)}
         return self.value(node, kind, 0)
 
-    def fault(self, node: Element) -> Fault:
+    def fault(self, node: Element, refusal_codes: Collection[str]) -> Fault:
         codes = [each.text or "" for each in node.iter("{*}faultcode", node.tag.replace("}Fault", "}Value"))]
         codes = [self.clean(each.strip().rpartition(":")[2]) for each in codes]
         if any(map(_CREDENTIALS.search, codes)):
@@ -97,6 +100,9 @@ class _Reader:
                 found["detail"] = self.value(detail, simple.ANY, 1)
             except Unusable:
                 found["detail"] = None
+        unexplained = found["code"] in ("Server", "Receiver") and not found.get("detail")
+        if (unexplained or _UNCAUGHT.search(found["code"])) and found["code"] not in refusal_codes:
+            return Crashed("The system failed while it ran the call.", found)
         return Business("The system answered with a fault.", found)
 
     def clean(self, text: str) -> str:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 from registry.adapters.base import (
@@ -67,11 +68,15 @@ class XmlRpcAdapter(Adapter[XmlRpcConfig]):
     async def execute(self, invocation: Invocation) -> Result:
         reply = await self._client.send(_request(invocation, self.secrets.__getitem__), invocation)
         sent = [self.secrets[each["secret"]] for each in invocation.operation["params"] or () if "secret" in each]
-        read = values.Reader(self.limits.nesting, [each for each in sent if len(each) >= _SHORTEST_SECRET]).result
+        if self.config.auth:  # The client does not know how XML spells it.
+            sent.append(self.secrets[self.config.auth.secret])
+        reader = values.Reader(self.limits.nesting, [each for each in sent if len(each) >= _SHORTEST_SECRET])
+        charset = re.search(r'charset="?([\w-]+)', reply.headers.get("content-type", ""), re.IGNORECASE)
+        read = partial(reader.result, reply.body, charset[1] if charset else None)
         try:
             if reply.status != 200:
                 raise Unusable("is not XML-RPC")
-            return Result(await asyncio.to_thread(read, reply.body) if len(reply.body) > _LARGE else read(reply.body))
+            return Result(await asyncio.to_thread(read) if len(reply.body) > _LARGE else read())
         except Unusable as exc:
             # Staff can classify a method anew, so only the pipeline knows whether it reads.
             raise rpc.no_verdict(reply, str(exc), reads=False) from None

@@ -1,6 +1,7 @@
 """JSON values to XML-RPC and back. The standard library's codec rounds decimals and refuses 64-bit integers."""
 
 import base64
+import codecs
 import re
 from datetime import datetime
 from decimal import Decimal
@@ -11,11 +12,15 @@ from xml.sax.saxutils import escape
 from defusedxml.ElementTree import fromstring  # type: ignore[import-untyped]
 
 from audit import exactjson
-from registry.adapters.base import JSON, Business, Problem
+from registry.adapters.base import JSON, Business, Crashed, Problem
 from registry.adapters.http.replies import Unusable
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _INTEGERS = ("int", "i1", "i2", "i4", "i8", "biginteger")
+_DECLARED = re.compile(rb"""<\?xml[^>]{0,100}encoding\s*=\s*["']([\w.-]+)""")
+_CRASH_CODES = (-32603, -32400, -32300)  # By convention: an internal, a system and a transport error.
+# How Python's server reports an exception that nothing caught. It reports an unknown method in the same way.
+_UNCAUGHT = re.compile(r"""<(class|type) '[\w.]+'>:(?!method ".*" is not supported$)""")
 
 
 class Unsendable(Exception):
@@ -79,22 +84,35 @@ def _text(text: str, place: str) -> str:
     return escape(text, {"\r": "&#13;"})  # A parser reads a bare one as a line feed.
 
 
+def _decoded(body: bytes, charset: str | None) -> str | bytes:
+    """The parser follows a byte-order mark, but knows no encoding of several bytes such as GBK."""
+    if body.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return body
+    try:
+        return body.decode(declared[1].decode() if (declared := _DECLARED.match(body)) else charset or "utf-8")
+    except (ValueError, LookupError):
+        raise Unusable("is not in the encoding that it names, or else UTF-8") from None
+
+
 class Reader:
     """Reads one reply, with `[secret]` in place of each secret that it echoes."""
 
     def __init__(self, nesting: int, secrets: list[str]) -> None:
-        self._nesting, self._secrets = nesting, secrets
+        self._nesting, self._secrets = nesting, sorted(secrets, key=len, reverse=True)
 
-    def result(self, body: bytes) -> Any:
+    def result(self, body: bytes, charset: str | None) -> Any:
         """Raises `Business` for a fault, and `Unusable` for what is not XML-RPC. No DTD is read, so no entity is."""
+        document = _decoded(body.lstrip(), charset)
         try:
-            match root := fromstring(body.lstrip(), forbid_dtd=True), list(root):
+            match root := fromstring(document, forbid_dtd=True), list(root):
                 case Element(tag="methodResponse"), [Element(tag="params") as params]:
                     value = params.find("param/value")
                     return None if value is None else self._value(value, 0)
                 case Element(tag="methodResponse"), [Element(tag="fault") as holder]:
                     fault = self._value(holder[0], 0)
                     said = {"code": fault["faultCode"], "message": fault["faultString"]}
+                    if said["code"] in _CRASH_CODES or _UNCAUGHT.match(str(said["message"])):
+                        raise Crashed("The method failed while it ran.", said)
                     raise Business("The system answered with a fault.", said)
         except (ParseError, ValueError, LookupError, TypeError):
             pass

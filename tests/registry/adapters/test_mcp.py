@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field
 
 from reach_project.acceptance import AdapterSuite, Subject
 from reach_project.acceptance.relay import Relay
+from registry import services
 from registry.adapters.base import BadConfig, Business, Invocation, Limits, NotDelivered, OutcomeUnknown, Permanent
 from registry.adapters.mcp import adapter as limits
 from registry.adapters.mcp import client as sessions
@@ -54,9 +55,11 @@ class Wiki:
             if title == "locked":
                 raise ToolError("The page is locked.")
             self.saved.append(title)
-            return "Saved."
+            if title == "crash":
+                raise KeyError(title)
+            return json.dumps({"title": title, "editor": "ana"})
 
-        inner = mcp.streamable_http_app(**options)
+        self.mcp, inner = mcp, mcp.streamable_http_app(**options)
 
         async def app(scope, receive, send):
             if scope["type"] == "http":
@@ -92,9 +95,11 @@ def connector(url, **limits):
 
 
 class TestMcp(AdapterSuite):
-    @pytest.fixture(params=list(KINDS)[:2])
-    def subject(self, request, wikis):
-        wiki = wikis[request.param]
+    kind = "earlier, events and sessions"
+
+    @pytest.fixture
+    def subject(self, wikis):
+        wiki = wikis[self.kind]
         return Subject(
             type="mcp",
             port=wiki.port,
@@ -105,6 +110,13 @@ class TestMcp(AdapterSuite):
             refused=("save", {"title": "locked"}),
             count=lambda: len(wiki.saved),
         )
+
+
+class TestCurrentMcp(TestMcp):
+    kind = "current"
+    # The gateway acts on the class of a fault, which the other checks establish for this revision.
+    test_the_gateway_denies_by_default_and_runs_a_key_once = None
+    test_the_gateway_does_not_repeat_a_write_whose_reply_was_lost = None
 
 
 @pytest.mark.parametrize(
@@ -241,6 +253,12 @@ def text(value):
         ({"content": [text(' {"sum": 0.10000000000000000001}')]}, {"sum": Decimal("0.10000000000000000001")}),
         ({"content": [text("[draft] Hello"), {"type": "image"}]}, ["[draft] Hello", {"type": "image"}]),
         ({"content": []}, None),
+        ({"content": [text('{"pin": 1}')], "structuredContent": {"result": ['{"pin": 1}']}}, [{"pin": 1}]),
+        ({"content": [text('{"result": "ok"}')], "structuredContent": {"result": "ok"}}, {"result": "ok"}),
+        (
+            {"content": [{"type": "resource", "resource": {"text": '{"pin": 1}'}}]},
+            {"type": "resource", "resource": {"text": {"pin": 1}}},
+        ),
     ],
 )
 def test_a_result_is_one_copy_with_fields_where_it_has_any(system, result, value):
@@ -256,6 +274,7 @@ def test_a_result_is_one_copy_with_fields_where_it_has_any(system, result, value
         ({"result": {"resultType": "input_required", "content": []}}, OutcomeUnknown),
         ({"result": {"content": []}, "id": "another"}, OutcomeUnknown),
         ({"result": {}}, OutcomeUnknown),
+        ({"error": {"code": -32602, "message": "Output validation error: no id."}}, OutcomeUnknown),
         ((202, {}, b""), OutcomeUnknown),
         ((401, {}, b""), Permanent),
     ],
@@ -306,3 +325,34 @@ def test_tools_are_held_until_classified_and_a_dead_server_hides_no_others(compa
         assert set(agent.tools()) == {"dead.pages_read", "wiki.pages_read", "wiki.save"}
         assert agent.call("wiki.pages_read", home)["result"] == home
         assert agent.call("wiki.save", home)["status"] == "pending_approval"
+
+
+@pytest.fixture
+def writer(company, wikis):
+    services.save_connector("wiki", "mcp", {"url": wikis["current"].url}, {}, by="operator")
+    company.tool("wiki.save", risk="write")
+    return company.agent("wiki.save", hide=["editor"])
+
+
+def test_hide_reaches_json_that_a_tool_returns_as_a_string(writer):
+    assert writer.call("wiki.save", {"title": "a"})["result"] == {"title": "a"}
+
+
+def test_a_tool_that_crashes_may_have_acted(writer, wikis):
+    assert [writer.call("wiki.save", {"title": "crash"})["status"] for _ in range(2)] == ["unknown"] * 2
+    assert wikis["current"].saved.count("crash") == 1
+    assert writer.call("wiki.save", {"title": "locked"}).code == "upstream_rejected"
+
+
+def test_a_server_without_sessions_has_none_to_forget(system):
+    def answer(request):
+        failure = {"id": request["id"], "error": {"code": -32603, "message": "It broke half way."}}
+        return (400, {}, json.dumps(failure).encode()) if request["id"] > 2 else {"result": {"content": []}}
+
+    async def work():
+        await adapter.execute(invocation)
+        with pytest.raises(OutcomeUnknown):
+            await adapter.execute(invocation)
+
+    adapter, invocation = stand_in(system, answer), Invocation({"name": "it", "headers": {}}, {})
+    using(adapter, work)

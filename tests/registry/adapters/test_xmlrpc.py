@@ -4,12 +4,13 @@ import json
 import threading
 from datetime import datetime
 from decimal import Decimal
-from xmlrpc.client import Fault
+from xmlrpc.client import Fault, dumps
 from xmlrpc.server import SimpleXMLRPCServer
 
 import pytest
 
 from reach_project.acceptance import AdapterSuite, Subject
+from registry import services
 from registry.adapters.base import BadConfig, Business, Limits, OutcomeUnknown
 from registry.adapters.xmlrpc.adapter import XmlRpcAdapter
 from registry.adapters.xmlrpc.config import XmlRpcConfig
@@ -225,3 +226,39 @@ def test_it_is_made_from_reach_yaml_and_from_the_admin(company, client, stock, t
     agent = company.agent("stock.stock_take", "listed.stock_level")
     assert agent.call("stock.stock_take", {"sku": "nail", "count": 2})["result"] is True
     assert agent.call("listed.stock_level", {"args": ["nail"]})["result"] == 9
+
+
+def test_a_reply_is_read_in_its_encoding(system):
+    body = "<methodResponse><params><param><value>安娜𠮷</value></param></params></methodResponse>"
+    declared = '<?xml version="1.0" encoding="{}"?>\r\n' + body
+    for media, data in [
+        ("text/xml", declared.format("GB18030").encode("gb18030")),
+        ("text/xml; charset=GB18030", body.encode("gb18030")),
+        ("text/xml; charset=ISO-8859-1", declared.format("UTF-8").encode()),
+        ("text/xml; charset=ISO-8859-1", body.encode("utf-8-sig")),
+        ("text/xml", declared.format("UTF-16").encode("utf-16")),
+    ]:
+        system.answer = (200, {"Content-Type": media}, data)
+        assert send(system, tool("any")) == "安娜𠮷"
+    system.answer = (200, {"Content-Type": "text/xml"}, body.encode("gb18030"))
+    with pytest.raises(OutcomeUnknown, match="encoding"):
+        send(system, tool("any"))
+
+
+def test_the_connectors_own_credential_is_removed_as_xml_spells_it(system):
+    fault = Fault(4, f"No {PASSWORD}.")
+    system.answer = (200, {"Content-Type": "text/xml"}, dumps(fault).encode())
+    keys = {"base_url": system.url, "methods": {"any": {}}, "auth": {"type": "bearer", "secret": "token"}}
+    with pytest.raises(Business) as caught:
+        call(XmlRpcAdapter(read(XmlRpcConfig, keys), {"token": PASSWORD}, Limits()), tool("any"))
+    assert caught.value.body["message"] == "No [secret]."
+
+
+def test_a_method_that_crashes_may_have_acted(company, stock):
+    stock.allow_none = False  # The server's default, under which `keep` acts and then cannot give its result.
+    methods = {"keep": {}, "gone": {}, "look": {"method": "stock.level", "risk": "read"}}
+    services.save_connector("stock", "xmlrpc", {"base_url": stock.url, "methods": methods}, {}, by="operator")
+    agent = company.agent("stock.keep", "stock.gone", "stock.look")
+    assert [agent.call("stock.keep")["status"] for _ in range(2)] == ["unknown"] * 2 and len(stock.kept) == 1
+    assert agent.call("stock.gone").code == "upstream_rejected"
+    assert "TypeError" in agent.call("stock.look", retries=0)["error"]["upstream"]["message"]

@@ -1,4 +1,5 @@
 import asyncio
+from functools import cache
 from pathlib import Path
 
 from registry import adapters
@@ -21,5 +22,11 @@ def describe(path=CRM, **config):
     return asyncio.run(soap(**config).describe(collect(path)))
 
 
+@cache
+def _usual():
+    return describe()
+
+
 def tools(path=CRM, **config):
-    return {tool.name: tool for tool in describe(path, **config).tools}
+    found = _usual() if path == CRM and not config else describe(path, **config)
+    return {tool.name: tool for tool in found.tools}

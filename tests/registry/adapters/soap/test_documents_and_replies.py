@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from registry.adapters.base import BadConfig, Business, Limits, OutcomeUnknown, Permanent, Temporary
+from registry.adapters.base import BadConfig, Business, Crashed, Limits, OutcomeUnknown, Permanent, Temporary
 from tests.registry.adapters.conftest import call
 from tests.registry.adapters.soap.conftest import CRM, collect, describe, soap, tools
 
@@ -80,15 +80,15 @@ def wrapped(body, before=""):
     )
 
 
-def fault(code):
-    return wrapped(f"<e:Fault><faultcode>{code}</faultcode><faultstring>No.</faultstring></e:Fault>")
+def fault(code, detail=""):
+    return wrapped(f"<e:Fault><faultcode>{code}</faultcode><faultstring>No.</faultstring>{detail}</e:Fault>")
 
 
 @pytest.fixture
 def paying(system):
-    def pay(status, body, headers=XML, limits=None):
+    def pay(status, body, headers=XML, limits=None, **config):
         system.answer = (status, headers, body if isinstance(body, bytes) else body.encode())
-        return call(soap(limits=limits, base_url=system.url), tools()["Pay"], {"account": "a", "amount": 1})
+        return call(soap(limits=limits, base_url=system.url, **config), tools()["Pay"], {"account": "a", "amount": 1})
 
     return pay
 
@@ -96,7 +96,11 @@ def paying(system):
 @pytest.mark.parametrize(
     ("status", "body", "kind"),
     [
-        (500, fault("e:Server"), Business),
+        (500, fault("e:Server", "<detail><Closed/></detail>"), Business),
+        (500, fault("e:Server.NoFunds"), Business),
+        (500, fault("e:Server"), Crashed),
+        (500, fault("e:Server", "<detail/>"), Crashed),
+        (500, fault("a:InternalServiceFault", "<detail><ExceptionDetail/></detail>"), Crashed),
         (200, fault("e:Client"), Business),
         (500, fault("wsse:FailedAuthentication"), Permanent),
         (500, fault("e:MustUnderstand"), Permanent),
@@ -109,8 +113,9 @@ def paying(system):
     ],
 )
 def test_each_reply_has_its_fault(paying, system, status, body, kind):
-    with pytest.raises(kind):
+    with pytest.raises(kind) as caught:
         paying(status, body)
+    assert caught.type is kind
     assert [seen.headers["SOAPAction"] for seen in system.seen] == ['"urn:crm#Pay"']
 
 
@@ -143,3 +148,21 @@ def test_a_reply_past_a_limit_is_left_out_of_a_call_that_succeeded(paying, syste
     results.append(call(soap(limits=Limits(50_000), base_url=system.url), tools()["Twice"], {"lines": []}))
     for result, words in zip(results, ["levels deep", "larger than", "by reference"], strict=True):
         assert result.value is None and words in result.notices[0]
+
+
+def test_staff_can_say_that_a_systems_server_faults_are_refusals(paying):
+    with pytest.raises(Business) as caught:
+        paying(500, fault("e:Server"), refusal_codes=["Server"])
+    assert not isinstance(caught.value, OutcomeUnknown)
+
+
+def test_a_wsdl_is_read_as_editors_save_it_or_the_cause_is_named(edited):
+    path = edited("Pays into an account.", "付款")
+    text = path.read_text().partition("?>")[2].strip() if "<?xml" in path.read_text() else path.read_text()
+    for name, codec in [("UTF-8", "utf-8-sig"), ("UTF-16", "utf-16"), ("GBK", "gbk")]:
+        path.write_text(f'<?xml version="1.0" encoding="{name}"?>\n{text}', codec, newline="\r\n")
+        assert tools(path)["Pay"].description == "付款"
+    for data, words in [(text.encode("gbk"), "encoding"), (f'\n<?xml version="1.0"?>{text}'.encode(), "declaration")]:
+        path.write_bytes(data)
+        with pytest.raises(BadConfig, match=words):
+            describe(path)
