@@ -1,7 +1,6 @@
 """Reads a broker's URL, and keeps a connector away from the gateway's own broker and database."""
 
 import ipaddress
-import os
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
@@ -65,7 +64,7 @@ def _ours(limits: Limits) -> Iterator[tuple[str, str, int, str | None]]:
     database = limits.own_database
     if (host := str(database.get("host") or "")) and not host.startswith("/"):
         yield "database", host, int(database.get("port") or 5432), None
-    for text in filter(None, (getattr(limits, "own_broker", "") or os.environ.get("BROKER_URL", "")).split(";")):
+    for text in filter(None, limits.own_broker.split(";")):
         with suppress(ValueError):
             url = urlsplit(text.strip())
             scheme = url.scheme.removeprefix("py")

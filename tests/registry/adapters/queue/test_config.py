@@ -72,11 +72,12 @@ def test_another_destination_is_another_version_on_the_same_route():
         ("", "redis://localhost:{port}"),
     ],
 )
-def test_it_cannot_point_at_the_gateways_own_broker_or_database(monkeypatch, own, url):
+def test_it_cannot_point_at_the_gateways_own_broker_or_database(own, url):
     with socket.create_server(("127.0.0.1", 0)) as ours:
         port = ours.getsockname()[1]
-        monkeypatch.setenv("BROKER_URL", own.format(port=port))
-        limits = Limits(own_database={} if own else {"host": "127.0.0.1", "port": port})
+        limits = Limits(
+            own_broker=own.format(port=port), own_database={} if own else {"host": "127.0.0.1", "port": port}
+        )
         connector = adapter({"secret": "url"}, limits, {"url": url.format(port=port)})
         with pytest.raises(BadConfig, match="gateway's own"):
             asyncio.run(connector.describe(None))
@@ -87,9 +88,9 @@ def test_it_cannot_point_at_the_gateways_own_broker_or_database(monkeypatch, own
             ours.accept()
 
 
-def test_another_virtual_host_on_the_gateways_rabbitmq_is_allowed(monkeypatch):
-    monkeypatch.setenv("BROKER_URL", "amqp://a:pw@127.0.0.1:1/reach")
-    assert tool().name == "ship"
+def test_another_virtual_host_on_the_gateways_rabbitmq_is_allowed():
+    limits = Limits(own_broker="amqp://a:hunter22@127.0.0.1:1/reach")
+    assert tool(limits=limits).name == "ship" and "hunter22" not in repr(limits)
 
 
 def test_redis_without_its_extra_names_it(monkeypatch):
