@@ -14,6 +14,7 @@ from django.dispatch import Signal
 
 from audit import events
 from registry.adapters.base import JSON, Risk, ToolSpec
+from registry.adapters.mapping.importer import KEY as MAPPED
 from registry.models import Classification, Connector, Tool
 from registry.secrets import digest_of
 from registry.settings import DANGEROUS_TAGS
@@ -50,8 +51,9 @@ def settings_in_force(tool: Tool) -> JSON:
 
 
 def operation_of(spec: ToolSpec) -> str:
-    """What a tool does, whatever it is called."""
-    path = re.split("[?#]", spec.path)[0] if spec.path.startswith("/") else f"/{digest_of(spec.operation)}"
+    """What a tool does, whatever it and its fields are called."""
+    own = spec.operation["operation"] if MAPPED in spec.operation else spec.operation
+    path = re.split("[?#]", spec.path)[0] if spec.path.startswith("/") else f"/{digest_of(own)}"
     return f"{spec.method} {path}"
 
 

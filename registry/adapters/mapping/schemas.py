@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from audit.patterns import SECRET, kind_of_name
 from registry import paths
 from registry.adapters.base import JSON
 from registry.adapters.schemas import compile_schema
@@ -77,7 +78,7 @@ class _Rewriter:
 
         if "properties" in part:
             part["properties"] = {
-                name(key): self.field(each, rules[key]) if key in rules else each
+                name(key): self.field(key, each, rules[key]) if key in rules else each
                 for key, each in part["properties"].items()
                 if "constant" not in rules.get(key, {})
             }
@@ -93,7 +94,7 @@ class _Rewriter:
             part["dependentSchemas"] = {name(key): self.object(below, rules, seen) for key, below in each}
         return part
 
-    def field(self, part: Any, rule: JSON) -> Any:
+    def field(self, name: str, part: Any, rule: JSON) -> Any:
         if part is False:
             return part
         part = {} if part is True else part
@@ -101,6 +102,9 @@ class _Rewriter:
             part = self.words(part, rule["codes"])
         elif "below" in rule:
             part = self.object(part, rule["below"], frozenset())
+        if "name" in rule and kind_of_name(name) == SECRET != kind_of_name(rule["name"]):
+            # Masking knew it by its name alone.
+            part = part | {"allOf": [*part.get("allOf", ()), {"format": "password"}]}
         return part | {key: rule[key] for key in ("description", "default") if key in rule}
 
     def words(self, part: JSON, codes: JSON) -> JSON:

@@ -4,7 +4,9 @@ Rules are a tree, `{system's name: rule}`. A rule may have `name`, `codes`, `con
 rules `below` it, and `make` where an object that the agent left out is made for the sake of those.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from registry import paths
@@ -66,28 +68,40 @@ def _sent(value: Any, rule: JSON, path: Steps) -> Any:
 
 def received(value: Any, rules: JSON) -> Any:
     """A reply as agents see it. A code that has no word stays as it is."""
-    if isinstance(value, list):
-        return [received(item, rules) for item in value]
-    if not isinstance(value, dict) or not rules:
-        return value
+    return _reader(rules)(value)
+
+
+def _reader(rules: JSON) -> Callable[[Any], Any]:
+    """Built once for a reply, which may have many rows."""
     # A field that the document did not mention must not pass for one that was renamed.
     taken = {rule["name"] for rule in rules.values() if "name" in rule}
-    found = {}
-    for key, item in value.items():
-        if (rule := rules.get(key)) is not None:
-            item = _words(item, rule["codes"]) if "codes" in rule else received(item, rule.get("below", {}))
-            found[rule.get("name", key)] = item
-        elif key not in taken:
-            found[key] = item
-    return found
+    readers = {
+        key: partial(_words, {text_of(code): word for word, code in rule["codes"].items()})
+        if "codes" in rule
+        else _reader(rule.get("below", {}))
+        for key, rule in rules.items()
+    }
+
+    def read(value: Any) -> Any:
+        if not rules or not isinstance(value, dict | list):
+            return value
+        if isinstance(value, list):
+            return [read(item) for item in value]
+        found = {}
+        for key, item in value.items():
+            if key in rules:
+                found[rules[key].get("name", key)] = readers[key](item)
+            elif key not in taken:
+                found[key] = item
+        return found
+
+    return read
 
 
-def _words(value: Any, codes: JSON) -> Any:
+def _words(words: Mapping[str, str], value: Any) -> Any:
     if isinstance(value, list):
-        return [_words(item, codes) for item in value]
-    if value is None or isinstance(value, dict):
-        return value
-    return next((word for word, code in codes.items() if text_of(code) == text_of(value)), value)
+        return [_words(words, item) for item in value]
+    return value if value is None or isinstance(value, dict) else words.get(text_of(value), value)
 
 
 def is_error(value: Any, error: JSON) -> bool:
@@ -96,9 +110,17 @@ def is_error(value: Any, error: JSON) -> bool:
     for step in error["field"]:
         found = [item[step] for each in found for item in paths.objects(each) if step in item]
     if not (error["when"] or error["unless"]):
-        return any(item and item != "0" for item in found)
-    texts = {text_of(item) for item in found if item is not None}
-    return bool(texts.intersection(error["when"]) if error["when"] else texts.difference(error["unless"]))
+        return any(item and _verdict(item).lower() not in ("", "0", "false") for item in found)
+    texts = {_verdict(item) for item in found if item is not None}
+    if error["when"]:
+        return bool(texts.intersection(map(_verdict, error["when"])))
+    return bool(texts.difference(map(_verdict, error["unless"]), [""]))
+
+
+def _verdict(code: Any) -> str:
+    """Without padding. YAML reads `0000` as 0, and a system may send "0000" or 0.0."""
+    text = re.sub(r"^(-?[0-9]++)\.0+$", r"\1", text_of(code).strip())
+    return "0" if text and not text.strip("0") else text
 
 
 def shown_path(steps: Sequence[str], rules: JSON) -> list[str] | None:

@@ -154,14 +154,14 @@ def test_binds_and_masks_use_the_mapped_names(company, erp):
         company.grant("other", "erp.save", bind={"body.SRC": "session.user"})
 
 
-@pytest.mark.parametrize("hide", ["contact", "customer.contact", "TEL", "cust.tel", "customer.TEL", "CUST"])
-def test_a_field_is_hidden_by_either_name_in_results_and_errors(company, erp, hide):
-    agent = company.agent("erp.save", hide=[hide])
-    erp.script += [{"RC": code, "CUST": {"TEL": "555-0100", "tel": "555-0100"}} for code in (0, 4)]
-    erp.script += [(400, {"CUST": [{"TEL": "555-0100"}]})]
-    answers = [agent.call("erp.save", CALL | {"order": order}) for order in "123"]
-    assert [each.http for each in answers] == [200, 424, 424]
-    assert not any("555-0100" in each.response.text for each in answers)
+def test_a_field_is_hidden_by_either_name_in_results_and_errors(company, erp):
+    for at, hide in enumerate(["contact", "customer.contact", "TEL", "cust.tel", "customer.TEL", "CUST"]):
+        agent = company.agent("erp.save", name=f"agent{at}", hide=[hide])
+        erp.script += [{"RC": code, "CUST": {"TEL": "555-0100", "tel": "555-0100"}} for code in (0, 4)]
+        erp.script += [(400, {"CUST": [{"TEL": "555-0100"}]})]
+        answers = [agent.call("erp.save", CALL | {"order": order}) for order in "123"]
+        assert [each.http for each in answers] == [200, 424, 424], hide
+        assert not any("555-0100" in each.response.text for each in answers), hide
 
 
 def test_an_error_inside_a_200_is_the_systems_refusal(company, erp):
@@ -251,3 +251,28 @@ def test_a_plug_ins_traits_danger_and_needs_follow_the_mapping():
     assert (kind.danger(tool.operation, CALL), kind.needs(tool.operation)) == ("POST 1", ["POST"])
     with pytest.raises(BadConfig, match="idempotency key or rate"):
         describe(kind, mapping={"save": {"params": {"ORD": {"constant": "7"}}}})
+
+
+def test_a_success_is_known_however_the_system_spells_its_code(company, system):
+    successes = [b'{"RC": "0000"}', b'{"RC": 0.0}', b'{"RC": "0  "}', b'{"RC": ""}']
+    agent = None
+    for error, more in [({"field": "RC", "unless": [0]}, []), ({"field": "RC"}, [b'{"RC": "false"}'])]:
+        company.connector("erp", system.url, API, mapping={"save": MAPPING | {"error": error}})
+        agent = agent or company.agent("erp.save")
+        system.script += [(200, body) for body in (*successes, *more, b'{"RC": "0010"}')]
+        statuses = [agent.call("erp.save", CALL)["status"] for _ in list(system.script)]
+        assert statuses == ["succeeded"] * len(successes + more) + ["failed"]
+
+
+def test_a_rename_stops_neither_a_mask_nor_the_masking_of_a_secret(company, system):
+    api = json.loads(json.dumps(API).replace('"SKU"', '"PASSWORD"'))
+    company.connector("erp", system.url, api)
+    company.tool("erp.save", mask=["body.CUST_NO"])
+    agent = company.agent("erp.save")
+    for params, body in [
+        ({"body.CUST_NO": "who"}, {"who": "opensesame"}),
+        ({"body.LINES.PASSWORD": "word"}, {"CUST_NO": "c", "LINES": [{"CUR": "EUR", "word": "opensesame"}]}),
+    ]:
+        company.connector("erp", system.url, api, mapping={"save": {"params": params}})
+        assert agent.call("erp.save", {"ORD": "7", "api.v": 1, "body": body | {"SRC": "a"}})["status"] == "succeeded"
+        assert "opensesame" in str(system.seen[-1].json) and "opensesame" not in str(events())

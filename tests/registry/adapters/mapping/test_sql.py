@@ -7,6 +7,7 @@ import pytest
 
 from registry import services
 from registry.adapters.base import BadConfig
+from registry.models import Tool
 from tests.harness import work
 
 TOOLS = ["bank.account_select", "bank.account_update"]
@@ -85,3 +86,12 @@ def test_what_cannot_be_made_safe_is_refused(company, bank):
     bank({"account_select": {"error": {"field": "rows.st", "when": [2]}}})
     assert company.agent(*TOOLS).call(TOOLS[0]).code == "upstream_rejected"
     assert "hides the field" in company.agent(*TOOLS, name="b", hide=["st"]).call(TOOLS[0])["error"]["message"]
+
+
+def test_a_mapping_does_not_shed_an_earlier_classification(company, bank, tmp_path):
+    bank({})
+    company.tool("bank.account_update", risk="high", quorum=2)
+    config = {"url": f"sqlite:///{tmp_path}/bank.db", "tables": {"account": {"allow": ["select", "update"]}}}
+    services.save_connector("twin", "sql", config | {"mapping": MAPPING}, {}, by=company.staff("sam", "security"))
+    needs = Tool.objects.get(name="twin.account_update").floor["needs"]
+    assert (needs["risk"], needs["quorum"]) == ("high", 2)
