@@ -15,10 +15,13 @@ def wire_name(tool: str) -> str:
 
 def tool_name(policy: Policy, name: str) -> str:
     """The other way round. Any other name comes back as it is."""
-    if "." in name or "__" not in name or name in policy.catalogue.aliases:
+    if "." in name or "__" not in name:
         return name
-    dotted = name.replace("__", ".", 1)
-    if len(name) < LONGEST or dotted in policy.catalogue.tools:
+    dotted, tools = name.replace("__", ".", 1), policy.catalogue.tools
+    if dotted in tools:
         return dotted
-    start = dotted[: LONGEST - 14]
-    return next((tool for tool in policy.catalogue.tools if tool.startswith(start) and wire_name(tool) == name), dotted)
+    if len(name) == LONGEST:
+        start = dotted[: LONGEST - 14]
+        if found := next((tool for tool in tools if tool.startswith(start) and wire_name(tool) == name), None):
+            return found
+    return name if name in policy.catalogue.aliases else dotted  # Last, or an alias could stand in for a listed tool.

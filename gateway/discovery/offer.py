@@ -18,6 +18,7 @@ from registry.catalogue import LiveTool
 FILTERS = ("q", "domain", "team", "environment")
 DIALECTS = ("openai", "anthropic")
 OPENAI_DESCRIPTION = 1024
+_NOT_AT_THE_TOP = {"allOf", "anyOf", "oneOf", "not", "enum"}
 
 EFFECTS = {
     Risk.READ: "",
@@ -114,10 +115,10 @@ class Offer:
     def entry(self, tool: LiveTool, dialect: str = "") -> JSON:
         name, schema = names.wire_name(tool.name), self.input_schema(tool)
         if dialect == "anthropic":
-            return {"name": name, "description": self.description(tool), "input_schema": schema}
+            return {"name": name, "description": self.description(tool), "input_schema": flat(schema)}
         if dialect == "openai":
             function = {"name": name, "description": self.description(tool, OPENAI_DESCRIPTION)}
-            return {"type": "function", "function": function | {"parameters": _with_items(schema)}}
+            return {"type": "function", "function": function | {"parameters": _with_items(flat(schema))}}
         hidden = [path for rules in self._rules(tool) for path in rules.hide]
         return {
             "name": tool.name,
@@ -130,6 +131,26 @@ class Offer:
             "team": label(tool, "team"),
             "environment": self._environment,
         }
+
+
+def flat(schema: JSON) -> JSON:
+    """With its branches' parameters side by side. Providers refuse a request if one tool has a choice at its top."""
+    if not schema.keys() & _NOT_AT_THE_TOP:
+        return schema
+    parts = paths.alternatives(schema, schema)
+    options: dict[str, list[Any]] = {}
+    for part in parts[1:]:
+        for name, each in part.get("properties", {}).items():
+            if each not in options.setdefault(name, []):
+                options[name].append(each)
+    properties = {name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in options.items()}
+    always = [schema, *(part for part in schema.get("allOf", ()) if isinstance(part, dict))]
+    hints = " ".join(part["description"] for part in always if "description" in part)
+    return {key: value for key, value in schema.items() if key not in _NOT_AT_THE_TOP} | {
+        "properties": properties | schema.get("properties", {}),
+        "required": sorted({name for part in always for name in part.get("required", ())}),
+        **({"description": hints} if hints else {}),
+    }
 
 
 def _with_items(schema: Any) -> Any:

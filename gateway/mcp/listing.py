@@ -4,7 +4,7 @@ from typing import Any
 
 from gateway.answers import Refusal
 from gateway.discovery.names import wire_name
-from gateway.discovery.offer import Offer
+from gateway.discovery.offer import Offer, flat
 from gateway.mcp.builtins import CALL, Cancel, Describe, Facts, Follow, Search
 from registry.adapters.base import JSON, Risk
 from registry.catalogue import LiveTool
@@ -33,7 +33,7 @@ def page(offer: Offer, mode: str, cursor: str | None) -> JSON:
 
 def _entry(offer: Offer, tool: LiveTool) -> JSON:
     """With no `outputSchema`: clients would throw away a held, narrowed or off-schema result."""
-    schema = _without_mirroring(offer.input_schema(tool))
+    schema = _without_mirroring(flat(offer.input_schema(tool)))
     # Clients of earlier revisions refuse the whole list if one parameter's schema is `true` or `false`.
     properties = {
         name: part if isinstance(part, dict) else {} if part else {"not": {}}

@@ -3,6 +3,8 @@ import re
 
 from permissions import services
 from permissions.models import Grant
+from registry import services as registry
+from tests.gateway.mcp_wire import Wire
 from tests.harness import events
 from tests.system import ERP
 
@@ -116,3 +118,30 @@ def test_a_session_fetches_its_facts_again_exactly_and_hide_still_applies(compan
     assert b'"facts":{"id":9007199254740993,"total":10.10}' in agent.get("/v1/facts").response.content
     assert set(agent.get("/v1/calls")["results"][0]["result"]) == {"id", "total"}
     assert agent.session().get("/v1/facts")["results"] == []
+
+
+def test_providers_get_no_choice_at_the_top_of_a_schema_and_the_gateway_still_checks_it(company):
+    text = {"type": "string"}
+    branches = [{"properties": {name: text}, "required": [name]} for name in ("iban", "card")]
+    schema = {"allOf": [{"properties": {"id": text}, "required": ["id"]}, {"oneOf": branches}]}
+    config = {"url": "amqp://reach@127.0.0.1:1/erp", "messages": {"pay": {"queue": "pay", "schema": schema}}}
+    registry.save_connector("bus", "queue", config, {}, by="operator")
+    agent = company.agent("bus.pay")
+
+    for offered in (
+        agent.get("/v1/tools/bus.pay", dialect="anthropic")["input_schema"],
+        agent.get("/v1/tools/bus.pay", dialect="openai")["function"]["parameters"],
+        Wire(agent).tools()["bus__pay"]["inputSchema"],
+    ):
+        assert not offered.keys() & {"allOf", "anyOf", "oneOf"}
+        assert (offered["properties"], offered["required"]) == ({"id": text, "iban": text, "card": text}, ["id"])
+    assert agent.call("bus.pay", {"id": "7"}).code == "invalid_params"
+
+
+def test_an_alias_never_takes_the_place_of_a_listed_name(company, erp):
+    company.tool("erp.replaceOrder", aliases=["erp__getOrder", "erp__putOrder"])
+    agent = company.agent("erp.getOrder", "erp.replaceOrder")
+
+    answers = [agent.call("erp__getOrder", {"id": 1}), agent.call("erp__putOrder", {"id": 1, "body": {"note": "a"}})]
+
+    assert [seen.method for seen in erp.seen] == ["GET", "PUT"], answers
