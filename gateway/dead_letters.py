@@ -15,11 +15,12 @@ from gateway import admission, answers, doorbell, holds, lookups, meters
 from gateway.announcements import dead_key
 from gateway.answers import Outcome, Refusal
 from gateway.batching import Unavailable
+from gateway.builtins import effects
 from gateway.job import Job, Stored
 from gateway.ledger import moves
 from gateway.models import Call
 from gateway.runtime import Gateway, SessionEnded, Stale
-from gateway.states import Status
+from gateway.states import OPEN, Kind, Status
 from permissions import snapshot
 from permissions.models import Session
 from permissions.policy import Policy
@@ -47,8 +48,13 @@ def settle(call_id: UUID | str, *, succeeded: bool, by: Actor, note: str) -> Non
         raise LetterRefused(_("Its outcome is known, so there is nothing to settle."))
     if not note.strip():
         raise LetterRefused(_("Say in the note how you checked."))
+    steps = effects.steps_so_far(call) if call.kind == Kind.WORKFLOW else {}
+    if unsure := [name for name, step in steps.items() if step.status in (Status.UNKNOWN, *OPEN)]:
+        raise LetterRefused(_("The outcome of its step %s is not known yet. Settle that call first.") % unsure[0])
     if succeeded:
         outcome = Outcome(Status.SUCCEEDED, notices=["A person checked that this call took effect. It has no result."])
+    elif effects.acted(steps):  # A new try would begin at its first step.
+        outcome = effects.stopped(steps, "A person checked that the workflow did not finish.")
     else:
         message = "A person checked that this call had no effect."
         outcome = Outcome(Status.FAILED, error=answers.error("upstream_error", message, retryable=True))

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from uuid import UUID
 
@@ -12,14 +12,15 @@ from django.db.models import OuterRef, QuerySet, Subquery
 
 from approvals.models import Approval
 from gateway import holds, shaping, stops
-from gateway.answers import Answer, Outcome, Refusal
+from gateway.answers import Answer, Refusal
 from gateway.batching import Unavailable
+from gateway.builtins.effects import Composed, Source
 from gateway.job import Job, Stored, key_digest, unseal
 from gateway.models import Call
 from gateway.runtime import Gateway
-from gateway.states import OPEN, Status
+from gateway.states import OPEN, Kind, Status
 from permissions import policy as decision
-from permissions.policy import Caller, Denied, Policy
+from permissions.policy import Allowed, Caller, Denied, Policy
 from registry.adapters.base import JSON
 from registry.catalogue import LiveTool
 
@@ -42,9 +43,9 @@ def own_calls(caller: Caller) -> QuerySet[Call]:
 def answer(policy: Policy, caller: Caller, call: Call, fields: list[str] | None = None) -> Answer:
     """Raises `Refusal` where no grant covers the call any more."""
     found = Answer(str(call.id), call.tool, Status(call.status), call.trace_id)
-    outcome = Outcome(found.status)
+    outcome = Composed(found.status)
     if call.outcome:
-        outcome = msgspec.convert(unseal(call.id, "outcome", call.outcome), Outcome)
+        outcome = msgspec.convert(unseal(call.id, "outcome", call.outcome), Composed)
     if call.resubmitted_as:
         found.notices.append(f"It was sent again as the call {call.resubmitted_as}.")
     if call.status in NEVER_RAN:
@@ -60,9 +61,7 @@ def answer(policy: Policy, caller: Caller, call: Call, fields: list[str] | None 
                 found.notices.append("Its result is not kept. Only held, async and keyed calls keep theirs.")
             found.error = outcome.error
             return found
-        # A look at a call reads nothing from the system, so only the lookups that it passed then count.
-        passed = defaultdict(bool, stored.lookups)
-        allowed = decision.decide(policy, caller, tool, stored.request.params or {}, now, final=True, lookups=passed)
+        allowed = _decide(policy, caller, call.tool, stored.request.params or {}, stored.lookups)
     except Denied:
         message = "No grant lets this session see that call any more. This says nothing of whether it ran."
         raise Refusal("not_granted", message) from None
@@ -70,10 +69,45 @@ def answer(policy: Policy, caller: Caller, call: Call, fields: list[str] | None 
         raise Refusal("not_granted", "That call was made in another environment.")
     if call.status == Status.PENDING_APPROVAL:
         holds.show_wait(found, vars(call)["waits_until"], confirming=vars(call)["waits_as"] == holds.CONFIRMATION)
+    if not all(_still_seen(policy, caller, source) for source in outcome.sources):
+        outcome.result = None
+        outcome.error = outcome.error and {key: value for key, value in outcome.error.items() if key != "upstream"}
+        found.notices.append("This session may now see less of one of its steps, so what they answered is withheld.")
     # What a request asked for narrows its own answer, and never the facts.
     return shaping.fill(
         found, outcome, allowed, fields or (None if allowed.tool.settings.facts else stored.request.fields)
     )
+
+
+def _decide(policy: Policy, caller: Caller, tool: str, params: JSON, lookups: dict[str, bool]) -> Allowed:
+    # A look at a call reads nothing from the system, so only the lookups that it passed then count.
+    found, passed = policy.catalogue.tools.get(tool), defaultdict(bool, lookups)
+    return decision.decide(policy, caller, found, params, datetime.now(UTC), final=True, lookups=passed)
+
+
+def sources(policy: Policy, caller: Caller, steps: Collection[str]) -> list[Source]:
+    """What these steps, and the steps of those that are workflows, could show under this policy."""
+    found = []
+    for call in Call.objects.filter(pk__in=steps).exclude(status__in=NEVER_RAN):
+        if stored := Stored.of(call):
+            found.append(source := Source(call.tool, stored.request.params or {}, stored.lookups, [], []))
+            with contextlib.suppress(Denied):  # Granted since, so it may have shown anything.
+                allowed = _decide(policy, caller, source.tool, source.params, source.lookups)
+                source.hide, source.returns = sorted(allowed.hide), allowed.tool.settings.returns
+        if call.kind == Kind.WORKFLOW and call.outcome:
+            found += msgspec.convert(unseal(call.id, "outcome", call.outcome), Composed).sources
+    return found
+
+
+def _still_seen(policy: Policy, caller: Caller, source: Source) -> bool:
+    """A workflow may have renamed or computed a field, so what is hidden since cannot be taken out of its result."""
+    try:
+        allowed = _decide(policy, caller, source.tool, source.params, source.lookups)
+    except Denied:
+        return False
+    returns = allowed.tool.settings.returns
+    narrower = returns and not (source.returns and set(source.returns) <= set(returns))
+    return not narrower and allowed.hide <= set(source.hide)
 
 
 async def poll(gateway: Gateway, caller: Caller, call_id: str, wait: float = 0) -> Answer:

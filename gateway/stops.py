@@ -1,5 +1,7 @@
 """Stopping things. Each stop holds from the next request, and cancels the calls that have not started."""
 
+from uuid import UUID
+
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -8,6 +10,7 @@ from approvals import services as approvals
 from approvals.models import State
 from audit import events
 from gateway import holds
+from gateway.builtins import effects
 from gateway.ledger import moves
 from gateway.models import Call
 from gateway.states import Kind, Status
@@ -20,13 +23,26 @@ from registry.staff import Actor
 
 @transaction.atomic
 def cancel(calls: QuerySet[Call], *, by: Actor, why: str = "") -> int:
-    """Cancel those that have not started, and say how many that was."""
+    """Cancel those that have not started, and workflows that are between two steps. Say how many that was."""
+    stopped = 0
     if workflows := list(calls.filter(status=Status.RUNNING, kind=Kind.WORKFLOW).values_list("pk", flat=True)):
-        cancel(Call.objects.filter(parent__in=workflows), by=by, why=why)  # Each then stops at that step.
+        cancel(Call.objects.filter(parent__in=workflows), by=by, why=why)
+        stopped = _stop_between_steps(workflows, by, why)
     held = calls.filter(status=Status.PENDING_APPROVAL).order_by("pk").values_list("pk", flat=True)
     withdrawn = sum(approvals.withdraw(call_id, by=by, why=why) for call_id in list(held))
     # Second, so that a call approved in between is caught here.
-    return withdrawn + len(moves.end(calls.filter(status=Status.QUEUED), holds.ending(State.WITHDRAWN, why), by=by))
+    queued = moves.end(calls.filter(status=Status.QUEUED), holds.ending(State.WITHDRAWN, why), by=by)
+    return stopped + withdrawn + len(queued)
+
+
+def _stop_between_steps(workflows: list[UUID], by: Actor, why: str) -> int:
+    stopped = 0
+    for call in effects.idle(Call.objects.filter(pk__in=workflows)).select_for_update().order_by("pk"):
+        steps = effects.steps_so_far(call)
+        if all(step.status != Status.RUNNING for step in steps.values()):
+            outcome = effects.stopped(steps, f"The workflow was cancelled. {why}".strip())
+            stopped += len(moves.end(Call.objects.filter(pk=call.pk), outcome, by=by))
+    return stopped
 
 
 @transaction.atomic

@@ -123,6 +123,9 @@ class LiveTool:
     @cached_property
     def mask(self) -> list[str]:
         """Every parameter, where one that was masked has gone: it may only have been renamed."""
+        if self.traits.get("kind") == "workflow":  # Each step's events show what it got, under that tool's rules.
+            passed_on = self.version.spec.input_schema["properties"]
+            return [*self.settings.mask, *(name for name in passed_on if name not in self.settings.unmask)]
         gone = any(key == "mask" for key, _path in self.settings.missing_fields(self.version.spec))
         return ["*"] if gone else self.settings.mask
 

@@ -10,10 +10,11 @@ from pydantic import Field
 
 from audit import exactjson
 from gateway import pipeline, recall
-from gateway.answers import Answer, Outcome, Refusal
+from gateway.answers import Outcome, Refusal
 from gateway.batching import Unavailable
-from gateway.builtins import progress
+from gateway.builtins import effects
 from gateway.builtins.base import BuiltIn, BuiltInConfig
+from gateway.builtins.effects import Composed
 from gateway.builtins.steps import ABSENT, Declaration, Step, evaluate
 from gateway.job import LARGE_BYTES, Job
 from gateway.ledger import moves
@@ -26,6 +27,7 @@ from registry.adapters.base import JSON, Description, Document, Invocation, Prev
 from registry.settings import ShortName
 
 PATIENCE = moves.START_WITHIN.total_seconds()
+LONGEST_PAUSE = 60  # So that a limit which staff have raised is soon noticed.
 
 
 class WorkflowConfig(BuiltInConfig):
@@ -76,12 +78,20 @@ class _Run:
         self.results: JSON = {}
         self.variables = {"params": job.allowed.params, "session": job.caller.variables, "steps": self.results}
         self.earlier: dict[str, Call] = {}
-        self.answers: dict[str, Answer] = {}
+        self.taken: dict[str, str] = {}  # The names of the steps, by the ids of the calls that answered them.
 
-    async def to_the_end(self) -> Outcome:
+    async def to_the_end(self) -> Composed:
+        policy = self.gateway.policy
+        outcome = await self._go()
+        composed = Composed(outcome.status, outcome.result, outcome.error, outcome.notices, self.taken)
+        if outcome.status != Status.RUNNING:
+            composed.sources = await self.gateway.orm(recall.sources, policy, self.job.caller, list(self.taken))
+        return composed
+
+    async def _go(self) -> Outcome:
         at = "The workflow could not start"
         try:
-            self.earlier = await self.gateway.orm(progress.steps_of, self.job.id)
+            self.earlier = await self.gateway.orm(effects.steps_of, self.job.id)
             if not self.earlier:
                 self._look_ahead()
             for step in self.declared.steps:
@@ -99,9 +109,8 @@ class _Run:
             stop = Stop(str(refusal))
         except Stop as caught:
             stop = caught
-        ids = {answer.id: name for name, answer in self.answers.items()}
-        steps = await self.gateway.orm(progress.steps_of, self.job.id, ids)
-        return progress.stopped(steps, f"{at}. {stop.why}", stop.cause)
+        steps = await self.gateway.orm(effects.steps_of, self.job.id, self.taken)
+        return effects.stopped(steps, f"{at}. {stop.why}", stop.cause)
 
     def _look_ahead(self) -> None:
         """Start nothing that is bound to be left half done."""
@@ -110,6 +119,8 @@ class _Run:
             tool = policy.catalogue.tools.get(step.tool)
             if not (step.when or (tool and decision.standing(policy, self.job.caller, tool, now)[0])):
                 raise Stop(f"No grant allows its step {step.name}.")
+            if tool and tool.settings.challenge and not step.when:
+                raise Stop(f"Its step {step.name} needs a challenge, which a workflow cannot answer.")
 
     async def _take(self, step: Step) -> Outcome | None:
         """None where the list can go on."""
@@ -121,7 +132,7 @@ class _Run:
             return Outcome(Status.RUNNING)
         else:
             answer = await pipeline.submit(self.gateway, self._child(step))
-        self.answers[step.name] = answer
+        self.taken[str(answer.id)] = step.name
 
         if answer.status == Status.SUCCEEDED:
             self.results[step.name] = answer.result
@@ -132,15 +143,22 @@ class _Run:
             return Outcome(Status.RUNNING, notices=[f"It waits for its step {step.name}, the call {answer.id}.{where}"])
         if answer.error is None:
             raise Stop("That step's connector is in shadow mode, and sent nothing.")
-        if answer.status == Status.REFUSED and "retry_after" in answer.error and not call and self._can_wait():
+        pause = answer.status == Status.REFUSED and not call and answer.error.get("retry_after")
+        if pause and await self._put_off(pause):
             return Outcome(Status.RUNNING, notices=[f"Its step {step.name} waits. {answer.error['message']}"])
         raise Stop(answer.error["message"], exactjson.loads(exactjson.dumps(answer.error)))
 
-    def _can_wait(self) -> bool:
+    async def _put_off(self, seconds: float) -> bool:
         """A limit or an open breaker is waited out for an hour, rather than leave the work half done."""
-        ended = [call.finished_at.timestamp() for call in self.earlier.values() if call.finished_at]
-        fresh = any(name not in self.earlier for name in self.results)
-        return fresh or time.time() - max(ended, default=0) < PATIENCE
+        if not self.results:
+            return False
+        steps = await self.gateway.orm(effects.steps_of, self.job.id, self.taken)
+        since = [time.time() - call.finished_at.timestamp() for call in steps.values() if call.finished_at]
+        if (waited := min([time.monotonic() - self.job.began, *since])) >= PATIENCE:
+            return False
+        # Each try leaves events, so they thin out.
+        await self.gateway.orm(moves.put_off, self.job.id, min(max(seconds, waited / 4), LONGEST_PAUSE))
+        return True
 
     def _child(self, step: Step) -> Job:
         job = self.job

@@ -115,6 +115,9 @@ BEGIN
             RETURN 'degraded:30';
         END IF;
         probing := circuit.open_until IS NOT NULL;
+        IF probing AND item ? 'hasty' THEN  -- Its timeout would prove nothing, so others get the probes first.
+            circuit.open_until := circuit.open_until + make_interval(secs => (guard->'open_for')::float / 2);
+        END IF;
         IF circuit.open_until > now() OR probing AND item->>'step' = 'retry' THEN
             RETURN 'open:' || greatest(1, ceil(extract(epoch FROM circuit.open_until - now())));
         END IF;
@@ -289,7 +292,7 @@ BEGIN
     IF ending = 'running' THEN  -- A workflow is parked. With no step to wait for, it goes on after a pause.
         UPDATE gateway_call
         SET lease = NULL, lease_until = NULL, background = true, waits_on = (item->>'waits_on')::uuid,
-            run_after = now() + CASE WHEN item ? 'waits_on' THEN interval '0' ELSE interval '5 seconds' END,
+            run_after = CASE WHEN item ? 'waits_on' THEN now() ELSE greatest(run_after, now() + interval '5 seconds') END,
             outcome = decode(item->>'outcome', 'base64')
         WHERE id = (item->>'id')::uuid AND lease = (item->'lease')::bigint;
         RETURN CASE WHEN FOUND THEN 'ok' ELSE 'done' END;

@@ -69,6 +69,11 @@ def confirm(call_id: UUID | str, *, by: Actor) -> None:
     events.record("call.confirmed", actor=by, status=call.status, **said)
 
 
+def put_off(workflow_id: str, seconds: float) -> None:
+    """Once this workflow is parked, no worker takes it up before then."""
+    Call.objects.filter(pk=workflow_id).update(run_after=Now() + timedelta(seconds=seconds))
+
+
 def store(call: Call, stored: Stored) -> None:
     Call.objects.filter(pk=call.pk).update(request=seal(call.id, "request", stored))
 

@@ -1,0 +1,76 @@
+"""What a workflow has done. The ledger is its only memory: each step is a call that names it as its parent."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Now
+
+from gateway import answers
+from gateway.answers import Outcome
+from gateway.job import unseal
+from gateway.ledger import moves
+from gateway.models import Call
+from gateway.states import OPEN, Kind, Status
+from registry.adapters.base import JSON
+
+HARMLESS = (Status.FAILED, Status.REFUSED, Status.REJECTED, Status.EXPIRED, Status.CANCELLED, Status.SHADOWED)
+
+
+@dataclass
+class Source:
+    """A step's call, and the rules under which the workflow saw its answer."""
+
+    tool: str
+    params: JSON
+    lookups: dict[str, bool]
+    hide: list[str]
+    returns: list[str]
+
+
+@dataclass(slots=True)
+class Composed(Outcome):
+    """A workflow's outcome, with what it was made from."""
+
+    steps: dict[str, str] = field(default_factory=dict)  # Their names, by the ids of their calls.
+    sources: list[Source] = field(default_factory=list)
+
+
+def steps_of(workflow_id: object, repeats: Mapping[str, str] = {}) -> dict[str, Call]:
+    """By name. `repeats` names, by their ids, the steps that an earlier call answered."""
+    calls = Call.objects.filter(Q(parent=str(workflow_id)) | Q(pk__in=repeats)).defer("request", "outcome")
+    return {repeats.get(str(call.id)) or moves.facts(call)["step"]: call for call in calls.order_by("pk")}
+
+
+def steps_so_far(workflow: Call) -> dict[str, Call]:
+    """Of a workflow that no process is running. A step that a person sent again counts as that new call."""
+    said = unseal(workflow.id, "outcome", workflow.outcome) if workflow.outcome else {}
+    steps = steps_of(workflow.id, said.get("steps", {}))
+    for name in steps:
+        while (later := steps[name].resubmitted_as) and (call := Call.objects.filter(pk=later).first()):
+            steps[name] = call
+    return steps
+
+
+def idle(calls: QuerySet[Call]) -> QuerySet[Call]:
+    """The workflows among them that are parked, or have lost their process."""
+    return calls.filter(status=Status.RUNNING, kind=Kind.WORKFLOW).exclude(lease_until__gt=Now())
+
+
+def acted(steps: dict[str, Call]) -> bool:
+    return any(call.writes and call.status not in HARMLESS for call in steps.values())
+
+
+def stopped(steps: dict[str, Call], why: str, cause: JSON | None = None) -> Outcome:
+    """The end of a workflow that cannot go on. It says which steps took effect, since none is undone."""
+    listed = [{"step": name, "tool": c.tool, "id": str(c.id), "status": c.status} for name, c in steps.items()]
+    writes = {name: call.status for name, call in steps.items() if call.writes and call.status not in HARMLESS}
+    done = [name for name, status in writes.items() if status == Status.SUCCEEDED]
+    message = f"{why} " + (
+        f"These steps took effect: {', '.join(done)}." if done else "No step is known to have taken effect."
+    )
+    more: JSON = {"steps": listed} | ({"upstream": cause} if cause else {})
+    if unsure := [name for name, status in writes.items() if status in (Status.UNKNOWN, *OPEN)]:
+        error = answers.outcome_unknown(f"{message} The step {unsure[0]} may have.")
+        return Outcome(Status.UNKNOWN, error=error | more)
+    return Outcome(Status.FAILED, error=answers.error("step_failed", message, **more))
