@@ -62,6 +62,8 @@ def guard_system(item: JSON, job: Job) -> None:
         connector = job.tool.connector
         item["guard"] = guard(connector)
         item["locks"].append(connector.key)
+        if job.request.timeout_ms and job.timeout < job.tool.timeout:
+            item["hasty"] = True
         if rate := connector.settings.limits.rate:
             item.setdefault("meters", []).append(meter(f"system:{connector.key}", rate))
 

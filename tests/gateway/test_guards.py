@@ -251,3 +251,17 @@ def test_a_tool_is_deprecated_then_closed_to_new_sessions_then_retired(company, 
     company.tool("erp.getOrder", lifecycle="retired", successor="erp.listOrders")
     assert "retired. Use erp.listOrders" in read(agent)["error"]["message"]
     assert "retired" not in read(company.agent(name="other"))["error"]["message"]
+
+
+def test_a_caller_with_a_short_deadline_cannot_use_up_the_probes(company, erp):
+    agent = company.agent("erp.getOrder")
+    Circuit.objects.create(system="erp", open_until=timezone.now(), openings=1)
+    erp.gate.clear()
+    for _ in range(3):
+        read(agent, timeout_ms=100)
+    erp.gate.set()
+    assert [read(agent).http for _ in range(4)] == [200] * 4
+
+    # Where nobody else calls, it still gets its turn.
+    Circuit.objects.update(open_until=timezone.now() - timedelta(seconds=20), openings=1, probes=0, passed=0)
+    assert read(agent, timeout_ms=5000).http == 200
