@@ -210,6 +210,8 @@ def reimport(
     document = document and (describing.ask(connector, _fetch) or document)  # With none stored, describing is live.
     given = connector.name, connector.type, connector.stored_config, connector.stored_settings
     described = services.describe_connector(*given, document=document)
+    if described.problem:
+        raise BadConfig(described.problem)
     with transaction.atomic():
         services.lock_policy()
         found, current = findings(connector), Connector.objects.get(pk=connector.pk)

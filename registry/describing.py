@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from registry import importing
-from registry.adapters.base import Adapter, Description, Document, NeedsSecret
+from registry.adapters.base import Adapter, BadConfig, Description, Document, NeedsSecret
 from registry.models import Connector, ConnectorSecret
 from registry.secrets import ConnectorSecrets
 
@@ -26,7 +26,8 @@ class Publishing(Protocol):
 @dataclass(frozen=True)
 class Described:
     basis: object  # All of ours that it depends on.
-    description: Description | None  # None until the connector has its secret.
+    description: Description | None  # None until the connector has its secret, or where there is a `problem`.
+    problem: str = ""  # Why the system of an unchanged connector could not be asked.
 
 
 def ask(connector: Connector, question: Callable[[Adapter[Any]], Awaitable[T]], secrets: Secrets | None = None) -> T:
@@ -50,9 +51,14 @@ def stored_secrets(connector: Connector) -> list[ConnectorSecret]:
 
 
 def describe(
-    connector: Connector, document: Document | None, secrets: Secrets, earlier: Described | None = None
+    connector: Connector,
+    document: Document | None,
+    secrets: Secrets,
+    earlier: Described | None = None,
+    *,
+    unchanged: bool = False,
 ) -> Described:
-    """`earlier` where nothing that it depends on has changed since. Raises `BadConfig`."""
+    """`earlier` where nothing that it depends on has changed since. Raises `BadConfig`, unless `unchanged`."""
     basis = (connector.type, connector.config, document, ConnectorSecrets(connector, secrets).state)
     if earlier and earlier.basis == basis:
         return earlier
@@ -60,3 +66,7 @@ def describe(
         return Described(basis, ask(connector, lambda adapter: adapter.describe(document), secrets))
     except NeedsSecret:  # It can be entered only once the connector exists, and that imports the tools.
         return Described(basis, None)
+    except BadConfig as bad:
+        if not unchanged:
+            raise
+        return Described(basis, None, str(bad))

@@ -40,6 +40,7 @@ class Report:
     changes: dict[str, list[differences.Change]] = field(default_factory=dict)  # Of the changed, removed and waiting.
     notable: dict[str, str] = field(default_factory=dict)  # New tools that look like `funds`, `export`, `permissions`.
     warnings: list[str] = field(default_factory=list)
+    kept: bool = False  # The system could not be asked, so its tools stay as they were.
 
     def by_outcome(self) -> dict[str, list[str]]:
         return {key: getattr(self, key) for key in ("added", "changed", "removed", "waiting", "withdrawn")}
@@ -129,7 +130,7 @@ def switch(tool: Tool, version: SchemaVersion | None) -> None:
 
 def import_tools(
     connector: Connector,
-    description: Description,
+    description: Description | None,
     *,
     accept_breaking: bool = False,
     edited: bool = False,
@@ -138,13 +139,14 @@ def import_tools(
     """Give each new or changed tool a new version. One that could break a caller waits for staff, as a removal does.
 
     `edited` says that staff have just changed the settings from which the tools are made. That holds at once: they may
-    have hidden a column. A tool that has gone keeps its grants, and cannot be called.
+    have hidden a column. A tool that has gone keeps its grants, and cannot be called. With no `description`, the
+    connector offers what it last did.
     """
-    report = Report(warnings=description.warnings)
-    specs = {f"{connector.name}.{spec.name}": spec for spec in description.tools}
+    report = Report(warnings=description.warnings if description else [])
+    specs = {f"{connector.name}.{spec.name}": spec for spec in description.tools} if description else {}
     known = {tool.name: tool for tool in connector.tools.annotate(newest=Max("versions__number"))}
     digests = {name: digest_of(specs[name]) if name in specs else "" for name in (*specs, *known)}
-    differing = [tool for name, tool in known.items() if tool.offered != digests[name]]
+    differing = [tool for name, tool in known.items() if description and tool.offered != digests[name]]
     prefetch_related_objects(differing, "version")
     added = [Tool(connector=connector, name=name) for name in specs if name not in known]
     for tool in added:

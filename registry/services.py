@@ -53,13 +53,24 @@ def describe_connector(
 ) -> describing.Described:
     """The slow part of `save_connector`, which changes nothing and takes no lock. `document` is the one to use."""
     connector = Connector.objects.filter(name=name).first() or Connector(name=name, type=connector_type)
+    before = _made_from(connector)
     _configure(connector, connector_type, config, settings)
     stored = describing.stored_secrets(connector)
     if confirm:
         slots, connector.confirmed_destinations = secrets.slots(connector), _destinations(connector)
         for secret in stored:
             secret.destination = slots.get(secret.name, secret.destination)
-    return describing.describe(connector, document, stored)
+    # A system that is down must not hold up a revocation, or the very limit that would spare it.
+    unchanged = before == (connector.stored_config, document and importing.document_digest(document))
+    return describing.describe(connector, document, stored, unchanged=unchanged)
+
+
+def _made_from(connector: Connector) -> tuple[JSON, str | None] | None:
+    """The keys and the document from which its tools were imported, if it has any."""
+    if not (connector.pk and connector.tools.exists()):
+        return None
+    digests = StoredDocument.objects.filter(pk=connector.pk).values_list("digest", flat=True)
+    return connector.stored_config, digests.first()
 
 
 def _configure(connector: Connector, kind: str, config: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
@@ -105,13 +116,17 @@ def save_connector(
     place = f"connectors.{name}"
     connector = Connector.objects.filter(name=name).first() or _new_connector(name, connector_type, place)
     before, shaping = connector_state(connector) if connector.pk else None, _shaping(connector)
+    stored_config = connector.stored_config
     _configure(connector, connector_type, config, settings)
     config_class, edited = connector.adapter_class.config_class, shaping != _shaping(connector)
     if confirm:
         _confirm(connector, by)
 
     using = document or importing.stored_document(connector)
-    description = describing.describe(connector, using, describing.stored_secrets(connector), described).description
+    described = describing.describe(connector, using, describing.stored_secrets(connector), described)
+    if described.problem and stored_config != connector.stored_config:  # Someone has changed it meanwhile.
+        raise BadConfig(described.problem)
+    description = described.description
     # What a document suggests counts at the first import only, so a changed document cannot move the destination.
     suggested = {
         key: before.get(key) if before else value
@@ -129,10 +144,13 @@ def save_connector(
     events.changed(kind, actor=by, name=name, connector=name, before=before, after=connector_state(connector))
     if document and not StoredDocument.objects.filter(pk=connector.pk, digest=importing.document_digest(document)):
         importing.store_document(connector, document)
-    if description is None:
-        return connector, importing.Report(warnings=["Its tools will be imported once it has its secret."])
     accept = confirm if accept_breaking is None else accept_breaking
     report = importing.import_tools(connector, description, accept_breaking=accept, edited=edited, by=by)
+    if described.problem:
+        report.kept = True
+        report.warnings.append(f"Its tools stay as they are, since it could not be described. {described.problem}")
+    elif description is None:
+        report.warnings.append("Its tools will be imported once it has its secret.")
     if any(report.by_outcome().values()):
         events.record("connector.imported", actor=by, connector=name, tools=report.by_outcome())
     return connector, report

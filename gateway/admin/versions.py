@@ -10,6 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
+from audit import exactjson
 from gateway import schema_changes
 from permissions import impact
 from permissions.models import Grant
@@ -27,7 +28,7 @@ Changes = Mapping[Tool, Sequence[Change]]
 
 
 def waiting(tools: QuerySet[Tool]) -> Changes:
-    found = lifecycle.pending(tools).select_related("version", "next_version")[:MOST_TOOLS]
+    found = lifecycle.pending(tools).select_related("connector", "version", "next_version")[:MOST_TOOLS]
     return {tool: importing.changes_to(tool, tool.next_version) for tool in found}
 
 
@@ -61,6 +62,19 @@ def _rule(tool: Tool, owner: str, naming: impact.Naming) -> list[Any]:
     }
     effect = effects.get(naming.key, _("The grant allows nothing until it is edited."))
     return [link(tool), owner, code(f"{naming.key}: {naming.path}"), effect]
+
+
+def _own_words(found: Changes) -> Table:
+    """A difference leaves things out, and an unclassified system could hide an instruction in any of them."""
+    rows = []
+    for tool in found:
+        if tool.next_version and tool.connector.adapter_class.unclassified:
+            spec = importing.spec_of(tool.next_version.spec)
+            schemas = (
+                code(each and exactjson.dumps(each).decode()) for each in (spec.input_schema, spec.output_schema)
+            )
+            rows.append([link(tool), spec.description, *schemas])
+    return Table(_("All that models will read"), [_("Tool"), _("Description"), _("Parameters"), _("Result")], rows)
 
 
 def review(pages: Pages, request: HttpRequest, row: Connector | Tool, tools: QuerySet[Tool]) -> HttpResponse:
@@ -99,7 +113,7 @@ def review(pages: Pages, request: HttpRequest, row: Connector | Tool, tools: Que
     )
     if (count := lifecycle.pending(tools).count()) > len(found):
         intro += _(" These are the first %(some)d of %(all)s tools.") % {"some": len(found), "all": f"{count:,}"}
-    tables = explained(request, _("Difference"), found)
+    tables = [*explained(request, _("Difference"), found), _own_words(found)]
     whole = listed(link(tool.next_version, f"{tool} {tool.next_version}") for tool in found if tool.next_version)
     title, facts = _("Review the changes to %s") % row, [(_("Read in full"), whole)] if whole else []
     return pages.ask(request, form, title, row, intro=intro, facts=facts, tables=tables, submit=_("Decide"), wide=True)

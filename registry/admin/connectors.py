@@ -150,7 +150,7 @@ class ConnectorPages(PeoplePages):
                 form.add_error("document", _("Choose the file again."))
             return self.ask(request, form, title, connector if connector.pk else None, **more)
         connector, report = saved[0]
-        if "document" in form.files or any(report.by_outcome().values()):
+        if "document" in form.files or report.kept or any(report.by_outcome().values()):
             return self.show(request, self.report(request, connector, report), connector)
         return self.done(request, _("Saved %s.") % connector, connector)
 
