@@ -39,6 +39,7 @@ class Provider(OpenIDConnectProvider):
         app = SocialApp(provider=self.id, provider_id=oidc.issuer, client_id=oidc.client_id, secret=oidc.client_secret)
         app.settings = {"server_url": oidc.issuer, "scope": oidc.scopes, "oauth_pkce_enabled": True}
         super().__init__(request, app)
+        self.oidc = oidc
 
     def get_oauth2_adapter(self, request: HttpRequest) -> "Exchange":
         return Exchange(request, self.app.provider_id)
@@ -63,8 +64,9 @@ class Exchange(OpenIDConnectOAuth2Adapter):
         return found
 
     def complete_login(self, request: HttpRequest, app: SocialApp, token: Any, **kwargs: Any) -> SocialLogin:
+        provider, claims = self.get_provider(), self._claims(app, token.token, kwargs["response"])
         try:
-            link = people.admit(settings.REACH_OIDC, claims := self._claims(app, token.token, kwargs["response"]))
+            link = people.admit(provider.oidc, claims)
         except people.NotAdmitted as refusal:
             attempts.failed(request, refusal.name, refusal.why, subject=claims["sub"])
             if refusal.why == people.DISABLED:
@@ -74,7 +76,7 @@ class Exchange(OpenIDConnectOAuth2Adapter):
             raise ImmediateHttpResponse(_refuse(request, text, 403)) from None
         # allauth takes an account that is not saved, and finds the saved one by issuer and subject.
         account = SocialAccount(provider=link.provider, uid=link.uid, extra_data=link.extra_data)
-        return SocialLogin(user=User(), account=account, provider=self.get_provider())
+        return SocialLogin(user=User(), account=account, provider=provider)
 
     def _claims(self, app: SocialApp, access_token: str, reply: dict[str, Any]) -> dict[str, Any]:
         """Providers differ in which of the two holds the groups."""

@@ -2,7 +2,6 @@
 
 import base64
 import pickle
-from datetime import timedelta
 from typing import Any
 
 from cryptography.fernet import Fernet
@@ -16,11 +15,12 @@ from audit import crypto
 from reach_project.models import CacheEntry
 
 _WRITE = """
-INSERT INTO reach_project_cacheentry AS entry (key, value, expires_at) VALUES (%s, %s, statement_timestamp() + %s)
+INSERT INTO reach_project_cacheentry AS entry (key, value, expires_at)
+VALUES (%s, %s, statement_timestamp() + make_interval(secs => %s))
 ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at
 WHERE %s OR entry.expires_at <= statement_timestamp()
 """
-_FOREVER = timedelta(days=36_500)
+_FOREVER = 100 * 365 * 24 * 3600
 
 
 class Cache(BaseCache):
@@ -51,7 +51,7 @@ class Cache(BaseCache):
 
     def _write(self, digest: str, value: Any, timeout: Any, *, replace: bool) -> bool:
         seconds = self.default_timeout if timeout is DEFAULT_TIMEOUT else timeout
-        life = _FOREVER if seconds is None else timedelta(seconds=seconds)
+        life = _FOREVER if seconds is None else float(seconds)
         with connection.cursor() as cursor:
             cursor.execute(_WRITE, [digest, pickle.dumps(value), life, replace])
             return bool(cursor.rowcount)
