@@ -20,12 +20,15 @@ def objects(value: Any) -> Iterator[dict[str, Any]]:
             yield from objects(item)
 
 
-def schemas(root: dict[str, Any], path: str | Sequence[str]) -> list[dict[str, Any]] | None:
+def schemas(root: dict[str, Any], path: str | Sequence[str], *, star: bool = False) -> list[dict[str, Any]] | None:
     """The schemas of what a path names: none where it cannot exist, `None` where the schema does not say."""
     found = [root]
     for step in path.split(".") if isinstance(path, str) else path:
         parts = [part for each in found for part in alternatives(root, each)]
-        found = [part["properties"][step] for part in parts if step in part.get("properties", {})]
+        if star and step == "*":  # Any one field.
+            found = [field for part in parts for field in part.get("properties", {}).values()]
+        else:
+            found = [part["properties"][step] for part in parts if step in part.get("properties", {})]
         if not found:
             described = any("properties" in part or part.get("type") in _SCALARS for part in parts)
             return [] if described and not any(part.get("additionalProperties") for part in parts) else None

@@ -193,11 +193,7 @@ class ToolSettings(Strict):
         named = [
             (key, path) for key, found in (*inputs.items(), ("idempotency", self.idempotency.fields)) for path in found
         ]
-        return [
-            (key, path)
-            for key, path in named
-            if paths.schemas(spec.input_schema, path.partition(".*")[0]) == [] and path[0] != "*"
-        ]
+        return [(key, path) for key, path in named if paths.schemas(spec.input_schema, path, star=True) == []]
 
     def risk_over(self, imported: str) -> Risk:
         if DANGEROUS_TAGS.intersection(tag.casefold() for tag in self.tags):

@@ -264,10 +264,11 @@ def test_a_success_is_known_however_the_system_spells_its_code(company, system):
         assert statuses == ["succeeded"] * len(successes + more) + ["failed"]
 
 
-def test_a_rename_stops_neither_a_mask_nor_the_masking_of_a_secret(company, system):
+@pytest.mark.parametrize("mask", ["body.CUST_NO", "*.CUST_NO"])
+def test_a_rename_stops_neither_a_mask_nor_the_masking_of_a_secret(company, system, mask):
     api = json.loads(json.dumps(API).replace('"SKU"', '"PASSWORD"'))
     company.connector("erp", system.url, api)
-    company.tool("erp.save", mask=["body.CUST_NO"])
+    company.tool("erp.save", mask=[mask])
     agent = company.agent("erp.save")
     for params, body in [
         ({"body.CUST_NO": "who"}, {"who": "opensesame"}),
