@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from typing import Any, cast
+from urllib.parse import urlsplit
 
 import psycopg
 from django.conf import settings
@@ -31,7 +32,9 @@ def check_address() -> None:
     if url.startswith(("redis", "sentinel")) and not find_spec("redis"):
         raise StartError("BROKER_URL names Redis, which needs an extra: pip install 'django-agent-reach[redis]'.")
     with suppress(KeyError, ValueError):
-        if "://" in url:
+        parts = urlsplit(url)
+        # A bare / or # in the password would turn a part of it into the host, which log lines name.
+        if "://" in url and "@" not in parts.path.partition(";")[0] + parts.fragment:
             app.connection_for_write().get_transport_cls()
             return
     raise StartError(

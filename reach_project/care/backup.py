@@ -110,7 +110,7 @@ def write(file: IO[bytes]) -> Manifest:
 
 def _keys_in_use() -> list[str]:
     newest, *older = crypto.key_ids()
-    used = {newest}
+    used = {newest} | {key for _, blob, _ in keyring.factors() for key in older if blob.startswith(key)}
     for table, column, binary in fetch(COLUMNS):
         if binary and (unseen := [key for key in older if key not in used]):
             query = sql.SQL("SELECT DISTINCT substring({0} FOR 4) FROM {1} WHERE substring({0} FOR 4) = ANY(%s)")

@@ -76,7 +76,8 @@ def _server() -> Iterator[Finding]:
                   current_setting('fsync'), current_setting('synchronous_commit'), rolname, rolsuper
            FROM pg_roles WHERE rolname = current_user"""
     )
-    name = f"PostgreSQL {version // 10_000}.{version % 10_000}"
+    pooled = " behind a pooler" if database.is_pooled(connection.connection) else ""
+    name = f"{'Embedded ' * settings.REACH_EMBEDDED_DATABASE}PostgreSQL {version // 10_000}.{version % 10_000}{pooled}"
     if version // 10_000 < OLDEST_POSTGRESQL:
         yield Finding("FAIL", "database", f"{name} is too old. Use {OLDEST_POSTGRESQL} or later.")
     elif encoding != "UTF8":
@@ -86,8 +87,7 @@ def _server() -> Iterator[Finding]:
     elif "off" in (fsync, commit):
         yield Finding("warn", "database", f"{name} can lose events in a crash. Turn on fsync and synchronous_commit.")
     else:
-        pooled = ", behind a pooler" if database.is_pooled(connection.connection) else ""
-        yield Finding("ok", "database", f"{name}{', embedded' if settings.REACH_EMBEDDED_DATABASE else pooled}.")
+        yield Finding("ok", "database", f"{name}.")
     if superuser:
         yield Finding("FAIL", "role", f"{role} is a superuser. Connect as a plain role that owns the database.")
     else:
@@ -149,11 +149,10 @@ def _background(wait: float) -> Iterator[Finding]:
 
 
 def _broker_problem(error: BaseException) -> str:
-    """By the type of its first cause alone: the text can quote the address, with its password."""
+    """By the type of its cause alone: the text can quote the address, with its password."""
     if isinstance(error, StartError):
         return str(error)
-    while cause := error.__cause__ or error.__context__:
-        error = cause
+    error = error.__cause__ or error  # kombu wraps every client's error in one of its own.
     fix = "Check BROKER_URL, and that the broker runs." if settings.REACH_BROKER_URL else "Run `reach migrate`."
     return f"It takes no message ({type(error).__name__}). {fix}"
 

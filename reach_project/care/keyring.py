@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import suppress
 
+from allauth.mfa.models import Authenticator
 from django.conf import settings
 
 from approvals.models import CallbackSecret
@@ -68,8 +69,16 @@ def try_stored() -> tuple[int, list[str]]:
     return len(stored), found
 
 
+def factors() -> Iterator[tuple[str, bytes, str]]:
+    """Staff's second factors, which alone are stored as text."""
+    for name, data in Authenticator.objects.values_list("user__username", "data"):
+        if text := data.get("secret") or data.get("seed"):
+            yield f"A second factor of {name}", base64.b64decode(text), "staff.factor"
+
+
 def _samples() -> Iterator[tuple[str, bytes | memoryview, str]]:
     """Every secret, and the oldest and newest of what there are too many of."""
+    yield from factors()
     for secret in ConnectorSecret.objects.select_related("connector"):
         name = secret.connector.name
         yield f"The secret '{secret.name}' of {name}", secret.encrypted, f"secret:{name}:{secret.name}"

@@ -4,6 +4,8 @@ import shlex
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from allauth.mfa.totp.internal.auth import TOTP
+from django.contrib.auth.models import User
 from django.contrib.sessions.models import Session as Login
 from django.core.management import CommandError
 from django.db import DatabaseError, connection, transaction
@@ -17,8 +19,8 @@ from gateway.job import Stored
 from gateway.ledger import moves
 from gateway.models import Call
 from permissions.models import Session
-from reach_project import keys
-from reach_project.care import backup, frames
+from reach_project import database, keys
+from reach_project.care import backup, frames, restore
 from registry import secrets
 from registry import services as registry
 from registry.models import Agent, Connector, Epoch
@@ -131,6 +133,16 @@ def test_a_restore_that_meets_a_cut_leaves_the_database_empty(saved, elsewhere):
         assert connection.introspection.table_names() == []
 
 
+def test_a_backup_from_before_a_migration_is_brought_up_to_date(saved, elsewhere):
+    with saved.open("rb") as file, elsewhere():
+        manifest, parts = restore.begin(file)
+        manifest.migrations.remove(("sessions", "0001_initial"))
+        restore.load(manifest, parts)
+        assert not database.has_pending_migrations()
+        assert Agent.objects.get().name == "helpdesk"
+        assert Login.objects.count() == 0
+
+
 def test_a_database_in_use_is_not_restored_into(saved):
     before = events()
     with pytest.raises(CommandError, match="not empty"):
@@ -164,8 +176,12 @@ def test_a_wrong_key_is_named(saved, settings, name):
         reach("restore", saved)
 
 
-def test_an_older_key_is_needed_only_if_a_stored_value_needs_it(operator, settings, tmp_path):
-    announcements.callback_secret(registry.save_agent("helpdesk", {}, by="operator"), by="operator")
+@pytest.mark.parametrize("stored", ["callback secret", "second factor"])
+def test_an_older_key_is_needed_only_if_a_stored_value_needs_it(operator, settings, tmp_path, stored):
+    if stored == "second factor":
+        TOTP.activate(User.objects.create_user("sam"), "A" * 32)
+    else:
+        announcements.callback_secret(registry.save_agent("helpdesk", {}, by="operator"), by="operator")
     (used,), newest = settings.REACH_ENCRYPTION_KEYS, os.urandom(32)
     settings.REACH_ENCRYPTION_KEYS = [newest, os.urandom(32), used]
     with (tmp_path / "backup").open("wb") as file:

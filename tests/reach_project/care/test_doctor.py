@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 from django.core.management import CommandError, call_command
 from django.db import connection
+from kombu import Connection
 
 from audit import chain
 from reach_project import database
@@ -83,6 +84,26 @@ def test_a_silent_beat_and_a_late_sealer_fail_until_they_work(operator, monkeypa
     pulse.note(pulse.BEAT)
     chain.seal()
     call_command("doctor", "--wait", "0", stdout=io.StringIO())
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("amqp://reach:hunter2@127.0.0.1:{}//", "ConnectionRefusedError"),
+        ("redis://:hunter2@127.0.0.1:{}/0", "ConnectionError"),
+        ("redis://:12/hunter2@127.0.0.1:{}/0", "percent-encoded"),
+        ("carrier-pigeon://:hunter2@127.0.0.1:{}", "must look like"),
+    ],
+)
+def test_a_broker_that_cannot_be_used_is_named_without_its_password(operator, settings, monkeypatch, url, cause):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        settings.REACH_BROKER_URL = url.format(deaf.getsockname()[1])
+        monkeypatch.setattr(doctor.app, "connection_for_write", lambda: Connection(settings.REACH_BROKER_URL))
+        lines = examine()
+    assert failing(lines) == {"broker"}
+    assert cause in lines["broker"]
+    assert "hunter2" not in str(lines)
 
 
 def test_it_fills_no_empty_database(elsewhere):
