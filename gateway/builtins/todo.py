@@ -46,7 +46,9 @@ class Card(Strict):
 
 class TodoConfig(BuiltInConfig):
     cards: dict[ShortName, Card] = Field(
-        default={"ask": Card()}, description="Each is a tool, with a `description` and the `choices` to answer with."
+        default={"ask": Card()},
+        description="Each is a tool, with a `description` and the `choices` to answer with, such as "
+        "`shipping: {choices: [By air, By sea]}`. The default is one free-text card, `ask`.",
     )
 
 

@@ -32,7 +32,9 @@ LONGEST_PAUSE = 60  # So that a limit which staff have raised is soon noticed.
 
 class WorkflowConfig(BuiltInConfig):
     workflows: dict[ShortName, Declaration] = Field(
-        default={}, description="Each is a tool, with its `description`, `params`, `required`, `steps` and `result`."
+        default={},
+        description="Each is a tool, with its `description`, `params`, `required`, `steps` and `result`, such as "
+        "`look: {params: {id: {type: integer}}, steps: [{name: order, tool: erp.getOrder, params: {id: params.id}}]}`.",
     )
 
 

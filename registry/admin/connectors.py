@@ -36,7 +36,8 @@ class ConnectorForm(Form):
                 label=_("Main file"), required=False, help_text=_("Only for a zip: a path such as `api/openapi.yaml`.")
             )
         # An adapter puts first what every connector of its type needs.
-        self.add_settings(adapter.config_class, connector.stored_config, list(adapter.config_class.model_fields)[:2])
+        first = [key for key in adapter.config_class.model_fields if key != "mapping"][:2]
+        self.add_settings(adapter.config_class, connector.stored_config, first)
         self.add_settings(ConnectorSettings, connector.stored_settings, ["description", "mode"])
         if not connector.pk:
             self.fields["set-mode"].initial = "shadow"

@@ -1,9 +1,11 @@
 import pytest
 
 from approvals.models import Approval
-from registry import services
+from registry import adapters, services
+from registry.models import Tool
 from tests.approvals.conftest import QUEUE, page_of, tick, visit
 from tests.harness import events, log_in, work
+from tests.registry.adapters.conftest import add_in_admin
 
 CARD = {"event_id": "order-7-late", "title": "Ship by air? <b>Now</b>", "details": "Call +1 415 555 0132 first."}
 
@@ -60,3 +62,13 @@ def test_a_declined_card_tells_the_agent_why(agent, ben):
     card = agent.call("desk.ask", CARD)
     answer(ben, card, decision="reject", comment="Ask sales.")
     assert (agent.poll(card).code, agent.poll(card)["error"]["comment"]) == ("rejected", "Ask sales.")
+
+
+@pytest.mark.parametrize(("kind", "key", "tool"), [("todo", "cards", "shipping"), ("workflow", "workflows", "look")])
+def test_the_example_in_the_admins_form_makes_a_tool(company, client, kind, key, tool):
+    help_text = adapters.load(kind).config_class.model_fields[key].description
+    example = help_text.partition("such as `")[2].partition("`")[0]
+    add_in_admin(company, client, kind, "made", **{key: example})
+    assert Tool.objects.get().name == f"made.{tool}"
+    form = client.get(f"/admin/registry/connector/add/?type={kind}").context["form"]
+    assert "set-mapping" not in [field.name for field in form.common()]
