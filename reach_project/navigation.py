@@ -65,6 +65,9 @@ def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
                 items.append({"title": title, "icon": icon, "link": link})
                 if label in BADGES and (waiting := BADGES[label](request)):
                     items[-1] |= {"badge": waiting, "badge_variant": "warning"}
+                if label == "registry.tool":
+                    link = reverse("admin:registry_tool_ranking")
+                    items.append({"title": _("Tool quality"), "icon": "rule", "link": link})
         sections.append({"title": heading, "items": items})
     sections[0]["items"].insert(0, {"title": _("Home"), "icon": "home", "link": reverse("admin:index")})
     return sections

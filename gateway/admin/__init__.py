@@ -1,3 +1,3 @@
 """The staff pages that touch calls, or stop things."""
 
-from gateway.admin import agents, calls, connectors, dead_letters, sessions, tools  # noqa: F401
+from gateway.admin import agents, calls, connectors, dead_letters, quality, sessions, tools  # noqa: F401
