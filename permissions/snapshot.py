@@ -21,7 +21,7 @@ def _signed(signed: JSON, wording: Any, until: datetime | None) -> Signed:
     return Signed(frozenset(signed["agents"]), frozenset(signed["tools"]), until)
 
 
-def footing(agents: Iterable[object], tools: Iterable[object]) -> JSON:
+def footing(agents: Iterable[Any], tools: Iterable[Any]) -> JSON:
     """By id, the environment of each agent and what each tool does where. One person can change either."""
     settings = Agent.objects.filter(pk__in=agents).values_list("pk", "stored_settings")
     floors = Tool.objects.filter(pk__in=tools).values_list("pk", "floor")

@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 
 from permissions import policy as decision
 from permissions.policy import Allowed, Caller, Denied, LiveGrant, NeedsLookup, Policy
+from registry import paths
 from registry.adapters.base import JSON
 from registry.catalogue import LiveTool
 
@@ -107,6 +108,8 @@ def _fate(allowed: Allowed) -> tuple[Verdict, str]:
         return Verdict.REFUSED, _("The connector is disabled.")
     if allowed.tool.drifted:
         return Verdict.REFUSED, _("The system no longer matches this tool.")
+    if (key := allowed.tool.key_fields) and not any(paths.values(allowed.params, path) for path in key):
+        return Verdict.REFUSED, _("It lacks %s, which tells a repeat from a new call.") % ", ".join(key)
     if allowed.waits:
         return Verdict.HELD, allowed.hold or _("The user must confirm it.")
     if allowed.budgets and all(each.rules.budget and each.spends > each.rules.budget.max for each in allowed.budgets):

@@ -42,6 +42,13 @@ def test_an_exemption_does_not_follow_a_tool_to_another_operation(company, erp, 
     assert agent.call("erp.cancelOrder", {"id": 3})["status"] == "succeeded"
 
 
+def test_an_exemption_does_not_follow_a_connector_to_another_destination(company, erp, pair):
+    agent = exempt(company, pair)
+    connect("erp", f"{erp.url}/live", pair[0])
+
+    assert agent.call("erp.cancelOrder", {"id": 2})["status"] == "pending_approval"
+
+
 def test_an_exemption_does_not_follow_an_agent_into_production(company, system, pair):
     company.connector("erp", system.url, settings={"environments": {"test": {"base_url": f"{system.url}/test"}}})
     agent = exempt(company, pair, environment="test")
@@ -100,6 +107,13 @@ def test_explain_knows_that_an_amount_above_the_whole_budget_is_held(company, er
         params = {"body": {"amount": amount}}
         assert agent.call("erp.refund", params)["status"] == status
         assert explain(snapshot.load(), caller, "erp.refund", params, timezone.now()).verdict == verdict
+
+
+def test_explain_knows_that_a_call_without_its_key_fields_is_refused(company, erp):
+    company.tool("erp.refund", idempotency={"fields": ["body.order_id"]})
+    agent, params = company.agent("erp.refund"), {"body": {"amount": 1}}
+    found = explain(snapshot.load(), Session.objects.get().as_caller(), "erp.refund", params, timezone.now())
+    assert (agent.call("erp.refund", params).code, found.verdict) == ("invalid_params", "refused")
 
 
 def test_long_lists_of_tools_and_agents_are_paged_or_counted(company, erp, pair):
