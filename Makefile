@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV ?= uv
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench drill lock
+.PHONY: install demo test lint bench drill lock reference messages
 
 install: .venv/installed
 
@@ -34,6 +34,9 @@ bench: install
 
 drill: install
 	$(BIN)/python -m bench.drill $(ARGS)
+
+reference: install
+	$(BIN)/reach reference >docs/reference.md
 
 # Needs uv. Keeps the versions already locked, unless ARGS=--upgrade.
 lock:

@@ -1,7 +1,6 @@
 """The queue, the approver's page and the inbox. Only a logged-in POST decides."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from datetime import timedelta
 from typing import Any
 from urllib.parse import urlencode
@@ -9,7 +8,6 @@ from uuid import UUID
 
 from django.contrib import admin, messages
 from django.core.paginator import Paginator
-from django.db import transaction
 from django.db.models import Count, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
@@ -140,7 +138,8 @@ class ApprovalAdmin(Pages):
         context |= {"approval": approval, "decides": decides, "signatures": signatures}
         context |= {"subject": subject, "next": _next_url(request, approval), "queue": _queue_url(request)}
         if approval.is_open:
-            signed = any(signature.staff == person and signature.approves for signature in signatures)
+            own = staff.humans()[person.pk].accounts
+            signed = any(signature.staff_id in own and signature.approves for signature in signatures)
             context["obstacle"] = eligibility.obstacle(approval, person) or (
                 _("You have approved this. It waits for someone else.") if signed else ""
             )
@@ -155,11 +154,7 @@ class ApprovalAdmin(Pages):
         person, comment = person_of(request), request.POST.get("comment", "").replace("\r\n", "\n").strip()
         match request.POST.get("decision"):
             case "approve":
-                subject = subjects.of(approval)
-                with transaction.atomic() if subject.form != subjects.Subject.form else nullcontext():
-                    signed = services.approve(approval.pk, by=person, digest=digest, comment=comment)
-                    subject.take(approval, request.POST, person, comment)
-                return signed
+                return services.approve(approval.pk, by=person, digest=digest, comment=comment, form=request.POST)
             case "reject":
                 return services.reject(approval.pk, by=person, comment=comment)
         raise ApprovalRefused(_("Choose Approve or Reject."))

@@ -1,8 +1,6 @@
 """Who may decide an approval. Being a superuser changes nothing here."""
 
-import unicodedata
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -14,37 +12,9 @@ from approvals import subjects
 from approvals.models import Approval, State
 from audit import crypto
 from registry import staff
+from registry.staff import Human, fold, humans
 
 NAME_CLAIMS = ("sub", "email", "preferred_username", "upn")
-
-
-def fold(name: str) -> str:
-    """A name without what the eye cannot tell apart: case, width, spaces around it and invisible characters."""
-    visible = "".join(char for char in unicodedata.normalize("NFKC", name) if unicodedata.category(char) != "Cf")
-    return visible.casefold().strip()
-
-
-@dataclass(frozen=True)
-class Human:
-    accounts: frozenset[int]
-    names: frozenset[str]
-
-
-def humans() -> dict[int, Human]:
-    """Who is behind each account. Accounts that share any name, directly or through a third, are one human.
-
-    A name is a username or an email address, or the subject or any name that the identity provider has given.
-    """
-    by_account: dict[int, Human] = {}
-    by_name: dict[str, Human] = {}
-    for pk, *own, given in User.objects.values_list("pk", "username", "email", "socialaccount__extra_data__names"):
-        names = {fold(name) for name in (*own, *(given or ()))} - {""}
-        same = {by_name[name] for name in names if name in by_name}
-        accounts = frozenset({pk}.union(*(other.accounts for other in same)))
-        human = Human(accounts, frozenset(names.union(*(other.names for other in same))))
-        by_account |= dict.fromkeys(human.accounts, human)
-        by_name |= dict.fromkeys(human.names, human)
-    return by_account
 
 
 def identities(person: User) -> frozenset[str]:

@@ -1,5 +1,6 @@
 """An approval changes state only here, after its row is locked. Lock an approval before its subject, never after."""
 
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 from uuid import UUID
@@ -35,26 +36,29 @@ def ask(kind: str, subject_id: str, digest: str, *, wait: timedelta, **fields: A
     return Approval.objects.create(kind=kind, subject_id=subject_id, digest=digest, expires_at=expires_at, **fields)
 
 
-def approve(approval_id: UUID | str, *, by: User, digest: str, comment: str = "") -> Approval:
+def approve(
+    approval_id: UUID | str, *, by: User, digest: str, comment: str = "", form: Mapping[str, Any] | None = None
+) -> Approval:
     """Sign what `digest` covers, which is what the person was shown. The last signature releases the subject."""
     with transaction.atomic():
         for kind in Approval.objects.filter(pk=approval_id).values_list("kind", flat=True):
             subjects.SUBJECTS[kind].lock()
         approval = _lock_open(approval_id, comment)
         if not (obstacle := eligibility.obstacle(approval, by) or subjects.of(approval).recheck(approval)):
-            return _approve(approval, by, digest, comment)
+            return _approve(approval, by, digest, comment, form or {})
     raise ApprovalRefused(obstacle)
 
 
-def _approve(approval: Approval, by: User, digest: str, comment: str) -> Approval:
+def _approve(approval: Approval, by: User, digest: str, comment: str, form: Mapping[str, Any]) -> Approval:
     if digest != approval.digest:
         raise ApprovalRefused(_("This is not what you were shown. Open it again."))
     if approval.signatures.filter(staff=by).exists():
         raise ApprovalRefused(_("You have approved this already. It waits for someone else."))
     # A signature that no longer counts is no reason to refuse the same human under an account that may sign.
-    twins = approval.signatures.filter(staff__in=eligibility.humans()[by.pk].accounts).select_related("staff")
+    twins = approval.signatures.filter(staff__in=staff.humans()[by.pk].accounts).select_related("staff")
     if twin := next((each.staff for each in twins if eligibility.decides(approval, each.staff)), None):
         raise ApprovalRefused(_("You have approved this already, as %s. It waits for someone else.") % twin.username)
+    subjects.of(approval).take(approval, form, by, comment)
     _sign(approval, by, comment, approves=True)
 
     # A signature counts only while its signer still may sign, so that taking a right away holds at once.

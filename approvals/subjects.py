@@ -78,7 +78,7 @@ class Subject(ABC):
         return {"name": approval.title}
 
     def take(self, approval: Approval, form: Mapping[str, Any], by: User, comment: str) -> None:  # noqa: B027
-        """Keep what else the form said, in the transaction of the signature. Raising `ApprovalRefused` undoes that."""
+        """Keep what else the form said, with the signature, or raise `ApprovalRefused`."""
 
     def lock(self) -> None:  # noqa: B027
         """Take any lock that those who change the subject hold before they lock its approval."""

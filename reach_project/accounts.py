@@ -12,12 +12,11 @@ from django.contrib.sessions.models import Session
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from approvals.eligibility import fold
 from audit import events
 from reach_project.login import attempts
 from registry.adapters.base import JSON, BadConfig
 from registry.services import lock_policy
-from registry.staff import GROUPS, Actor
+from registry.staff import GROUPS, Actor, fold
 
 
 def generate_password() -> str:

@@ -5,25 +5,28 @@ from urllib.parse import urlsplit
 import environ
 from django.core.exceptions import ImproperlyConfigured
 
+from reach_project.variables import VARIABLES
+
 # Any NAME can also be given as NAME_FILE, the path of a file that holds the value.
 env = environ.FileAwareEnv()
 
 
 def text(name: str, default: str = "") -> str:
     """The variable as it was written. `env` itself takes a leading $ for the name of another variable."""
+    default = default or str(VARIABLES[name].default)
     try:
         return str(environ.FileAwareMapping(cache=False).get(name, "")).strip() or default
     except OSError as error:
         raise ImproperlyConfigured(f"Cannot read {name}_FILE: {error.strerror}.") from None
 
 
-def words(name: str, default: str = "") -> list[str]:
+def words(name: str) -> list[str]:
     """A list, separated by commas or spaces."""
-    return text(name, default).replace(",", " ").split()
+    return text(name).replace(",", " ").split()
 
 
-def positive(name: str, default: int) -> int:
-    value = text(name, str(default))
+def positive(name: str) -> int:
+    value = text(name)
     if not value.isdecimal() or int(value) < 1:
         raise ImproperlyConfigured(f"{name} must be a whole number above zero, not {value!r}.")
     return int(value)

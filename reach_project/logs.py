@@ -64,7 +64,8 @@ class JSONFormatter(SafeFormatter):
 
 def configuration(level: str, form: str) -> dict[str, Any]:
     # These libraries log addresses, queries or bodies, so no log level turns them on.
-    silent = ("httpx", "httpcore", "aiohttp", "apprise", "urllib3", "pgmq", "uvicorn.access", "django.db.backends")
+    clients = ("a2a", "aiobotocore", "aiohttp", "apprise", "botocore", "fsspec", "httpcore", "httpx", "s3fs", "urllib3")
+    silent = (*clients, "pgmq", "uvicorn.access", "django.db.backends")
     quiet = ("celery", "kombu", "amqp", "uvicorn", "asyncio", "psycopg", "opentelemetry")
     return {
         "version": 1,

@@ -1,4 +1,4 @@
-"""Every setting comes from the environment; docs/operations.md lists them. Importing this writes nothing."""
+"""Every setting comes from the environment; `variables.py` lists them. Importing this writes nothing."""
 
 import os
 from importlib.util import find_spec
@@ -20,21 +20,20 @@ from reach_project.login import config as login
 # Lets annotations such as ModelAdmin[Tool] be evaluated.
 django_stubs_ext.monkeypatch()
 
-MB = 1024 * 1024
 PACKAGE = Path(__file__).resolve().parent
 
 REACH_HOME: Path = current_home()
 REACH_PUBLIC_URL: str = login.public_url(last_address(REACH_HOME))
 
 # Limits
-REACH_MAX_REQUEST_BYTES: int = positive("REACH_MAX_REQUEST_BYTES", MB)
-REACH_MAX_NESTING: int = positive("REACH_MAX_NESTING", 64)
-REACH_MAX_REPLY_BYTES: int = positive("REACH_MAX_REPLY_BYTES", 10 * MB)
-REACH_MAX_DOCUMENT_BYTES: int = positive("REACH_MAX_DOCUMENT_BYTES", 20 * MB)
-REACH_MAX_CALLS_IN_FLIGHT: int = positive("REACH_MAX_CALLS_IN_FLIGHT", 2000)
+REACH_MAX_REQUEST_BYTES: int = positive("REACH_MAX_REQUEST_BYTES")
+REACH_MAX_NESTING: int = positive("REACH_MAX_NESTING")
+REACH_MAX_REPLY_BYTES: int = positive("REACH_MAX_REPLY_BYTES")
+REACH_MAX_DOCUMENT_BYTES: int = positive("REACH_MAX_DOCUMENT_BYTES")
+REACH_MAX_CALLS_IN_FLIGHT: int = positive("REACH_MAX_CALLS_IN_FLIGHT")
 REACH_FILE_ROOTS: list[str] = [root for root in text("REACH_FILE_ROOTS").replace(",", ":").split(":") if root]
-REACH_DRAIN_SECONDS: int = positive("REACH_DRAIN_SECONDS", 20)
-REACH_ADMIN_THREADS: int = positive("REACH_ADMIN_THREADS", 8)
+REACH_DRAIN_SECONDS: int = positive("REACH_DRAIN_SECONDS")
+REACH_ADMIN_THREADS: int = positive("REACH_ADMIN_THREADS")
 # An admin action names each selected row in a field, and one connector can have thousands of tools.
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 20_000
 
@@ -209,7 +208,7 @@ LOCALE_PATHS = [PACKAGE / "locale"]
 LANGUAGE_COOKIE_AGE = 365 * 24 * 3600
 LANGUAGE_COOKIE_SAMESITE = "Lax"
 USE_TZ = True
-TIME_ZONE = text("REACH_TIME_ZONE", "UTC")
+TIME_ZONE = text("REACH_TIME_ZONE")
 try:
     ZoneInfo(TIME_ZONE)
 except (LookupError, ValueError, OSError):
@@ -246,7 +245,7 @@ if REACH_TRACING:
     if _protocol and _protocol != "http/protobuf":
         raise ImproperlyConfigured(f"OTEL_EXPORTER_OTLP_TRACES_PROTOCOL must be http/protobuf, not {_protocol!r}.")
 
-_level = text("REACH_LOG_LEVEL", "INFO").upper()
+_level = text("REACH_LOG_LEVEL").upper()
 if _level not in ("DEBUG", "INFO", "WARNING", "ERROR"):
     raise ImproperlyConfigured(f"REACH_LOG_LEVEL must be DEBUG, INFO, WARNING or ERROR, not {_level!r}.")
 _format = text("REACH_LOG_FORMAT", "text" if os.isatty(2) else "json").lower()

@@ -1,6 +1,8 @@
 """Who the staff are: four groups, and the people named on one connector or agent."""
 
+import unicodedata
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Literal
 
 from django.contrib.auth.models import User
@@ -18,6 +20,35 @@ Actor = User | str
 Duty = Literal["own_connector", "approve_connector", "own_agent"]
 
 
+def fold(name: str) -> str:
+    """A name without what the eye cannot tell apart: case, width, spaces around it and invisible characters."""
+    visible = "".join(char for char in unicodedata.normalize("NFKC", name) if unicodedata.category(char) != "Cf")
+    return visible.casefold().strip()
+
+
+@dataclass(frozen=True)
+class Human:
+    accounts: frozenset[int]
+    names: frozenset[str]
+
+
+def humans() -> dict[int, Human]:
+    """Who is behind each account. Accounts that share any name, directly or through a third, are one human.
+
+    A name is a username or an email address, or the subject or any name that the identity provider has given.
+    """
+    by_account: dict[int, Human] = {}
+    by_name: dict[str, Human] = {}
+    for pk, *own, given in User.objects.values_list("pk", "username", "email", "socialaccount__extra_data__names"):
+        names = {fold(name) for name in (*own, *(given or ()))} - {""}
+        same = {by_name[name] for name in names if name in by_name}
+        accounts = frozenset({pk}.union(*(other.accounts for other in same)))
+        human = Human(accounts, frozenset(names.union(*(other.names for other in same))))
+        by_account |= dict.fromkeys(human.accounts, human)
+        by_name |= dict.fromkeys(human.names, human)
+    return by_account
+
+
 def members(group: str) -> QuerySet[User]:
     """Active members of a group. Being a superuser makes nobody a member."""
     return User.objects.filter(is_active=True, groups__name=group)
@@ -33,11 +64,12 @@ def named(duty: Duty, on: Connector | Agent) -> QuerySet[User]:
 def name(duty: Duty, on: Connector | Agent, people: Iterable[User], *, by: Actor) -> None:
     """Give a duty to exactly these people. Raises `BadConfig` if that would raise the rights of `by`."""
     before, after = set(named(duty, on)), set(people)
-    if by in after - before:
+    own = set(User.objects.filter(pk__in=humans()[by.pk].accounts)) if isinstance(by, User) else set()
+    if own & (after - before):
         raise BadConfig("You cannot name yourself. Ask someone else in security.")
-    if duty == "own_agent" and by in before - after:
+    if duty == "own_agent" and own & (before - after):
         raise BadConfig("You cannot leave an agent's owners yourself, since you could then approve its calls.")
-    if duty == "approve_connector" and before and not after and by not in before and by in members(APPROVERS):
+    if duty == "approve_connector" and before and not after and not own & before and own & set(members(APPROVERS)):
         raise BadConfig("You cannot remove the last approver, since your group would then decide these calls.")
     for person in before - after:
         remove_perm(duty, person, on)

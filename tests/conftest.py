@@ -1,5 +1,6 @@
 """One throw-away PostgreSQL cluster for each run. Tests connect as the product does: as the database's owner."""
 
+import os
 import secrets
 from contextlib import contextmanager
 from pathlib import Path
@@ -90,8 +91,8 @@ def committed_db(django_db_setup, django_db_blocker, superuser_sql):
 
 @pytest.fixture(scope="session")
 def corpus():
-    """A folder of real API documents, kept beside the checkout."""
-    folder = Path(__file__).resolve().parents[2] / "shared" / "corpus"
+    """Other people's files: `openapi/` and `wsdl/`, each listed in its SOURCES.tsv, and Chinook's scripts in `sql/`."""
+    folder = Path(os.environ.get("REACH_TEST_CORPUS") or Path(__file__).resolve().parents[2] / "shared" / "corpus")
     if not folder.is_dir():
-        pytest.skip("needs the corpus of real documents in ../shared/corpus")
+        pytest.skip("needs a corpus of real documents, named by REACH_TEST_CORPUS")
     return folder

@@ -5,10 +5,10 @@ from django.contrib.auth.models import User
 from django.db import connection, transaction
 from django.http import HttpRequest
 
-from approvals.eligibility import fold
 from audit import events
 from audit.signals import address_of
 from reach_project.models import LoginFlood
+from registry.staff import fold
 
 _COUNT = """
 INSERT INTO reach_project_loginflood AS flood (name, count) VALUES (%s, 1)

@@ -66,7 +66,7 @@ def more_hosts() -> list[str]:
 
 def trusted_proxies() -> list[str]:
     try:
-        networks = [ip_network(word) for word in words("REACH_TRUSTED_PROXIES", "127.0.0.0/8 ::1")]
+        networks = [ip_network(word) for word in words("REACH_TRUSTED_PROXIES")]
         if all(network.prefixlen for network in networks):
             return [str(network) for network in networks]
     except ValueError:
@@ -94,8 +94,8 @@ def oidc() -> Oidc | None:
         client_id=needed["CLIENT_ID"],
         client_secret=needed["CLIENT_SECRET"],
         groups=_group_map(needed["GROUPS"]),
-        group_claim=text("REACH_OIDC_GROUP_CLAIM", "groups"),
-        scopes=sorted({"openid", *words("REACH_OIDC_SCOPES", "profile email")}),
+        group_claim=text("REACH_OIDC_GROUP_CLAIM"),
+        scopes=sorted({"openid", *words("REACH_OIDC_SCOPES")}),
         name=text("REACH_OIDC_NAME"),
     )
 

@@ -1,0 +1,32 @@
+import re
+from pathlib import Path
+
+from audit import conf
+from reach_project import reference
+from reach_project.variables import VARIABLES
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_reference_is_what_the_code_says():
+    assert (ROOT / "docs/reference.md").read_text() == reference.markdown(), "Run `make reference`."
+
+
+def test_it_has_the_variables_that_the_audit_log_reads_by_itself():
+    assert set(re.findall(r"REACH_AUDIT_\w+", Path(conf.__file__).read_text())) <= set(VARIABLES)
+    assert [VARIABLES[f"REACH_AUDIT_RESULT_{name}"].default for name in ("DAYS", "BYTES")] == [
+        conf.RESULT_DAYS,
+        conf.RESULT_BYTES,
+    ]
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    broken = []
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor and target.is_file() else []
+            anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+            if not target.exists() or (anchor and anchor not in anchors):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
