@@ -59,6 +59,8 @@ class SqlAdapter(Adapter[SqlConfig]):
         column, action = operation["columns"].get(name), operation["action"]
         if column is None or column["kind"] in schemas.OPAQUE:
             return []
+        if action == "update" and column.get("generated"):  # Setting its source would move the row past the bind.
+            return []
         if action == "insert":
             return [] if column.get("fixed") else [["values", name]]
         return [["where", name], *([["set", name]] if action == "update" and not column.get("fixed") else [])]

@@ -63,6 +63,7 @@ class Shape(NamedTuple):
     order: tuple[tuple[str, bool], ...] = ()  # Each column, and whether it descends.
     grouped: bool = False
     lock: bool = False
+    replaces: bool = False  # The table says ON CONFLICT REPLACE, which would delete a row that no filter matched.
 
     def bind(self, values: list[Any]) -> Query:
         sql, shown, prefix = _compile(self)
@@ -92,11 +93,12 @@ def _statement(shape: Shape, slots: Iterator[Expression]) -> sa.ClauseElement:
     where = [_condition(columns[term.column], term, shape.dialect, slots) for term in shape.terms]
     written = {name: next(slots) for name in shape.written}
     chosen: list[Expression] = [columns[name] for name in shape.columns]
+    cautious = ["OR ABORT"] if shape.replaces else []
     if shape.action == "insert":
-        insert = sa.insert(table).values(written)
+        insert = sa.insert(table).prefix_with(*cautious).values(written)
         return insert.returning(*chosen) if chosen else insert
     if shape.action == "update":
-        return sa.update(table).where(*where).values(written)
+        return sa.update(table).prefix_with(*cautious).where(*where).values(written)
     if shape.action == "delete":
         return sa.delete(table).where(*where)
 

@@ -47,6 +47,8 @@ _CHECKS = """
 SELECT check_clause FROM information_schema.check_constraints
 WHERE constraint_schema = coalesce(:schema, database()) AND table_name = :table
 """
+_DECLARED_UUID = "SELECT name FROM pragma_table_xinfo(:table) WHERE upper(type) IN ('UUID', 'GUID', 'UNIQUEIDENTIFIER')"
+_DEFINITION = "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = :table"
 
 
 def describe(config: SqlConfig, dialect: str, dial: Callable[[], Any]) -> Description:
@@ -121,9 +123,9 @@ class _Database:
             if name not in reflected:
                 raise BadConfig(f"it has no column `{name}`{_suggestion(name, list(reflected))}")
         key = self._inspector.get_pk_constraint(table, schema)["constrained_columns"]
-        documents = self._json_columns(schema, table)
+        disguised = self._disguised(schema, table)
         columns = {
-            name: self._column(dict(each), key) | ({"kind": "json"} if name in documents else {})
+            name: self._column(dict(each), key) | ({"kind": disguised[name]} if name in disguised else {})
             for name, each in reflected.items()
         }
         tenant = None
@@ -132,6 +134,8 @@ class _Database:
             tenant = columns[config.tenant_column] | {"name": config.tenant_column}
             if tenant["kind"] not in ("text", "integer", "decimal", "uuid", "enum", "untyped"):
                 raise BadConfig("its `tenant_column` must hold text, integers or UUIDs")
+            if tenant.get("generated") and {"insert", "update"} & set(config.allow):
+                raise BadConfig("its `tenant_column` is generated, so an insert or update could choose another tenant")
         operation = {
             "dialect": self._dialect,
             "schema": schema,
@@ -143,7 +147,7 @@ class _Database:
             "max_rows": config.max_rows,
             "max_changes": config.max_changes,
             "atomic": self._rolls_back(schema, table),
-        }
+        } | ({"replaces": True} if self._replaces(table) else {})
         about = config.description or (self._dialect != SQLITE and self._comment(schema, table)) or ""
         comments = {name: each.get("comment") or "" for name, each in reflected.items()}
         tools = []
@@ -172,12 +176,18 @@ class _Database:
         place = (schema or self._inspector.default_schema_name, table)
         return place not in others and table not in self._inspector.get_view_names(schema)
 
-    def _json_columns(self, schema: str | None, table: str) -> set[str]:
-        """MariaDB's JSON is text with a check."""
+    def _replaces(self, table: str) -> bool:
+        definition = self._dialect == SQLITE and self._connection.scalar(sa.text(_DEFINITION), {"table": table})
+        return bool(definition and re.search(r"\bconflict\b.*\breplace\b", definition, re.IGNORECASE | re.DOTALL))
+
+    def _disguised(self, schema: str | None, table: str) -> dict[str, str]:
+        """The real kinds of some columns: SQLite's UUID is reflected as a number, and MariaDB's JSON as text."""
+        if self._dialect == SQLITE:
+            return dict.fromkeys(self._connection.scalars(sa.text(_DECLARED_UUID), {"table": table}), "uuid")
         if not self.facts["mariadb"]:
-            return set()
+            return {}
         checks = self._connection.scalars(sa.text(_CHECKS), {"schema": schema, "table": table})
-        return {found[1] for check in checks if (found := re.fullmatch(r"json_valid\(`([^`]+)`\)", check))}
+        return {found[1]: "json" for check in checks if (found := re.fullmatch(r"json_valid\(`([^`]+)`\)", check))}
 
     def _column(self, reflected: JSON, key: list[str]) -> JSON:
         column = self._type(reflected["type"])
@@ -187,6 +197,7 @@ class _Database:
             "nullable": reflected["nullable"],
             "counted": counted,
             "required": not (reflected["nullable"] or counted or reflected.get("default") is not None),
+            "generated": "computed" in reflected,
             "fixed": "computed" in reflected or reflected.get("identity", {}).get("always"),
         }
         return column | {name: True for name, holds in flags.items() if holds}

@@ -7,7 +7,7 @@ from audit import exactjson
 from registry.adapters.base import JSON, Problem
 from registry.adapters.sql import values
 from registry.adapters.sql.queries import Figure, Query, Shape, Term
-from registry.adapters.sql.schemas import is_hidden
+from registry.adapters.sql.schemas import OPAQUE, is_hidden
 from registry.adapters.sql.urls import MYSQL, POSTGRESQL, SQLITE
 
 _NUMERIC = ("integer", "decimal", "number", "untyped")
@@ -45,7 +45,10 @@ class Request:
         self.operation, self.params, self.dialect = operation, params, operation["dialect"]
         self.columns: JSON = operation["columns"]
         self.visible = {name: column for name, column in self.columns.items() if not is_hidden(name, hidden)}
-        self.key: list[str] = operation["key"] if all(name in self.visible for name in operation["key"]) else []
+        scope = operation["tenant"]
+        # Among one tenant's rows, a key does without a hidden tenant column.
+        key = [name for name in operation["key"] if name in self.visible or not scope or name != scope["name"]]
+        self.key: list[str] = key if all(name in self.visible for name in key) else []
         most: int = operation["max_rows"]
         self.limit = min(int(params.get("limit", most)), most)
         self._terms: list[Term] = []
@@ -53,7 +56,7 @@ class Request:
         self._written: JSON = {}
         for name, condition in params.get("where", {}).items():
             self._filter(name, condition)
-        if (scope := operation["tenant"]) and tenant is not None:
+        if scope and tenant is not None:
             value = fitted("tenant", values.tenant, tenant, scope)
             if operation["action"] == "insert":
                 self._written[scope["name"]] = fitted("tenant", values.store, value, scope, self.dialect)
@@ -118,7 +121,8 @@ class Request:
         if action != "insert" and not self.params.get("where"):
             raise Refused("where", "is empty", "at least one filter")
         key = self.key if action == "insert" and self.operation["readable"] else []
-        shape = self._shape(action, written=tuple(self._written), columns=() if self.dialect == MYSQL else tuple(key))
+        returned = () if self.dialect == MYSQL else tuple(key)
+        shape = self._shape(action, written=(*self._written,), columns=returned, replaces="replaces" in self.operation)
         return shape.bind([*self._values, *self._written.values()]), {name: self.columns[name] for name in key}
 
     def _select(self) -> tuple[Query, JSON]:
@@ -137,7 +141,10 @@ class Request:
             if grouped and name not in groups:
                 raise Refused("order_by", "names a column that is not grouped", "columns of `group_by`")
             order.setdefault(name, name != item)
-        for name in groups if grouped else self.key:  # Ties are broken, so that pages neither overlap nor skip.
+        ties = groups if grouped else self.key
+        if order and not ties:  # Without an order this would sort a whole table for its first page.
+            ties = [name for name in names if self.visible[name]["kind"] not in (*OPAQUE, "other")]
+        for name in ties:  # Ties are broken, so that pages neither overlap nor skip.
             order.setdefault(name, False)
 
         parts = {"columns": tuple(names), "figures": tuple(figure for figure, _ in figures), "grouped": grouped}

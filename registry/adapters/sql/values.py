@@ -92,7 +92,7 @@ def store(value: Any, column: JSON, dialect: str) -> Any:
 
 
 def tenant(name: str, column: JSON) -> str | int:
-    """The tenant as a value of the column. Only one spelling of it fits, so `7abc` and `07` are not tenant 7."""
+    """The tenant as a value of the column. Only one spelling fits: `07` is not tenant 7, nor `a ` a CHAR's `a`."""
     if column["kind"] in ("integer", "decimal"):
         if _INTEGER.fullmatch(name):
             return int(name)
@@ -100,7 +100,7 @@ def tenant(name: str, column: JSON) -> str | int:
         with suppress(ValueError):
             if str(UUID(name)) == name:
                 return name
-    elif name and name in column.get("choices", [name]):
+    elif name and name in column.get("choices", [name]) and not (column.get("padded") and name.endswith(" ")):
         return name
     raise Unfit("a tenant that the tenant column can hold")
 
