@@ -13,13 +13,14 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from audit import exactjson
-from audit.patterns import ACCOUNT, AMOUNT, CARD, EMAIL, PHONE, SECRET, Span, kind_of_name, spans
+from audit.patterns import ACCOUNT, AMOUNT, CARD, CONTENT, EMAIL, PHONE, SECRET, Span, kind_of_name, spans
 
 MAX_STORED = 16_000  # Characters kept of one value.
 MAX_TEXT = 2_000  # Characters kept of one string.
 MAX_FOUND = 1_000  # Distinct values of one call that are searchable, and whose copies are looked for.
 MAX_DEPTH = 64
 CUT = "[cut]"
+SHORTEST_CONTENT = 16  # Copies of a shorter one are chance, as when a file holds its own name.
 
 _MASKED = "masked"
 _LIFTED = "lifted"
@@ -49,6 +50,7 @@ class _Place:
         self._children: dict[str | None, _Place] = {}
         here = {rule for path, rule in rules if not path}
         kinds = [_FORMATS.get(str(schema.get("format"))) for schema in self._schemas]
+        kinds += [CONTENT for schema in self._schemas if "contentEncoding" in schema or "contentMediaType" in schema]
         self.kind = SECRET if SECRET in kinds else _MASKED if _MASKED in here else next(filter(None, kinds), None)
         self.lifted = here == {_LIFTED}
 
@@ -130,7 +132,11 @@ class Pass:
             for item in value:
                 self.learn(item, place, kind, depth + 1)
         elif self._hides(kind):
-            self._note(_spell(value), kind or _MASKED)
+            text = _spell(value)
+            if kind != CONTENT or len(text) >= SHORTEST_CONTENT:
+                self._note(text, kind or _MASKED)
+            if kind == CONTENT:  # What an event keeps of any text is searchable, and its copies are hidden.
+                self._learn_text(text[:MAX_TEXT], kind)
         else:
             text = _spell(value)
             if isinstance(value, str) or len(text) > 10:
@@ -188,7 +194,7 @@ class Pass:
             return items
         if self._hides(kind):
             self._room -= 12
-            return f"[{kind}]"
+            return f"[{kind}: {len(_spell(value))} characters]" if kind == CONTENT else f"[{kind}]"
         if isinstance(value, str):
             return self._text(value, kind)
         # A short number that equals a hidden one is chance, and an id or a count is worth keeping.

@@ -17,6 +17,8 @@ SECRET, EMAIL, PHONE, CARD, ACCOUNT, NATIONAL_ID, AMOUNT = (
     "amount",
 )
 
+CONTENT = "content"  # A file. It has no look, so only a schema can say so.
+
 Span = tuple[int, int, str]
 
 # Tried in order on a name in snake case.

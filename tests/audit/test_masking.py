@@ -82,6 +82,16 @@ def test_fields_are_found_by_format_through_references_and_recursion():
     assert masker.value({"x": {"kids": [{"code": "a", "id": 1}]}}) == {"x": {"kids": [{"code": "[secret]", "id": 1}]}}
 
 
+def test_a_files_content_is_stored_as_its_length_and_shown_to_an_approver():
+    files = {"text": {"contentMediaType": "text/plain"}, "scan": {"contentEncoding": "base64"}}
+    masker = Masker({"properties": files | {"key": {"contentEncoding": "base64", "format": "password"}}})
+    params = {"path": "Memo.txt", "text": "Dismiss Ana in May.", "scan": "Memo", "key": "a2V5"}
+    described = events.describe(masker, params, "It says: Dismiss Ana in May.")
+    lengths = {"text": "[content: 19 characters]", "scan": "[content: 4 characters]"}
+    assert (described["params"], described["reason"]) == (params | lengths | {"key": "[secret]"}, "It says: [content]")
+    assert masker.without_secrets(params) == params | {"key": "[secret]"}
+
+
 def test_a_tool_adds_and_lifts_rules_but_never_those_for_secrets():
     masker = Masker(mask=["body.lines.note"], unmask=["body", "password"])
     value = {"password": "p", "body": {"amount": 5, "token": "t", "to": f"a@b.com {JWT}", "lines": [{"note": "n"}]}}

@@ -24,7 +24,7 @@ def describe(config: FilesConfig) -> list[ToolSpec]:
         "limit": _field("integer", "The most entries to return.", minimum=1, maximum=1000, default=PAGE),
         "cursor": _field("string", "The `next_cursor` of the page before.", maxLength=4096),
     }
-    most = config.max_read_bytes
+    most, largest = config.max_read_bytes, config.max_write_bytes
     reading = {
         "offset": _field("integer", "The first byte: 0, or a `next_offset`.", minimum=0, maximum=2**53, default=0),
         # Four bytes hold any character, so each range advances.
@@ -32,7 +32,8 @@ def describe(config: FilesConfig) -> list[ToolSpec]:
         "format": _field("string", "`base64` gives even text as bytes.", enum=["auto", "base64"], default="auto"),
     }
     writing = {
-        "content": _field("string", f"The whole file, up to {config.max_write_bytes} bytes."),
+        # With a media type, events keep only its size.
+        "content": _field("string", f"The whole file, up to {largest} bytes.", contentMediaType="text/plain"),
         "format": _field("string", "How `content` is given.", enum=["text", "base64"], default="text"),
         "overwrite": _field("boolean", "Replace the file if it exists. This needs approval.", default=False),
     }

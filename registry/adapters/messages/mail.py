@@ -50,7 +50,7 @@ OPTIONAL = {
                 "name": {"type": "string", "maxLength": 100, "description": f"A file's name: {_A_FILE_NAME}."},
                 "base64": {
                     "type": "string",
-                    "format": "password",  # Keeps it out of events: masking cannot see personal data through base64.
+                    "contentEncoding": "base64",
                     "maxLength": 10_000_000,
                     "description": "The file's content, as base64.",
                 },

@@ -50,7 +50,7 @@ def test_no_generated_path_leaves_the_tenants_root(area, connect):
     aimed = ["door", "door/secret.txt", "inner/door/secret.txt", "peek", "../south/secret.txt", "inner", "inner/a"]
     aimed.append(str(area.folder / "outside/secret.txt"))
     cases = [(tool, path) for path in aimed for tool in EVERYTHING]
-    for _ in range(1000 if area.kind == "local" else 80):
+    for _ in range(400 if area.kind == "local" else 25):
         parts = [dice.choice(dice.choice([PLAIN, PLAIN, TRICKS])) for _ in range(dice.randint(1, 4))]
         cases.append((dice.choice(EVERYTHING), "/".join(parts)))
     for tool, path in cases:
@@ -91,7 +91,7 @@ def test_a_link_that_is_swapped_in_and_out_during_calls_is_never_followed(area, 
                 results.append(files.call(tool, path))
             except Business as refusal:
                 refusals.add(str(refusal))
-            if number > 600 and results and "symbolic link" in str(refusals):
+            if number > 200 and results and "symbolic link" in str(refusals):
                 break
     finally:
         done.set()

@@ -3,7 +3,7 @@
 import pytest
 
 from registry.models import Connector, Tool
-from tests.harness import work
+from tests.harness import events, work
 from tests.registry.adapters.conftest import add_in_admin, apply_yaml
 from tests.registry.adapters.files.conftest import on
 
@@ -24,19 +24,30 @@ def test_a_new_file_is_written_at_once_and_replacing_or_deleting_it_waits(area, 
     assert agent.session(tenant="south").call("reports.read", {"path": "q1.txt"}).code == "upstream_rejected"
     assert agent.session().call("reports.read", {"path": "q1.txt"})["status"] == "refused"
 
+    stranger = company.agent("reports.read", name="billing", session={"tenant": "north"})
+    assert stranger.call("reports.write", {"path": "q1.txt", "content": "draft"}).code == "not_granted"
+
     client.force_login(ben)
     steps = [
-        ("write", {"content": "final", "overwrite": True}, "Replace q1.txt", {"north/q1.txt": b"final"}),
-        ("delete", {}, "Delete q1.txt", {}),
+        (
+            "write",
+            {"content": "audited", "overwrite": True},
+            ["Replace q1.txt", "audited"],
+            {"north/q1.txt": b"audited"},
+        ),
+        ("delete", {}, ["Delete q1.txt", "Now: 7 bytes"], {}),
     ]
-    for tool, params, summary, after in steps:
+    for tool, params, shown, after in steps:
         before, held = area.files(), agent.call(f"reports.{tool}", {"path": "q1.txt"} | params)
         work()
         assert held["status"] == "pending_approval" and area.files() == before
-        assert summary in client.get(held["approval"]["url"]).text
+        page = client.get(held["approval"]["url"]).text
+        assert all(words in page for words in shown)
         company.approve(held, ben)
         work()
         assert agent.poll(held)["status"] == "succeeded" and area.files() == after
+    assert events("call.held")[0]["params"]["content"] == "[content: 7 characters]"
+    assert not any(content in str(events()) for content in ("draft", "audited"))
 
 
 @on("local", "s3", "sftp", "ftp")

@@ -225,10 +225,18 @@ def test_the_gateway_refuses_a_stranger_and_a_message_about_no_event(agent, mail
     assert "*@example.com" in stranger.response.text and "boss@" not in stranger.response.text.lower()
 
 
-def test_an_attachment_is_delivered_and_kept_out_of_events(agent, mailbox):
-    agent.call("mail.send", EMAIL | attached(), mode="sync")
+def test_an_attachment_is_shown_to_its_approver_and_kept_out_of_events(company, agent, mailbox, ben, client):
+    company.tool("mail.send", risk="high")
+    held = agent.call("mail.send", EMAIL | attached())
+    client.force_login(ben)
+    page = client.get(held["approval"]["url"]).text
+    assert f"10,240 bytes, SHA-256 {hashlib.sha256(PDF).hexdigest()}" in page and "[secret]" not in page
+    company.approve(held, ben)
+    work()
     assert next(mailbox.messages[0].iter_attachments()).get_content() == PDF
-    assert events("call.finished")[0]["params"]["attachments"] == [{"name": "invoice.pdf", "base64": "[secret]"}]
+    (kept,) = events("call.finished")[0]["params"]["attachments"]
+    assert kept == {"name": "invoice.pdf", "base64": "[content: 13656 characters]"}
+    assert base64.b64encode(PDF[:30]).decode() not in str(events())
 
 
 def test_a_recipient_has_one_rate_across_spellings_and_agents(company, agent, mailbox):
