@@ -11,7 +11,7 @@ from a2a.types import Message, Part, Role, Task, TaskState
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from audit import exactjson
-from registry.adapters.base import JSON, Business, Invocation, Problem, Result
+from registry.adapters.base import JSON, Business, Crashed, Invocation, Problem, Result
 
 DELEGATION = "agent-reach/delegation"
 DEEPEST = 20  # Protobuf allows 100 levels, and spends three on each level of JSON.
@@ -26,6 +26,7 @@ _STOPPED = {
     ),
     TaskState.TASK_STATE_AUTH_REQUIRED: ("auth_required", "The agent stopped, since it lacks an authorisation."),
 }
+_HALFWAY = (TaskState.TASK_STATE_FAILED, TaskState.TASK_STATE_CANCELED)
 
 INPUT = {
     "type": "object",
@@ -84,12 +85,13 @@ def has_stopped(task: Task) -> bool:
 
 
 def outcome(task: Task) -> Result:
-    """What a task that has stopped gave. Raises `Business` unless it was completed."""
+    """What a task that has stopped gave. Raises `Crashed` if it broke off, and `Business` if it was declined."""
     made, said = [part for artifact in task.artifacts for part in artifact.parts], task.status.message.parts
     if task.status.state == TaskState.TASK_STATE_COMPLETED:
         return Result(content([*made, *said], task.id))
     state, explanation = _STOPPED[task.status.state]
-    raise Business(explanation, {"state": state} | content([*made, *said], task.id))
+    fault = Crashed if task.status.state in _HALFWAY else Business
+    raise fault(explanation, {"state": state} | content([*made, *said], task.id))
 
 
 def content(parts: Iterable[Part], task_id: str | None) -> JSON:

@@ -1,14 +1,17 @@
+import json
 from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
 
+from gateway.announcements import announce
 from reach_project.acceptance import AdapterSuite, Subject
 from registry import services
 from registry.adapters.a2a import tasks
 from registry.adapters.a2a.adapter import A2aAdapter
 from registry.adapters.a2a.config import A2aConfig
 from registry.adapters.base import Business, Invocation, Limits, NotDelivered, OutcomeUnknown, Permanent, Temporary
+from tests.approvals.conftest import deliver
 from tests.harness import events, work
 from tests.registry.adapters.conftest import using
 
@@ -94,7 +97,27 @@ def test_a_task_that_stops_short_says_why_and_is_not_left_open(colleague, text, 
     assert colleague.methods.count("CancelTask") == withdrawn
 
 
-def test_failed_polls_are_tolerated(colleague):
+def test_a_task_that_failed_halfway_is_not_handed_over_again(company, colleague):
+    services.save_connector("billing", "a2a", {"url": colleague.url}, {}, by="operator")
+    agent = company.agent("billing.delegate")
+    first, second = (agent.call("billing.delegate", {"text": "fail"}, mode="sync") for _ in range(2))
+    assert (first["status"], second["id"], len(colleague.messages)) == ("unknown", first["id"], 1)
+
+
+def test_a_callback_says_when_the_result_is_there(company, colleague, system):
+    services.save_connector("billing", "a2a", {"url": colleague.url}, {}, by="operator")
+    agent = company.agent("billing.delegate", settings={"callback_url": f"{system.url}/hook"})
+    call = agent.call("billing.delegate", {"text": "Refund it."})
+    work()
+    announce()
+    deliver()
+    (said,) = (json.loads(seen.body) for seen in system.seen)
+    assert (said["id"], said["status"]) == (call["id"], "succeeded")
+    assert agent.poll(call)["result"]["text"] == "Done."
+
+
+def test_failed_polls_are_tolerated(colleague, monkeypatch):
+    monkeypatch.setattr("registry.adapters.a2a.adapter.LONGEST_PAUSE", 0.01)
     failures = [(503, {}), (429, {}), error(-32001), (401, {})]
     colleague.meddle = lambda method: method == "GetTask" and failures and failures.pop()
     assert delegate(connector(colleague), timeout=20)["text"] == "Done."
