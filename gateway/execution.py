@@ -188,6 +188,8 @@ def _event(job: Job, outcome: Outcome, details: JSON) -> events.Row:
     if error := outcome.error:
         # A system's error often quotes what it was sent, so mask it with the parameters in view.
         said = {key: error[key] for key in ("code", "message", "upstream") if key in error}
+        if job.kind == Kind.WORKFLOW:  # Its step's event has it, under that tool's rules.
+            said.pop("upstream", None)
         masking = Pass()
         masking.learn(job.allowed.params, job.masker.root)
         masking.learn(job.request.context)

@@ -34,7 +34,7 @@ def run(connector: Connector, by: Actor) -> tuple[Tool, list[Change]] | None:
     params = _params(tool, spec, probe.params)
     if Circuit.objects.filter(Q(degraded=True) | Q(open_until__isnull=False), system=connector.name).exists():
         raise NotDelivered("Its breaker is open, or it fails its health check.")
-    timeout = tool.settings.timeout or spec.traits.get("timeout") or connector.settings.timeout
+    timeout = tool.settings.timeout or float(spec.traits.get("timeout", 0)) or connector.settings.timeout
     invocation = Invocation(spec.operation, params, str(uuid.uuid4()), timeout=timeout)
     events.record(
         "connector.probed",

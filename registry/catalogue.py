@@ -140,7 +140,7 @@ class LiveTool:
 
     @cached_property
     def timeout(self) -> float:
-        return self.settings.timeout or self.traits.get("timeout") or self.connector.settings.timeout
+        return self.settings.timeout or float(self.traits.get("timeout", 0)) or self.connector.settings.timeout
 
     @cached_property
     def traits(self) -> Traits:

@@ -55,6 +55,7 @@ def limits() -> Limits:
         tuple(map(Path, settings.REACH_FILE_ROOTS)),
         settings.REACH_HOME,
         database | {"dbname": connection.settings_dict["NAME"]},
+        own_broker=settings.REACH_BROKER_URL,
     )
 
 

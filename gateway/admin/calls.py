@@ -16,7 +16,7 @@ from approvals import eligibility
 from audit.models import Event
 from gateway import stops
 from gateway.models import STATUSES, Call, DeadLetter
-from gateway.states import OPEN, UNSTARTED, Status
+from gateway.states import OPEN, UNSTARTED, Kind, Status
 from permissions.admin import explain
 from permissions.models import Session
 from registry import visibility
@@ -87,7 +87,7 @@ class CallPages(SheetPages):
             return link(found) if found else text
 
         sheet = Sheet(row.tool, badges=[self.state(row)])
-        if row.status in UNSTARTED:
+        if row.status in UNSTARTED or (row.kind, row.status) == (Kind.WORKFLOW, Status.RUNNING):
             sheet.buttons = self.buttons(request, row, "danger", cancel=_("Cancel the call"))
         if row.dead:
             letter = Button(_("Open the dead letter"), url(DeadLetter(pk=row.pk)))

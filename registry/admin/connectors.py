@@ -61,6 +61,8 @@ class ConnectorPages(PeoplePages):
     def state(self, connector: Connector) -> str:
         if not connector.enabled:
             return badge(_("disabled"), "bad")
+        if adapters.problem(connector.type):
+            return badge(_("not installed"), "bad")
         if secrets.problems(connector):
             return badge(_("needs a secret"), "warn")
         return badge(_("shadow mode"), "warn") if connector.settings.mode == "shadow" else badge(_("enabled"), "good")
@@ -106,6 +108,8 @@ class ConnectorPages(PeoplePages):
     def notices(self, request: HttpRequest, connector: Connector) -> list[Notice]:
         enter = next(iter(self.buttons(request, connector, "primary", secrets=_("Enter secrets"))), None)
         notices = [Notice(problem, enter) for problem in secrets.problems(connector).values()]
+        if problem := adapters.problem(connector.type):
+            notices.append(Notice(problem))
         if count := len(suspects(connector.tools.all())):
             text = ngettext(
                 "%d tool looks like funds, an export or a permission change, and is not classified yet.",
@@ -132,6 +136,8 @@ class ConnectorPages(PeoplePages):
         return self._save(request, connector, _("Edit %s") % connector, intro=intro)
 
     def _save(self, request: HttpRequest, connector: Connector, title: str, **more: Any) -> HttpResponse:
+        if problem := adapters.problem(connector.type):
+            return self.show(request, Sheet(title, notices=[Notice(problem)], buttons=more.get("tabs", [])), None)
         form, adapter, saved = ConnectorForm(request, connector), connector.adapter_class, []
         name = connector.name or request.POST.get("name", "").strip()
 

@@ -111,7 +111,6 @@ def test_what_a_step_masks_is_not_in_the_workflows_events(company, erp):
     assert "diabetes" not in str(events()) and "4711" in str(events(tool="flows.settle"))
 
 
-@pytest.mark.xfail(strict=True, reason="The event of a workflow repeats its step's error under the wrong rules.")
 def test_a_steps_error_is_recorded_under_that_steps_rules(company, erp):
     declare(READ, NOTE | {"params": {"id": "params.id", "body": {"note": "steps.order.holder"}}})
     company.tool("erp.updateOrder", mask=["body.note"])
