@@ -160,8 +160,8 @@ class Catalogue:
 
     @cached_property
     def masker(self) -> Masker:
-        """For a call whose tool is unknown: it may have meant any of them."""
-        return Masker(mask={path for tool in self.tools.values() for path in tool.stored_settings.get("mask", ())})
+        """For a call whose tool is unknown: it may have meant any of them, so every parameter is masked."""
+        return Masker(mask=["*"])
 
 
 def load(earlier: Catalogue | None = None) -> Catalogue:

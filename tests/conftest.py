@@ -1,6 +1,7 @@
 """One throw-away PostgreSQL cluster for each run. Tests connect as the product does: as the database's owner."""
 
 import os
+import re
 import secrets
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from django.conf import settings
 from django.core.management import call_command
 from django.db import connections
+from xdist.scheduler import LoadScopeScheduling
 
 from reach_project import keys
 from reach_project.embedded import postgres
@@ -38,6 +40,16 @@ BEGIN
     END IF;
 END $$
 """
+
+
+def pytest_xdist_make_scheduler(config, log):
+    class ByServers(LoadScopeScheduling):
+        """A file stays in one process, and so does a folder whose tests share servers that are slow to start."""
+
+        def _split_scope(self, nodeid):
+            return re.match(r"tests/registry/adapters/(sql|files|queue|soap)/|[^:]*", nodeid)[0]
+
+    return ByServers(config, log)
 
 
 class ThrowAwayCluster(postgres.Cluster):

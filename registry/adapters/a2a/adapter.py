@@ -51,9 +51,8 @@ class A2aAdapter(Adapter[A2aConfig]):
 
     async def describe(self, document: Document | None) -> Description:
         """Takes nothing from the card: its words are the other agent's, and would be read by our agents' models."""
-        traits, whom = Traits(background=True, timeout=DEADLINE), "another agent"
-        if self.config.agent:
-            traits["delegates_to"], whom = self.config.agent, f"the agent {self.config.agent}"
+        traits = Traits(background=True, timeout=DEADLINE, delegates_to=self.config.agent)
+        whom = f"the agent {self.config.agent}" if self.config.agent else "another agent"
         description = f"Hand a task to {whom}, as text, data or both, and get its result."
         return Description(
             [ToolSpec("delegate", description, Risk.WRITE, tasks.INPUT, {}, tasks.OUTPUT, traits=traits)]
