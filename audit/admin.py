@@ -64,7 +64,7 @@ def _step(event: Event, before: Event | None) -> dict[str, Any]:
     }
 
 
-async def _asynchronously(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+async def asynchronously(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
     # Under ASGI, Django would read a plain iterator into a list before it sent the first byte.
     following = sync_to_async(lambda: next(chunks, None))
     while (chunk := await following()) is not None:
@@ -146,7 +146,7 @@ class EventAdmin(ModelAdmin):
             self.message_user(request, str(exc), messages.ERROR)
             return redirect("admin:audit_event_changelist")
         return StreamingHttpResponse(
-            _asynchronously(chunks) if isinstance(request, ASGIRequest) else chunks,
+            asynchronously(chunks) if isinstance(request, ASGIRequest) else chunks,
             content_type=export.FORMATS[format],
             headers={"Content-Disposition": f'attachment; filename="events-{timezone.now():%Y%m%dT%H%M%SZ}.{format}"'},
         )

@@ -108,7 +108,7 @@ class Selection:
                 event = exactjson.loads(line)
                 del event["digests"]
                 cells = [event.pop(name, None) for name in CSV_COLUMNS]
-                writer.writerow(map(_cell, (*cells, event or None)))
+                writer.writerow(map(cell, (*cells, event or None)))
             yield text.getvalue().encode()
 
 
@@ -124,7 +124,7 @@ def _with_proof(line: bytes, proof: dict[str, Any]) -> bytes:
     return b"%b%b%b}\n" % (line[:-1], PROOF, exactjson.dumps(proof))
 
 
-def _cell(value: Any) -> str:
+def cell(value: Any) -> str:
     if value is None:
         return ""
     text = value if isinstance(value, str) else exactjson.dumps(value).decode()

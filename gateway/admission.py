@@ -141,7 +141,7 @@ async def _challenge(gateway: Gateway, policy: Policy, job: Job) -> Refusal:
         "Nothing was done yet. Check `preview`, then send the same call again with this `challenge` "
         f"within {challenges.LIFETIME // 60} minutes. A code works once."
     )
-    shown = {"tool": job.tool.name, "params": job.allowed.params, **shaping.without(preview.data, job.allowed.hide)}
+    shown = {"tool": job.tool.name, "params": job.allowed.params, **shaping.of_preview(preview.data, job.allowed)}
     return Refusal("challenge_required", message, challenge=challenges.issue(job), preview=shown)
 
 

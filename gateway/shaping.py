@@ -20,6 +20,12 @@ def fill(answer: Answer, outcome: Outcome, allowed: Allowed, fields: Sequence[st
     return answer
 
 
+def of_preview(data: Any, allowed: Allowed) -> Any:
+    if returns := allowed.tool.settings.returns:
+        data = only(data, [path.split(".") for path in (*returns, "statement", "count")])
+    return without(data, allowed.hide)
+
+
 def _shaped(answer: Answer, reply: Any, allowed: Allowed, also: Sequence[str] = ()) -> Any:
     if returns := allowed.tool.settings.returns:
         reply = only(_structured(answer, reply), [path.split(".") for path in (*returns, *also)])

@@ -2,6 +2,7 @@
 
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from audit.models import Event
@@ -26,6 +27,10 @@ class AgentPages(agents.AgentPages):
             sheet.buttons += self.buttons(request, row, "primary", reinstate=_("Reinstate"))
         else:
             sheet.buttons += self.buttons(request, row, "danger", suspend=_("Suspend"))
+        if not row.suspended and admin.site.get_model_admin(Session).has_add_permission(request):
+            sheet.links.append(
+                Button(_("Issue a long token"), f"{reverse('admin:permissions_session_add')}?agent={row.pk}")
+            )
         if visibility.may_list(request.user, Access):
             sheet.links.append(Button(_("What it can do"), url(Access, agent=row.name)))
             sheet.links.append(Button(_("Explain a call"), url(Explanation, agent=row.name)))

@@ -8,8 +8,8 @@ from typing import Any
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, StreamingHttpResponse
 
-from audit.admin import _asynchronously
-from audit.export import FORMATS, _cell
+from audit.admin import asynchronously
+from audit.export import FORMATS, cell
 from audit.inspection import chunks
 
 
@@ -20,11 +20,11 @@ def spreadsheet(
         yield f"{','.join(columns)}\r\n".encode("utf-8-sig")
         for batch in chunks(rows, 2000):
             text = io.StringIO()
-            csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(_cell, row) for row in batch)
+            csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(cell, row) for row in batch)
             yield text.getvalue().encode()
 
     return StreamingHttpResponse(
-        _asynchronously(written()) if isinstance(request, ASGIRequest) else written(),
+        asynchronously(written()) if isinstance(request, ASGIRequest) else written(),
         content_type=FORMATS["csv"],
         headers={"Content-Disposition": f'attachment; filename="{name}.csv"'},
     )

@@ -15,7 +15,7 @@ from permissions.models import Grant
 from registry import floors, visibility
 from registry.admin import tools
 from registry.admin.pages import person, route
-from registry.admin.sheets import Notice, Sheet, link, listed, url
+from registry.admin.sheets import Notice, Sheet, url
 from registry.models import Agent, Tool
 
 
@@ -27,7 +27,7 @@ class ToolPages(tools.ToolPages):
         if visibility.may_list(request.user, Grant):
             held = visibility.visible(request.user, Grant).filter(tools=row)
             agents = visibility.visible(request.user, Agent).filter(roles__grants__in=held).distinct()
-            sheet.facts.append((_("Granted to agents"), listed(map(link, agents))))
+            sheet.facts.append((_("Granted to agents"), grants.some_agents(agents)))
             sheet.tables.insert(0, grants.table(_("Grants"), held, _("Nobody is granted it.")))
         if floors.waits(row):
             approval = lowering.LOWERING.waiting().filter(terms__tools__has_key=row.name).first()

@@ -112,7 +112,6 @@ def test_a_grant_that_names_a_gone_parameter_allows_nothing(company, shop, field
     assert len(shop.seen) == 1
 
 
-@pytest.mark.xfail(strict=True, reason="The decision does not read LiveTool.lost yet.")
 def test_a_grant_that_hides_a_gone_field_allows_nothing_until_it_is_edited(company, shop):
     agent = company.agent("erp.getOrder", "erp.listOrders", hide=["Phone"])
     shop.reply = lambda seen: {"id": 7, "mobile": "555"}

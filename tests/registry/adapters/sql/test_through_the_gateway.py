@@ -67,6 +67,10 @@ def test_a_challenge_shows_the_rows_without_hidden_columns(company, bank):
     asked = agent.call("bank.account_update", {"where": {"id": 1}, "set": {"balance": 0}})
     assert asked["error"]["preview"]["rows"][0]["after"] == {"id": 1, "region": "north", "owner": "ana", "balance": 0}
     assert "s3cret" not in asked.response.text and stored(bank) == ACCOUNTS
+    company.tool("bank.account_update", challenge=True, returns=["count"])
+    assert (
+        "rows" not in agent.call("bank.account_update", {"where": {"id": 1}, "set": {"balance": 0}})["error"]["preview"]
+    )
 
 
 def test_the_approvers_table_shows_changes_and_keeps_text_as_text():
