@@ -38,6 +38,10 @@ drill: install
 reference: install
 	$(BIN)/reach reference >docs/reference.md
 
+# Needs GNU gettext. Translate the entries that it adds, and run it again.
+messages: install
+	$(BIN)/python -m reach_project.messages
+
 # Needs uv. Keeps the versions already locked, unless ARGS=--upgrade.
 lock:
 	$(UV) pip compile pyproject.toml --all-extras --universal --python-version 3.11 --no-header --no-annotate \

@@ -24,9 +24,13 @@ _DEEPEST = 3  # A model that holds itself ends in a YAML box.
 
 
 def label_of(*path: str) -> str:
-    words = ": ".join(path).replace("_", " ").replace("openapi", "OpenAPI")
-    words = re.sub(r"\w+", lambda word: word[0].upper() if word[0] in _CAPITALS else word[0], words)
+    words = ": ".join(_(_in_words(key)) for key in path)
     return words[:1].upper() + words[1:]
+
+
+def _in_words(key: str) -> str:
+    words = key.replace("_", " ").replace("openapi", "OpenAPI")
+    return re.sub(r"\w+", lambda word: word[0].upper() if word[0] in _CAPITALS else word[0], words)
 
 
 def as_text(value: Any) -> str:
@@ -46,6 +50,8 @@ class Key:
     input: forms.Field | None = None
     parts: list["Key"] = field(default_factory=list)
     tag: str = ""  # The key by which a union tells its types apart.
+    named_by: tuple[str, ...] = ()  # The keys in its label.
+    description: str = ""
 
     @property
     def name(self) -> str:
@@ -90,6 +96,14 @@ def _schema(model: type[BaseModel]) -> JSON:
 def keys_of(model: type[BaseModel], stored: Mapping[str, Any]) -> Key:
     schema = _schema(model)
     return Key((), stored, parts=_Builder(schema.get("$defs", {})).parts(schema, (), stored))
+
+
+def words_of(model: type[BaseModel]) -> Iterator[str]:
+    """What the model's form translates: the words of its labels, and its descriptions."""
+    keys = [keys_of(model, {})]
+    for key in keys:
+        keys += key.parts
+        yield from filter(None, [*map(_in_words, key.named_by), key.description])
 
 
 def required_keys(model: type[BaseModel]) -> list[str]:
@@ -147,9 +161,9 @@ class _Builder:
         else:
             key.kind, key.input = self.leaf(schema, key)
         key.input.required = False
-        words = path[-1:] if self.shown_when else path
-        key.input.label = label_of(*words) + (_(" name") if path[-1] == "secret" else "")
-        key.input.help_text = " ".join(filter(None, [schema.get("description"), str(key.input.help_text)]))
+        key.named_by, key.description = path[-1:] if self.shown_when else path, schema.get("description", "")
+        key.input.label = label_of(*key.named_by) + (_(" name") if path[-1] == "secret" else "")
+        key.input.help_text = " ".join(filter(None, [_(key.description), str(key.input.help_text)]))
         if self.shown_when:
             key.input.widget.attrs["data-shown-when"] = self.shown_when
         return key
