@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
@@ -42,7 +43,7 @@ class Cluster(Stack):
     def __init__(self, pgbouncer=False, broker="redis", proxy_changes=None):
         super().__init__()
         self.wanted, self.running = (pgbouncer, BROKERS[broker], proxy_changes), ExitStack()
-        self.nodes, self.turns = {}, {}
+        self.nodes, self.turns, self.crashes = {}, {}, 0
         # Where a node would keep state, if it kept any.
         self.home.mkdir()
         del self.env["REACH_HOME"]
@@ -93,6 +94,7 @@ class Cluster(Stack):
 
     def strike(self, fault):
         """Kill one of its kind, each in turn, and start it again as a service manager would."""
+        self.revive()
         if fault == "broker" and not self.broker:
             with self.connect() as broker:
                 broker.execute("SELECT pgmq.purge_queue(queue_name) FROM pgmq.list_queues()")
@@ -101,22 +103,23 @@ class Cluster(Stack):
         target = self.nodes[fault][turn % 2] if fault in self.nodes else getattr(self, fault)
         target.kill()
         target.start()
+
+    def revive(self):
+        """A node that was starting just as the database went says so and ends. Any other end is a crash."""
         for node in self.all_nodes:
-            # One that was starting just as the database went has said so and ended. No other may end.
             if node.process.poll() is not None:
-                assert "Cannot use the database" in node.log.splitlines()[-1], f"A {node.kind} ended:\n{node.log}"
+                if "Cannot use the database" not in node.log.strip().rpartition("\n")[2]:
+                    self.crashes += 1
+                    print(f"A {node.kind} ended with {node.process.returncode}:\n{node.log[-3000:]}", file=sys.stderr)
                 node.start()
 
     def health(self):
         """Counts that are zero if the nodes kept no state, and all is well again."""
+        self.revive()
         doctor = self.run("doctor", "--wait", 60, check=False)
         ill = [line for line in doctor.stdout.splitlines() if line.startswith("FAIL")]
         print(*ill, sep="\n", end="\n" * bool(ill))
-        return {
-            "files left": len(os.listdir(self.home)),
-            "nodes down": sum(node.process.poll() is not None for node in self.all_nodes),
-            "doctor": doctor.returncode,
-        }
+        return {"files left": len(os.listdir(self.home)), "crashes": self.crashes, "doctor": doctor.returncode}
 
 
 class ClusterRig(Rig):

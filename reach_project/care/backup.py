@@ -49,7 +49,7 @@ class Manifest(msgspec.Struct):
     sealed: int  # The seq of the last sealed event.
 
 
-def fetch(statement: str | sql.Composed, *params: object) -> list[tuple[Any, ...]]:
+def fetch(statement: str | sql.Composed, *params: Any) -> list[tuple[Any, ...]]:
     with connection.cursor() as cursor:
         cursor.execute(statement if isinstance(statement, str) else statement.as_string(), params or None)
         return cursor.fetchall() if cursor.description else []

@@ -191,7 +191,8 @@ def _connectors() -> list[Finding]:
         finally:
             await links.close()
 
-    views, broken = [], []
+    views: list[LiveConnector] = []
+    broken = []
     for connector in connectors:
         try:
             views += connector.environments.values()

@@ -110,8 +110,8 @@ def _copy_in(manifest: Manifest, parts: Iterable[bytes]) -> list[str]:
                 statement = backup.copying(table, columns, "FROM STDIN")
                 with connection.connection.cursor() as cursor, cursor.copy(statement) as copy:
                     copy.write(rows)
-    for name, value in manifest.sequences.items():
-        fetch("SELECT setval(to_regclass(quote_ident(%s)), %s)", name, value)
+    for sequence, value in manifest.sequences.items():
+        fetch("SELECT setval(to_regclass(quote_ident(%s)), %s)", sequence, value)
     fetch(sql.SQL("ANALYZE {}").format(sql.SQL(", ").join(map(sql.Identifier, ours))))
     return sorted(manifest.tables.keys() - ours.keys())
 
