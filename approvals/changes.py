@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, ClassVar
 
 from django.db.models import QuerySet
-from django.utils import timezone
+from django.utils import timezone, translation
 from django.utils.translation import gettext as _
 
 from approvals import services
@@ -39,12 +39,16 @@ class Change(Subject):
     def shown(self, approval: Approval) -> dict[str, Any]:
         """For the page: `terms` as (label, text), `lists` as (title, lines), `warnings` and `words`."""
 
+    def _stored_wording(self, terms: JSON) -> tuple[str, str]:
+        with translation.override(None):  # Events and other people read it, whatever language the asker chose.
+            return self.wording(terms)
+
     def waiting(self) -> QuerySet[Approval]:
         return Approval.objects.filter(kind=self.kind, state=State.OPEN, expires_at__gt=timezone.now())
 
     def ask(self, subject_id: object, terms: JSON, *, by: Actor, **fields: Any) -> Approval:
         """For a service that holds the policy's lock."""
-        title, why = self.wording(terms)
+        title, why = self._stored_wording(terms)
         fields |= {"title": title, "why": why, "terms": terms, "quorum": self.quorum}
         approval = services.ask(self.kind, str(subject_id), digest_of(terms), wait=WAIT, **fields)
         events.record("approval.asked", actor=by, approval=str(approval.pk), **self.facts(approval))
@@ -58,7 +62,7 @@ class Change(Subject):
             return None
         if terms and not approval.signatures.exists():
             approval.terms, approval.digest = terms, digest_of(terms)
-            approval.title, approval.why = self.wording(terms)
+            approval.title, approval.why = self._stored_wording(terms)
             approval.save(update_fields=["terms", "digest", "title", "why"])
             return approval
         services.withdraw(approval.pk, by=by, why="What it asked for has changed.")

@@ -8,7 +8,20 @@ from django.utils.translation import gettext_lazy as _
 
 from gateway.states import OPEN, TRANSITIONS, Status
 
-STATUSES = [(status.value, status.value.replace("_", " ")) for status in Status]
+_LABELS = {
+    Status.PENDING_APPROVAL: _("pending approval"),
+    Status.QUEUED: _("queued"),
+    Status.RUNNING: _("running"),
+    Status.SUCCEEDED: _("succeeded"),
+    Status.FAILED: _("failed"),
+    Status.UNKNOWN: _("unknown"),
+    Status.REFUSED: _("refused"),
+    Status.REJECTED: _("rejected"),
+    Status.EXPIRED: _("expired"),
+    Status.CANCELLED: _("cancelled"),
+    Status.SHADOWED: _("shadowed"),
+}
+STATUSES = [(status.value, _LABELS[status]) for status in Status]
 
 
 class Call(models.Model):

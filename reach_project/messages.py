@@ -20,17 +20,19 @@ KEYWORDS = ("gettext_noop", "gettext_lazy", "ngettext_lazy:1,2", "pgettext:1c,2"
 UNFOLD = (
     "Apply Filters",
     "Click to cancel",
+    "Dark",
     "Filters",
+    "Light",
     "No results found",
     "Reset filters",
     "Return to site",
     "Run",
     "Select action",
+    "Select action to run",
     "Select all rows",
+    "Select record",
     "System",
     "This page yielded into no results. Create a new item or reset your filters.",
-    "Dark",
-    "Light",
     "Type to search",
 )
 """Unfold has no catalogue. These of its strings show on our pages, and Django's own catalogues lack them."""

@@ -1,3 +1,4 @@
+import re
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -6,12 +7,45 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.timesince import timeuntil
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_noop
 
-from approvals import display
+from approvals import display, subjects
+from approvals.changes import Change
+from approvals.models import Approval
 from audit import exactjson
 
 register = template.Library()
 register.filter("visible", display.visible)
+
+# Why the gateway holds a call, as it stores that. A sentence that is not here is shown as it is.
+_REASONS = (
+    gettext_noop("The tool's risk is high."),
+    gettext_noop("Every write on this connector needs approval."),
+    gettext_noop("The user must confirm it."),
+    gettext_noop("It is a to-do card, which a person answers."),
+    gettext_noop("It may replace a file."),
+    gettext_noop("Its parameters do not fit the tool's mapping."),
+)
+_CONDITION = re.compile(r"The role (?P<role>\S+) needs approval when (?P<condition>.*)\.", re.DOTALL)
+_BUDGET = re.compile(r"It would pass the budget of the role (\S+)\.")
+
+
+@register.filter
+def title_of(approval: Approval) -> str:
+    """The title in the reader's language. What is stored is English."""
+    subject = subjects.of(approval)
+    return subject.wording(approval.terms)[0] if isinstance(subject, Change) else approval.title
+
+
+@register.filter
+def why_held(approval: Approval) -> str:
+    if isinstance(subject := subjects.of(approval), Change):
+        return subject.wording(approval.terms)[1]
+    if found := _CONDITION.fullmatch(approval.why):
+        return _("The role %(role)s needs approval when %(condition)s.") % found.groupdict()
+    if found := _BUDGET.fullmatch(approval.why):
+        return _("It would pass the budget of the role %s.") % found[1]
+    return _(approval.why) if approval.why in _REASONS else approval.why
 
 
 @register.filter

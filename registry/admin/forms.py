@@ -5,6 +5,7 @@ from typing import Any
 
 from django import forms
 from django.db import transaction
+from django.utils import translation
 from django.utils.html import escape, format_html_join
 from pydantic import BaseModel
 
@@ -44,10 +45,12 @@ class Form(forms.Form):
     def run(self, work: Callable[[], object], place: str = "") -> bool:
         """False where a service refuses. The form then has its words as errors."""
         try:
-            work()
+            # What a service stores or sends must not take this person's language. A what-if is only shown.
+            with translation.override(translation.get_language() if self.unmade else None):
+                work()
         except BadConfig as exc:
             for line in str(exc).splitlines():
-                self._refuse(line, place)
+                self._refuse(translation.gettext(line), place)
             return False
         return True
 
