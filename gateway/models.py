@@ -1,5 +1,7 @@
 """The ledger's tables. Only `gateway.ledger` writes to them."""
 
+from typing import Any
+
 import pgtrigger
 from django.db import models
 from django.db.models import Q
@@ -21,7 +23,7 @@ _LABELS = {
     Status.CANCELLED: _("cancelled"),
     Status.SHADOWED: _("shadowed"),
 }
-STATUSES = [(status.value, _LABELS[status]) for status in Status]
+STATUSES: list[tuple[str, Any]] = [(status.value, _LABELS[status]) for status in Status]
 
 
 class Call(models.Model):
