@@ -3,6 +3,7 @@
 The gate asks at every request, and whatever made the login. One that proved nothing has no standing.
 """
 
+import time
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
@@ -53,14 +54,25 @@ def must_enrol(request: HttpRequest) -> bool:
     return request.session.get(STANDING) == ENROLLING and not may_skip_factor(request)
 
 
+def _is_too_old(request: HttpRequest) -> bool:
+    """Django counts from the last time the session was saved, so by itself it would let a login last for ever."""
+    return BEGAN in request.session and time.time() - request.session[BEGAN] > settings.SESSION_COOKIE_AGE
+
+
+def _start_again(request: HttpRequest) -> HttpResponse:
+    logout(request)
+    return redirect_to_login(request.get_full_path())
+
+
 class Gate(MiddlewareMixin):
     def process_view(self, request: HttpRequest, view: Callable[..., Any], *_: Any) -> HttpResponse | None:
+        if _is_too_old(request):
+            return _start_again(request)
         if may_skip_factor(request) or not request.user.is_authenticated or request.session.get(STANDING) == PROVED:
             return None
         # Once the account has a factor, a browser that knew only the password must not add its own.
         if not must_enrol(request) or has_factor(request.user):
-            logout(request)
-            return redirect_to_login(request.get_full_path())
+            return _start_again(request)
         if request.resolver_match and request.resolver_match.view_name in _WHILE_ENROLLING:
             return None
         if request.method == "GET":

@@ -138,3 +138,12 @@ def test_a_changed_password_is_an_event_and_guesses_at_the_old_one_are_throttled
     tries = [client.post("/admin/password_change/", new | {"old_password": old}) for old in [PASSWORD, *"abcde"]]
     assert [each.status_code for each in tries] == [302, 200, 200, 200, 200, 429]
     assert len(events("user.password_changed")) == 1
+
+
+def test_a_login_ends_after_twelve_hours_however_often_its_session_is_saved(ana):
+    client = enter()
+    for hours, opens in [(11.9, True), (12.1, False)]:
+        session = client.session
+        session[gate.BEGAN] = time.time() - hours * 3600
+        session.save()  # Which gives it twelve more hours in Django's eyes.
+        assert is_in(client) is opens
