@@ -16,6 +16,16 @@ _ANCHOR = re.compile(r"(?<![^\s\[{,:])([&*])([^\s,\[\]{}]+)")
 # The parser recurses once for each block level and has no limit of its own, so this much would crash the process.
 _TOO_DEEP = re.compile(r"(?<![^\r\n])(?: |[-?:][ \t]+){500}[ \t]*\S")
 _MOST_REPEATS = 200_000
+_CONTENT = re.compile(r"(?m)^(?!---|%)[ \t]*[^\s#]")
+_DIVIDER = re.compile(r"(?m)^---(?!\S)")
+# Web pages and Chinese keyboards give these in place of a space or a colon. To YAML they are letters.
+_FALSE_INDENT = re.compile(r"(?m)^ *([\xa0\u3000][^:\n]*):")
+_SLIPS = {
+    re.compile(r"(?m)^[ -]*[A-Za-z_]+\uff1a"): "has a full-width colon. Use `: `",
+    re.compile(r"(?m)^[ -]*\w+:\t"): "has a tab after its colon. Use a space",
+    # Last, since in a block of text it is harmless.
+    _FALSE_INDENT: "is indented with a no-break or full-width space. Use plain spaces",
+}
 
 
 def parse(data: bytes, name: str, limits: Limits) -> Any:
@@ -41,8 +51,10 @@ def _yaml(text: str, limits: Limits) -> Any:
         raise ValueError(f"It is nested more than {limits.nesting} levels deep.")
     repeats = _affordable_repeats(text, limits)
     value = _load(text, repeats)
+    if isinstance(value, list) and (first := _CONTENT.search(text)) and (more := _DIVIDER.search(text, first.end())):
+        raise ValueError(f"Line {_line(more)} starts a second YAML document with `---`, and a file can hold only one.")
     marked, count = _LONG_DECIMAL.subn(lambda found: _MARK + found[0], text)
-    return _Plain(limits, len(text)).convert(value, _load(marked, repeats) if count else value, 0)
+    return _Plain(limits, text).convert(value, _load(marked, repeats) if count else value, 0)
 
 
 def _affordable_repeats(text: str, limits: Limits) -> int:
@@ -68,7 +80,17 @@ def _load(text: str, repeats: int) -> Any:
     except yaml_rs.YAMLDecodeError as exc:
         # The lines in between quote the file, which may hold a secret.
         first, *rest = str(exc).strip().splitlines()
-        raise ValueError(f"{first}: {rest[-1]}" if rest else first + _duplicate_line(first, text)) from None
+        problem = f"{first}: {rest[-1]}" if rest else first + _duplicate_line(first, text)
+        slips = [_slip(found) for pattern in _SLIPS if rest and (found := pattern.search(text))]
+        raise ValueError(". ".join([problem, *slips[:1]])) from None
+
+
+def _line(found: re.Match[str]) -> int:
+    return found.string.count("\n", 0, found.start()) + 1
+
+
+def _slip(found: re.Match[str]) -> str:
+    return f"Line {_line(found)} {_SLIPS[found.re]}."
 
 
 def _duplicate_line(message: str, text: str) -> str:
@@ -90,9 +112,10 @@ def _duplicate_line(message: str, text: str) -> str:
 class _Plain:
     """Applies merge keys, makes keys strings and numbers exact, and bounds what aliases expand to."""
 
-    def __init__(self, limits: Limits, length: int) -> None:
+    def __init__(self, limits: Limits, text: str) -> None:
         self.nesting = limits.nesting
-        self.room = min(2 * limits.document_bytes, 1_000_000 + 50 * length)
+        self.room = min(2 * limits.document_bytes, 1_000_000 + 50 * len(text))
+        self.misplaced = {found[1]: found for found in _FALSE_INDENT.finditer(text)}  # Unless inside a block of text.
 
     def convert(self, value: Any, marked: Any, depth: int) -> Any:
         self.room -= len(value) + 1 if isinstance(value, str) else 4
@@ -118,6 +141,8 @@ class _Plain:
                 if not isinstance(key, int | float | None):
                     raise ValueError("A key must be a single value.")
                 key = exactjson.dumps(key).decode()
+            if key in self.misplaced:
+                raise ValueError(_slip(self.misplaced[key]))
             if key in found:
                 raise ValueError(f"duplicate mapping key: {key!r}")
             self.room -= len(key)
