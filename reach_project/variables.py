@@ -18,33 +18,48 @@ class Variable(NamedTuple):
 _GENERATED = "generated in `REACH_HOME`"
 
 VARIABLES = {
-    "REACH_HOME": Variable("The embedded database and generated keys.", otherwise="`~/.local/share/agent-reach`"),
+    "REACH_HOME": Variable(
+        "The embedded database and generated keys. The default follows `XDG_DATA_HOME`.",
+        otherwise="`~/.local/share/agent-reach`",
+    ),
     "DATABASE_URL": Variable(
-        "`postgresql://user:password@host:5432/name`, with the password percent-encoded.", otherwise="embedded"
+        "`postgresql://user:password@host:5432/name?sslmode=verify-full`, with the password percent-encoded.",
+        otherwise="embedded",
     ),
     "BROKER_URL": Variable("A Celery broker: Redis or RabbitMQ.", otherwise="a queue in the database"),
     "REACH_PUBLIC_URL": Variable(
-        "The address in links, with no path. It must be `https` unless it is loopback.",
+        "The address in links, with no path. Its host is accepted in `Host`. It must be `https` unless it is loopback.",
         otherwise="where `reach up` last listened",
     ),
-    "REACH_ALLOWED_HOSTS": Variable("More names to accept in `Host`. Loopback names always are."),
-    "REACH_TRUSTED_PROXIES": Variable("The networks whose `X-Forwarded-*` headers are believed.", "127.0.0.0/8,::1"),
+    "REACH_ALLOWED_HOSTS": Variable("More names to accept in `Host`, separated by commas. Loopback names always are."),
+    "REACH_TRUSTED_PROXIES": Variable(
+        "The addresses or networks whose `X-Forwarded-For` and `X-Forwarded-Proto` are believed.", "127.0.0.0/8,::1"
+    ),
     "REACH_ENCRYPTION_KEYS": Variable("Encrypt secrets, parameters and results; newest first.", otherwise=_GENERATED),
     "REACH_DIGEST_KEY": Variable("Keys the digests.", otherwise=_GENERATED),
     "REACH_SIGNING_KEY": Variable("Signs the audit chain and the tokens that systems get.", otherwise=_GENERATED),
     "REACH_COOKIE_KEY": Variable("Signs staff logins.", otherwise=_GENERATED),
     "REACH_SECRET_<CONNECTOR>__<NAME>": Variable("A connector's secret."),
     "REACH_FILE_ROOTS": Variable("The only local folders that file and SQLite connectors may reach, split by `:`."),
-    "REACH_OIDC_ISSUER": Variable("The issuer of the company's login provider."),
+    "REACH_OIDC_ISSUER": Variable(
+        "The issuer of the company's identity provider. Its discovery document must name the same."
+    ),
     "REACH_OIDC_CLIENT_ID": Variable("The gateway's client at that provider."),
     "REACH_OIDC_CLIENT_SECRET": Variable("That client's secret."),
-    "REACH_OIDC_GROUPS": Variable("JSON that maps the provider's groups to ours."),
-    "REACH_OIDC_GROUP_CLAIM": Variable("The claim that lists a person's groups: a name or a dotted path.", "groups"),
-    "REACH_OIDC_SCOPES": Variable("Asked for beside `openid`.", "profile email"),
+    "REACH_OIDC_GROUPS": Variable(
+        "JSON that maps the provider's groups to `security`, `approvers`, `auditors` and `revealers`."
+    ),
+    "REACH_OIDC_GROUP_CLAIM": Variable(
+        "The claim that lists a person's groups: a name, or a path such as `realm_access.roles`.", "groups"
+    ),
+    "REACH_OIDC_SCOPES": Variable(
+        "Asked for beside `openid`. Some providers send groups only for a scope such as `groups`.", "profile email"
+    ),
     "REACH_OIDC_NAME": Variable("The provider's name on the login button."),
     "REACH_TIME_ZONE": Variable("The zone in which the admin shows times.", "UTC"),
     "EMAIL_URL": Variable("For notifications: `smtp+tls://user:password@host:587`.", otherwise="no email"),
     "REACH_EMAIL_FROM": Variable("Their sender.", otherwise="`agent-reach@` and the public host"),
+    "REACH_NOTIFY_URLS": Variable("For notifications by chat: apprise URLs, separated by spaces or line breaks."),
     "REACH_MAX_REQUEST_BYTES": Variable("An agent's request.", MB),
     "REACH_MAX_NESTING": Variable("The depth of JSON.", 64),
     "REACH_MAX_REPLY_BYTES": Variable("A system's reply, after decompression.", 10 * MB),
