@@ -15,7 +15,8 @@ from gateway.ledger.live import LEASE_SECONDS
 from gateway.models import Call
 from gateway.runtime import Gateway, SessionEnded, check
 from gateway.states import Kind, Status
-from permissions.policy import NeedsLookup, Policy
+from permissions.live import Policy
+from permissions.verdicts import NeedsLookup
 from registry.adapters.base import JSON, Business, Fault, Preview
 
 FIRST_EVENT = {Status.PENDING_APPROVAL: "call.held", Status.QUEUED: "call.queued", Status.RUNNING: "call.started"}

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from django.conf import settings
 from jwt.algorithms import ECAlgorithm
 
-from permissions.policy import Caller
+from permissions.live import Caller
 from registry.adapters.base import JSON
 from registry.catalogue import LiveTool
 

@@ -22,8 +22,8 @@ from gateway.models import Call
 from gateway.runtime import Gateway, SessionEnded, Stale
 from gateway.states import OPEN, Kind, Status
 from permissions import snapshot
+from permissions.live import Policy
 from permissions.models import Session
-from permissions.policy import Policy
 from registry.staff import Actor
 
 

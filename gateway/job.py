@@ -20,7 +20,8 @@ from gateway.requests import CallRequest, Trace
 from gateway.states import Kind, Status
 from gateway.veiling import Veiled
 from permissions import policy as decision
-from permissions.policy import Allowed, Caller, Denied, Policy, Why
+from permissions.live import Caller, Policy
+from permissions.verdicts import Allowed, Denied, Why
 from registry import paths
 from registry.adapters.base import JSON, Invocation, Preview, Problem, Result
 from registry.catalogue import LiveTool

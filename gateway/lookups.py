@@ -6,7 +6,8 @@ from gateway.job import Job
 from gateway.requests import CallRequest
 from gateway.runtime import Gateway
 from gateway.states import Status
-from permissions.policy import Allowed, NeedsLookup, Policy
+from permissions.live import Policy
+from permissions.verdicts import Allowed, NeedsLookup
 
 
 class LookupFailed(Refusal):

@@ -8,7 +8,8 @@ from msgspec import Raw
 from audit import crypto, exactjson
 from gateway.answers import Refusal
 from gateway.job import Job, folded
-from permissions.policy import Allowed, Policy
+from permissions.live import Policy
+from permissions.verdicts import Allowed
 from registry.adapters.base import JSON
 from registry.catalogue import LiveConnector
 from registry.settings import rate_of

@@ -17,7 +17,7 @@ from gateway.ledger import moves
 from gateway.models import Call
 from gateway.runtime import Gateway, SessionEnded
 from gateway.states import Status
-from permissions.policy import Caller, Policy
+from permissions.live import Caller, Policy
 
 
 async def submit(gateway: Gateway, job: Job, malformed: Refusal | None = None) -> Answer:

@@ -20,7 +20,8 @@ from gateway.models import Call
 from gateway.runtime import Gateway
 from gateway.states import OPEN, Kind, Status
 from permissions import policy as decision
-from permissions.policy import Allowed, Caller, Denied, Policy
+from permissions.live import Caller, Policy
+from permissions.verdicts import Allowed, Denied
 from registry.adapters.base import JSON
 from registry.catalogue import LiveTool
 

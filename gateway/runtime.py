@@ -20,8 +20,8 @@ from gateway.links import Links
 from gateway.telemetry.recorder import Recorder
 from gateway.traffic import ReadCache, Slots
 from permissions import snapshot
+from permissions.live import Caller, Policy
 from permissions.models import Session
-from permissions.policy import Caller, Policy
 from permissions.user_tokens import Verifier
 from registry import secrets
 from registry.adapters.base import JSON

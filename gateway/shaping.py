@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from gateway.answers import Answer, Outcome
-from permissions.policy import Allowed
+from permissions.verdicts import Allowed
 
 ERROR_FIELDS = ("code", "message", "title", "detail", "error.code", "error.message")  # They pass `returns`.
 WITHHELD = "The reply is not JSON, so the fields that this session may not see cannot be taken out. It is withheld."

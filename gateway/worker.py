@@ -16,8 +16,8 @@ from gateway.batching import Unavailable
 from gateway.ledger import moves
 from gateway.models import Call
 from gateway.runtime import Gateway, attempt
+from permissions.live import Caller
 from permissions.models import Session
-from permissions.policy import Caller
 
 CALLS_PER_CONNECTOR = 50
 LOOK_SECONDS = 1

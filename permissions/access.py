@@ -19,8 +19,8 @@ from approvals.subjects import Values
 from audit import events
 from audit.masking import DEFAULT
 from permissions import services
+from permissions.live import Caller
 from permissions.models import Grant, Role
-from permissions.policy import Caller
 from permissions.rules import LIMITING
 from registry.adapters.base import JSON, BadConfig
 from registry.models import Agent, Tool

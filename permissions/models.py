@@ -5,7 +5,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from audit import crypto, exactjson
-from permissions.policy import Caller
+from permissions.live import Caller
 from permissions.rules import Rules
 from registry.adapters.base import JSON
 from registry.models import Agent, Tool, advance_epoch, plain_name

@@ -3,223 +3,24 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import ROUND_UP, Decimal, localcontext
-from enum import StrEnum
 from fnmatch import fnmatchcase
-from functools import cached_property
 from typing import Any
 
 from permissions import binding
 from permissions.conditions import Unevaluable, compiled
-from permissions.rules import Budget, Requirement, Rules
+from permissions.live import Caller, LiveAgent, LiveGrant, Policy
+from permissions.rules import Budget, Requirement
+from permissions.verdicts import Allowed, Denied, Match, Miss, NeedsLookup, Why
 from registry import paths
-from registry.adapters.base import JSON, Problem, Risk
-from registry.catalogue import Catalogue, LiveTool
-from registry.secrets import digest_of
-from registry.settings import AgentSettings
+from registry.adapters.base import JSON, Risk
+from registry.catalogue import LiveTool
 from registry.validation import Invalid, Prepared
 
 NO_LOOKUPS: Mapping[str, bool] = {}
 _NOTHING = Decimal(0)
 _AMOUNT = re.compile(r"-?[0-9]{1,400}(\.[0-9]{1,400})?(E[+-][0-9]{1,3})?")  # Some APIs take amounts as strings.
-
-
-@dataclass(frozen=True)
-class Caller:
-    """A session, as the decision sees it. None of this changes during its life."""
-
-    id: str
-    agent_id: int
-    agent: str
-    user: str = ""
-    tenant: str = ""
-    scene: str = ""
-    scope: tuple[str, ...] | None = None
-    claims: JSON | None = None  # Of the JWT that proved its user.
-    opened_at: datetime | None = None
-    chain: tuple[str, ...] = ()  # The agents through which its task was delegated, first to last.
-    trace_id: str = ""  # Of that task.
-    deadline: datetime | None = None
-
-    @property
-    def verified(self) -> bool:
-        return self.claims is not None
-
-    @cached_property
-    def variables(self) -> JSON:
-        """`session` in rules. What is absent is left out, so a rule that reads it cannot match."""
-        named = {"agent": self.agent, "user": self.user, "tenant": self.tenant, "scene": self.scene}
-        present = {name: value for name, value in {**named, "claims": self.claims}.items() if value}
-        return present | {"verified": self.verified}
-
-
-def seal(wording: Any, until: datetime | None) -> str:
-    """Ties signatures to the rules and the end that they were given for, so that any edit voids them."""
-    return digest_of([wording, until and until.isoformat()])
-
-
-@dataclass(frozen=True)
-class Signed:
-    """How far two signatures reach. Without them, nowhere."""
-
-    agents: frozenset[int] = frozenset()
-    tools: frozenset[int] = frozenset()
-    until: datetime | None = None
-
-    def covers(self, caller: Caller, tool: LiveTool, now: datetime) -> bool:
-        return self.until is not None and now < self.until and caller.agent_id in self.agents and tool.id in self.tools
-
-
-@dataclass(frozen=True, eq=False)
-class LiveGrant:
-    id: int
-    role: str
-    stored_rules: JSON
-    wildcard: Signed | None = None  # None for a grant by name.
-    exemption: Signed | None = None
-
-    @cached_property
-    def rules(self) -> Rules | None:
-        try:
-            return Rules.model_validate(self.stored_rules)
-        except ValueError:
-            return None
-
-
-@dataclass(frozen=True, eq=False)
-class LiveAgent:
-    suspended: bool
-    stored_settings: JSON
-    roles: Sequence[Mapping[int, Sequence[LiveGrant]]]  # Each role's grants, by tool id.
-
-    @cached_property
-    def settings(self) -> AgentSettings:
-        return AgentSettings.model_validate(self.stored_settings)
-
-    def admits(self, caller: Caller) -> bool:
-        if self.settings.user == "verified" and not caller.verified:
-            return False
-        return not self.suspended and not forbidden_name(self.settings, caller.user, caller.tenant, caller.scene)
-
-
-@dataclass(frozen=True)
-class Policy:
-    epoch: int
-    agents: Mapping[int, LiveAgent]
-    catalogue: Catalogue
-    _gone: dict[tuple[int, int], bool] = field(default_factory=dict, compare=False)
-
-    def names_a_gone_field(self, grant: LiveGrant, rules: Rules, tool: LiveTool) -> bool:
-        if (key := (grant.id, tool.id)) not in self._gone:
-            missing = rules.missing_fields(tool.version.spec, tool.connector.adapter_class)
-            self._gone[key] = bool(missing) or tool.has_lost(rules.hide)
-        return self._gone[key]
-
-
-class Why(StrEnum):
-    """Why a grant did not match. Staff read these; an agent learns only the grant's hint."""
-
-    NO_DESTINATION = "the connector has no destination in the agent's environment"
-    RETIRED = "the tool is retired, or closed to new sessions"
-    EXPIRED = "the grant has expired"
-    UNSIGNED = "the wildcard is not signed for this agent and tool"
-    SCENE = "the session is not in one of the grant's scenes"
-    UNBOUND = "the session lacks a user, tenant or claim that the grant needs"
-    UNSCOPED = "the tool is user-scoped, and the grant does not tie it to the user"
-    LOOKUP = "the grant's lookup did not pass"
-    BINDING = "a bound parameter was given another value"
-    INVALID = "the parameters are not valid"
-    CONDITION = "the grant's condition is false"
-    UNEVALUABLE = "the grant cannot be evaluated"
-
-
-@dataclass(frozen=True, slots=True)
-class Miss:
-    grant: LiveGrant
-    why: Why
-    problems: Sequence[Problem] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Match:
-    grant: LiveGrant
-    rules: Rules
-    prepared: Prepared
-    held: bool
-    spends: Decimal  # Of its grant's budget.
-
-
-@dataclass(frozen=True, slots=True)
-class Allowed:
-    tool: LiveTool
-    prepared: Prepared
-    matches: Sequence[Match]
-    hide: frozenset[str]
-    hold: str  # Why a person must approve it, or empty.
-    exempting: Sequence[Match] = ()  # The matches whose role is exempt from that.
-
-    @property
-    def exempt(self) -> str:
-        """The role whose exemption lets the call run with no approval, or empty."""
-        return self.exempting[0].grant.role if self.exempting and not self.hold else ""
-
-    @property
-    def params(self) -> JSON:
-        return self.prepared.params
-
-    @property
-    def confirm(self) -> bool:
-        return self.tool.settings.confirm is not None
-
-    @property
-    def waits(self) -> bool:
-        return bool(self.hold) or self.confirm
-
-    @property
-    def budgets(self) -> list[Match]:
-        """The matches whose budget this call may draw on. Grants add up, so one without a budget lifts them all."""
-        free = self.exempting or [match for match in self.matches if not match.held] or self.matches
-        return list(free) if all(match.rules.budget for match in free) else []
-
-
-class NeedsLookup(Exception):
-    """The decision waits on a read. Ask again with whether it `passes`, under `requirement.key`."""
-
-    def __init__(self, requirement: Requirement, tool: LiveTool, params: Prepared, seen: JSON) -> None:
-        self.requirement, self.tool, self.params, self._seen = requirement, tool, params, seen
-
-    def passes(self, result: Any) -> bool:
-        try:
-            return compiled(self.requirement.when).holds(result=result, **self._seen)
-        except Unevaluable:
-            return False
-
-
-class Denied(Exception):
-    def __init__(self, why: str, misses: Sequence[Miss] = ()) -> None:
-        self.why, self.misses = why, misses
-
-    @property
-    def problems(self) -> Sequence[Problem]:
-        """What is wrong with the parameters, where no grant got as far as its condition."""
-        if any(miss.why in (Why.CONDITION, Why.UNEVALUABLE, Why.LOOKUP) for miss in self.misses):
-            return ()
-        return min((miss.problems for miss in self.misses if miss.problems), key=len, default=())
-
-    @property
-    def hints(self) -> list[str]:
-        return sorted({miss.grant.rules.hint for miss in self.misses if miss.grant.rules} - {""})
-
-
-def forbidden_name(settings: AgentSettings, user: str, tenant: str, scene: str) -> str:
-    """Which of these an agent's sessions may not name, if any."""
-    if user and settings.user == "none":
-        return "user"
-    if tenant and tenant not in settings.tenants:
-        return "tenant"
-    return "scene" if scene and scene not in settings.scenes else ""
 
 
 def standing(policy: Policy, caller: Caller, tool: LiveTool, now: datetime) -> tuple[list[LiveGrant], list[Miss]]:

@@ -7,8 +7,8 @@ from django.db import transaction
 from django.utils import timezone
 
 from audit import events
+from permissions.live import forbidden_name
 from permissions.models import Session
-from permissions.policy import forbidden_name
 from registry import secrets, services
 from registry.adapters.base import JSON, BadConfig
 from registry.models import Agent

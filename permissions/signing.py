@@ -17,8 +17,8 @@ from approvals.changes import Change
 from approvals.models import Approval
 from audit import events, exactjson
 from permissions import snapshot
+from permissions.live import seal
 from permissions.models import Grant, GrantedTool, Role
-from permissions.policy import seal
 from permissions.rules import LIMITING, Rules
 from registry import staff
 from registry.adapters.base import JSON, BadConfig, Risk

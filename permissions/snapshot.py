@@ -7,8 +7,8 @@ from typing import Any
 
 from django.db import connection, transaction
 
+from permissions.live import LiveAgent, LiveGrant, Policy, Signed, seal
 from permissions.models import Assignment, Grant, GrantedTool, Role
-from permissions.policy import LiveAgent, LiveGrant, Policy, Signed, seal
 from registry import catalogue
 from registry.adapters.base import JSON
 from registry.models import Agent, Epoch, Tool

@@ -6,7 +6,7 @@ from gateway.answers import Refusal
 from gateway.discovery import names
 from gateway.discovery.offer import Offer
 from permissions.insight.explaining import OBJECTIONS, SPELLINGS
-from permissions.policy import Caller, Policy
+from permissions.live import Caller, Policy
 from registry.adapters.base import JSON
 from registry.catalogue import LiveTool
 

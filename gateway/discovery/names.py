@@ -2,7 +2,7 @@
 
 import hashlib
 
-from permissions.policy import Policy
+from permissions.live import Policy
 
 LONGEST = 64
 

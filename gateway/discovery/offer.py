@@ -9,7 +9,7 @@ from rapidfuzz import fuzz, process, utils
 from gateway.answers import Refusal
 from gateway.discovery import names, search
 from permissions import policy as decision
-from permissions.policy import Caller, Policy
+from permissions.live import Caller, Policy
 from permissions.rules import Rules
 from registry import paths
 from registry.adapters.base import JSON, Problem, Risk

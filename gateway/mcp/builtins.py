@@ -15,7 +15,7 @@ from gateway.mcp import results
 from gateway.requests import CallRequest, Short
 from gateway.runtime import Gateway
 from gateway.states import Status
-from permissions.policy import Caller
+from permissions.live import Caller
 from registry.adapters.base import JSON
 
 MAX_WAIT = 25  # Clients give up after 30 or 60 seconds.

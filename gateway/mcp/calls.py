@@ -8,7 +8,7 @@ from gateway.mcp import asking, results
 from gateway.mcp.builtins import BUILTINS, CALL
 from gateway.requests import CallRequest
 from gateway.rest.door import Request
-from permissions.policy import Caller
+from permissions.live import Caller
 from registry.adapters.base import JSON
 
 PREFIX = "agent-reach/"

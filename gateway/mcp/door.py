@@ -11,7 +11,7 @@ from gateway.answers import Answer, Refusal
 from gateway.discovery.offer import Offer
 from gateway.mcp import calls, listing, metadata, results
 from gateway.rest.door import Door, Request, Response, respond, respond_with
-from permissions.policy import Caller
+from permissions.live import Caller
 from registry.adapters.base import JSON
 
 PARSE_ERROR, INVALID_PARAMS, REFUSED = -32700, -32602, -32000

@@ -15,7 +15,7 @@ from gateway import answers
 from gateway.answers import Answer, Refusal
 from gateway.batching import Unavailable
 from gateway.runtime import Gateway, SessionEnded
-from permissions.policy import Caller
+from permissions.live import Caller
 
 logger = logging.getLogger(__name__)
 

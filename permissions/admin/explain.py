@@ -19,8 +19,8 @@ from permissions import snapshot
 from permissions.insight import replay
 from permissions.insight.explaining import Branch, Explanation, Verdict, explain
 from permissions.insight.models import Explanation as Page
+from permissions.live import Caller
 from permissions.models import Grant, Session
-from permissions.policy import Caller
 from permissions.rules import Rules
 from registry import visibility
 from registry.adapters.base import JSON

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import fields
 from typing import Any
 
-from permissions.policy import Policy
+from permissions.live import Policy
 
 
 def _state(value: Any, *but: str) -> list[Any]:

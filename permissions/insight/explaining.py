@@ -9,7 +9,8 @@ from itertools import islice
 from django.utils.translation import gettext as _
 
 from permissions import policy as decision
-from permissions.policy import Allowed, Caller, Denied, LiveGrant, NeedsLookup, Policy
+from permissions.live import Caller, LiveGrant, Policy, forbidden_name
+from permissions.verdicts import Allowed, Denied, NeedsLookup
 from registry import paths
 from registry.adapters.base import JSON
 from registry.catalogue import LiveTool
@@ -125,7 +126,7 @@ def _cause(policy: Policy, caller: Caller, tool: LiveTool | None, now: datetime,
     if agent and not agent.admits(caller):
         if agent.suspended:
             return _("The agent is suspended.")
-        if key := decision.forbidden_name(agent.settings, caller.user, caller.tenant, caller.scene):
+        if key := forbidden_name(agent.settings, caller.user, caller.tenant, caller.scene):
             return _("The agent's sessions may not name that %s.") % key
         return _("The agent's users must be verified, and this one is not.")
     untried = tool and not any(decision.standing(policy, caller, tool, now))

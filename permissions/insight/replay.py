@@ -27,8 +27,8 @@ from permissions.conditions import compiled
 from permissions.insight import history
 from permissions.insight.changes import affected
 from permissions.insight.explaining import MOST_BRANCHES, Verdict, branches, resolve
+from permissions.live import Caller, Policy
 from permissions.models import Session
-from permissions.policy import Caller, Policy
 from permissions.rules import Rules
 from registry import paths
 from registry.adapters.base import JSON

@@ -11,6 +11,7 @@ from gateway import stops
 from permissions import policy, services, signing, snapshot
 from permissions.insight import history
 from permissions.insight.models import Access, Explanation, Review
+from permissions.live import Caller
 from permissions.models import Grant, Role
 from registry import services as registry
 from registry.admin.sheets import url
@@ -27,7 +28,7 @@ def sign_all(*signers):
 
 def enforced():
     live, now = snapshot.load(), timezone.now()
-    callers = [policy.Caller("", agent.pk, agent.name) for agent in Agent.objects.all()]
+    callers = [Caller("", agent.pk, agent.name) for agent in Agent.objects.all()]
     return {(caller.agent, tool.name) for caller in callers for tool in policy.offered(live, caller, now)}
 
 

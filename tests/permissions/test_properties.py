@@ -9,8 +9,9 @@ import pytest
 from django.utils import timezone
 
 from permissions import policy, services, snapshot
+from permissions.live import Caller, LiveAgent, LiveGrant, Policy, Signed
 from permissions.models import Grant, Role, Session
-from permissions.policy import Caller, LiveAgent, LiveGrant, Policy, Signed
+from permissions.verdicts import Denied
 from tests.permissions.signers import sign, waiting
 
 CALLS = {
@@ -42,7 +43,7 @@ def cases(erp):
         live = Policy(0, {1: LiveAgent(False, SETTINGS, roles)}, catalogue)
         try:
             allowed = policy.decide(live, caller, tool, params, NOW)
-        except policy.Denied:
+        except Denied:
             return None
         return allowed.params, allowed.hide, allowed.hold, allowed.exempt, [each.grant.id for each in allowed.budgets]
 

@@ -9,6 +9,7 @@ from approvals.models import Notification
 from approvals.services import ApprovalRefused, url_of
 from permissions import policy, services, signing, snapshot
 from permissions.models import Grant, GrantedTool, Role, Session
+from permissions.verdicts import Denied
 from reach_project.configuration import applying, exporting, reading
 from registry.adapters.base import BadConfig
 from registry.admin.sheets import url
@@ -45,7 +46,7 @@ def test_a_wildcard_needs_two_different_people_in_security_and_ends_to_the_secon
     assert event["signers"] == ["ana", "sam"]
     assert abs(until - timezone.now() - timedelta(days=7)) < timedelta(minutes=1)
     assert decided(agent, "erp.getOrder", {"id": 1}, until - timedelta(seconds=1))
-    with pytest.raises(policy.Denied, match="expired"):
+    with pytest.raises(Denied, match="expired"):
         decided(agent, "erp.getOrder", {"id": 1}, until)
 
 
