@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from django.db import transaction
 from django.db.models import Q
 from django.db.models.functions import Now
-from django.utils import timezone
+from django.utils import timezone, translation
 from django.utils.translation import gettext as _
 
 from audit import events
@@ -64,6 +64,7 @@ def _claim(connector: Connector) -> bool:
     return bool(due.update(checked_at=Now()))
 
 
+@translation.override(None)  # What it finds is stored, and must not depend on who asked.
 def check(connector: Connector, *, by: Actor = "system") -> Patrol:
     """Describe and probe the production system. What could not be looked at stays as it was last found."""
     connector = Connector.objects.get(pk=connector.pk)

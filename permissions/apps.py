@@ -1,8 +1,10 @@
 from django.apps import AppConfig
+from django.utils.translation import gettext_lazy as _
 
 
 class PermissionsConfig(AppConfig):
     name = "permissions"
+    verbose_name = _("Access")
 
     def ready(self) -> None:
         from approvals import subjects

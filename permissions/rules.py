@@ -11,7 +11,7 @@ from permissions.conditions import compiled
 from registry import paths
 from registry.adapters.base import Adapter, Strict, ToolSpec
 from registry.secrets import digest_of
-from registry.settings import Duration, FieldPath, Name, between
+from registry.settings import AS_IT_LOOKS, Duration, FieldPath, Name, between
 
 SESSION_FIELDS = ("agent", "user", "verified", "tenant", "scene", "claims")
 LIMITING = ("scenes", "bind", "when", "approve_when", "require", "budget", "expires")
@@ -96,7 +96,9 @@ class Rules(Strict):
         default=None, description="A lookup that must pass, again just before a held call runs."
     )
     budget: Budget | None = Field(default=None, description="How much may be done without a person.")
-    hide: list[FieldPath] = Field(default=[], description="Result fields that this grant never shows, at any depth.")
+    hide: list[Annotated[FieldPath, AS_IT_LOOKS]] = Field(
+        default=[], description="Result fields that this grant never shows, at any depth."
+    )
     hint: str = Field(default="", max_length=500, description="What a refused agent is told.")
     expires: Moment | None = Field(
         default=None, description="When the grant ends. A bare date means its start, in UTC."

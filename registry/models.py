@@ -153,7 +153,7 @@ class Tool(models.Model):
     method = models.CharField(_("method"), max_length=40, blank=True)
     path = models.TextField(_("path"), blank=True)
     tags = models.JSONField(_("tags"), default=list, blank=True)
-    operation = models.TextField(blank=True)
+    operation = models.TextField(_("operation"), blank=True)
     floor = models.JSONField(default=dict, blank=True)  # See `registry.floors`, which alone writes this and `risk`.
 
     class Meta:

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -49,6 +50,17 @@ def _web_address(value: str) -> str:
     if value and not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s#]*)?", value):
         raise ValueError("expected an http or https URL with no password in it")
     return value
+
+
+def _as_it_looks(name: str) -> str:
+    if found := re.search(r"[\u2018\u2019\u201c\u201d\uff0c\u3001\xa0\u3000\u200b\u2060\ufeff]", name):
+        mark = unicodedata.name(found[0]).lower()
+        raise ValueError(f"the name holds the character '{mark}'. Use plain commas, quotes and spaces.")
+    return name
+
+
+# For lists in which any name is valid: one that only looks right would hide nothing, or hold no call, in silence.
+AS_IT_LOOKS = AfterValidator(_as_it_looks)
 
 
 @lru_cache(maxsize=1024)
@@ -137,7 +149,7 @@ class Question(Strict):
 
 class ToolSettings(Strict):
     risk: Risk | None = Field(default=None, description="Replaces the imported risk.")
-    tags: list[Name] = Field(
+    tags: list[Annotated[Name, AS_IT_LOOKS]] = Field(
         default=[], description="A tool tagged `funds`, `export` or `permissions` is always `high`."
     )
     description: str = Field(default="", description="Replaces the imported description.")

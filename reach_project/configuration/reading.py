@@ -2,7 +2,6 @@
 
 import base64
 import re
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,9 +26,6 @@ DOCUMENTS_PER_FILE = 5
 
 _CURLY = re.compile(r"[\u2018\u2019\u201c\u201d][!-~]+[\u2018\u2019\u201c\u201d]")
 _PROSE = ("description", "constraints", "hint", "reason", "question", "choices")
-# Any name is valid in these lists, so one that only looks right would hide nothing, or hold no call, in silence.
-_UNCHECKED = ("hide", "tags")
-_LOOKALIKE = re.compile(r"[\u2018\u2019\u201c\u201d\uff0c\u3001\xa0\u3000\u200b\u2060\ufeff]")
 
 
 @dataclass(frozen=True)
@@ -90,7 +86,7 @@ def read_file(path: Path) -> Configuration:
     _only(top, ["version", *SECTIONS, "documents"], "")
     connectors, roles, agents = (_mapping(top.get(section), section) for section in SECTIONS)
     for section in SECTIONS:
-        _refuse_lookalikes(top.get(section), section, section)
+        _refuse_curly_quotes(top.get(section), section, section)
     embedded = _mapping(top.get("documents"), "documents")
     _only(embedded, connectors, "documents")
     return Configuration(
@@ -101,20 +97,16 @@ def read_file(path: Path) -> Configuration:
     )
 
 
-def _refuse_lookalikes(value: Any, place: str, key: str) -> None:
-    """To YAML, the quotes of a word processor and the commas of a Chinese keyboard are part of the text."""
+def _refuse_curly_quotes(value: Any, place: str, key: str) -> None:
+    """To YAML, the quotes of a word processor are part of the text."""
     if isinstance(value, dict):
         for name, item in value.items():
-            _refuse_lookalikes(item, f"{place}.{name}", name)
+            _refuse_curly_quotes(item, f"{place}.{name}", name)
     elif isinstance(value, list):
         for number, item in enumerate(value):
-            _refuse_lookalikes(item, f"{place}.{number}", key)
-    elif isinstance(value, str) and key not in _PROSE:
-        if _CURLY.fullmatch(value):
-            raise BadConfig(f'{place}: it is in curly quotes. Use straight ones ("), or none.')
-        if key in _UNCHECKED and (found := _LOOKALIKE.search(value)):
-            mark = unicodedata.name(found[0]).lower()
-            raise BadConfig(f"{place}: the name holds the character '{mark}'. Use plain commas, quotes and spaces.")
+            _refuse_curly_quotes(item, f"{place}.{number}", key)
+    elif isinstance(value, str) and key not in _PROSE and _CURLY.fullmatch(value):
+        raise BadConfig(f'{place}: it is in curly quotes. Use straight ones ("), or none.')
 
 
 def _connector(name: str, value: Any, folder: Path, embedded: Any) -> ConnectorEntry:

@@ -169,7 +169,7 @@ class Migration(migrations.Migration):
                 ("method", models.CharField(blank=True, max_length=40, verbose_name="method")),
                 ("path", models.TextField(blank=True, verbose_name="path")),
                 ("tags", models.JSONField(blank=True, default=list, verbose_name="tags")),
-                ("operation", models.TextField(blank=True)),
+                ("operation", models.TextField(blank=True, verbose_name="operation")),
                 ("floor", models.JSONField(blank=True, default=dict)),
             ],
             options={

@@ -60,7 +60,8 @@ def _from_document(config: RestConfig, files: Files, warnings: list[str]) -> Des
     root, entry = files.root
     version = root.get("openapi", root.get("swagger")) if isinstance(root, dict) else None
     if not re.match(r"2(\.0)?$|3\.[0-2](\.|$)", str(version)):
-        raise BadConfig(f"{entry} is not a Swagger 2.0 or OpenAPI 3.0 to 3.2 document.")
+        stated = f" It gives its version as {str(version)[:20]!r}." if version else ""
+        raise BadConfig(f"{entry} is not a Swagger 2.0 or OpenAPI 3.0 to 3.2 document.{stated}")
     with _explained(entry):
         maker = Operations(files, config.supplies(), warnings)
         found = _operations(files, warnings)

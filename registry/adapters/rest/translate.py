@@ -137,6 +137,8 @@ class Translator:
                 names = ["null" if name is None else str(name).lower() for name in _listed(value)]
                 if value and (types := list(dict.fromkeys(_TYPES[name] for name in names if name in _TYPES))):
                     schema[key] = types if len(types) > 1 else types[0]
+                elif value:
+                    self._warnings.append(f"The type {names[0][:40]!r} is not known, so such a value is not checked.")
             elif key in _BOUNDS or key in _COUNTS:
                 schema |= _limit(key, value)
             elif key == "pattern":
