@@ -89,7 +89,8 @@ class EventAdmin(ModelAdmin):
                     raise PermissionDenied
                 return view(request, **arguments)
 
-            return path(pattern, self.admin_site.admin_view(guarded), name=f"audit_event_{name}")
+            page: Callable[..., HttpResponseBase] = self.admin_site.admin_view(guarded)
+            return path(pattern, page, name=f"audit_event_{name}")
 
         return [
             route("", self.list_view, "changelist"),
