@@ -1,6 +1,8 @@
 PYTHON ?= python3
 UV ?= uv
 BIN := .venv/bin
+# Without cached bytecode, each process that a test or the demo starts would compile the project again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test lint bench drill lock reference messages
 
@@ -19,7 +21,7 @@ demo: install
 	@exec $(BIN)/reach demo $(ARGS)
 
 test: install
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -30,8 +30,13 @@ TUNING = {
     **{f"AUTH_CACHE_{name}_TTL": "300" for name in ("USER", "TEAM", "TEAMS", "ROLE")},
     **{f"REGISTRY_CACHE_{name}_TTL": "300" for name in ("TOOLS", "SERVERS", "GATEWAYS", "AGENTS")},
     **dict.fromkeys(["SSRF_ALLOW_LOCALHOST", "MCPGATEWAY_UI_AIRGAPPED", "DISABLE_ACCESS_LOG"], "true"),
-    "AUTH_CACHE_REVOCATION_TTL": "120", "CACHE_TYPE": "redis", "LOG_LEVEL": "ERROR", "HOST": "127.0.0.1",
-    "TOOL_RATE_LIMIT": "60000", "TOOL_CONCURRENT_LIMIT": "1000", "DB_POOL_SIZE": "200",
+    "AUTH_CACHE_REVOCATION_TTL": "120",
+    "CACHE_TYPE": "redis",
+    "LOG_LEVEL": "ERROR",
+    "HOST": "127.0.0.1",
+    "TOOL_RATE_LIMIT": "60000",
+    "TOOL_CONCURRENT_LIMIT": "1000",
+    "DB_POOL_SIZE": "200",
 }
 
 

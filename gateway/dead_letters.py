@@ -101,11 +101,11 @@ def resubmit(
 
 
 def _job_like(call: Call) -> Job:
-    stored = Stored.of(call)
-    assert stored is not None  # The ledger keeps the request of every call that can become a dead letter.
     session = Session.objects.select_related("agent").filter(pk=call.session_id, ended_at=None).first()
     if session is None:
         raise LetterRefused(_why_not("ended"))
+    stored = Stored.of(call)
+    assert stored is not None  # The ledger keeps the request of every call that can become a dead letter.
     request = msgspec.structs.replace(stored.request, mode="async")
     job = Job(session.as_caller(), request, stored.trace, final=True, background=True, replaces=str(call.id))
     job.upstream_key = stored.upstream_key

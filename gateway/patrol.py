@@ -123,7 +123,7 @@ def _describe(connector: Connector) -> list[Finding] | None:
 
 def _compare(connector: Connector, description: Description) -> Iterator[Finding]:
     specs = {f"{connector.name}.{spec.name}": spec for spec in description.tools}
-    for tool in connector.tools.filter(removed=False).select_related("version").iterator(100):
+    for tool in connector.tools.filter(removed=False).select_related("version"):
         assert tool.version is not None
         spec = specs.get(tool.name)
         digest = digest_of(spec) if spec else ""

@@ -132,5 +132,5 @@ def _remove_factors(person: User, by: Actor) -> None:
 
 def log_out(person: User) -> None:
     """Deletes the sessions, so that none comes back to life when the account is enabled again."""
-    theirs = [row.pk for row in Session.objects.iterator() if row.get_decoded().get(SESSION_KEY) == str(person.pk)]
+    theirs = [row.pk for row in Session.objects.all() if row.get_decoded().get(SESSION_KEY) == str(person.pk)]
     Session.objects.filter(pk__in=theirs).delete()

@@ -115,6 +115,8 @@ def _ours() -> list[str]:
 
 
 def _load(name: str) -> BaseCommand:
+    if name in ("createsuperuser", "changepassword"):  # Django's own would leave no event.
+        raise CommandError("Staff accounts are managed with `reach user`.", returncode=2)
     if name not in get_commands():
         nearest = "".join(f" Did you mean `{match}`?" for match in difflib.get_close_matches(name, _ours(), 1))
         raise CommandError(f"There is no command `{name}`.{nearest} See `reach --help`.", returncode=2)

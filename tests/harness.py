@@ -244,6 +244,7 @@ def ben(company):
 
 @pytest.fixture
 def browser(monkeypatch):
+    from django.db import connections
     from playwright.sync_api import sync_playwright
 
     from tests.needs import require
@@ -253,6 +254,7 @@ def browser(monkeypatch):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
         yield browser
+        connections.close_all()  # Inside Playwright's loop, Django keeps connections apart from the test's own.
         browser.close()
 
 

@@ -35,6 +35,12 @@ class ConnectorPages(connectors.ConnectorPages):
             sheet.buttons += self.buttons(request, row, "danger", disable=_("Disable"))
         else:
             sheet.buttons += self.buttons(request, row, "primary", enable=_("Enable"))
+            last = Event.objects.filter(type="connector.disabled", connector=row.name).order_by("at").last()
+            if last and "backup_taken_at" in last.details:
+                text = _(
+                    "It is off since a restore. Repeat later revocations and settle the dead letters, then enable it."
+                )
+                sheet.notices.insert(0, Notice(text))
         if visibility.may_list(request.user, Access):
             sheet.links.append(Button(_("Who can touch it"), url(Access, connector=row.name)))
         sheet.links += lists(request, Tool, Call, Event, connector=row.name)

@@ -236,7 +236,7 @@ class ReviewPages(Pages):
             return redirect(url(review))
         events.record("review.exported", actor=request.user, review=review.pk)
         signature = (review.pk, review.signed_by, review.signed_at)
-        rows = (map(_plain, (*line, *signature)) for line in review.lines.values_list(*COLUMNS).iterator(500))
+        rows = (map(_plain, (*line, *signature)) for line in review.lines.values_list(*COLUMNS))
         names = [{"grant_id": "grant", "used": "tools_used"}.get(name, name) for name in COLUMNS]
         return spreadsheet(request, f"review-{review.pk}", [*names, "review", "signed_by", "signed_at"], rows)
 

@@ -60,6 +60,10 @@ def test_every_reply_matches_our_own_document(company, erp, web, monkeypatch):
     )
     for operation in operations:
         cases = st.one_of(operation.as_strategy(generation_mode=mode) for mode in GenerationMode)
-        seed(SEED)(quick(given(cases, aims)(lambda case, aimed: check(case, aimed))))()
+        # Hypothesis also draws on constants of the loaded modules, so one seed may never get as far as a success.
+        for number in range(SEED, SEED + 10):
+            seed(number)(quick(given(cases, aims)(lambda case, aimed: check(case, aimed))))()
+            if operation.label in answered or operation.label.endswith("/confirm"):
+                break
 
     assert {operation.label for operation in operations} - answered <= {"POST /v1/calls/{id}/confirm"}
