@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import ParamSpec, TypeVar
 
 from django.db import InterfaceError, OperationalError, connection
@@ -67,7 +66,7 @@ class Gateway:
         self._threads = ThreadPoolExecutor(threads, "orm")
         self._chores: set[asyncio.Task[None]] = set()
         self._sessions: dict[str, KnownSession] = {}
-        self._lookups: Batcher[str, KnownSession | None] = Batcher(partial(self.orm, _find_sessions))
+        self._lookups: Batcher[str, KnownSession | None] = Batcher(lambda ids: self.orm(_find_sessions, ids))
         self._reloads: Batcher[Policy, None] = Batcher(self._reload, most=1_000_000)
         self._watches: Batcher[str, str | None] = Batcher(self._watch, most=10_000)
 

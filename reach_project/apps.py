@@ -1,6 +1,6 @@
 from importlib import import_module
 
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 from django.db.models.signals import post_migrate
 
 
@@ -15,4 +15,4 @@ class ReachProjectConfig(AppConfig):
         from reach_project import groups
 
         # Only apps with models get this signal, and this one has none.
-        post_migrate.connect(groups.synchronise, sender=self.apps.get_app_config("gateway"))
+        post_migrate.connect(groups.synchronise, sender=apps.get_app_config("gateway"))

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 from django.contrib.auth.models import User
 from django.db import transaction
@@ -56,8 +56,7 @@ def members(group: str) -> QuerySet[User]:
 
 def named(duty: Duty, on: Connector | Agent) -> QuerySet[User]:
     """The people named for a duty, disabled accounts included."""
-    people: QuerySet[User] = get_users_with_perms(on, only_with_perms_in=[duty], with_group_users=False)
-    return people
+    return cast(QuerySet[User], get_users_with_perms(on, only_with_perms_in=[duty], with_group_users=False))
 
 
 @transaction.atomic

@@ -152,7 +152,7 @@ class Pages(ModelAdmin):
             request, f"admin/reach/{template}.html", self.admin_site.each_context(request) | context
         )
 
-    def show(self, request: HttpRequest, sheet: Sheet, row: Model) -> HttpResponse:
+    def show(self, request: HttpRequest, sheet: Sheet, row: Model | None) -> HttpResponse:
         return self.render(request, "sheet", sheet.title, row, sheet=sheet)
 
     def ask(self, request: HttpRequest, form: Form, title: str, row: Any = None, **more: Any) -> HttpResponse:

@@ -105,6 +105,7 @@ def test_a_backup_taken_mid_call_comes_back_safe_on_an_older_server(company, sys
         assert "Connectors are off, because" in Notification.objects.get(person=sam, read=False).title
         for call_id in unfinished:
             assert "restored from a backup" in read(sam, f"/admin/gateway/deadletter/{call_id}/change/")
+        assert "off since a restore" in read(sam, f"/admin/registry/connector/{erp.pk}/change/")
         stops.enable(erp, by=sam)
         assert Connector.objects.get().enabled
 
