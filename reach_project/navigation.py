@@ -55,6 +55,13 @@ BADGES = {
 
 
 def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
+    """Unfold asks several times for one page, and each count is a query."""
+    if "reach_sidebar" not in vars(request):
+        vars(request)["reach_sidebar"] = _sidebar(request)
+    return list(vars(request)["reach_sidebar"])
+
+
+def _sidebar(request: HttpRequest) -> list[dict[str, Any]]:
     pages = {model._meta.label_lower: pages for model, pages in admin.site._registry.items()}
     sections: list[dict[str, Any]] = []
     for heading, entries in SECTIONS:

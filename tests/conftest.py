@@ -1,5 +1,6 @@
 """One throw-away PostgreSQL cluster for each run. Tests connect as the product does: as the database's owner."""
 
+import gc
 import os
 import re
 import secrets
@@ -10,7 +11,7 @@ import psycopg
 import pytest
 from django.conf import settings
 from django.core.management import call_command
-from django.db import connections
+from django.db import connection, connections
 from xdist.scheduler import LoadScopeScheduling
 
 from reach_project import keys
@@ -42,6 +43,12 @@ END $$
 """
 
 
+def pytest_collection_finish():
+    """The collector would otherwise walk every imported module again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 def pytest_xdist_make_scheduler(config, log):
     class ByServers(LoadScopeScheduling):
         """A file stays in one process, and so does a folder whose tests share servers that are slow to start."""
@@ -66,7 +73,7 @@ class ThrowAwayCluster(postgres.Cluster):
 
 @pytest.fixture(scope="session")
 def cluster():
-    cluster = ThrowAwayCluster(settings.REACH_HOME, {"fsync": "off", "full_page_writes": "off"})
+    cluster = ThrowAwayCluster(settings.REACH_HOME, {"fsync": "off", "full_page_writes": "off", "jit": "off"})
     cluster.create(keys.database_password(cluster.home), superuser_password=SUPERUSER_PASSWORD)
     cluster.start()
     yield cluster
@@ -83,11 +90,16 @@ def django_db_setup(cluster, django_test_environment, django_db_blocker):
 def superuser_sql(cluster, django_db_setup):
     """`superuser_sql(statement, params)` commits on a connection of its own, and returns the rows if there are any."""
 
+    address = {"host": str(cluster.host), "port": postgres.PORT, "dbname": postgres.NAME, "user": "postgres"}
+    kept = []  # A new backend has cold caches, which would cost each test as much as its own work.
+
     def run(statement, params=None):
-        address = {"host": str(cluster.host), "port": postgres.PORT, "dbname": postgres.NAME}
-        with psycopg.connect(**address, user="postgres", password=SUPERUSER_PASSWORD, autocommit=True) as connection:
-            cursor = connection.execute(statement, params)
-            return cursor.fetchall() if cursor.description else None
+        try:
+            kept[0].execute("RESET ALL")
+        except (IndexError, psycopg.OperationalError):
+            kept[:] = [psycopg.connect(**address, password=SUPERUSER_PASSWORD, autocommit=True)]
+        cursor = kept[0].execute(statement, params)
+        return cursor.fetchall() if cursor.description else None
 
     return run
 
@@ -97,7 +109,8 @@ def committed_db(django_db_setup, django_db_blocker, superuser_sql):
     """Real commits, which other threads and processes see. Do not combine it with `db` or the `django_db` mark."""
     with django_db_blocker.unblock():
         yield
-        connections.close_all()
+        if connection.connection and not connection.is_usable():
+            connection.close()
         superuser_sql(EMPTY_TABLES)
 
 

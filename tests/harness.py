@@ -252,7 +252,9 @@ def browser(monkeypatch):
     chromium = require("chromium")
     monkeypatch.setitem(os.environ, "DJANGO_ALLOW_ASYNC_UNSAFE", "1")  # Playwright keeps a loop in the test's thread.
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-gpu", "--disable-software-rasterizer"]
+        )
         yield browser
         connections.close_all()  # Inside Playwright's loop, Django keeps connections apart from the test's own.
         browser.close()

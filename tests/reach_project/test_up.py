@@ -19,6 +19,8 @@ COUNT_USERS = (
     "from django.contrib.auth.models import User; print(User.objects.count())",
 )
 
+pytestmark = pytest.mark.processes
+
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
