@@ -1,6 +1,7 @@
 """Encryption at rest and keyed digests. The keys come from settings and never enter the database."""
 
 import hashlib
+import itertools
 import os
 from functools import lru_cache
 
@@ -9,6 +10,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from django.conf import settings
 
 _ID, _SALT, _NONCE = 4, 12, 12
+_written = itertools.count()
 
 
 class WrongKey(Exception):
@@ -17,9 +19,9 @@ class WrongKey(Exception):
 
 def encrypt(plain: bytes, context: str) -> bytes:
     """Encrypt with the newest key. The result opens only under the same `context`, which names where it belongs."""
-    key = settings.REACH_ENCRYPTION_KEYS[0]
-    fresh = os.urandom(_SALT + _NONCE)
-    return _key_id(key) + fresh + _cipher(key, fresh[:_SALT]).encrypt(fresh[_SALT:], plain, context.encode())
+    head, cipher = _writer(settings.REACH_ENCRYPTION_KEYS[0], next(_written) >> 20)
+    nonce = os.urandom(_NONCE)
+    return head + nonce + cipher.encrypt(nonce, plain, context.encode())
 
 
 def decrypt(blob: bytes, context: str) -> bytes:
@@ -48,8 +50,14 @@ def digest(purpose: str, data: bytes) -> str:
     return state.hexdigest()
 
 
+@lru_cache(maxsize=1)
+def _writer(key: bytes, million: int) -> tuple[bytes, AESGCM]:
+    """One key is good for 2**32 random nonces, which a busy gateway uses up in weeks. So each million gets its own."""
+    salt = os.urandom(_SALT)
+    return _key_id(key) + salt, _cipher(key, salt)
+
+
 def _cipher(key: bytes, salt: bytes) -> AESGCM:
-    # One key is good for 2**32 random nonces, which a busy gateway uses up in weeks. So each blob gets its own.
     return AESGCM(hashlib.blake2b(salt, key=key, digest_size=32, person=b"blob").digest())
 
 

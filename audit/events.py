@@ -82,20 +82,17 @@ def build(
     """
     if not _RESERVED.isdisjoint(details):
         raise ValueError(f"An event's details cannot be named {sorted(_RESERVED.intersection(details))}.")
-    data = {**(described or {}), **{name: value for name, value in details.items() if value is not None}}
+    data = dict(described or ())
+    for name, value in details.items():
+        if value is not None:
+            data[name] = value
     row = {
         "at": _now(),
         "type": type,
         "actor": _column(actor),
         "call_id": None if call_id is None else str(call_id).lower(),
         "session_id": None if session_id is None else str(session_id),
-        "agent": _column(agent),
-        "user": _column(user),
-        "tenant": _column(tenant),
-        "connector": _column(connector),
-        "tool": _column(tool),
-        "risk": _column(risk),
-        "status": _column(status),
+        **_names(agent, user, tenant, connector, tool, risk, status),
         "trace_id": _column(trace_id),
         "digests": data.pop("digests", []),
     }
@@ -180,6 +177,13 @@ def _spelt(second: int) -> str:
 
 def original_context(kind: str, call_id: UUID | str | None, at: str) -> str:
     return f"audit.{kind}:{call_id}:{at}"
+
+
+@lru_cache(maxsize=4096)
+def _names(*names: str) -> Row:
+    return dict(
+        zip(("agent", "user", "tenant", "connector", "tool", "risk", "status"), map(_column, names), strict=True)
+    )
 
 
 def _column(text: str | None) -> str:

@@ -39,6 +39,10 @@ class Handler:
         self._admin, self._headers = admin, dict(HEADERS)
         if settings.SECURE_HSTS_SECONDS:
             self._headers["strict-transport-security"] = f"max-age={settings.SECURE_HSTS_SECONDS}"
+        self._encoded = lru_cache(maxsize=64)(self._encode)
+
+    def _encode(self, own: tuple[tuple[str, str], ...]) -> list[tuple[bytes, bytes]]:
+        return [(name.encode(), value.encode()) for name, value in (self._headers | dict(own)).items()]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -79,8 +83,7 @@ class Handler:
         else:
             response = await door.dispatch(request, **arguments)
         body = response.body
-        headers = [(name.encode(), value.encode()) for name, value in (self._headers | response.headers).items()]
-        headers.append((b"content-length", b"%d" % len(body)))
+        headers = [*self._encoded(tuple(response.headers.items())), (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": response.status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 

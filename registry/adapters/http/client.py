@@ -128,9 +128,8 @@ class HttpClient:
             message = httpx.Request(
                 request.method,
                 self._base_url + request.target if request.path else self._config.base_url + request.target,
-                headers=httpx.Headers(request.all_headers(), encoding="utf-8"),
                 content=request.body,
-                extensions={"timeout": {"connect": connect}},
+                extensions={"timeout": {"connect": connect}, "headers": request.all_headers()},
             )
         except httpx.InvalidURL:
             raise Permanent("The parameters make a URL that is too long to send.") from None

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from urllib.parse import quote
 
 from audit import exactjson
@@ -17,6 +18,7 @@ _RESERVED = re.compile(
 _PLAIN = "".join(chr(code) for code in range(0x21, 0x7F) if chr(code) != "%")
 
 
+@lru_cache(maxsize=1024)
 def fold(name: str) -> str:
     """A header's name as servers compare it. CGI and WSGI read `_` and `-` alike."""
     return name.lower().replace("_", "-")
@@ -28,6 +30,8 @@ def is_reserved(name: str) -> bool:
 
 def header_text(value: object) -> str:
     """Any value as a header that percent-decodes to it."""
+    if type(value) is str and (value.isalnum() or not value) and value.isascii():
+        return value
     return quote(value if isinstance(value, str) else exactjson.dumps(value), safe=_PLAIN)
 
 

@@ -93,10 +93,12 @@ class OnceTransport(httpx.AsyncBaseTransport):
         if _is_forbidden(url.raw_host or ""):  # A literal address never reaches the resolver.
             raise httpx.ConnectError(_FORBIDDEN)
         timeout = request.extensions.get("timeout", {})
+        # Headers that are text already are not worth encoding for httpx, only to be decoded here.
+        headers = request.extensions.get("headers") or [(k.decode(), v.decode()) for k, v in request.headers.raw]
         response = await self._session.request(
             request.method,
             url,
-            headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
+            headers=headers,
             data=await request.aread() or None,
             allow_redirects=False,
             proxy=self._proxy,

@@ -1,6 +1,6 @@
 """Puts a mapping round any adapter, which goes on seeing only its own configuration, operations and names."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Coroutine, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, cast
 
@@ -148,9 +148,12 @@ class _Mapped:
             data = data | {"rows": values.received(data["rows"], _sample_rules(plan, invocation.hidden))}
         return replace(preview, data=data)
 
-    async def execute(self, invocation: Invocation) -> Result:
+    def execute(self, invocation: Invocation) -> Coroutine[None, None, Result]:
         if KEY not in invocation.operation:
-            return await self._beneath.execute(self._own, invocation)
+            return self._beneath.execute(self._own, invocation)
+        return self._execute_mapped(invocation)
+
+    async def _execute_mapped(self, invocation: Invocation) -> Result:
         plan = invocation.operation[KEY]
         try:
             result = await self._beneath.execute(self._own, _unmapped(invocation))
