@@ -1,10 +1,11 @@
-"""How often search puts the right tool in the first five: `python -m bench.search`. Needs ../shared/corpus.
+"""How often search puts the right tool in the first five: `python -m bench.search`. Needs `REACH_TEST_CORPUS`.
 
 The queries are model-labelled, each written for a tool drawn at random. The ranking was adjusted after one run on
 queries-tuning.tsv; queries-fresh.tsv was written after that, so keep it out of any tuning.
 """
 
 import csv
+import os
 import re
 import statistics
 import time
@@ -14,7 +15,7 @@ from bench.load import table
 from bench.rig import Rig
 
 HERE = Path(__file__).parent
-CORPUS = HERE.parents[1] / "shared/corpus/openapi"
+CORPUS = Path(os.environ.get("REACH_TEST_CORPUS", "corpus"), "openapi")
 
 
 def rows(path):
@@ -51,4 +52,6 @@ def score(agent, tools, name):
 
 
 if __name__ == "__main__":
-    main() if CORPUS.is_dir() else print("Skipped the search benchmark: it needs ../shared/corpus.")
+    main() if CORPUS.is_dir() else print(
+        "Skipped the search benchmark: it needs the documents that REACH_TEST_CORPUS names."
+    )

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from registry.adapters import documents
+from registry.adapters import documents, folders
 from registry.adapters.base import BadConfig, Document, Limits
 
 # Under these keys come names that the author chose, so `example` there is a name and not a keyword.
@@ -33,28 +33,10 @@ def locate(reference: str, file: str) -> tuple[str, str]:
 
 
 def collect(path: Path, limits: Limits) -> Document:
-    """A file that is referred to but missing is left out, and costs only the operations that need it."""
-    path = path.resolve()
-    files: dict[str, bytes] = {}
-    waiting, room = {path.name}, limits.document_bytes
-    while waiting:
-        name = waiting.pop()
-        try:
-            real = (path.parent / name).resolve()
-            if not real.is_relative_to(path.parent):
-                raise BadConfig(f"{name} is a link that leaves the document's folder.")
-            if files and not real.is_file():
-                continue
-            with real.open("rb") as file:
-                files[name] = file.read(room + 1)
-        except (OSError, RuntimeError) as exc:
-            raise BadConfig(f"{name} cannot be read: {getattr(exc, 'strerror', 'its links form a loop')}.") from None
-        room -= len(files[name])
-        if room < 0:
-            raise BadConfig(f"{path.name} is larger than the limit of {limits.document_bytes:,} bytes.")
-        found = set(_references(documents.parse(files[name], name, limits)))
-        waiting |= {locate(reference, name)[0] for reference in found} - files.keys()
-    return Document(path.name, dict(sorted(files.items())))
+    def refers_to(name: str, data: bytes) -> set[str]:
+        return {locate(reference, name)[0] for reference in set(_references(documents.parse(data, name, limits)))}
+
+    return folders.collect(path, limits, refers_to)
 
 
 def alone(name: str, data: bytes, limits: Limits) -> Document:

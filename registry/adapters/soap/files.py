@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from lxml import etree
 
+from registry.adapters import folders
 from registry.adapters.base import BadConfig, Document, Limits
 
 Element = Any  # lxml ships no types.
@@ -77,23 +78,4 @@ def imports(root: Element, file: str) -> Iterator[tuple[Element, str]]:
 
 
 def collect(path: Path, limits: Limits) -> Document:
-    """A file that is imported but missing is left out, and costs only the operations that need it."""
-    path = path.resolve()
-    found: dict[str, bytes] = {}
-    waiting, room = {path.name}, limits.document_bytes
-    while waiting:
-        name = waiting.pop()
-        try:
-            real = (path.parent / name).resolve()
-            if not real.is_relative_to(path.parent):
-                raise BadConfig(f"{name} is a link that leaves the document's folder.")
-            if found and not real.is_file():
-                continue
-            with real.open("rb") as file:
-                found[name] = file.read(room + 1)
-        except (OSError, RuntimeError) as exc:
-            raise BadConfig(f"{name} cannot be read: {getattr(exc, 'strerror', 'its links form a loop')}.") from None
-        if (room := room - len(found[name])) < 0:
-            raise BadConfig(f"{path.name} is larger than the limit of {limits.document_bytes:,} bytes.")
-        waiting |= {target for _, target in imports(read(found[name], name), name) if target} - found.keys()
-    return Document(path.name, dict(sorted(found.items())))
+    return folders.collect(path, limits, lambda name, data: {to for _, to in imports(read(data, name), name) if to})

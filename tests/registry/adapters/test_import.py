@@ -1,7 +1,6 @@
 import asyncio
 import csv
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 
@@ -11,7 +10,6 @@ from registry.adapters.rest.adapter import RestAdapter
 from registry.adapters.schemas import compile_schema
 from tests.registry.adapters.conftest import accepts, adapter, api, describe, tool
 
-CORPUS = Path(__file__).parents[4] / "shared/corpus/openapi"
 SCHEMAS = {
     "Id": {"type": "integer", "readOnly": True},
     "Record": {"type": "object", "properties": {"id": {"$ref": "#/components/schemas/Id"}, "name": {}}},
@@ -34,12 +32,11 @@ def load(path, limits=None):
     return asyncio.run(adapter(base_url="http://127.0.0.1:1").describe(RestAdapter.collect(path, limits or Limits())))
 
 
-@pytest.mark.skipif(not CORPUS.exists(), reason="The vendors' documents are not beside this checkout.")
-def test_every_vendor_document_imports_whole_and_its_schemas_compile():
-    sources = list(csv.DictReader((CORPUS / "SOURCES.tsv").read_text().splitlines(), delimiter="\t"))
+def test_every_vendor_document_imports_whole_and_its_schemas_compile(corpus):
+    sources = list(csv.DictReader((corpus / "openapi" / "SOURCES.tsv").read_text().splitlines(), delimiter="\t"))
     assert len(sources) == 12
     for source in sources:
-        tools = load(CORPUS / source["file"]).tools
+        tools = load(corpus / "openapi" / source["file"]).tools
         assert len({spec.name for spec in tools}) == int(source["operations"]), source["file"]
         for spec in tools:
             assert not compile_schema(spec.input_schema).is_valid({"no such parameter": 1})
