@@ -128,7 +128,7 @@ class SelectionForm(Form):
 
 
 class ToolPages(SheetPages):
-    list_display = ["name", "shown_risk", "operation", "shown_tags", "looks"]
+    list_display = ["name", "shown_risk", "shown_operation", "shown_tags", "looks"]
     list_filter = [by_name(Connector, "connector__name"), ByTag, ByPath, ByMethod, ByRisk, ByLooks]
     list_per_page = 100
     search_fields = ["name", "path", "description"]
@@ -139,7 +139,7 @@ class ToolPages(SheetPages):
         return risk_badge(tool)
 
     @admin.display(description=gettext_lazy("operation"), ordering="path")
-    def operation(self, tool: Tool) -> str:
+    def shown_operation(self, tool: Tool) -> str:
         return code(f"{tool.method} {tool.path}".strip())
 
     @admin.display(description=gettext_lazy("tags"))
@@ -156,7 +156,7 @@ class ToolPages(SheetPages):
         own = {key: value for key, value in row.stored_settings.items() if key not in ("risk", "tags", "description")}
         sheet.facts = [
             (_("Connector"), link(row.connector)),
-            (_("Operation"), self.operation(row)),
+            (_("Operation"), self.shown_operation(row)),
             (_("Tags"), self.shown_tags(row)),
             (_("Imported risk"), row.get_imported_risk_display() if row.imported_risk != row.risk else ""),
             (_("Looks like"), self.looks(row)),
@@ -177,7 +177,7 @@ class ToolPages(SheetPages):
         form.add_settings(ToolSettings, tool.stored_settings, ["risk", "tags", "description", "quorum"])
         if form.attempt(lambda: services.configure_tool(tool, form.settings[ToolSettings], by=person(request)), place):
             return self.done(request, _("Saved %s.") % tool, tool)
-        facts = [(_("Operation"), self.operation(tool)), (_("Imported risk"), tool.get_imported_risk_display())]
+        facts = [(_("Operation"), self.shown_operation(tool)), (_("Imported risk"), tool.get_imported_risk_display())]
         return self.ask(request, form, _("Edit %s") % tool, tool, facts=facts)
 
     @admin.action(description=gettext_lazy("Classify…"), permissions=["change"])
