@@ -71,6 +71,13 @@ class ThrowAwayCluster(postgres.Cluster):
             connections.close_all()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _open_database(django_db_blocker):
+    """The gateway's threads outlive a test. Blocked between two tests, one would be stranded in its transaction."""
+    with django_db_blocker.unblock():
+        yield
+
+
 @pytest.fixture(scope="session")
 def cluster():
     cluster = ThrowAwayCluster(settings.REACH_HOME, {"fsync": "off", "full_page_writes": "off", "jit": "off"})
@@ -81,9 +88,8 @@ def cluster():
 
 
 @pytest.fixture(scope="session")
-def django_db_setup(cluster, django_test_environment, django_db_blocker):
-    with django_db_blocker.unblock():
-        call_command("migrate", verbosity=0, skip_checks=True)
+def django_db_setup(cluster, django_test_environment):
+    call_command("migrate", verbosity=0, skip_checks=True)
 
 
 @pytest.fixture(scope="session")
@@ -105,13 +111,12 @@ def superuser_sql(cluster, django_db_setup):
 
 
 @pytest.fixture
-def committed_db(django_db_setup, django_db_blocker, superuser_sql):
+def committed_db(django_db_setup, superuser_sql):
     """Real commits, which other threads and processes see. Do not combine it with `db` or the `django_db` mark."""
-    with django_db_blocker.unblock():
-        yield
-        if connection.connection and not connection.is_usable():
-            connection.close()
-        superuser_sql(EMPTY_TABLES)
+    yield
+    if connection.connection and not connection.is_usable():
+        connection.close()
+    superuser_sql(EMPTY_TABLES)
 
 
 @pytest.fixture(scope="session")

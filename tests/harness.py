@@ -197,18 +197,20 @@ def work():
 
 
 @pytest.fixture(scope="session")
-def running_web(django_db_setup, django_db_blocker):
+def running_web(django_db_setup):
     web = Web()
     yield web
-    with django_db_blocker.unblock():
-        web.stop()
+    web.stop()
 
 
 @pytest.fixture
 def web(running_web, committed_db, settings):
     settings.REACH_PUBLIC_URL = running_web.url
     settings.CSRF_TRUSTED_ORIGINS = [running_web.url]
-    return running_web
+    yield running_web
+    # It records these counts once a minute, which would put an event into some later test.
+    running_web.handler.gateway.strangers = 0
+    running_web.handler.gateway._floods.clear()
 
 
 @pytest.fixture

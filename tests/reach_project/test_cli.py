@@ -4,6 +4,8 @@ import pytest
 
 from tests.stack import Stack
 
+pytestmark = pytest.mark.processes
+
 
 @pytest.fixture
 def stack():

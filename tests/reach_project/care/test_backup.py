@@ -30,6 +30,8 @@ from tests.reach_project.commands import apply, reach
 
 NOTE = "退款\t\\N\n\\.\nana@example.com"
 
+pytestmark = pytest.mark.processes
+
 
 @pytest.fixture
 def saved(operator, tmp_path):
