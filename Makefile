@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Without cached bytecode, each process that a test or the demo starts would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-processes lint bench drill lock reference messages
+.PHONY: install demo test test-slow lint bench drill lock reference messages
 
 install: .venv/installed
 
@@ -21,10 +21,10 @@ demo: install
 	@exec $(BIN)/reach demo $(ARGS)
 
 test: install
-	$(BIN)/pytest --numprocesses 3 -m "not processes" $(ARGS)
+	$(BIN)/pytest --numprocesses 3 -m "not slow" $(ARGS)
 
-test-processes: install
-	$(BIN)/pytest --numprocesses 2 -m processes $(ARGS)
+test-slow: install
+	$(BIN)/pytest --numprocesses 2 -m slow $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -43,6 +43,14 @@ END $$
 """
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of the browser tests, `make test` has time only for the approver's."""
+    for item in items:
+        if "browser" in item.fixturenames and item.path.parent.name != "approvals":
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_collection_finish():
     """The collector would otherwise walk every imported module again and again."""
     gc.freeze()

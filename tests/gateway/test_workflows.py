@@ -196,7 +196,7 @@ def test_expressions_lose_nothing_in_silence():
             evaluate(source, variables)
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_a_workflow_killed_between_steps_finishes_with_each_step_sent_once(system, tmp_path):
     (tmp_path / "erp.json").write_text(json.dumps(ERP))
     rest = {"type": "rest", "openapi": "erp.json", "base_url": system.url}

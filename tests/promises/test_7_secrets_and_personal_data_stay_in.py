@@ -53,6 +53,7 @@ def dump(stack):
         )
 
 
+@pytest.mark.slow
 def test_no_canary_is_stored_logged_sent_or_exported(tmp_path, system, mailbox):
     mail, mail_port = mailbox
     listener = System()

@@ -252,6 +252,7 @@ def test_real_documents_survive_being_embedded(tmp_path, corpus):
     assert str(tmp_path) not in rebuilds(tmp_path, "--embed")
 
 
+@pytest.mark.slow
 def test_every_real_document_applies_with_all_its_operations(tmp_path, corpus):
     with (corpus / "openapi/SOURCES.tsv").open() as file:
         sources = {f"c{n}": row for n, row in enumerate(csv.DictReader(file, delimiter="\t"))}

@@ -17,7 +17,7 @@ READY = r"(?s)is ready at (http://[\d.:]+).*login: ben"
 REFUND = {"method": "POST", "path": "/orders/1002/refunds", "status": 201}
 REAL_SETTINGS = {"DATABASE_URL": "not a URL", "BROKER_URL": "not a URL", "REACH_SIGNING_KEY": "not a key"}
 
-pytestmark = pytest.mark.processes
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,7 @@ COUNT_USERS = (
     "from django.contrib.auth.models import User; print(User.objects.count())",
 )
 
-pytestmark = pytest.mark.processes
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

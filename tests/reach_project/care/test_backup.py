@@ -30,7 +30,7 @@ from tests.reach_project.commands import apply, reach
 
 NOTE = "退款\t\\N\n\\.\nana@example.com"
 
-pytestmark = pytest.mark.processes
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from tests.needs import require
 from tests.stack import Stack
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_nodes_with_no_home_migrate_together_and_work_behind_a_pooler(external):
     require("pgbouncer")
     url = external.create("pooled")

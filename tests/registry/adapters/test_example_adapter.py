@@ -12,7 +12,7 @@ from registry import adapters
 EXAMPLE = Path(__file__).resolve().parents[3] / "examples" / "adapter"
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_the_example_installs_as_a_package_and_passes_the_suite_through_a_gateway_of_its_own(tmp_path):
     source, site, real_home = shutil.copytree(EXAMPLE, tmp_path / "source"), tmp_path / "site", tmp_path / "real"
     install = ["install", "--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--target", site, source]
