@@ -6,8 +6,9 @@ import socket
 import struct
 import sys
 import time
+from contextlib import suppress
 
-SO_ATTACH_FILTER = 26
+SO_ATTACH_FILTER, IP_MINTTL, IPV6_MINHOPCOUNT = 26, 21, 73
 # Classic BPF, over a TCP header.
 DROP_NEW_CONNECTIONS = (
     (0x30, 0, 0, 13),  # Load the flags.
@@ -32,8 +33,13 @@ def stop_taking_connections(listener: socket.socket) -> None:
     program = struct.pack("HP", len(DROP_NEW_CONNECTIONS), ctypes.addressof(code))
     try:
         listener.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, program)
-    except OSError:  # A sandbox's kernel may have no filters.
-        return
+    except OSError:
+        # Newer kernels keep TCP filters for the privileged. No packet has this many hops left, so this drops new
+        # connections too, though it also deafens one whose handshake is under way at this very moment.
+        with suppress(OSError):
+            listener.setsockopt(socket.IPPROTO_IP, IP_MINTTL, 255)
+            if listener.family == socket.AF_INET6:
+                listener.setsockopt(socket.IPPROTO_IPV6, IPV6_MINHOPCOUNT, 255)
     give_up = time.monotonic() + ACCEPT_SECONDS
     while select.select([listener], [], [], 0)[0] and time.monotonic() < give_up:
         time.sleep(0.02)

@@ -39,7 +39,7 @@ def test_a_success_stays_a_success_whatever_its_body(system, answer, value):
         (GZIP, gzip.compress(b"x" * 1_000_000), Permanent),
         (GZIP, gzip.compress(b"[1]")[:-9], Permanent),
         ({}, b"[" * 65 + b"]" * 65, Permanent),
-        ({}, b"[" * 9000, Permanent),
+        ({}, b"[" * 4900 + b"]" * 4900, Permanent),
         ({"Content-Length": "99"}, b"[1", OutcomeUnknown),
     ],
     ids=["large", "bomb", "corrupt", "deep", "deeper", "cut"],
