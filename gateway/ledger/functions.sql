@@ -1,5 +1,5 @@
 -- The steps of a call. `gateway_commit` takes a whole batch of them, admits and finishes alike, in one commit.
--- A change to this file needs a migration that runs it again.
+-- This file is for reading and editing. Migrations install their own copies of it, from gateway/migrations/sql.
 -- A connection keeps its plans while tables grow from nothing, so it plans once, and for big tables.
 
 -- Whether a call still answers for a key. One that provably did nothing gives the key up, so that a retry can succeed.

@@ -2,7 +2,7 @@ from pathlib import Path
 
 from django.db import migrations
 
-FUNCTIONS = Path(__file__).parents[1] / "ledger" / "functions.sql"
+FUNCTIONS = Path(__file__).parent / "sql" / "0002_functions.sql"
 
 
 class Migration(migrations.Migration):
