@@ -206,6 +206,14 @@ class Adapter(ABC, Generic[C]):
         raise BadConfig("This type of connector takes no document.")
 
     @classmethod
+    def normalise(cls, operation: JSON, params: JSON) -> JSON:
+        """The parameters in the one form that rules read, where the protocol has two spellings for a value.
+
+        Pure, and a second pass changes nothing. What does not fit the schema is left as it is, to be refused.
+        """
+        return params
+
+    @classmethod
     def vet(cls, operation: JSON, params: JSON) -> list[Problem]:
         """Parameters that fit the schema and yet cannot be sent safely. Pure."""
         return []
