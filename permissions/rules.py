@@ -104,6 +104,9 @@ class Rules(Strict):
         default=None, description="When the grant ends. A bare date means its start, in UTC."
     )
     reason: str = Field(default="", max_length=1000, description="Why it was granted, for staff. A pattern needs one.")
+    overrides: bool = Field(
+        default=False, description="It is meant to lift a limit that another grant of the same agent has."
+    )
 
     @cached_property
     def hidden(self) -> frozenset[str]:
