@@ -17,6 +17,8 @@ class BuiltInConfig(Config):
 class BuiltIn(Adapter[C]):
     """Describes and previews its tools as an adapter does. The pipeline calls `run` in place of `execute`."""
 
+    preview_reads = False
+
     @classmethod
     @abstractmethod
     async def run(cls, gateway: Gateway, job: Job) -> Outcome:

@@ -195,6 +195,7 @@ class Adapter(ABC, Generic[C]):
     config_class: ClassVar[type[Config]]
     document_key: ClassVar[str | None] = None  # The key in `reach.yaml` that names this protocol's document.
     unclassified: ClassVar[bool] = False  # Its tools are `high` only because nothing is known of them yet.
+    preview_reads: ClassVar[bool] = True  # A preview may read from the system, so an event is committed before it.
 
     def __init__(self, config: C, secrets: Mapping[str, str], limits: Limits) -> None:
         """Opens nothing. Looking up a secret that is missing or unconfirmed raises `Permanent`."""

@@ -40,6 +40,7 @@ _WAITING_FOR_US = (TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUT
 
 class A2aAdapter(Adapter[A2aConfig]):
     config_class = A2aConfig
+    preview_reads = False
 
     def __init__(self, config: A2aConfig, secrets: Mapping[str, str], limits: Limits) -> None:
         super().__init__(config, secrets, limits)

@@ -20,6 +20,7 @@ _HEADERS = {"Content-Type": "application/json", "Accept": "application/graphql-r
 
 class GraphqlAdapter(Adapter[GraphqlConfig]):
     config_class = GraphqlConfig
+    preview_reads = False
     document_key = "schema"
 
     def __init__(self, config: GraphqlConfig, secrets: Mapping[str, str], limits: Limits) -> None:

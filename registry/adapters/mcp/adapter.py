@@ -35,6 +35,7 @@ MOST_TOOLS = 5000
 
 class McpAdapter(Adapter[McpConfig]):
     config_class = McpConfig
+    preview_reads = False
     unclassified = True
 
     def __init__(self, config: McpConfig, secrets: Mapping[str, str], limits: Limits) -> None:

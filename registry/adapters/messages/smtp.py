@@ -99,6 +99,7 @@ class EmailConfig(common.MessageConfig):
 
 class EmailAdapter(common.MessageAdapter[EmailConfig]):
     config_class = EmailConfig
+    preview_reads = False
 
     @classmethod
     def vet(cls, operation: JSON, params: JSON) -> list[Problem]:

@@ -36,6 +36,7 @@ _GIVES = {"type": "object", "properties": {"published": {"const": True}, "messag
 
 class QueueAdapter(Adapter[QueueConfig]):
     config_class = QueueConfig
+    preview_reads = False
 
     def __init__(self, config: QueueConfig, secrets: Mapping[str, str], limits: Limits) -> None:
         super().__init__(config, secrets, limits)

@@ -32,6 +32,7 @@ FETCH_SECONDS = 20
 
 class RestAdapter(Adapter[RestConfig]):
     config_class = RestConfig
+    preview_reads = False
     document_key = "openapi"
 
     def __init__(self, config: RestConfig, secrets: Mapping[str, str], limits: Limits) -> None:

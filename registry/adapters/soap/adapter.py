@@ -30,6 +30,7 @@ _MOST_PROBLEMS = 50
 
 class SoapAdapter(Adapter[SoapConfig]):
     config_class = SoapConfig
+    preview_reads = False
     document_key = "wsdl"
 
     def __init__(self, config: SoapConfig, secrets: Mapping[str, str], limits: Limits) -> None:

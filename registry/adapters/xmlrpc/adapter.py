@@ -36,6 +36,7 @@ _LARGE = 20_000  # A longer reply is parsed in a thread, so that other calls go 
 
 class XmlRpcAdapter(Adapter[XmlRpcConfig]):
     config_class = XmlRpcConfig
+    preview_reads = False
 
     def __init__(self, config: XmlRpcConfig, secrets: Mapping[str, str], limits: Limits) -> None:
         super().__init__(config, secrets, limits)
