@@ -4,7 +4,7 @@ Retrying, limiting, masking and auditing belong to the pipeline, so each adapter
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -137,22 +137,6 @@ class Result:
     notices: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Reported:
-    """One error as a system gave it. Either part may be empty."""
-
-    code: str = ""
-    text: str = ""
-
-    @classmethod
-    def of(cls, body: Any) -> "Reported":
-        """From a string, or from the `code` and `message` of an object."""
-        if not isinstance(body, dict):
-            body = {"message": body}
-        code, text = body.get("code"), body.get("message")
-        return cls(str(code) if isinstance(code, str | int) else "", text if isinstance(text, str) else "")
-
-
 class BadConfig(ValueError):
     """A connector's configuration or document cannot be used. The message names the place and the cause."""
 
@@ -197,13 +181,8 @@ class Business(Fault):
 class Ambiguous(Business):
     """The system reported an error, and its protocol cannot tell a refusal from a crash. `body` has its words.
 
-    `errors` holds the code and the text of each error in the reply, which a connector's `refusals` are matched against.
-    Without them, `body`'s own `code` and `message` serve.
+    A connector's `refusals` are matched against the `code` and `message` of `body`, or of each of its `errors`.
     """
-
-    def __init__(self, message: str, body: Any = None, errors: Sequence[Reported] = ()) -> None:
-        super().__init__(message, body)
-        self.errors = tuple(errors) or (Reported.of(body),)
 
 
 class OutcomeUnknown(Fault):
