@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -53,6 +53,12 @@ class Condition:
                 at = step.end()
             if any(steps):
                 yield ".".join(filter(None, steps))
+
+    def type_errors(self, schemas: Mapping[str, dict[str, Any] | None]) -> list[str]:
+        """What is wrong with the condition's types, given the JSON Schema of each variable (`None` if unknown)."""
+        if not self.variables and not isinstance(self._program.execute({}), bool):
+            return [f"`{self.source}` is not true or false. Compare it with something"]
+        return []
 
     def holds(self, **variables: Any) -> bool:
         """Raises `Unevaluable` unless the answer is a boolean."""
