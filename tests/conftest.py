@@ -17,7 +17,7 @@ from xdist.scheduler import LoadScopeScheduling
 from reach_project import keys
 from reach_project.embedded import postgres
 
-pytest_plugins = ["tests.harness"]
+pytest_plugins = ["tests.harness", "tests.released"]
 
 SUPERUSER_PASSWORD = secrets.token_hex()
 
