@@ -9,9 +9,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from permissions.rules import Rules
-from registry import adapters, importing
-from registry.adapters import documents
+from permissions.rules import LIMITING, Rules
+from registry import adapters, importing, typed_yaml
 from registry.adapters.base import JSON, BadConfig, Document
 from registry.models import AdapterClass
 from registry.settings import AgentSettings, ConnectorSettings, unknown_key
@@ -26,6 +25,10 @@ DOCUMENTS_PER_FILE = 5
 
 _CURLY = re.compile(r"[\u2018\u2019\u201c\u201d][!-~]+[\u2018\u2019\u201c\u201d]")
 _PROSE = ("description", "constraints", "hint", "reason", "question", "choices")
+# Left blank, each of these would switch its guard off. Settings that take no null are refused by their models.
+_GRANT_GUARDS = (*LIMITING, "hide", "budget.sum", "require.when")
+_TOOL_GUARDS = ("risk", "confirm", "returns")
+_CONNECTOR_GUARDS = ("limits.rate", "limits.concurrency")
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ def read_file(path: Path) -> Configuration:
             data = file.read(limits.document_bytes + 1)
     except OSError as error:
         raise BadConfig(f"Cannot read {path}: {error.strerror}.") from None
-    top = _mapping(documents.parse(data, path.name, limits), path.name)
+    top = _mapping(typed_yaml.parse(data, path.name, limits), path.name)
     if str(top.get("version", VERSION)) != str(VERSION):
         raise BadConfig(f"version: this Agent-Reach reads format version {VERSION} only.")
     _only(top, ["version", *SECTIONS, "documents"], "")
@@ -109,6 +112,22 @@ def _refuse_curly_quotes(value: Any, place: str, key: str) -> None:
         raise BadConfig(f'{place}: it is in curly quotes. Use straight ones ("), or none.')
 
 
+def _refuse_blanks(given: JSON, paths: Iterable[str], place: str) -> None:
+    for path in paths:
+        parent, _, key = path.rpartition(".")
+        holder = given.get(parent) if parent else given
+        if not isinstance(holder, dict) or key not in holder:
+            continue
+        value = holder[key]
+        if value in (None, [], {}) or (isinstance(value, str) and not value.strip()):
+            advice = ""
+            if key in typed_yaml.CONDITIONS:
+                advice = f" YAML drops what follows `#`. {typed_yaml.HOW_TO_QUOTE}"
+            raise BadConfig(
+                f"{place}.{path}: it has no value, so it limits nothing. Give it one, or remove it.{advice}"
+            )
+
+
 def _connector(name: str, value: Any, folder: Path, embedded: Any) -> ConnectorEntry:
     place = f"connectors.{name}"
     given = _mapping(value, place)
@@ -129,7 +148,10 @@ def _connector(name: str, value: Any, folder: Path, embedded: Any) -> ConnectorE
         else:
             path = str((folder / entry).absolute())
             document = _collected(adapter, Path(path), f"{place}.{key}")
+    _refuse_blanks(given, _CONNECTOR_GUARDS, place)
     tools = _mapping(given.get("tools"), f"{place}.tools")
+    for tool, item in tools.items():
+        _refuse_blanks(_mapping(item, f"{place}.tools.{tool}"), _TOOL_GUARDS, f"{place}.tools.{tool}")
     return ConnectorEntry(
         kind,
         config={key: item for key, item in given.items() if key not in ours and key not in shared},
@@ -170,6 +192,7 @@ def _role(value: Any, place: str) -> RoleEntry:
         at = f"{place}.grants.{number}"
         rules = _mapping(item, at)
         _only(rules, ["tools", *_keys(Rules)], at)
+        _refuse_blanks(rules, _GRANT_GUARDS, at)
         grants.append(GrantEntry(at, _names(rules.pop("tools", None), f"{at}.tools"), rules))
     exempt = _mapping(given["exempt"], f"{place}.exempt") if "exempt" in given else None
     return RoleEntry(_text(given.get("description") or "", f"{place}.description"), grants, exempt)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Collection
 from typing import Any
 
 import yaml_rs
@@ -28,14 +29,17 @@ _SLIPS = {
 }
 
 
-def parse(data: bytes, name: str, limits: Limits) -> Any:
-    """The file's value. Raises `BadConfig`, naming the file, the cause and, where known, the line."""
+def parse(data: bytes, name: str, limits: Limits, *, never_merged: Collection[str] = ()) -> Any:
+    """The file's value. Raises `BadConfig`, naming the file, the cause and, where known, the line.
+
+    Two mappings that one `<<` merges must not differ in a key of `never_merged`.
+    """
     if len(data) > limits.document_bytes:
         raise BadConfig(f"{name} is larger than the limit of {limits.document_bytes:,} bytes.")
     try:
         if name.lower().endswith(".json"):
             return exactjson.parse(data, max_depth=limits.nesting)
-        value = _yaml(data.decode("utf-8-sig"), limits)
+        value = _yaml(data.decode("utf-8-sig"), limits, never_merged)
         exactjson.check(value, max_depth=limits.nesting)
     except UnicodeDecodeError:
         raise BadConfig(f"{name}: The text is not UTF-8.") from None
@@ -44,7 +48,7 @@ def parse(data: bytes, name: str, limits: Limits) -> Any:
     return value
 
 
-def _yaml(text: str, limits: Limits) -> Any:
+def _yaml(text: str, limits: Limits, never_merged: Collection[str]) -> Any:
     if "\x00" in text:
         raise ValueError("The text holds a NUL character.")
     if _TOO_DEEP.search(text):
@@ -54,7 +58,7 @@ def _yaml(text: str, limits: Limits) -> Any:
     if isinstance(value, list) and (first := _CONTENT.search(text)) and (more := _DIVIDER.search(text, first.end())):
         raise ValueError(f"Line {_line(more)} starts a second YAML document with `---`, and a file can hold only one.")
     marked, count = _LONG_DECIMAL.subn(lambda found: _MARK + found[0], text)
-    return _Plain(limits, text).convert(value, _load(marked, repeats) if count else value, 0)
+    return _Plain(limits, text, never_merged).convert(value, _load(marked, repeats) if count else value, 0)
 
 
 def _affordable_repeats(text: str, limits: Limits) -> int:
@@ -112,8 +116,9 @@ def _duplicate_line(message: str, text: str) -> str:
 class _Plain:
     """Applies merge keys, makes keys strings and numbers exact, and bounds what aliases expand to."""
 
-    def __init__(self, limits: Limits, text: str) -> None:
+    def __init__(self, limits: Limits, text: str, never_merged: Collection[str]) -> None:
         self.nesting = limits.nesting
+        self.never_merged = never_merged
         self.room = min(2 * limits.document_bytes, 1_000_000 + 50 * len(text))
         self.misplaced = {found[1]: found for found in _FALSE_INDENT.finditer(text)}  # Unless inside a block of text.
 
@@ -147,14 +152,17 @@ class _Plain:
                 raise ValueError(f"duplicate mapping key: {key!r}")
             self.room -= len(key)
             found[key] = self.convert(item, twin, depth + 1)
-        return _merged(found) if "<<" in found else found
+        return _merged(found, self.never_merged) if "<<" in found else found
 
 
-def _merged(found: dict[str, Any]) -> dict[str, Any]:
+def _merged(found: dict[str, Any], never_merged: Collection[str]) -> dict[str, Any]:
     sources = found.pop("<<")
     merged: dict[str, Any] = {}
     for source in sources if isinstance(sources, list) else [sources]:
         if not isinstance(source, dict):
             raise ValueError("The merge key << takes a mapping or a list of mappings.")
+        for key in never_merged:
+            if key not in found and key in source and merged.get(key, source[key]) != source[key]:
+                raise ValueError(f"The merge key << is given `{key}` twice, and would drop one. Write it out in full.")
         merged |= {key: item for key, item in source.items() if key not in merged}
     return merged | found

@@ -14,8 +14,7 @@ from django import forms
 from django.utils.translation import gettext as _
 from pydantic import BaseModel
 
-from registry import importing
-from registry.adapters import documents
+from registry import importing, typed_yaml
 from registry.adapters.base import JSON, BadConfig
 
 _CAPITALS = {"url", "tls", "ca", "id", "api", "sql"}
@@ -81,7 +80,7 @@ class Key:
             return None
         elif self.kind == "yaml" or (self.kind == "text or yaml" and re.match(r"\s*([{\[]|\w+:\s)", value)):
             try:
-                return documents.parse(value.encode(), _("This box"), importing.limits())
+                return typed_yaml.parse(value.encode(), _("This box"), importing.limits())
             except BadConfig as exc:
                 form.add_error(self.name, str(exc))
                 return None
