@@ -64,7 +64,8 @@ class Grant(models.Model):
 
     @property
     def rules(self) -> Rules:
-        return Rules.model_validate(self.stored_rules)
+        """For reading only: a stored key that is no longer valid is left out, though its grant allows nothing."""
+        return Rules.readable(self.stored_rules)
 
 
 class GrantedTool(models.Model):
@@ -78,6 +79,22 @@ class GrantedTool(models.Model):
 
     def __str__(self) -> str:
         return f"{self.grant}: {self.tool}"
+
+
+class MatchedPath(models.Model):
+    """A path in a grant's rules that no schema could judge, and that a call has shown to name something."""
+
+    grant = models.ForeignKey(Grant, models.CASCADE, related_name="matched_paths")
+    root = models.CharField(max_length=6)  # `params` or `result`.
+    path = models.TextField()
+    at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["grant", "root", "path"], name="one_matched_path")]
+
+    def __str__(self) -> str:
+        return f"{self.grant}: {self.root}.{self.path}"
 
 
 class Session(models.Model):

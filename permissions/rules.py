@@ -1,11 +1,12 @@
 """What a grant says besides its tools. The same keys serve `reach.yaml` and the admin."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_serializer
+from pydantic import AfterValidator, Field, ValidationError, field_serializer
 
 from permissions.conditions import compiled
 from registry import paths
@@ -107,6 +108,15 @@ class Rules(Strict):
     overrides: bool = Field(
         default=False, description="It is meant to lift a limit that another grant of the same agent has."
     )
+
+    @classmethod
+    def readable(cls, stored: Mapping[str, Any]) -> Self:
+        """Stored rules without the keys that are no longer valid. To show them, never to allow a call."""
+        try:
+            return cls.model_validate(stored)
+        except ValidationError as exc:
+            invalid = {error["loc"][0] for error in exc.errors()}
+            return cls.model_validate({key: value for key, value in stored.items() if key not in invalid})
 
     @cached_property
     def hidden(self) -> frozenset[str]:

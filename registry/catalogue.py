@@ -8,8 +8,9 @@ from functools import cached_property
 
 from audit.masking import Masker
 from registry import floors, importing
-from registry.adapters.base import JSON, Config, Risk, ToolSpec, Traits
+from registry.adapters.base import JSON, Ambiguous, Config, Fault, Risk, ToolSpec, Traits
 from registry.models import AdapterClass, Connector, ConnectorSecret, SchemaVersion, Tool
+from registry.refusals import DeclaredRefusal, cover
 from registry.secrets import ConnectorSecrets, digest_of
 from registry.settings import PRODUCTION, ConnectorSettings, ToolSettings
 from registry.validation import Validator
@@ -81,6 +82,7 @@ class LiveTool:
     approve_writes: bool = False  # Even if its connector's settings no longer say so.
     notice: str = ""  # Of an accepted change that is not in force yet.
     lost: frozenset[str] = frozenset()  # Result fields that only its earlier versions had.
+    refusals: tuple[DeclaredRefusal, ...] = ()  # Those in force.
 
     @cached_property
     def environments(self) -> Mapping[str, "LiveTool"]:
@@ -109,6 +111,9 @@ class LiveTool:
     def has_lost(self, hide: Collection[str]) -> bool:
         """Whether one of these paths names a result field that has gone, and so may be back under another name."""
         return any(f".{field}." in f".{path.casefold()}." for path in hide for field in self.lost)
+
+    def is_refusal(self, fault: Fault) -> bool:
+        return isinstance(fault, Ambiguous) and cover(self.refusals, fault.body)
 
     def bound_at(self, name: str) -> list[list[str]]:
         return self.connector.adapter_class.bound_at(self.version.spec.operation, name)
@@ -195,6 +200,7 @@ def load(earlier: Catalogue | None = None) -> Catalogue:
             needs.get("approve_writes", False),
             notice=row.notice,
             lost=frozenset(row.lost),
+            refusals=tuple(DeclaredRefusal.model_construct(**each) for each in needs.get("refusals", ())),
         )
         tools[row.name] = tool
         for alias in row.stored_settings.get("aliases", ()):

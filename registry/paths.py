@@ -30,22 +30,65 @@ def schemas(root: dict[str, Any], path: str | Sequence[str], *, star: bool = Fal
         else:
             found = [part["properties"][step] for part in parts if step in part.get("properties", {})]
         if not found:
-            described = any("properties" in part or part.get("type") in _SCALARS for part in parts)
-            return [] if described and not any(part.get("additionalProperties") for part in parts) else None
+            return None if is_open(parts) else []
     return [part for each in found for part in alternatives(root, each)]
 
 
 def alternatives(root: dict[str, Any], schema: Any) -> list[dict[str, Any]]:
     """A schema with all that it refers to, combines or holds as items."""
+    return _reachable(root, schema, through_items=True)
+
+
+def branches(root: dict[str, Any], schema: Any) -> list[dict[str, Any]]:
+    """A schema with all that it refers to or combines."""
+    return _reachable(root, schema, through_items=False)
+
+
+def referred(root: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any] | None:
+    """The target of a schema's `$ref`, if it has one."""
+    target = root.get("$defs", {}).get(schema.get("$ref", "").removeprefix("#/$defs/"))
+    return target if isinstance(target, dict) else None
+
+
+def _reachable(root: dict[str, Any], schema: Any, *, through_items: bool) -> list[dict[str, Any]]:
     found: dict[int, dict[str, Any]] = {}
     waiting = [schema]
     while waiting:
         part = waiting.pop()
         if isinstance(part, dict) and id(part) not in found:
             found[id(part)] = part
-            waiting += [root.get("$defs", {}).get(part.get("$ref", "").removeprefix("#/$defs/")), part.get("items")]
+            waiting.append(referred(root, part))
+            if through_items:
+                waiting.append(part.get("items"))
             waiting += [branch for keyword in ("allOf", "anyOf", "oneOf") for branch in part.get(keyword, ())]
     return list(found.values())
+
+
+def is_open(parts: Sequence[dict[str, Any]]) -> bool:
+    """Whether a value with these `alternatives` may have fields that they do not list.
+
+    Few documents say `additionalProperties: false`, so a list of fields counts as complete unless it says otherwise.
+    """
+    if any(other is not False for part in parts for other in other_fields(part)):
+        return True
+    if any(part.get("properties") or part.get("additionalProperties") is False for part in parts):
+        return False
+    kinds = types(parts)
+    return "object" in kinds or not kinds.intersection(_SCALARS)
+
+
+def other_fields(part: dict[str, Any]) -> list[Any]:
+    """The schemas of the fields that an object has besides those that it names."""
+    keywords = [keyword for keyword in ("additionalProperties", "unevaluatedProperties") if keyword in part]
+    return [*(part[keyword] for keyword in keywords), *part.get("patternProperties", {}).values()]
+
+
+def types(parts: Sequence[dict[str, Any]]) -> set[str]:
+    found: set[str] = set()
+    for part in parts:
+        kind = part.get("type", [])
+        found.update(kind if isinstance(kind, list) else [kind])
+    return found
 
 
 _SCALARS = ("string", "number", "integer", "boolean")

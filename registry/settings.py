@@ -19,6 +19,7 @@ from pydantic import (
 
 from registry import paths
 from registry.adapters.base import JSON, BadConfig, Risk, Strict, ToolSpec
+from registry.refusals import DeclaredRefusal
 
 UNITS = {"d": 86400, "h": 3600, "min": 60, "m": 60, "s": 1, "ms": 0.001}
 PRODUCTION = "production"
@@ -123,6 +124,9 @@ class ConnectorSettings(Strict):
     limits: ConnectorLimits = ConnectorLimits()
     breaker: Breaker = Breaker()
     probe: Probe | None = None
+    refusals: list[DeclaredRefusal] = Field(
+        default=[], max_length=200, description="Errors that mean that nothing was done, where the protocol cannot tell."
+    )
     environments: dict[Environment, JSON] = Field(
         default={},
         description="A destination for each environment besides production, such as `test: {base_url: ...}`.",
