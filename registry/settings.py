@@ -125,7 +125,9 @@ class ConnectorSettings(Strict):
     breaker: Breaker = Breaker()
     probe: Probe | None = None
     refusals: list[DeclaredRefusal] = Field(
-        default=[], max_length=200, description="Errors that mean that nothing was done, where the protocol cannot tell."
+        default=[],
+        max_length=200,
+        description="Errors that mean that nothing was done, where the protocol cannot tell.",
     )
     environments: dict[Environment, JSON] = Field(
         default={},
