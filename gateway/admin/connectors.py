@@ -131,7 +131,7 @@ class ConnectorPages(connectors.ConnectorPages):
             messages.success(request, _("The system matches its tools."))
         return redirect(url(connector))
 
-    @route("change")
+    @route("change", slow=True)
     def reimport_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
         form, reports = Form(posted(request)), list[importing.Report]()
         form.fields["shown"] = forms.CharField(widget=forms.HiddenInput)

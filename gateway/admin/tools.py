@@ -61,6 +61,7 @@ class ToolPages(tools.ToolPages):
         if version is None:
             return redirect(url(tool))
         form = Form(posted(request))
+        form.watch("version", _("Current version"), tool.version_id)
         if form.attempt(lambda: schema_changes.restore(version, by=person(request))):
             return self.done(request, _("%s is current from the next call.") % version, tool)
         intro = lifecycle.why_not_restore(version) or _(
@@ -89,11 +90,9 @@ class ToolPages(tools.ToolPages):
         )
 
         def save() -> None:
-            services.lock_policy()
             successor = form.cleaned_data["successor"]
             if successor and not Tool.objects.filter(name=successor, removed=False).exclude(pk=tool.pk).exists():
                 raise BadConfig("form.successor: " + _("There is no other tool '%s'.") % successor)
-            tool.refresh_from_db()
             services.configure_tool(tool, tool.stored_settings | form.cleaned_data, by=person(request))
 
         if form.attempt(save, "form"):

@@ -12,7 +12,7 @@ from django.db.models import Count, F, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils import timezone
-from django.utils.html import format_html_join
+from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 
 from audit import events
@@ -114,6 +114,7 @@ def _cells(line: ReviewLine, editable: bool) -> list[Any]:
         choice: str = format_html_join(
             "", '<label><input type="radio" name="grant-{}" value="{}" {}>{}</label>', options
         )
+        choice += format_html('<input type="hidden" name="shown-{}" value="{}">', line.grant_id, line.choice)
     else:
         tone: Any = {Choice.KEEP.value: "good", Choice.REVOKE.value: "bad"}.get(line.choice, "")
         choice = badge(line.outcome or line.get_choice_display() or _("undecided"), tone)
@@ -198,12 +199,20 @@ class ReviewPages(Pages):
     @route("change", post=True)
     def choose_page(self, request: HttpRequest, review: Review) -> HttpResponse:
         ids = list(review.lines.values_list("grant_id", flat=True))
-        choices = {pk: request.POST[f"grant-{pk}"] for pk in ids if f"grant-{pk}" in request.POST}
+        choices = {pk: request.POST[f"grant-{pk}"] for pk in ids if request.POST.get(f"grant-{pk}") in Choice.values}
+        shown = {pk: request.POST.get(f"shown-{pk}", "") for pk in choices}
         try:
-            reviews.choose(review, choices, by=person(request))
+            stale = reviews.choose(review, choices, shown, by=person(request))
         except BadConfig as exc:
             messages.error(request, str(exc))
             return redirect(url(review))
+        for line in stale:
+            text = _("%(grant)s was changed since you opened the page: %(by)s chose “%(now)s”, not “%(yours)s”.")
+            facts = {"grant": f"{line} {line.role}", "by": line.chosen_by, "now": line.get_choice_display()}
+            messages.warning(request, text % (facts | {"yours": Choice(choices[line.grant_id]).label}))
+        if stale:
+            messages.info(request, _("Those choices stand unless you choose again. Your other choices are saved."))
+            return redirect(f"{url(review)}?page={ids.index(stale[0].grant_id) // ROWS + 1}")
         if not (waiting := review.lines.filter(choice="").first()):
             return redirect(url(review, "sign"))
         messages.success(request, _("Saved. Nothing is revoked until the review is signed off."))

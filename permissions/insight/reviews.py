@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from datetime import timedelta
 
 from django.db import transaction
 from django.utils import timezone
@@ -17,6 +18,8 @@ from registry.secrets import digest_of
 from registry.services import lock_policy
 from registry.staff import Actor
 
+SECOND_CLICK = timedelta(seconds=10)
+
 
 def _agents() -> dict[int, list[str]]:
     found = defaultdict(list)
@@ -27,6 +30,10 @@ def _agents() -> dict[int, list[str]]:
 
 @transaction.atomic
 def start(*, by: Actor) -> Review:
+    lock_policy()
+    just_now = Review.objects.filter(started_by=events.actor_of(by), started_at__gt=timezone.now() - SECOND_CLICK)
+    if untouched := just_now.exclude(lines__choice__in=Choice.values).first():
+        return untouched
     uses, agents = usage.of(Grant.objects.all()), _agents()
     if not uses:
         raise BadConfig(_("There is no grant to review."))
@@ -59,13 +66,19 @@ def _open(review: Review) -> Review:
 
 
 @transaction.atomic
-def choose(review: Review, choices: Mapping[int, str], *, by: Actor) -> None:
-    """Note what is to become of these grants, by id. Nothing is revoked yet."""
+def choose(review: Review, choices: Mapping[int, str], shown: Mapping[int, str], *, by: Actor) -> list[ReviewLine]:
+    """Note what is to become of these grants, by id. Nothing is revoked yet.
+
+    A line whose choice is no longer the one that the person was `shown` stays as it is. Those lines are returned.
+    """
     _open(review)
+    lines = review.lines.filter(grant_id__in=choices).defer("tools", "rules")
+    differing = [line for line in lines if line.choice != choices[line.grant_id]]
+    stale = [line for line in differing if line.choice != shown.get(line.grant_id, "")]
     for choice in Choice:
-        wanted = [grant_id for grant_id, value in choices.items() if value == choice]
-        lines = review.lines.filter(grant_id__in=wanted).exclude(choice=choice)
-        lines.update(choice=choice, chosen_by=events.actor_of(by), chosen_at=timezone.now())
+        wanted = [line.grant_id for line in differing if line not in stale and choices[line.grant_id] == choice]
+        lines.filter(grant_id__in=wanted).update(choice=choice, chosen_by=events.actor_of(by), chosen_at=timezone.now())
+    return stale
 
 
 def revoke_chosen(review: Review, *, by: Actor) -> None:

@@ -1,17 +1,19 @@
 """A connector's pages: add it from a document, change it, and enter its secrets."""
 
+from functools import partial
 from typing import Any
 
 from django import forms
 from django.contrib import admin
 from django.db.models import Count, Q
 from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
 from registry import adapters, floors, importing, secrets, services
-from registry.adapters.base import BadConfig
-from registry.admin import changes, fields, uploads
+from registry.adapters.base import JSON, BadConfig
+from registry.admin import changes, fields, submissions, uploads
 from registry.admin.forms import Form
 from registry.admin.pages import person, posted, route
 from registry.admin.people import PeoplePages
@@ -39,6 +41,8 @@ class ConnectorForm(Form):
         first = [key for key in adapter.config_class.model_fields if key != "mapping"][:2]
         self.add_settings(adapter.config_class, connector.stored_config, first)
         self.add_settings(ConnectorSettings, connector.stored_settings, ["description", "mode"])
+        digests = StoredDocument.objects.filter(pk=connector.pk).values_list("digest", flat=True)
+        self.watch("document", _("Document"), digests.first())
         if not connector.pk:
             self.fields["set-mode"].initial = "shadow"
             self.fields["set-mode"].help_text = _(
@@ -122,7 +126,7 @@ class ConnectorPages(PeoplePages):
             notices.append(Notice(lowering_waits(count), which))
         return notices
 
-    @route("add", row=False)
+    @route("add", row=False, slow=True)
     def add_page(self, request: HttpRequest) -> HttpResponse:
         types, chosen = adapters.types(), request.GET.get("type", "rest")
         if chosen not in types:
@@ -130,7 +134,7 @@ class ConnectorPages(PeoplePages):
         tabs = [Button(name, f"?type={name}", style="primary" if name == chosen else "") for name in types]
         return self._save(request, Connector(type=chosen), _("Add a connector"), tabs=tabs if len(tabs) > 1 else [])
 
-    @route("change")
+    @route("change", slow=True)
     def edit_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
         intro = _("After a change of destination, its secrets are not sent until they are entered again.")
         return self._save(request, connector, _("Edit %s") % connector, intro=intro)
@@ -138,28 +142,49 @@ class ConnectorPages(PeoplePages):
     def _save(self, request: HttpRequest, connector: Connector, title: str, **more: Any) -> HttpResponse:
         if problem := adapters.problem(connector.type):
             return self.show(request, Sheet(title, notices=[Notice(problem)], buttons=more.get("tabs", [])), None)
-        form, adapter, saved = ConnectorForm(request, connector), connector.adapter_class, []
-        name = connector.name or request.POST.get("name", "").strip()
+        name, adapter = connector.name or request.POST.get("name", "").strip(), connector.adapter_class
+        place, prepared = f"connectors.{name}", dict[str, Any]()
 
-        def save() -> None:
+        def given(form: Form) -> tuple[str, str, JSON, JSON]:
+            return name, connector.type, form.settings[adapter.config_class], form.settings[ConnectorSettings]
+
+        def describe(form: Form) -> None:
             upload = form.cleaned_data.get("document")
             document = uploads.document_from(upload, form.cleaned_data["entry"], adapter) if upload else None
-            given = name, connector.type, form.settings[adapter.config_class], form.settings[ConnectorSettings]
-            described = None
-            if not connector.pk:
-                if not Connector.objects.filter(name=name).exists():  # Before `require_new` takes the policy lock.
-                    described = services.describe_connector(*given, document=document)
-                services.require_new(Connector, name)
-            saved.append(services.save_connector(*given, document=document, described=described, by=person(request)))
+            prepared["document"] = document
+            if connector.pk:
+                document = document or importing.stored_document(connector)
+            elif Connector.objects.filter(name=name).exists():
+                return  # Saving refuses the name.
+            prepared["described"] = services.describe_connector(*given(form), document=document)
 
-        if not form.attempt(save, f"connectors.{name}"):
+        def ask(form: Form) -> HttpResponse:
             if "document" in form.files:
                 form.add_error("document", _("Choose the file again."))
             return self.ask(request, form, title, connector if connector.pk else None, **more)
-        connector, report = saved[0]
-        if "document" in form.files or report.kept or any(report.by_outcome().values()):
-            return self.show(request, self.report(request, connector, report), connector)
-        return self.done(request, _("Saved %s.") % connector, connector)
+
+        def store() -> HttpResponse:
+            # The form is built again under the lock, since the connector may have changed while it was described.
+            current = get_object_or_404(Connector, pk=connector.pk) if connector.pk else connector
+            form, saved = ConnectorForm(request, current), []
+
+            def save() -> None:
+                if not connector.pk:
+                    services.require_new(Connector, name)
+                saved.append(services.save_connector(*given(form), **prepared, by=person(request)))
+
+            if not form.attempt(save, place):
+                return ask(form)
+            current, report = saved[0]
+            if "document" in form.files or report.kept or any(report.by_outcome().values()):
+                submissions.current().target = url(current)
+                return self.show(request, self.report(request, current, report), current)
+            return self.done(request, _("Saved %s.") % current, current)
+
+        form = ConnectorForm(request, connector)
+        if not (form.is_valid() and form.run(partial(describe, form), place)):
+            return ask(form)
+        return submissions.handle(request, store, edits=bool(connector.pk))
 
     def report(self, request: HttpRequest, connector: Connector, report: importing.Report) -> Sheet:
         outcome = report.by_outcome()
@@ -193,6 +218,8 @@ class ConnectorPages(PeoplePages):
         form, problems = Form(posted(request)), secrets.problems(connector)
         destination, names = secrets.digest_of(secrets.slots(connector)), secrets.slots(connector)
         form.fields["destination"] = forms.CharField(initial=destination, widget=forms.HiddenInput)
+        entered_at = {secret.name: secret.entered_at.isoformat() for secret in connector.secrets.all()}
+        form.watch("secrets", _("Secrets"), entered_at)
         views, facts = connector.everywhere(), []
         for environment, view in views.items():
             where = f" ({environment})" if len(views) > 1 else ""

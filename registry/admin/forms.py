@@ -1,16 +1,25 @@
-"""The base of every form: it gathers input, calls a service, and shows the service's refusal beside its cause."""
+"""The base of every form: it gathers input, calls a service, and shows the service's refusal beside its cause.
 
+A form carries a token with a digest of each value that it showed. It is stale, and saves nothing, if one has changed.
+"""
+
+import secrets
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
+from urllib.parse import parse_qs, urlencode
 
 from django import forms
 from django.db import transaction
 from django.utils import translation
 from django.utils.html import escape, format_html_join
+from django.utils.translation import gettext as _
 from pydantic import BaseModel
 
 from registry.adapters.base import JSON, BadConfig
-from registry.admin import fields
+from registry.admin import fields, submissions
+from registry.secrets import digest_of
+
+TOKEN = "opened"
 
 
 class Form(forms.Form):
@@ -20,6 +29,11 @@ class Form(forms.Form):
         self._keys: dict[type[BaseModel], fields.Key] = {}
         self._rare: set[str] = set()
         self.unmade: tuple[Callable[[], object], str] | None = None  # What "What if?" asked about, and its place.
+        self._watched: dict[str, tuple[str, object]] = {}
+
+    def watch(self, name: str, label: str, value: object) -> None:
+        """Make the form stale too when this changes: something that its page shows or replaces, outside any field."""
+        self._watched[f"watched-{name}"] = label, value
 
     def add_settings(self, model: type[BaseModel], stored: Mapping[str, Any], common: Collection[str]) -> None:
         """Add a field for each key. Those that are not common, required or set are folded away."""
@@ -34,13 +48,71 @@ class Form(forms.Form):
         self.settings = {model: keys.read(self) or {} for model, keys in self._keys.items()}
 
     def attempt(self, change: Callable[[], object], place: str = "") -> bool:
-        """Make the change whole or not at all, if the form is valid. `place` is how the service's errors begin."""
-        if not self.is_valid():
+        """Make the change whole or not at all, if the form is current and valid.
+
+        `place` is how the service's errors begin.
+        """
+        if not self.is_bound:
             return False
         if "what_if" in self.data:
-            self.unmade = change, place
+            if self.is_valid():
+                self.unmade = change, place
             return False
-        return self.run(transaction.atomic(change), place)
+        submission = submissions.current()
+        if self._refuse_if_stale(submission.edits) or not self.is_valid():
+            return False
+        submission.saved = self.run(transaction.atomic(change), place)
+        return submission.saved
+
+    def add_token(self) -> None:
+        """A form that comes back with errors keeps its token, since its fields still hold what it first showed."""
+        self.fields[TOKEN] = forms.CharField(required=False, widget=forms.HiddenInput)
+        if not self.is_bound:
+            self.initial[TOKEN] = self._token()
+
+    def _token(self) -> str:
+        return urlencode({TOKEN: secrets.token_urlsafe(12), **self._showing()}, doseq=True)
+
+    def _showing(self) -> dict[str, list[str]]:
+        """By name, the digests of what the form would show now."""
+        found = {field.name: _digests(_stored(field)) for field in self.visible_fields()}
+        for name, (_label, value) in self._watched.items():
+            found[name] = [digest_of(value)[:16]] if value else []
+        return found
+
+    def _refuse_if_stale(self, edits: bool) -> bool:
+        """Say what has changed, and bring the form up to date. One with no token counts as having shown nothing."""
+        shown = parse_qs(self.data.get(TOKEN, ""))
+        changed = [name for name, digests in self._showing().items() if digests != shown.get(name, [])]
+        labels = [self._watched[name][0] for name in changed if name in self._watched]
+        stale = [self[name] for name in changed if edits and name in self.fields]
+        if not (labels or stale):
+            return False
+        self.carry(TOKEN, self._token())
+        notes = {field.name: self._merge(field, shown.get(field.name, [])) for field in stale}
+        self.full_clean()
+        self.add_error(
+            None, _("This was changed since you opened the form. What you typed is kept. Check it, and send it again.")
+        )
+        for label in labels:
+            self.add_error(None, _("%s: changed since you opened the form.") % label)
+        for name, note in notes.items():
+            self.add_error(name, note)
+        return True
+
+    def _merge(self, field: forms.BoundField, shown: list[str]) -> str:
+        """Keep only the person's own edits, so that saving again does not undo the other change. Returns a note."""
+        data: Any = self.data
+        typed, stored, now = _texts(field.data), _stored(field), _in_words(field)
+        if isinstance(field.field, forms.MultipleChoiceField | forms.ModelMultipleChoiceField):
+            added = [value for value in typed if _digest(value) not in shown]
+            kept = [value for value in stored if value in typed or _digest(value) not in shown]
+            data.setlist(field.name, added + kept)
+            return _("Changed to: %s. Your own changes are made to that below.") % now
+        if _digests(typed) != shown:
+            return _("Changed to: %s. The field holds what you typed, which would replace that.") % now
+        data.setlist(field.name, stored)
+        return _("Changed to: %s. The field now holds that.") % now
 
     def run(self, work: Callable[[], object], place: str = "") -> bool:
         """False where a service refuses. The form then has its words as errors."""
@@ -66,7 +138,7 @@ class Form(forms.Form):
             self.add_error(None, line)
             return
         line = line.removeprefix(place).removeprefix(".")
-        where, _, problem = line.partition(": ")
+        where, _colon, problem = line.partition(": ")
         steps = (where or "name").split(".")
         for length in range(len(steps), 0, -1):
             path = ".".join(steps[:length])
@@ -83,6 +155,33 @@ class Form(forms.Form):
 
     def rare(self) -> list[forms.BoundField]:
         return [_explained(field) for field in self.visible_fields() if field.name in self._rare]
+
+
+def _texts(value: Any) -> list[str]:
+    """A field's value in the one form that is the same whether it was stored or posted by a browser."""
+    values = value if isinstance(value, list | tuple) else [value]
+    texts = [str(each).replace("\r\n", "\n") for each in values if each is not None and each is not False]
+    return [text for text in texts if text]
+
+
+def _stored(field: forms.BoundField) -> list[str]:
+    return _texts(field.field.prepare_value(field.initial))
+
+
+def _digest(text: str) -> str:
+    return digest_of(text)[:16]
+
+
+def _digests(texts: list[str]) -> list[str]:
+    return sorted(map(_digest, texts))
+
+
+def _in_words(field: forms.BoundField) -> str:
+    if isinstance(field.field, forms.BooleanField):
+        return _("yes") if field.initial else _("no")
+    labels = {str(value): str(label) for value, label in getattr(field.field, "choices", ())}
+    words = ", ".join(labels.get(text, text) for text in _stored(field))
+    return f"“{words}”" if words else _("nothing")
 
 
 def _explained(field: forms.BoundField) -> forms.BoundField:

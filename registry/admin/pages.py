@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from django.contrib import admin, messages
@@ -18,6 +19,7 @@ from unfold.admin import ModelAdmin
 from unfold.contrib.filters.admin import DropdownFilter
 
 from registry import visibility
+from registry.admin import submissions
 from registry.admin.forms import Form
 from registry.admin.sheets import Button, Sheet, url
 
@@ -33,16 +35,21 @@ class Route:
     row: bool
     post: bool
     owners: bool
+    slow: bool
 
 
-def route(needs: str, *, row: bool = True, post: bool = False, owners: bool = False) -> Callable[[V], V]:
+def route(
+    needs: str, *, row: bool = True, post: bool = False, owners: bool = False, slow: bool = False
+) -> Callable[[V], V]:
     """Serve a method `NAME_page` at `<id>/NAME/`, with the row, or at `NAME/` with `row=False`.
 
-    `needs` is a verb of the model's permissions. With `owners`, owning the row will do instead.
+    `needs` is a verb of the model's permissions. With `owners`, owning the row will do instead. With `post`, it
+    is a button that acts at once. Any other POST goes through `submissions.handle`. A `slow` view calls that itself,
+    after it has asked a system: one that is down must not hold the policy lock.
     """
 
     def mark(view: V) -> V:
-        view.__dict__["route"] = Route(needs, row, post, owners)
+        view.__dict__["route"] = Route(needs, row, post, owners, slow)
         return view
 
     return mark
@@ -100,7 +107,10 @@ class Pages(ModelAdmin):
                 self.opts.pk.to_python(pk)
         except ValidationError:
             raise BadRequest("The selection is not a list of ids.") from None
-        return super().changelist_view(request, {"title": str(self.opts.verbose_name_plural).capitalize()})
+        view = partial(super().changelist_view, request, {"title": str(self.opts.verbose_name_plural).capitalize()})
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        return submissions.handle(request, view, edits=False)
 
     def routes(self) -> dict[str, Route]:
         members = {name: member for cls in reversed(type(self).__mro__) for name, member in vars(cls).items()}
@@ -122,6 +132,11 @@ class Pages(ModelAdmin):
         def view(request: HttpRequest, object_id: str = "") -> HttpResponse:
             if not self.has_view_permission(request):
                 raise PermissionDenied
+            if rule.post or rule.slow:
+                return serve(request, object_id)
+            return submissions.handle(request, partial(serve, request, object_id), edits=rule.row)
+
+        def serve(request: HttpRequest, object_id: str) -> HttpResponse:
             rows = [self.get_object(request, object_id)] if rule.row else []
             if None in rows:
                 raise Http404
@@ -158,6 +173,7 @@ class Pages(ModelAdmin):
     def ask(self, request: HttpRequest, form: Form, title: str, row: Any = None, **more: Any) -> HttpResponse:
         for extra in EXTRAS:
             more = extra(request, form) | more
+        form.add_token()
         return self.render(request, "form", title, row, form=form, **{"submit": _("Save"), **more})
 
     def done(self, request: HttpRequest, message: str, target: Model | type[Model]) -> HttpResponse:

@@ -112,6 +112,8 @@ class SelectionForm(Form):
         carried = {"action": request.POST["action"], "select_across": 1, "index": 0, "_selected_action": 0}
         for name, value in carried.items():
             self.fields[name] = forms.CharField(initial=value, widget=forms.HiddenInput)
+        counted = set(self.data.get("shown", self.initial["shown"]).split(","))
+        self.watch("risks", _("Risks"), {str(pk): risk for pk, _name, risk in rows if str(pk) in counted})
         risks = [risk for _pk, _name, risk in rows]
         names = ", ".join(name for _pk, name, _risk in rows[:8])
         self.count = len(rows)

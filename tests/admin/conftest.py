@@ -11,6 +11,16 @@ def browse(person):
     return client
 
 
+def untouched(form):
+    """What a browser posts when nothing is typed."""
+    return {field.name: field.value() for field in form if field.value() is not None and field.value() is not False}
+
+
+def submit(client, target, **typed):
+    """Open a form, type this, and send it."""
+    return client.post(target, untouched(client.get(target).context["form"]) | typed)
+
+
 @pytest.fixture
 def ana(company):
     return browse(company.staff("ana", "security"))

@@ -48,3 +48,8 @@ for (const button of document.querySelectorAll("button[data-tick]")) {
     }
   });
 }
+
+// A browser shows only the answer to the last click, and a new secret is in the answer to the first.
+for (const button of document.querySelectorAll("form.reach button:not([type])")) {
+  button.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
+}
