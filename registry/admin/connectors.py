@@ -234,15 +234,15 @@ class ConnectorPages(PeoplePages):
                 )
 
         def save() -> None:
-            if form.cleaned_data["destination"] != destination:
-                raise BadConfig(_("The destination changed while you typed. Open this page again, and check it."))
             entered = {name: value for name in names if (value := form.cleaned_data[f"secret-{name}"])}
             if not entered:
                 raise BadConfig(_("Enter at least one secret."))
             for name, value in entered.items():
                 services.set_connector_secret(connector, name, value.replace("\r\n", "\n"), by=person(request))
 
-        if form.attempt(save):
+        if form.is_valid() and form.cleaned_data["destination"] != destination:
+            form.add_error(None, _("The destination changed while you typed. Open this page again, and check it."))
+        elif form.attempt(save):
             return self.done(request, _("Stored, encrypted."), connector)
         intro = _("A secret is never shown again, and is sent only to its own destination:")
         return self.ask(request, form, _("Secrets of %s") % connector, connector, intro=intro, facts=facts)

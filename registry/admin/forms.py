@@ -61,6 +61,10 @@ class Form(forms.Form):
         submission = submissions.current()
         if self._refuse_if_stale(submission.edits) or not self.is_valid():
             return False
+        if submission.repeated:
+            self.carry(TOKEN, self._token())
+            self.add_error(None, _("This form was already saved earlier. To save it a second time, send it again."))
+            return False
         submission.saved = self.run(transaction.atomic(change), place)
         return submission.saved
 

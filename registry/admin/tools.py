@@ -113,7 +113,8 @@ class SelectionForm(Form):
         for name, value in carried.items():
             self.fields[name] = forms.CharField(initial=value, widget=forms.HiddenInput)
         counted = set(self.data.get("shown", self.initial["shown"]).split(","))
-        self.watch("risks", _("Risks"), {str(pk): risk for pk, _name, risk in rows if str(pk) in counted})
+        chosen = tools.filter(stored_settings__has_key="risk").values_list("pk", "stored_settings__risk")
+        self.watch("risks", _("Risks"), {str(pk): risk for pk, risk in chosen if str(pk) in counted})
         risks = [risk for _pk, _name, risk in rows]
         names = ", ".join(name for _pk, name, _risk in rows[:8])
         self.count = len(rows)

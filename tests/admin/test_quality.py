@@ -8,7 +8,7 @@ from gateway import quality
 from registry import staff
 from registry.admin.sheets import url
 from registry.models import Connector, Tool
-from tests.admin.conftest import browse
+from tests.admin.conftest import browse, submit
 from tests.harness import events, log_in
 from tests.insight.conftest import cells
 
@@ -67,8 +67,8 @@ def test_a_mended_description_reaches_the_agent_and_lacks_nothing(company, erp, 
     lacks = tables(ana, page_of("erp.cancelOrder"))[0]
     assert [row[0] for row in lacks] == ["purpose", "inputs", "outputs", "side effects", "typical errors"]
     assert lacks[1][1].endswith(": id")
-    ana.post(target, {"description": ana.get(target).context["form"]["description"].value()})
-    assert "at most 1000" in ana.post(target, {"constraints": "x" * 1001}).context["form"].errors["constraints"][0]
+    assert submit(ana, target).status_code == 302
+    assert "at most 1000" in submit(ana, target, constraints="x" * 1001).context["form"].errors["constraints"][0]
     assert not events("tool.changed")
 
     words = {
@@ -76,7 +76,7 @@ def test_a_mended_description_reaches_the_agent_and_lacks_nothing(company, erp, 
         "constraints": "It fails once the order has shipped.",
         "side_effects": "The customer gets a letter.",
     }
-    ana.post(target, words)
+    submit(ana, target, **words)
 
     assert tables(ana, page_of("erp.cancelOrder"))[0] == []
     assert all(text in agent.tools()["erp.cancelOrder"]["description"] for text in words.values())

@@ -12,7 +12,7 @@ from reach_project import groups
 from registry import staff
 from registry.admin.sheets import url
 from registry.models import Agent, Connector, Epoch, Tool
-from tests.admin.conftest import browse
+from tests.admin.conftest import browse, submit
 
 PEOPLE = {"S": "security", "A": "auditors", "P": "approvers", "R": "revealers", "c": "connector", "a": "agent"}
 ALL = "".join(PEOPLE)
@@ -155,16 +155,16 @@ def test_nobody_raises_their_own_rights(company, world, ben):
     staff.name("own_agent", world.agent, [eve.person], by="operator")
     staff.name("approve_connector", world.connector, [ben], by="operator")
     before, page = state(), url(world.connector, "people")
-    assert "cannot name yourself" in eve.post(page, {"approve_connector": [ben.pk, eve.person.pk]}).text
-    assert "cannot name yourself" in eve.post(page, {"approve_connector": ben.pk, "own_connector": eve.person.pk}).text
-    assert "last approver" in eve.post(page, {"own_connector": ben.pk}).text
-    assert "cannot leave" in eve.post(url(world.agent, "people"), {}).text
+    assert "cannot name yourself" in submit(eve, page, approve_connector=[ben.pk, eve.person.pk]).text
+    assert "cannot name yourself" in submit(eve, page, own_connector=eve.person.pk).text
+    assert "last approver" in submit(eve, page, approve_connector=[], own_connector=ben.pk).text
+    assert "cannot leave" in submit(eve, url(world.agent, "people"), own_agent=[]).text
     for editor in (f"user/{ben.pk}/change", "user/add", "group"):
         assert eve.get(f"/admin/auth/{editor}/").status_code == 404
     assert eve.get("/admin/auth/user/?password__startswith=md5").status_code == 400
     assert state() == before
 
-    eve.post(page, {"approve_connector": ben.pk, "own_connector": ben.pk})
+    submit(eve, page, own_connector=ben.pk)
     assert list(staff.named("own_connector", world.connector)) == [ben]
 
 

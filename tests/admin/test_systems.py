@@ -1,6 +1,7 @@
 from registry import secrets
 from registry.admin.sheets import url
 from registry.models import Tool
+from tests.admin.conftest import submit
 
 
 def test_an_open_breaker_is_shown_and_a_reset_lets_calls_through(company, system, ana):
@@ -35,9 +36,9 @@ def test_each_environment_has_its_own_secret_and_routing_has_a_history(company, 
 
 def test_a_tool_is_retired_in_steps_beside_its_remaining_traffic(company, erp, ana):
     agent, target = company.agent("erp.getOrder"), url(Tool.objects.get(name="erp.getOrder"), "retire")
-    assert "no other tool" in ana.post(target, {"lifecycle": "deprecated", "successor": "erp.getOrdr"}).text
-    ana.post(target, {"lifecycle": "closing", "successor": "erp.listOrders"})
+    assert "no other tool" in submit(ana, target, lifecycle="deprecated", successor="erp.getOrdr").text
+    submit(ana, target, lifecycle="closing", successor="erp.listOrders")
     assert [each.call("erp.getOrder", {"id": 1}).http for each in (agent, agent, agent.session())] == [200, 200, 403]
     assert ana.get(target).context["tables"][0].rows[0][:4] == ["helpdesk", "2", "2", "1"]
-    ana.post(target, {"lifecycle": "retired", "successor": "erp.listOrders"})
+    submit(ana, target, lifecycle="retired", successor="erp.listOrders")
     assert "Use erp.listOrders instead" in agent.call("erp.getOrder", {"id": 1})["error"]["message"]

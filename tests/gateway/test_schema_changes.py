@@ -16,7 +16,7 @@ from registry.adapters.base import BadConfig
 from registry.adapters.rest.adapter import RestAdapter
 from registry.admin.sheets import url
 from registry.models import Connector, Tool
-from tests.admin.conftest import browse
+from tests.admin.conftest import browse, submit
 from tests.gateway.changing import SHOP, decide, renamed, tool, upload
 from tests.harness import at_once, events
 from tests.reach_project.commands import apply, reach
@@ -142,7 +142,7 @@ def test_a_rollback_lasts_through_an_import_and_cannot_lower_approvals(company, 
     target = url(first.tool, "restore", version=1)
     assert target in ana.get(url(first)).text and "renamed to note" in ana.get(target).text
 
-    ana.post(target)
+    submit(ana, target)
     upload(shop, stricter)
     assert tool("refund").version == first and not tool("refund").pending
     assert agent.call("erp.refund", {"body": {"amount": 1, "note": "x"}})["status"] == "pending_approval"
