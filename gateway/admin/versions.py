@@ -92,6 +92,7 @@ def review(pages: Pages, request: HttpRequest, row: Connector | Tool, tools: Que
         initial="now" if stopped else "week",
         help_text=_("Owners are told. During the week, the current version serves and tells agents of the date."),
     )
+    form.suggested.add("when")
 
     def decide() -> None:
         when, stamp, by = form.cleaned_data["when"], form.cleaned_data["shown"], person(request)

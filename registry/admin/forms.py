@@ -29,6 +29,7 @@ class Form(forms.Form):
         self._keys: dict[type[BaseModel], fields.Key] = {}
         self._rare: set[str] = set()
         self.unmade: tuple[Callable[[], object], str] | None = None  # What "What if?" asked about, and its place.
+        self.suggested: set[str] = set()  # Fields that start with a suggestion, and show nothing that is stored.
         self._watched: dict[str, tuple[str, object]] = {}
 
     def watch(self, name: str, label: str, value: object) -> None:
@@ -80,6 +81,7 @@ class Form(forms.Form):
     def _showing(self) -> dict[str, list[str]]:
         """By name, the digests of what the form would show now."""
         found = {field.name: _digests(_stored(field)) for field in self.visible_fields()}
+        found |= {name: [] for name in self.suggested}
         for name, (_label, value) in self._watched.items():
             found[name] = [digest_of(value)[:16]] if value else []
         return found
