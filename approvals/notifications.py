@@ -1,21 +1,25 @@
 """Tells people that something needs them: in the admin, by email and in chat. Never with a parameter."""
 
+import smtplib
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 import environ
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.mail import send_mail
 from django.db import transaction
+from django.db.models import Exists, OuterRef, Q, TextField
+from django.db.models.functions import Cast
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from approvals import outbox
 from approvals.models import Delivery, Message, Notification
 from audit import crypto
-
-LISTED = 10
+from registry.adapters.messages.alert import Alert
 
 
 @transaction.atomic
@@ -32,7 +36,10 @@ def notify(people: Iterable[User], title: str, url: str, *, key: str) -> None:
 def retract(*keys: str) -> None:
     """The matter is dealt with, so nobody needs to hear of it any more."""
     Notification.objects.filter(key__in=keys, read=False).update(read=True)
-    Message.objects.filter(key__in=keys, state=Delivery.PENDING, lease=None).delete()
+    waiting = Message.objects.filter(key__in=keys, state=Delivery.PENDING, lease=None)
+    waiting.filter(problem="").delete()
+    # One that failed stays as evidence: its call may have expired only because nobody heard of it.
+    waiting.update(state=Delivery.DISCARDED)
 
 
 def purge() -> None:
@@ -45,14 +52,41 @@ def chat_urls() -> dict[str, str]:
     return {crypto.digest("chat", url.encode())[:16]: url for url in urls}
 
 
-def digest(messages: Sequence[Message], form: str = "{title}\n{url}") -> tuple[str, str]:
-    """The subject and the text of one message that stands for all of these."""
-    parts = [form.format(**message.payload) for message in messages[:LISTED]]
-    if more := len(messages) - len(parts):
-        inbox = f"{settings.REACH_PUBLIC_URL}/admin/approvals/notification/"
-        parts.append(form.format(title=_("And %d more") % more, url=inbox))
+@dataclass(frozen=True)
+class Failure:
+    channel: str
+    place: str  # Which one, in words that hold no address.
+    count: int  # The alerts that have not arrived.
+    problem: str  # Of the latest.
+
+
+def failures() -> list[Failure]:
+    """Where alerts do not arrive: one waits for another try, or was lost and nothing has arrived there since."""
+    arrived = Message.objects.filter(
+        channel=OuterRef("channel"), target=OuterRef("target"), sent_at__gt=OuterRef("created_at")
+    )
+    failed = Message.objects.exclude(problem="").filter(Q(state=Delivery.PENDING) | ~Exists(arrived))
+    places = []
+    if settings.REACH_EMAIL_ENABLED:
+        people = User.objects.filter(is_active=True).exclude(email="").annotate(target=Cast("pk", TextField()))
+        places.append((Email.name, "EMAIL_URL", Q(target__in=people.values("target"))))
+    for number, target in enumerate(chat_urls(), 1):
+        places.append((Chat.name, f"REACH_NOTIFY_URLS #{number}", Q(target=target)))
+    found = []
+    for channel, place, targets in places:
+        messages = failed.filter(targets, channel=channel)
+        if latest := messages.order_by("pk").last():
+            found.append(Failure(channel, place, messages.count(), latest.problem))
+    return found
+
+
+def digest(messages: Sequence[Message], listed: int = Alert.LISTED) -> Alert:
+    """One alert that stands for all of these."""
+    links = [(message.payload["title"], message.payload["url"]) for message in messages[:listed]]
+    if more := len(messages) - len(links):
+        links.append((_("And %d more") % more, f"{settings.REACH_PUBLIC_URL}/admin/approvals/notification/"))
     subject = messages[0].payload["title"] if len(messages) == 1 else _("%d things need a person") % len(messages)
-    return f"[Agent-Reach] {' '.join(subject.split())}", "\n\n".join(parts)
+    return Alert(f"[Agent-Reach] {' '.join(subject.split())}", links)
 
 
 class Batched(outbox.Channel):
@@ -69,7 +103,13 @@ class Email(Batched):
         return User.objects.filter(pk=target, is_active=True).values_list("email", flat=True).first() or None
 
     def send(self, address: str, messages: Sequence[Message]) -> list[str]:
-        send_mail(*digest(messages), None, [address])
+        alert = digest(messages)
+        try:
+            send_mail(alert.subject, alert.body(), None, [address])
+        except smtplib.SMTPAuthenticationError as exc:
+            return [f"The mail server refused the gateway's login (SMTP {exc.smtp_code})."] * len(messages)
+        except smtplib.SMTPResponseException as exc:
+            return [f"The mail server did not take it (SMTP {exc.smtp_code})."] * len(messages)
         return [""] * len(messages)
 
 
@@ -80,16 +120,10 @@ class Chat(Batched):
         return chat_urls().get(target)
 
     def send(self, address: str, messages: Sequence[Message]) -> list[str]:
-        import apprise  # Slow to import, and most processes never need it.
+        from registry.adapters.messages import alerting  # apprise is slow to import, and most processes never need it.
 
-        service = apprise.Apprise(asset=apprise.AppriseAsset(app_id="Agent-Reach", image_url_mask="", async_mode=False))
-        if not service.add(address):
-            return ["REACH_NOTIFY_URLS holds a URL that apprise cannot use."] * len(messages)
-        # Teams reads Markdown, and apprise would escape a bare link until it no longer was one.
-        teams = service.urls()[0].startswith("workflow")
-        title, body = digest(messages, "[{title}]({url})") if teams else digest(messages)
-        sent = service.notify(body, title, body_format="markdown" if teams else "text")
-        return ["" if sent else "The chat service did not take it."] * len(messages)
+        alerting.send(address, partial(digest, messages))
+        return [""] * len(messages)
 
 
 outbox.register(Email())

@@ -18,6 +18,7 @@ from django.utils import timezone
 
 from approvals.models import Delivery, Message
 from audit import events
+from registry.adapters.base import Fault
 from registry.staff import Actor
 
 LEASE = timedelta(minutes=2)
@@ -123,6 +124,8 @@ def _send(channel: Channel, address: Any, messages: list[Message]) -> list[str]:
         return ["It has no address any more."] * len(messages)
     try:
         return channel.send(address, messages)
+    except Fault as fault:
+        return [str(fault)] * len(messages)
     except Exception as exc:
         # Only the type: the text can quote an address or a password.
         return [f"It could not be sent ({type(exc).__name__})."] * len(messages)

@@ -9,6 +9,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from approvals import admin as queue
+from approvals import notifications
 from approvals.models import Approval
 from gateway.admin.dead_letters import dead_count
 from gateway.models import Circuit, DeadLetter
@@ -44,7 +45,7 @@ def _notices(request: HttpRequest) -> list[Notice]:
     if count := dead_count(request):
         text = ngettext("%d dead letter waits for a person.", "%d dead letters wait for a person.", count)
         found.append(Notice(text % count, Button(_("Review"), url(DeadLetter)), "bad"))
-    found += _failing(person) + _changing(person)
+    found += _unheard() + _failing(person) + _changing(person)
     for connector in visible(person, Connector).prefetch_related("secrets"):
         if not connector.enabled:
             found.append(Notice(_("The connector %s is disabled.") % connector, Button(_("Open"), url(connector)), ""))
@@ -57,6 +58,19 @@ def _notices(request: HttpRequest) -> list[Notice]:
         found.append(Notice(text % count, Button(_("Review"), url(Tool, looks="any"))))
     for agent in visible(person, Agent).filter(suspended=True):
         found.append(Notice(_("The agent %s is suspended.") % agent, Button(_("Open"), url(agent)), ""))
+    return found
+
+
+def _unheard() -> list[Notice]:
+    """Alerts that do not arrive. All staff see it, since any of them may be waiting to be told."""
+    found = []
+    for failure in notifications.failures():
+        text = ngettext(
+            "%(count)d alert has not arrived through %(place)s. %(problem)s",
+            "%(count)d alerts have not arrived through %(place)s. %(problem)s",
+            failure.count,
+        )
+        found.append(Notice(text % vars(failure), tone="bad"))
     return found
 
 

@@ -1,5 +1,7 @@
 """Reads settings from the environment. A bad value gets a message that names its variable."""
 
+from collections.abc import Mapping
+from typing import Any
 from urllib.parse import urlsplit
 
 import environ
@@ -42,3 +44,17 @@ def origin(name: str, default: str) -> str:
     except ValueError:
         pass
     raise ImproperlyConfigured(f"{name} must be an address with no path, such as https://reach.example.com.")
+
+
+def check_mail_oauth(client: Mapping[str, str], mail: Mapping[str, Any]) -> None:
+    """`mail` holds the settings that EMAIL_URL gave."""
+    for part, value in client.items():
+        if not value:
+            raise ImproperlyConfigured(f"To log in to the mail server with OAuth, also set REACH_EMAIL_{part.upper()}.")
+    if not client["token_url"].startswith(("https://", "http://")):
+        raise ImproperlyConfigured("REACH_EMAIL_TOKEN_URL must be a full https:// URL.")
+    encrypted = mail.get("EMAIL_USE_TLS") or mail.get("EMAIL_USE_SSL")
+    if not encrypted or not mail.get("EMAIL_HOST_USER") or mail.get("EMAIL_HOST_PASSWORD"):
+        raise ImproperlyConfigured(
+            "With OAuth, EMAIL_URL needs TLS, the mailbox and no password: smtp+tls://alerts%40example.com@host:587."
+        )

@@ -13,7 +13,7 @@ from django.core.exceptions import ImproperlyConfigured
 from reach_project import keys, logs
 from reach_project.admin_settings import UNFOLD as UNFOLD
 from reach_project.embedded import postgres
-from reach_project.environment import env, positive, text
+from reach_project.environment import check_mail_oauth, env, positive, text
 from reach_project.home import current_home, last_address
 from reach_project.login import config as login
 
@@ -224,6 +224,15 @@ if REACH_EMAIL_ENABLED:
         globals().update(env.email_url_config(text("EMAIL_URL")))
     except (ImproperlyConfigured, ValueError):
         raise ImproperlyConfigured("EMAIL_URL must look like smtp+tls://user:password@host:587.") from None
+REACH_EMAIL_OAUTH: dict[str, str] = {
+    "token_url": text("REACH_EMAIL_TOKEN_URL"),
+    "client_id": text("REACH_EMAIL_CLIENT_ID"),
+    "client_secret": text("REACH_EMAIL_CLIENT_SECRET"),
+}
+if any(REACH_EMAIL_OAUTH.values()):
+    check_mail_oauth(REACH_EMAIL_OAUTH, globals())
+    REACH_EMAIL_OAUTH["scope"] = text("REACH_EMAIL_SCOPE")
+    EMAIL_BACKEND = "approvals.mail.OAuthBackend"
 
 # Monitoring
 REACH_METRICS_TOKEN: str = text("REACH_METRICS_TOKEN")

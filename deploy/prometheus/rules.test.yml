@@ -168,3 +168,17 @@ tests:
           - exp_labels: {job: agent-reach, severity: warning}
             exp_annotations:
               summary: Notifications or callbacks could not be delivered.
+  - interval: 1m
+    input_series:
+      - series: reach_failed_alerts{job="agent-reach",instance="a",channel="chat"}
+        values: 0x9 1x20
+      - series: reach_failed_alerts{job="agent-reach",instance="b",channel="chat"}
+        values: 0x9 1x20
+    alert_rule_test:
+      - {alertname: ReachAlertsFailing, eval_time: 9m}
+      - alertname: ReachAlertsFailing
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {job: agent-reach, channel: chat, severity: critical}
+            exp_annotations:
+              summary: Alerts by chat do not arrive, so held calls may expire unseen. Run reach doctor.

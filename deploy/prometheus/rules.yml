@@ -72,3 +72,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Notifications or callbacks could not be delivered."
+      - alert: ReachAlertsFailing
+        expr: max without (instance) (reach_failed_alerts) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Alerts by {{ $labels.channel }} do not arrive, so held calls may expire unseen. Run reach doctor."

@@ -11,6 +11,7 @@ from django.utils import timezone
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
+from approvals import notifications
 from approvals.models import Approval, Delivery, Message, State
 from audit.models import Event, Pending
 from gateway.ledger.moves import START_WITHIN
@@ -124,3 +125,8 @@ def _backlogs() -> Iterator[Metric]:
     for state in (Delivery.PENDING, Delivery.DEAD):
         outbox.add_metric([state.value], Message.objects.filter(state=state).count())
     yield outbox
+    unheard = GaugeMetricFamily("reach_failed_alerts", "Alerts that have not arrived.", labels=["channel"])
+    failures = notifications.failures()
+    for channel in (notifications.Email.name, notifications.Chat.name):
+        unheard.add_metric([channel], sum(failure.count for failure in failures if failure.channel == channel))
+    yield unheard

@@ -7,7 +7,6 @@ from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
-import requests
 from aiosmtpd.smtp import SMTP
 from django.utils import timezone
 
@@ -15,7 +14,7 @@ from approvals import outbox, services
 from approvals.models import Approval, Message, Notification
 from approvals.notifications import notify
 from tests.approvals.conftest import deliver, page_of, read, refund, visit
-from tests.harness import at_once, events, eventually
+from tests.harness import at_once, eventually
 from tests.system import System
 
 INBOX = "/admin/approvals/notification/"
@@ -109,27 +108,6 @@ def test_the_inbox_announces_and_reminds_once_and_is_each_persons_own(company, a
     assert visit(ben).get(link).url.endswith(page_of(held)) and "1 unread" in read(ben, INBOX)
     agent.cancel(held)
     assert "1 unread" not in read(ben, INBOX)
-
-
-def test_dingtalk_wecom_slack_and_teams_get_the_link_and_their_urls_are_not_stored(ben, system, monkeypatch, caplog):
-    send = requests.Session.send
-
-    def to_the_stand_in(session, request, **options):
-        request.url = f"{system.url}/{request.url.partition('://')[2]}"
-        return send(session, request, **options | {"proxies": {}})
-
-    monkeypatch.setattr(requests.Session, "send", to_the_stand_in)
-    system.reply = lambda seen: b"ok" if "slack" in seen.path else {"errcode": 0}
-    urls = "dingtalk://zebra1 wecombot://zebra2 slack://T1JJ3T3L2/A1BRTD4JD/zebra3 workflows://teams.test/flow/zebra4"
-    monkeypatch.setenv("REACH_NOTIFY_URLS", f"{urls} nonsense://zebra5")
-    notify([ben], "erp is down", LINK, key="down")
-    deliver()
-
-    hosts = sorted(seen.path.split("/")[1].partition(":")[0] for seen in system.seen)
-    assert hosts == ["hooks.slack.com", "oapi.dingtalk.com", "qyapi.weixin.qq.com", "teams.test"]
-    assert all(LINK.encode() in seen.body and b"erp is down" in seen.body for seen in system.seen)
-    assert "cannot use" in Message.objects.get(state="pending").problem
-    assert "zebra" not in f"{list(Message.objects.values())} {events()} {caplog.text}"
 
 
 def test_a_slow_target_holds_up_no_other_and_no_connection(ben, smtp, monkeypatch, superuser_sql):

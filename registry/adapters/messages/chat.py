@@ -41,7 +41,7 @@ class ChatAdapter(PostingAdapter[ChatConfig]):
         service, problems = SERVICES[operation["service"]], common.vet_text(params["text"])
         if params["to"] not in operation["allow"]:
             problems.append(common.not_allowed(operation["allow"]))
-        if service.most_bytes and len(service.shown(params["text"]).encode()) > service.most_bytes:
+        if service.most_bytes and not service.fits(params["text"]):
             expected = f"at most {service.most_bytes:,} bytes of UTF-8"
             problems.append(Problem("text", f"The text is too long for {service.name}.", expected))
         return problems

@@ -1,9 +1,10 @@
-"""What chat and SMS share: one request to a service, on the guarded HTTP client."""
+"""What chat, SMS and the gateway's own alerts share: one request to a service, on the guarded HTTP client."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import TypeVar
 from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from pydantic import Field
 
@@ -13,7 +14,7 @@ from registry.adapters.http.client import HttpClient
 from registry.adapters.http.config import HttpConfig, OptionalUrl
 from registry.adapters.http.messages import Outgoing
 from registry.adapters.messages import common
-from registry.adapters.messages.services import Service
+from registry.adapters.messages.services import Post, Service
 
 
 class Routed(common.MessageConfig):
@@ -44,7 +45,7 @@ class PostingAdapter(common.MessageAdapter[R]):
     async def check(self) -> None:
         """Each URL must be usable, and the service must take a connection. It is sent no request."""
         for name in sorted(self.config.secret_names()):
-            self.service(self.secrets[name])
+            self.service.from_url(self.secrets[name])
         await self._client.connect()
 
     async def preview(self, invocation: Invocation) -> Preview:
@@ -54,16 +55,33 @@ class PostingAdapter(common.MessageAdapter[R]):
 
     async def execute(self, invocation: Invocation) -> Result:
         params = self.message(invocation)
-        service = self.service(self.secrets[self.secret_for(params["to"])])
+        service = self.service.from_url(self.secrets[self.secret_for(params["to"])])
         post = service.post(params["to"], params["text"])
-        url = urlsplit(post.url)
-        request = Outgoing("POST", url.path, [url.query] if url.query else [], post.headers, body=post.body)
         # The service is another company's, so it is not told who the agent, the user and the tenant are.
-        reply = await self._client.send(request, Invocation({}, {}, invocation.call_id, timeout=invocation.timeout))
-        for secret in post.secrets:
-            reply.body = reply.body.replace(secret.encode(), b"[secret]")
-        answer = replies.result(reply, reads=False, nesting=self.limits.nesting).value
-        return Result({"accepted": True} | service.receipt(answer))
+        anonymous = Invocation({}, {}, invocation.call_id, timeout=invocation.timeout)
+        return Result({"accepted": True} | await deliver(self._client, service, post, anonymous, self.limits))
 
     async def aclose(self) -> None:
         await self._client.aclose()
+
+
+async def deliver(client: HttpClient, service: Service, post: Post, invocation: Invocation, limits: Limits) -> JSON:
+    """Send once, and return the service's receipt. Raises a `Fault` unless it says that the message was accepted."""
+    url = urlsplit(post.url)
+    request = Outgoing("POST", url.path, [url.query] if url.query else [], post.headers, body=post.body)
+    reply = await client.send(request, invocation)
+    for secret in post.secrets:
+        reply.body = reply.body.replace(secret.encode(), b"[secret]")
+    return service.receipt(replies.result(reply, reads=False, nesting=limits.nesting).value)
+
+
+def own_config(url: str) -> HttpConfig:
+    """For a request of the gateway's own. Unlike a connector's, it follows the process's proxy variables."""
+    parts, proxies = urlsplit(url), getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all", "")
+    if proxy_bypass(parts.netloc):
+        proxy = ""
+    if proxy and "://" not in proxy:
+        proxy = f"http://{proxy}"
+    # Not validated: the operator's proxy, unlike one that staff enter, may hold a login.
+    return HttpConfig.model_construct(base_url=url, proxy=proxy)

@@ -10,18 +10,21 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
-from urllib.parse import urlencode
+from typing import Any, ClassVar, Self
+from urllib.parse import urlencode, urlsplit
 
 from apprise.exception import AppriseException
 from apprise.logger import quiet_logs
 from apprise.plugins.dingtalk import NotifyDingTalk
-from apprise.plugins.slack import NotifySlack
+from apprise.plugins.feishu import NotifyFeishu
+from apprise.plugins.lark import NotifyLark
+from apprise.plugins.slack import NotifySlack, SlackMode
 from apprise.plugins.twilio import NotifyTwilio
 from apprise.plugins.wecombot import NotifyWeComBot
 
 from audit import exactjson
 from registry.adapters.base import JSON, Business, Fault, OutcomeUnknown, Permanent, Temporary
+from registry.adapters.messages.alert import Alert
 
 _EVERYONE = re.compile(r"@(?=all\b|所有人)", re.IGNORECASE | re.ASCII)
 
@@ -33,6 +36,11 @@ class Post:
     secrets: list[str]  # To remove from an answer that echoes them.
     headers: dict[str, str] = field(default_factory=lambda: {"Content-Type": "application/json; charset=utf-8"})
 
+    @property
+    def origin(self) -> str:
+        url = urlsplit(self.url)
+        return f"{url.scheme}://{url.netloc}"
+
 
 class Service(ABC):
     name: ClassVar[str]
@@ -43,18 +51,33 @@ class Service(ABC):
     longest: ClassVar[int]  # Characters. A longer text is refused, never split or cut.
     most_bytes: ClassVar[int | None] = None
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, account: Any) -> None:
+        self.account = account  # An instance of `plugin`.
+
+    @classmethod
+    def from_url(cls, url: str) -> Self:
         """Raises `Permanent` for another service's URL, and for one with recipients or options of its own."""
         url = url.strip().replace("#", "%23")  # To apprise it starts a channel, not a fragment.
         try:
             with quiet_logs():
-                own = url.startswith(f"{self.plugin.secure_protocol}://")
-                found = self.plugin.parse_url(url) if own else self.plugin.parse_native_url(url)
+                own = url.startswith(f"{cls.plugin.secure_protocol}://")
+                found = cls.plugin.parse_url(url) if own else cls.plugin.parse_native_url(url)
                 if not found or found.get("targets") or found["qsd"]:
                     raise ValueError
-                self.account = self.plugin(**{part: found.get(part) for part in self.parts})
+                return cls(cls.plugin(**{part: found.get(part) for part in cls.parts}))
         except (AppriseException, TypeError, ValueError):
-            raise Permanent(f"The connector's secret must be a {self.name} URL of the form {self.form}.") from None
+            raise Permanent(f"The connector's secret must be a {cls.name} URL of the form {cls.form}.") from None
+
+    @classmethod
+    def serves(cls, account: Any) -> bool:
+        """Whether `post` reaches all that this plugin was set up to reach."""
+        return isinstance(account, cls.plugin)
+
+    @classmethod
+    def fits(cls, text: str) -> bool:
+        if cls.most_bytes:
+            return len(cls.shown(text).encode()) <= cls.most_bytes
+        return len(text) <= cls.longest
 
     @staticmethod
     def shown(text: str) -> str:
@@ -63,6 +86,9 @@ class Service(ABC):
 
     @abstractmethod
     def post(self, to: str, text: str) -> Post: ...
+
+    def alert(self, alert: Alert) -> Post:
+        return self.post("", alert.text)
 
     @abstractmethod
     def receipt(self, answer: Any) -> JSON:
@@ -77,11 +103,21 @@ class Slack(Service):
     address = NotifySlack.webhook_url
     parts, longest = ("token_a", "token_b", "token_c"), 4000
 
+    @classmethod
+    def serves(cls, account: Any) -> bool:
+        # For a bot, or a webhook with channels of its own, apprise reads Slack's `ok` itself.
+        return super().serves(account) and account.mode == SlackMode.WEBHOOK and not any(account.channels)
+
     def post(self, to: str, text: str) -> Post:
+        return self._post({"text": html.escape(text, quote=False), "mrkdwn": False, "parse": "none"})
+
+    def alert(self, alert: Alert) -> Post:
+        return self._post({"text": html.escape(alert.text, quote=False)})  # Slack makes its URLs links.
+
+    def _post(self, message: JSON) -> Post:
         hook = self.account
         # To unfurl a link, Slack would fetch it, and so carry out whatever an agent had put in it.
-        inert = {"mrkdwn": False, "parse": "none", "link_names": False, "unfurl_links": False, "unfurl_media": False}
-        body = exactjson.dumps({"text": html.escape(text, quote=False), **inert})
+        body = exactjson.dumps(message | {"link_names": False, "unfurl_links": False, "unfurl_media": False})
         return Post(f"{hook.webhook_url}/{hook.token_a}/{hook.token_b}/{hook.token_c}", body, [hook.token_c])
 
     def receipt(self, answer: Any) -> JSON:
@@ -91,9 +127,10 @@ class Slack(Service):
 
 
 class _Robot(Service):
-    """A group's robot, which answers 200 with an `errcode`. A code that is not listed proves nothing."""
+    """A group's robot, which answers 200 with an error code. A code that is not listed proves nothing."""
 
     refusals: ClassVar[Mapping[type[Fault], tuple[int, ...]]]
+    code_key: ClassVar[str] = "errcode"
 
     @staticmethod
     def shown(text: str) -> str:
@@ -101,7 +138,7 @@ class _Robot(Service):
         return _EVERYONE.sub("＠", text).replace("<", "＜")
 
     def receipt(self, answer: Any) -> JSON:
-        code = answer.get("errcode") if isinstance(answer, dict) else None
+        code = answer.get(self.code_key) if isinstance(answer, dict) else None
         if type(code) is not int:
             raise self.unconfirmed()
         if code in self.refusals[Temporary]:
@@ -131,7 +168,10 @@ class DingTalk(_Robot):
         if robot.secret:
             timestamp, signature = robot.get_signature()
             url, secrets = f"{url}&timestamp={timestamp}&sign={signature}", [*secrets, robot.secret, signature]
-        body = {"msgtype": "text", "text": {"content": self.shown(text)}, "at": {"isAtAll": False}}
+        mentions: JSON = {"isAtAll": False}
+        if robot.targets:  # Only an alert's URL can name people.
+            mentions["atMobiles"] = robot.targets
+        body = {"msgtype": "text", "text": {"content": self.shown(text)}, "at": mentions}
         return Post(url, exactjson.dumps(body), secrets)
 
 
@@ -144,6 +184,23 @@ class WeCom(_Robot):
     def post(self, to: str, text: str) -> Post:
         body = {"msgtype": "text", "text": {"content": self.shown(text)}}
         return Post(self.account.api_url, exactjson.dumps(body), [self.account.key])
+
+
+class Feishu(_Robot):
+    name, form = "Feishu", "feishu://TOKEN"
+    plugin: ClassVar[Any] = NotifyFeishu
+    address = NotifyFeishu.notify_url
+    parts, longest, code_key = ("token",), 4000, "code"
+    refusals = {Temporary: (11232,), Permanent: (19001, 19021, 19022, 19024), Business: (9499,)}
+
+    def post(self, to: str, text: str) -> Post:
+        body = {"msg_type": "text", "content": {"text": self.shown(text)}}
+        return Post(self.address.format(token=self.account.token), exactjson.dumps(body), [self.account.token])
+
+
+class Lark(Feishu):
+    name, plugin, form = "Lark", NotifyLark, "lark://TOKEN"
+    address = NotifyLark.notify_url + "{token}"
 
 
 class Twilio(Service):

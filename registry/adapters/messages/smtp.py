@@ -5,7 +5,7 @@ import hashlib
 import re
 import socket
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from email.headerregistry import Address
 from functools import cached_property
@@ -19,8 +19,10 @@ from registry.adapters.base import (
     Business,
     Fault,
     Invocation,
+    Limits,
     NotDelivered,
     OutcomeUnknown,
+    Outdated,
     Permanent,
     Preview,
     Problem,
@@ -29,7 +31,8 @@ from registry.adapters.base import (
     ToolSpec,
 )
 from registry.adapters.http.addresses import GuardedResolver, is_forbidden
-from registry.adapters.http.config import Line, Tls
+from registry.adapters.http.auth import Tokens
+from registry.adapters.http.config import HttpConfig, Line, OAuth2, OptionalUrl, Tls
 from registry.adapters.http.tls import build_context
 from registry.adapters.messages import common, mail
 
@@ -60,9 +63,13 @@ def _allowed(text: str) -> str:
     return text.lower()
 
 
+class MailOAuth2(OAuth2):
+    proxy: OptionalUrl = ""  # An HTTP proxy for the token service.
+
+
 class EmailConfig(common.MessageConfig):
     host: Annotated[str, AfterValidator(_host)] = Field(
-        description="The SMTP server, such as `smtp.example.com`. Its login goes in `username` and `password`."
+        description="The SMTP server, such as `smtp.example.com`. Log in with `username` and `password`, or `auth`."
     )
     security: Literal["starttls", "tls", "none"] = Field(
         "starttls", description="With `starttls` or `tls`, nothing is sent unless the server's certificate is trusted."
@@ -74,24 +81,32 @@ class EmailConfig(common.MessageConfig):
     port: int | None = Field(None, ge=1, le=65535, description="By default 587, 465 or 25, following `security`.")
     username: Line = Field("", description="The account to log in as.")
     password: common.NamedSecret | None = Field(None, description="Its password, as {secret: password}.")
+    auth: MailOAuth2 | None = Field(
+        None,
+        description="OAuth 2 client credentials in place of a password, as Exchange Online needs.",
+        exclude_if=lambda auth: auth is None,  # The digests of a connector without it stay as they were stored.
+    )
     sender_name: Line = Field("", max_length=100, description="The name that is shown with the sender's address.")
     rate_per_recipient: common.RecipientRate = "10/h"
     tls: Tls | None = Field(None, description="A private CA, and a client certificate with its key.")
 
     @model_validator(mode="after")
     def _login_is_whole_and_private(self) -> Self:
-        if bool(self.username) != bool(self.password):
+        if self.password and self.auth:
+            raise ValueError("give `password` or `auth`, not both")
+        if not self.auth and bool(self.username) != bool(self.password):
             raise ValueError("`username` and `password` go together")
-        if self.password and self.security == "none":
-            raise ValueError("a password is sent only when `security` is `starttls` or `tls`")
+        if (self.password or self.auth) and self.security == "none":
+            raise ValueError("a password or token is sent only when `security` is `starttls` or `tls`")
         return self
 
     def secret_names(self) -> set[str]:
-        holders = (self.password, self.tls.ca, self.tls.cert, self.tls.key) if self.tls else (self.password,)
+        pems = (self.tls.ca, self.tls.cert, self.tls.key) if self.tls else ()
+        holders = (self.password, self.auth, *pems)
         return {holder.secret for holder in holders if holder and not isinstance(holder, str)}
 
     def destination(self) -> JSON:
-        return self.model_dump(mode="json", include={"host", "port", "security", "username", "password", "tls"})
+        return self.model_dump(mode="json", include={"host", "port", "security", "username", "password", "auth", "tls"})
 
     def operation(self) -> JSON:
         return {"allow": list(self.allow)}
@@ -99,6 +114,13 @@ class EmailConfig(common.MessageConfig):
 
 class EmailAdapter(common.MessageAdapter[EmailConfig]):
     config_class = EmailConfig
+
+    def __init__(self, config: EmailConfig, secrets: Mapping[str, str], limits: Limits) -> None:
+        super().__init__(config, secrets, limits)
+        self._tokens: Tokens | None = None
+        if config.auth:
+            self._tokens = Tokens(config.auth, HttpConfig(tls=config.tls, proxy=config.auth.proxy), secrets)
+
     preview_reads = False
 
     @classmethod
@@ -135,6 +157,10 @@ class EmailAdapter(common.MessageAdapter[EmailConfig]):
             await _quit(smtp, deadline)
         return Result({"accepted": True, "message_id": identifier})
 
+    async def aclose(self) -> None:
+        if self._tokens:
+            await self._tokens.aclose()
+
     @property
     def _sender(self) -> Address:
         return Address(self.config.sender_name, addr_spec=self.config.sender)
@@ -159,7 +185,9 @@ class EmailAdapter(common.MessageAdapter[EmailConfig]):
             try:
                 async with asyncio.timeout_at(deadline):
                     await smtp.connect(sock=await _connect(config.host, config.port or _PORTS[config.security]))
-                    if config.username:
+                    if self._tokens:
+                        await _present_token(smtp, config.username or config.sender, self._tokens, deadline)
+                    elif config.username:
                         await smtp.login(config.username, password)
             except (aiosmtplib.SMTPException, OSError) as exc:
                 raise _before_the_message(exc) from None
@@ -178,6 +206,17 @@ async def _connect(host: str, port: int) -> socket.socket:
             await asyncio.get_running_loop().sock_connect(attempt, (address["host"], port))
             return attempt.dup()
     raise ConnectionRefusedError
+
+
+async def _present_token(smtp: aiosmtplib.SMTP, username: str, tokens: Tokens, deadline: float) -> None:
+    token, cached = await tokens.get(deadline)
+    try:
+        await smtp.auth_xoauth2(username, token)
+    except aiosmtplib.SMTPAuthenticationError:
+        tokens.drop(token)
+        if cached:
+            raise Outdated("The mail server no longer takes our token; a new one will be fetched.") from None
+        raise
 
 
 async def _deliver(smtp: aiosmtplib.SMTP, sender: str, to: str, content: bytes, deadline: float) -> None:

@@ -1,4 +1,5 @@
 import asyncio
+import base64
 import email
 import email.policy
 import socket
@@ -40,6 +41,7 @@ class Mailbox:
 
     def __init__(self, cert):
         self.cert, self.envelopes, self.logins, self.verdict = cert, [], [], "250 OK"
+        self.token = "token-1"
 
     async def handle_RCPT(self, server, session, envelope, address, options):
         if address.startswith("gone@"):
@@ -55,6 +57,14 @@ class Mailbox:
     def authenticate(self, server, session, envelope, mechanism, login):
         self.logins.append(login.login.decode())
         return AuthResult(success=login.password.decode() == PASSWORD, handled=False)
+
+    async def auth_XOAUTH2(self, server, arguments):
+        login = base64.b64decode(arguments[1]).decode()
+        self.logins.append(login)
+        if login.endswith(f"\x01auth=Bearer {self.token}\x01\x01"):
+            return AuthResult(success=True)
+        await server.challenge_auth('{"status": "401"}')
+        return AuthResult(success=False, handled=False)
 
     @property
     def messages(self):

@@ -1,6 +1,7 @@
 import base64
 import email.policy
 import hashlib
+from urllib.parse import parse_qsl
 
 import pytest
 from hypothesis import given, settings
@@ -9,10 +10,11 @@ from pydantic import ValidationError
 
 from reach_project.acceptance import AdapterSuite, Subject
 from registry import services
-from registry.adapters.base import Business, NotDelivered, OutcomeUnknown, Permanent, Temporary
+from registry.adapters.base import Business, Invocation, NotDelivered, OutcomeUnknown, Outdated, Permanent, Temporary
 from registry.adapters.http import addresses
 from registry.adapters.messages import mail
 from tests.harness import events, work
+from tests.registry.adapters.conftest import using
 from tests.registry.adapters.messages.conftest import PASSWORD, Connector, smtp_server
 
 EMAIL = {"event_id": "order-7-shipped", "to": "ana@example.com", "subject": "Shipped", "text": "It is on its way."}
@@ -262,3 +264,47 @@ def test_an_environment_narrows_the_allowlist(mailbox):
     with pytest.raises(Permanent, match="allowlist"):
         narrowed.send(EMAIL)
     assert mailbox.logins == []
+
+
+def oauth(token_url):
+    client = {"type": "oauth2", "token_url": token_url, "client_id": "shop", "secret": "password", "scope": "mail"}
+    return {"username": "", "password": None, "auth": client}
+
+
+def test_an_oauth_token_is_shared_by_emails_and_replaced_when_the_server_drops_it(mailbox, stand_in):
+    stand_in.reply = lambda seen: {"access_token": f"token-{len(stand_in.seen)}", "expires_in": 3600}
+    adapter = connector(mailbox.config(**oauth(stand_in.url))).adapter()
+    invocation = Invocation({}, EMAIL)
+
+    async def send_four():
+        await adapter.execute(invocation)
+        await adapter.execute(invocation)
+        mailbox.token = "token-2"
+        with pytest.raises(Outdated):
+            await adapter.execute(invocation)
+        await adapter.execute(invocation)
+
+    using(adapter, send_four)
+    assert len(mailbox.envelopes) == 3 and len(stand_in.seen) == 2
+    assert mailbox.logins[0] == "user=shop@example.com\x01auth=Bearer token-1\x01\x01"
+    assert dict(parse_qsl(stand_in.seen[0].body.decode())) == {"grant_type": "client_credentials", "scope": "mail"}
+
+
+@pytest.mark.parametrize(
+    ("answer", "fault"), [({"access_token": "wrong"}, Permanent), ((401, {}), Permanent), ((503, {}), NotDelivered)]
+)
+def test_no_email_leaves_without_a_token_that_the_server_takes(mailbox, stand_in, answer, fault):
+    stand_in.reply = lambda seen: answer
+    with pytest.raises(fault):
+        connector(mailbox.config(**oauth(stand_in.url))).send(EMAIL)
+    assert mailbox.envelopes == []
+
+
+def test_oauth_needs_tls_and_is_part_of_the_destination_only_where_it_is_used():
+    keys = OFFLINE | oauth("http://127.0.0.1/token")
+    for wrong in ({"security": "none"}, {"username": "shop", "password": {"secret": "password"}}):
+        with pytest.raises(ValidationError):
+            connector(keys | wrong)
+    assert connector(keys).config.destination()["auth"]["token_url"] == "http://127.0.0.1/token"
+    # Stored secrets and approvals are bound to digests of these.
+    assert "auth" not in connector().config.destination() | connector().config.route()
