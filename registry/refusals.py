@@ -8,26 +8,30 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from audit import exactjson
 from registry.adapters.base import Strict
 
 LONGEST_TEXT = 300
+_CODE_KEYS = ("code", "errcode", "error_code", "errorCode", "state")
+_TEXT_KEYS = ("message", "text", "errmsg", "msg", "error")
 
 # What frameworks put on every error, or on every crash. These lists only ever refuse a declaration.
 _CATCH_ALL_CODES = re.compile(
-    r"(?i)0|-?1|5\d\d|-32603|-32500|-32400|-32000|(\w+:)?(server|receiver)(\.(user|general)exception)?"
+    r"(?i)0|-?1|5\d\d|-3260[23]|-32500|-32400|-32000|(\w+:)?(server|receiver)(\.(user|general)exception)?"
     r"|error|exception|fail|failed|failure|false|unknown|unexpected|.*internal.*"
 )
 _CATCH_ALL_WORDS = (
     "error exception executing execution calling tool mcp internal server service system unexpected unknown unhandled "
     "failed failure fault occurred while processing request something went wrong the has java lang runtime "
-    "nullpointerexception traceback class 系统错误 系统异常 内部错误 未知错误 服务器错误 操作失败"
+    "nullpointerexception traceback class message code text errmsg "
+    "系统错误 系统异常 内部错误 未知错误 服务器错误 操作失败"
 )
 _TOOL_NAME = re.compile(r"(?i)\btool \S+")
 
 
 @dataclass(frozen=True)
 class Reported:
-    """One error as a system gave it. Either part may be empty."""
+    """One error as a system gave it. Its code may be empty. Where it has no text, its JSON stands in."""
 
     code: str
     text: str
@@ -44,7 +48,12 @@ def reported(body: Any) -> list[Reported]:
 def _reported(error: Any) -> Reported:
     if not isinstance(error, dict):
         error = {"message": error}
-    return Reported(_words(error.get("code")), _words(error.get("message")))
+    code, text = _first(error, _CODE_KEYS), _first(error, _TEXT_KEYS)
+    return Reported(code, text or _words(exactjson.dumps(error).decode()))
+
+
+def _first(error: dict[str, Any], keys: tuple[str, ...]) -> str:
+    return next(filter(None, (_words(error.get(key)) for key in keys)), "")
 
 
 def _words(value: Any) -> str:

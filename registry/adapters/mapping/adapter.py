@@ -9,6 +9,7 @@ from pydantic import Field, create_model
 from registry.adapters.base import (
     JSON,
     Adapter,
+    Ambiguous,
     BadConfig,
     Business,
     Config,
@@ -164,7 +165,8 @@ class _Mapped:
             raise
         value = _shown(result.value, plan, invocation.hidden)
         if plan["error"] and values.is_error(result.value, plan["error"]):
-            raise Business("The system rejected the call.", value)
+            # The mapping says which replies are errors. It does not say that the system did nothing before one.
+            raise Ambiguous("The system reported an error.", value)
         return replace(result, value=value)
 
 
