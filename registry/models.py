@@ -8,7 +8,6 @@ from django.utils.translation import gettext_lazy as _
 
 from registry import adapters
 from registry.adapters.base import Adapter, Config, Risk
-from registry.adapters.missing import standing_in
 from registry.settings import PRODUCTION, AgentSettings, ConnectorSettings, ToolSettings
 
 RISKS = [(Risk.READ.value, _("read")), (Risk.WRITE.value, _("write")), (Risk.HIGH.value, _("high"))]
@@ -69,8 +68,7 @@ class Connector(models.Model):
 
     @property
     def adapter_class(self) -> "AdapterClass":
-        problem = adapters.problem(self.type)
-        return standing_in(problem) if problem else adapters.load(self.type)
+        return adapters.available(self.type)
 
     @property
     def config(self) -> Config:

@@ -6,6 +6,7 @@ from typing import Any
 
 from registry.adapters.base import Adapter, BadConfig
 from registry.adapters.mapping.adapter import with_mapping
+from registry.adapters.missing import standing_in
 
 GROUP = "agent_reach.adapters"
 
@@ -33,6 +34,12 @@ def problem(connector_type: str) -> str:
     except BadConfig as exc:
         return str(exc)
     return ""
+
+
+def available(connector_type: str) -> type[Adapter[Any]]:
+    """`load`, or a stand-in that refuses every call."""
+    why = problem(connector_type)
+    return standing_in(why) if why else load(connector_type)
 
 
 def _lacking(entry: EntryPoint, error: ImportError) -> str:
