@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from permissions.conditions import Unevaluable, compiled
+from permissions.conditions import SESSION_SCHEMA, Unevaluable, compiled
 from registry import paths
 from registry.adapters.base import JSON, BadConfig, Strict
 from registry.settings import Name
@@ -49,11 +49,13 @@ class Declaration(Strict):
         for step in self.steps:
             if step.name in earlier:
                 raise BadConfig(f"{place}.steps: two are named '{step.name}'.")
-            self._check([step.params, step.when or None], earlier, f"{place}.steps.{step.name}")
+            self._check(step.params, earlier, f"{place}.steps.{step.name}")
+            if step.when:
+                self._check(step.when, earlier, f"{place}.steps.{step.name}.when", boolean=True)
             earlier.add(step.name)
         self._check(self.result, earlier, f"{place}.result")
 
-    def _check(self, template: Any, earlier: set[str], place: str) -> None:
+    def _check(self, template: Any, earlier: set[str], place: str, *, boolean: bool = False) -> None:
         for source in _expressions(template):
             try:
                 expression = compiled(source)
@@ -64,9 +66,14 @@ class Declaration(Strict):
             for path in expression.paths("steps"):
                 if (name := path.partition(".")[0]) not in earlier:
                     raise BadConfig(f"{place}: no earlier step is named '{name}'.")
-            for path in expression.paths("params"):
+            for path in expression.paths("params", self.input_schema):
                 if paths.schemas(self.input_schema, path) == []:
                     raise BadConfig(f"{place}: the workflow has no parameter '{path}'.")
+            for path in expression.paths("session"):
+                if paths.schemas(SESSION_SCHEMA, path) == []:
+                    raise BadConfig(f"{place}: a session has no '{path}'.")
+            if errors := expression.type_errors({"params": self.input_schema}, boolean=boolean):
+                raise BadConfig(f"{place}: {errors[0]}")
 
 
 def _expressions(template: Any) -> Iterator[str]:

@@ -258,8 +258,10 @@ def _masked_paths(value: Any, path: str) -> Iterator[str]:
 
 def _read_by(rules: Rules) -> Iterator[str]:
     for source in filter(None, (rules.when, rules.approve_when, rules.require.when if rules.require else "")):
-        named = list(compiled(source).paths("params"))
-        yield from named if len(named) == len(re.findall(r"\bparams\b", source)) else [""]
+        condition = compiled(source)
+        yield from condition.paths("params")
+        if condition.reads_all_of("params"):
+            yield ""
     sources = [*(rules.require.params.values() if rules.require else ()), rules.budget and rules.budget.sum]
     yield from (source[7:] for source in sources if isinstance(source, str) and source.startswith("params"))
 

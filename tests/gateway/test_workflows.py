@@ -63,6 +63,14 @@ def test_steps_feed_each_other_exactly_and_a_false_condition_skips_one(company, 
     ]
 
 
+def test_a_steps_condition_over_a_result_of_another_type_stops_the_workflow(company, erp):
+    declare(READ, REFUND | {"when": "steps.order.phone != 555"})
+
+    answer = company.agent(*TOOLS).call("flows.settle", {"id": 7})
+
+    assert (answer.code, sent(erp)) == ("step_failed", ["GET /orders/7"])
+
+
 def test_a_workflow_lends_no_grant_and_starts_nothing_that_it_cannot_finish(company, erp):
     declare(NOTE, READ, REFUND)
     answer = company.agent(*TOOLS[:3]).call("flows.settle", {"id": 7})
@@ -179,6 +187,10 @@ def test_a_step_in_shadow_mode_is_no_success(company, system):
         ([READ | {"params": {"id": "params.di"}}], "no parameter 'di'"),
         ([READ | {"params": {"id": "urgent"}}], "plain text needs quotes"),
         ([READ | {"when": "1 +"}], "not valid CEL"),
+        ([READ | {"when": "params.id"}], "not a boolean"),
+        ([READ | {"when": "params.id != session.user"}], "steps.order.when: in `params.id != session.user`"),
+        ([READ | {"when": "has(session.usr)"}], "a session has no 'usr'"),
+        ([READ | {"params": {"id": "params.id + '1'"}}], "`params.id` is an integer"),
     ],
 )
 def test_a_slip_is_named_when_the_workflow_is_saved(committed_db, steps, cause):
