@@ -22,15 +22,16 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from unfold.admin import ModelAdmin
 
-from audit import chain, crypto, exactjson, export, services
+from audit import crypto, exactjson, export, services
 from audit.models import Event, FeedToken, Seal
-from audit.search import Search
+from audit.search import Search, made_at
 
 EVENT_LINKS: list[Callable[[HttpRequest, Event], tuple[str, str] | None]] = []
 """Packages above add functions here. Each may give the event page one (label, url)."""
 
 PAGE = 50
 STEPS = 200
+PLUMBING = ("indexed", "kept_params", "kept_result")  # Details that say nothing of what happened.
 TIMELINES = {"call": "call_id", "session": "session_id", "trace": "trace_id"}
 
 
@@ -57,6 +58,7 @@ def _step(event: Event, before: Event | None) -> dict[str, Any]:
     """What a timeline says of an event. It leaves out what the step before has just said."""
     told = before.details if before and before.call_id == event.call_id else {}
     news = {name: value for name, value in event.details.items() if value not in ("", [], {}, told.get(name))}
+    news = {name: value for name, value in news.items() if name not in PLUMBING}
     return {
         "event": event,
         "gap": f"{(event.at - before.at).total_seconds():+,.3f} s" if before else "",
@@ -103,12 +105,17 @@ class EventAdmin(ModelAdmin):
         # The form is posted, because a personal value must become a digest before it may stand in a URL.
         search = Search(request.POST if request.method == "POST" else request.GET)
         events: list[Event] = []
+        gaps: list[str] = []
         query = ""
         if search.is_valid():
             query = search.query
+            if request.POST.get("export") in export.FORMATS:
+                return redirect(f"{reverse('admin:audit_event_export')}?format={request.POST['export']}&{query}")
             if request.method == "POST":
                 return redirect(f"{request.path}?{query}" if query else request.path)
             events = search.page(PAGE + 1, _event_at(request, "before"))
+            gaps = search.gaps()
+        made = made_at(events) if search.cleaned_data.get("calls") else {}
         zone = timezone.get_current_timezone_name()
         search["since"].label, search["until"].label = _("From (%s)") % zone, _("Before (%s)") % zone
         hints = {
@@ -131,8 +138,10 @@ class EventAdmin(ModelAdmin):
             search=search,
             query=query,
             events=events[:PAGE],
+            rows=[(event, made.get(event.call_id)) for event in events[:PAGE]],
+            gaps=gaps,
             older=events[PAGE - 1].pk if len(events) > PAGE else None,
-            may_export=request.user.has_perm("audit.export_event") and search.is_valid(),
+            may_export=request.user.has_perm("audit.export_event"),
         )
 
     def export_view(self, request: HttpRequest) -> HttpResponseBase:
@@ -141,11 +150,14 @@ class EventAdmin(ModelAdmin):
         search, format = Search(request.GET), request.GET.get("format", "jsonl")
         if not search.is_valid() or format not in export.FORMATS:
             return redirect(f"{reverse('admin:audit_event_changelist')}?{request.GET.urlencode()}")
+        results = f"{reverse('admin:audit_event_changelist')}?{search.query}"
         try:
-            chunks = export.export(search, format, by=request.user)
-        except chain.Damaged as exc:
+            chunks, count, gaps, _witnessed = export.export(search, format, by=request.user)
+        except export.Refused as exc:
             self.message_user(request, str(exc), messages.ERROR)
-            return redirect("admin:audit_event_changelist")
+            return redirect(results)
+        if gaps and not count:  # An empty file has no line that could say why it may be wrong.
+            return redirect(results)
         return StreamingHttpResponse(
             asynchronously(chunks) if isinstance(request, ASGIRequest) else chunks,
             content_type=export.FORMATS[format],
@@ -178,6 +190,7 @@ class EventAdmin(ModelAdmin):
             facts=[(field.verbose_name, value) for field in shown if (value := getattr(event, field.name))],
             details=[(name, _pretty(value)) for name, value in event.details.items() if value not in ("", [])],
             links=[*links, *filter(None, (link(request, event) for link in EVENT_LINKS))],
+            damage=services.damage_to_originals(event),
             has_originals=services.originals_of(event).exists(),
             may_reveal=services.may_reveal(request.user),
             revealed=[(kind, _pretty(value)) for kind, value in revealed.items()],

@@ -1,7 +1,6 @@
 """Seals committed events into the signed log, off the call path, and reads them back as the bytes that were signed."""
 
 import logging
-import os
 import time
 from collections.abc import Iterable
 from functools import lru_cache
@@ -13,12 +12,13 @@ from django.conf import settings
 from django.db import IntegrityError, connection, transaction
 from django.utils import timezone
 
-from audit import conf, events, exactjson, proofs
-from audit.models import Archive, Checkpoint
+from audit import conf, events, exactjson, proofs, witness
+from audit.models import Archive, Checkpoint, Seal
 
 RUN = 512  # The most events that one checkpoint takes from the queue.
 
 _LOCK = 0x5EA1_A0D1
+_FILE_LOCK = 0x5EA1_A0D3
 _SELECT = """
     SELECT id, data, to_char(at AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'), type, actor, call_id::text,
            session_id, agent, "user", tenant, connector, tool, risk, status, trace_id, digests
@@ -36,8 +36,7 @@ class Start(NamedTuple):
 
 
 class Damaged(Exception):
-    def __init__(self) -> None:
-        super().__init__("New events cannot be sealed, because the log's end is damaged. Run `reach audit verify`.")
+    """The log is not what was signed. The message says where."""
 
 
 def bodies(ids: Iterable[int]) -> dict[int, bytes]:
@@ -55,6 +54,45 @@ def line(seq: int, body: bytes) -> bytes:
 
 def sign(kind: str, **fields: Any) -> proofs.Statement:
     return proofs.sign(settings.REACH_SIGNING_KEY, kind, at=events.timestamp(timezone.now()), **fields)
+
+
+def trusted_keys() -> proofs.Keys:
+    """The public key in use, and those it replaced."""
+    retired = proofs.from_pem(Path(conf.OLD_KEYS_FILE).read_bytes()) if conf.OLD_KEYS_FILE else []
+    return [proofs.public_key(settings.REACH_SIGNING_KEY), *retired]
+
+
+def signed(row: Checkpoint | Archive, keys: proofs.Keys) -> proofs.Statement | None:
+    """The statement of a stored row, if one of these keys signed it for that place in the log."""
+    try:
+        statement: proofs.Statement = exactjson.loads(row.line)
+    except (ValueError, RecursionError):
+        return None
+    kind = "archive" if isinstance(row, Archive) else "checkpoint"
+    if proofs.is_signed(statement, kind, keys) and statement["last"] == row.last:
+        return statement
+    return None
+
+
+def covering(seqs: list[int]) -> list[Checkpoint]:
+    """The checkpoints that cover these events, in order."""
+    query = """SELECT * FROM audit_checkpoint WHERE last = ANY(ARRAY(
+        SELECT (SELECT min(last) FROM audit_checkpoint WHERE last >= seq) FROM unnest(%s::bigint[]) seq
+    )) ORDER BY last"""
+    return list(Checkpoint.objects.raw(query, [seqs]))
+
+
+def proven(first: int, last: int) -> dict[int, bytes]:
+    """By seq, the lines of those events in this range that are just as they were signed."""
+    keys, leaves = trusted_keys(), {}
+    for row in covering(list(range(first, last + 1))):
+        checkpoint, hashes = signed(row, keys), proofs.split(bytes(row.leaves))
+        if checkpoint and proofs.Tree(hashes).root == checkpoint["root"]:
+            leaves.update(enumerate(hashes, checkpoint["first"]))
+    seals = dict(Seal.objects.filter(seq__range=(first, last)).values_list("seq", "event_id"))
+    stored = bodies(seals.values())
+    lines = {seq: line(seq, stored[pk]) for seq, pk in seals.items() if pk in stored}
+    return {seq: text for seq, text in lines.items() if proofs.leaf(text) == leaves.get(seq)}
 
 
 def head() -> int:
@@ -78,7 +116,7 @@ def seal() -> int:
         try:
             count, oldest = _seal_run(oldest, newest)
         except (IntegrityError, msgspec.DecodeError) as exc:
-            raise Damaged from exc
+            raise Damaged("New events cannot be sealed, because the log's end is damaged.") from exc
         sealed += count
     _publish()
     return sealed
@@ -133,27 +171,67 @@ def newest_checkpoint() -> str | None:
     return Checkpoint.objects.order_by("last").values_list("line", flat=True).last()
 
 
+def check_end() -> None:
+    """Raise `Damaged` unless the log holds the newest checkpoint of the checkpoint file. Raises `OSError` too."""
+    kept = witness.newest()
+    if kept and not (_holds(kept) or _restored_since(kept)):
+        raise _cut_off(kept)
+
+
+def _cut_off(kept: proofs.Statement) -> Damaged:
+    return Damaged(f"The log was cut off or rewritten: it lacks the checkpoint file's event {kept['last']}.")
+
+
+def _holds(kept: proofs.Statement) -> bool:
+    if row := Checkpoint.objects.filter(last=kept["last"]).defer("leaves").first():
+        return row.line == exactjson.dumps(kept).decode()
+    archive = Archive.objects.filter(last__gt=kept["last"]).order_by("last").last()
+    return bool(archive and signed(archive, trusted_keys()))
+
+
+def _restored_since(kept: proofs.Statement) -> bool:
+    """Whether `reach restore` took the log back to before this checkpoint, after the checkpoint was made."""
+    restores = Seal.objects.filter(event__type="backup.restored").values_list("seq", flat=True)
+    for seq in restores:
+        if text := proven(seq, seq).get(seq):
+            event = exactjson.loads(text)
+            if event["sealed"] < kept["last"] and event["at"] > kept["at"]:
+                return True
+    return False
+
+
 def _publish() -> None:
-    """Append the newest checkpoint, which vouches for all before it, unless the file already ends with it."""
-    if (newest := newest_checkpoint()) is None:
-        return
-    entry, path = newest.encode() + b"\n", conf.checkpoint_file()
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("a+b") as file:
-            file.seek(max(0, file.tell() - len(entry)))
-            if (tail := file.read()) != entry:
-                file.write(entry if tail[-1:] in (b"", b"\n") else b"\n" + entry)  # A crash may have left half a line.
-                file.flush()
-                os.fsync(file.fileno())
+        _append_newest()
     except OSError as exc:
-        _complain(path, exc.strerror, int(time.time()) // 3600)
+        _complain(f"{exc.strerror}. Set REACH_AUDIT_CHECKPOINT_FILE.", int(time.time()) // 3600)
+    except Damaged as exc:
+        _complain(f"{exc} Run `reach audit verify`.", int(time.time()) // 3600)
+
+
+@transaction.atomic
+def _append_newest() -> None:
+    """The file's newest line vouches for all before it. So only a checkpoint that continues that line may follow."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_FILE_LOCK])  # Two sealers could append out of order.
+    kept = witness.newest()
+    if kept and not _holds(kept):
+        if not _restored_since(kept):
+            raise _cut_off(kept)
+        witness.set_aside()  # The restore ran on another machine, which could not reach this file.
+        kept = None
+    newest = Checkpoint.objects.order_by("last").defer("leaves").last()
+    if newest is None or (kept and kept["last"] >= newest.last):
+        return
+    if not signed(newest, trusted_keys()):
+        raise Damaged("The newest checkpoint is not signed by this key.")
+    witness.append(newest.line)
 
 
 @lru_cache(maxsize=1)
-def _complain(path: Path, cause: str | None, hour: int) -> None:
-    """Once an hour, since on a read-only node it fails every two seconds."""
-    logger.error("Cannot write checkpoints to %s: %s. Set REACH_AUDIT_CHECKPOINT_FILE.", path, cause)
+def _complain(cause: str, hour: int) -> None:
+    """Once an hour, since it fails again every two seconds."""
+    logger.error("Cannot write checkpoints to %s: %s", conf.checkpoint_file(), cause)
 
 
 def _array(ids: Iterable[int]) -> str:

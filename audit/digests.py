@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from audit import crypto
+from audit import crypto, ids
 from audit.patterns import AMOUNT, PHONE
 
 _PUNCTUATION = re.compile(r"[\s().+-]")
@@ -25,6 +25,11 @@ def of_value(text: str, kind: str = "") -> int:
 
 def of_subject(name: str, identifier: str) -> int:
     return _short("audit.subject", f"{name}:{identifier}".casefold())
+
+
+def of_subject_search(name: str, identifier: str) -> list[int]:
+    """The digests of an id that a tool's `subjects` name so, and of one that was found with no setting."""
+    return list(dict.fromkeys(of_subject(each, identifier) for each in (name, ids.noun(name))))
 
 
 def of_search(text: str) -> list[int]:

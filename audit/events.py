@@ -4,6 +4,7 @@
 """
 
 import base64
+import hashlib
 import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -13,7 +14,7 @@ from uuid import UUID
 
 from django.db import connection
 
-from audit import conf, crypto, digests, exactjson
+from audit import conf, crypto, digests, exactjson, ids
 from audit.masking import DEFAULT, MAX_FOUND, Masker, Pass
 from audit.patterns import SECRET
 
@@ -35,25 +36,36 @@ COLUMNS = (
     "trace_id",
     "digests",
 )
-_RESERVED = frozenset((*COLUMNS, "seq", "proof"))
+MAX_SUBJECTS = 10_000
+KEPT_DIGITS = 32  # Of the SHA-256 of an encrypted original.
+_RESERVED = frozenset((*COLUMNS, "seq", "proof", "indexed", "kept_params", "kept_result"))
 _MAX_COLUMN = 256
 
 
-def describe(masker: Masker, params: Any, reason: str = "", context: Any = None) -> dict[str, Any]:
-    """The masked, JSON-ready part that all events of one call share. `cut` is set when some of it was left out."""
+def describe(
+    masker: Masker, params: Any, reason: str = "", context: Any = None, finder: ids.Finder = ids.ANY_TOOL
+) -> dict[str, Any]:
+    """The masked, JSON-ready part that all events of one call share.
+
+    `cut` is set when some of it was left out, and `indexed` is false when a search could miss one of its values.
+    """
     masking = Pass()
     masking.learn(params, masker.root)
     masking.learn(reason)
     masking.learn(context)
-    described = {"params": masking.show(params, masker.root), "reason": masking.show(reason) if reason else ""}
+    found = finder.find(params, [text for text, kind in masking.found.items() if kind == SECRET])
+    subjects = list(dict.fromkeys(masker.subjects(params)))
+    indexed = found.complete and len(masking.found) < MAX_FOUND and len(subjects) <= MAX_SUBJECTS
+    # `indexed` comes first, where the indexes that find the other events look for it.
+    described = {"indexed": indexed, "params": masking.show(params, masker.root)}
+    described["reason"] = masking.show(reason) if reason else ""
     if context:
         described["context"] = masking.show(context)
-    subjects = list(dict.fromkeys(masker.subjects(params)))
     # Secrets get no digest, or the search box would confirm a guessed password.
-    found = {digests.of_value(text, kind) for text, kind in masking.found.items() if kind != SECRET}
-    found.update(digests.of_subject(*subject) for subject in subjects[: 10 * MAX_FOUND])
-    described["digests"] = sorted(found)
-    if masking.cut or len(subjects) > 10 * MAX_FOUND:
+    searchable = {digests.of_value(text, kind) for text, kind in masking.found.items() if kind != SECRET}
+    searchable.update(digests.of_subject(*subject) for subject in found.ids.union(subjects[:MAX_SUBJECTS]))
+    described["digests"] = sorted(searchable)
+    if masking.cut or len(subjects) > MAX_SUBJECTS:
         described["cut"] = True
     return described
 
@@ -104,13 +116,19 @@ def build(
 
 
 def keep(event: Row, kind: Literal["params", "result"], value: Any) -> None:
-    """Attach an encrypted original to a built row. Once a call is enough: a reveal shows those of all its events."""
+    """Attach an encrypted original to a built row. Once a call is enough: a reveal shows those of all its events.
+
+    The event gains the original's digest, so that the signed log shows when the original is altered or deleted.
+    """
     plain = exactjson.dumps(value)
     if kind == "result" and len(plain) > conf.RESULT_BYTES:
         start = plain[: conf.RESULT_BYTES].decode(errors="ignore")
         plain = exactjson.dumps({"cut": True, "bytes": len(plain), "start": start})
     blob = crypto.encrypt(plain, original_context(kind, event["call_id"], event["at"]))
     event[f"original_{kind}"] = base64.b64encode(blob).decode()
+    kept = f'"kept_{kind}":"{hashlib.sha256(blob).hexdigest()[:KEPT_DIGITS]}"'
+    event["data"] = f"{{{kept}}}" if event["data"] == "{}" else f"{event['data'][:-1]},{kept}}}"
+    event["mac"] = mac(body({name: event[name] for name in COLUMNS}, event["data"]))
 
 
 def append(rows: Sequence[Row]) -> None:

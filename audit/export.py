@@ -4,17 +4,18 @@ import csv
 import hashlib
 import io
 import struct
-from collections.abc import Iterator
-from dataclasses import dataclass
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from tempfile import SpooledTemporaryFile
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import transaction
 from django.db.models import QuerySet
+from django.utils import translation
 
-from audit import chain, events, exactjson, proofs
-from audit.inspection import chunks
-from audit.models import Checkpoint, Event
+from audit import chain, events, exactjson, inspection, proofs
+from audit.models import Event
 from audit.search import Search
 from audit.verifier import PROOF, Progress, quiet
 
@@ -31,39 +32,92 @@ class Interrupted(Exception):
     """Retention dropped events that the export had yet to write."""
 
 
-def export(search: Search, format: str, *, by: Any, progress: Progress = quiet) -> Iterator[bytes]:
-    """Every matching event committed so far. The export itself is recorded first, and appears in the next one."""
-    chain.seal()
-    selection = Selection(search.events(), chain.start(), chain.head(), search.query, complete=not search.query)
-    events.record("audit.exported", actor=by, format=format, filter=search.query, through=selection.through)
-    return selection.csv(progress) if format == "csv" else selection.jsonl(progress)
+class Refused(Exception):
+    """The log could not be shown to be whole, so nothing was exported."""
 
 
-@dataclass(frozen=True)
+class Export(NamedTuple):
+    chunks: Iterator[bytes]
+    count: int
+    gaps: list[str]  # Why calls that match may be missing.
+    witnessed: bool  # Whether the checkpoint file confirmed the log.
+
+
+def export(search: Search, format: str, *, by: Any, progress: Progress = quiet) -> Export:
+    """Every matching event committed so far. The export itself is recorded first, and appears in the next one.
+
+    All of the log is checked, since an altered or deleted event no longer tells whether it matched.
+    """
+    try:
+        with inspection.intact(progress) as report:
+            if report.alarms:
+                raise chain.Damaged(report.alarms[0])
+            selection = _select(search, report.last)
+    except chain.Damaged as exc:
+        events.record("audit.export_refused", actor=by, filter=search.query, why=str(exc))
+        raise Refused(f"Nothing was exported, because the log is damaged. {exc} Run `reach audit verify`.") from None
+    except OSError as exc:
+        raise Refused(f"Nothing was exported, because the log cannot be checked. {exc.filename}: {exc.strerror}.") from None
+    _record(selection, format, by)
+    chunks = selection.csv(progress) if format == "csv" else selection.jsonl(progress)
+    return Export(chunks, selection.count, selection.gaps, bool(report.witnessed))
+
+
+def salvage(search: Search, format: str, *, by: Any, progress: Progress = quiet) -> Export:
+    """What is left of a damaged log, for an investigation. It has no signed end, so it never verifies."""
+    with suppress(chain.Damaged):
+        chain.seal()
+    selection = _select(search, chain.head())
+    selection.gaps.append("The log was not checked, so events may be missing or altered.")
+    _record(selection, format, by)
+    chunks = selection.csv(progress) if format == "csv" else selection.unsigned(progress)
+    return Export(chunks, selection.count, selection.gaps, witnessed=False)
+
+
+def _select(search: Search, through: int) -> "Selection":
+    with translation.override(None):  # What is signed is ASCII.
+        gaps = search.gaps()
+    return Selection(search.events(through), chain.start(), through, search.query, complete=not search.query, gaps=gaps)
+
+
+def _record(selection: "Selection", format: str, by: Any) -> None:
+    said = {"filter": selection.filter, "through": selection.through, "incomplete": " ".join(selection.gaps) or None}
+    events.record("audit.exported", actor=by, format=format, **said)
+
+
 class Selection:
-    events: QuerySet[Event]
-    start: chain.Start
-    through: int
-    filter: str
-    complete: bool
+    """Sets each event's seq and id aside at once.
+
+    No transaction may wait on a slow download, and a cursor that outlives its transaction is lost behind a pooler.
+    """
+
+    def __init__(
+        self,
+        found: QuerySet[Event],
+        start: chain.Start,
+        through: int,
+        filter: str,
+        *,
+        complete: bool,
+        gaps: Sequence[str] = (),
+    ) -> None:
+        self.start, self.through, self.filter, self.complete, self.gaps = start, through, filter, complete, list(gaps)
+        self._spool = SpooledTemporaryFile(_IDS.size * 250_000)  # noqa: SIM115
+        weakref.finalize(self, self._spool.close)  # A download may be dropped before its first byte.
+        sealed = found.filter(seal__seq__range=(start.archived + 1, through))
+        with transaction.atomic():
+            for row in sealed.order_by("seal__seq").values_list("seal__seq", "pk").iterator(5000):
+                self._spool.write(_IDS.pack(*row))
+        self.count = self._spool.tell() // _IDS.size
 
     def _ids(self) -> Iterator[tuple[int, int]]:
-        """Each event's seq and id, set aside first.
-
-        No transaction may wait on a slow download, and a cursor that outlives its transaction is lost behind a pooler.
-        """
-        sealed = self.events.filter(seal__seq__range=(self.start.archived + 1, self.through))
-        with SpooledTemporaryFile(_IDS.size * 250_000) as spool:
-            with transaction.atomic():
-                for row in sealed.order_by("seal__seq").values_list("seal__seq", "pk").iterator(5000):
-                    spool.write(_IDS.pack(*row))
-            spool.seek(0)
-            while block := spool.read(_IDS.size * chain.RUN):
-                yield from _IDS.iter_unpack(block)
+        self._spool.seek(0)
+        while block := self._spool.read(_IDS.size * chain.RUN):
+            yield from _IDS.iter_unpack(block)
 
     def _batches(self, progress: Progress) -> Iterator[list[tuple[int, bytes]]]:
         done = 0
-        for batch in chunks(self._ids(), chain.RUN):
+        for batch in inspection.chunks(self._ids(), chain.RUN):
             bodies = chain.bodies(pk for _, pk in batch)
             if len(bodies) < len(batch):
                 raise Interrupted("Events were archived while they were being exported. Export again.")
@@ -76,7 +130,7 @@ class Selection:
         held: tuple[bytes, dict[str, Any]] | None = None
         first, last, tree = 0, 0, proofs.Tree([])
         for batch in self._batches(progress):
-            lines, checkpoints = [], _checkpoints([seq for seq, _ in batch if seq > last])
+            lines, checkpoints = [], chain.covering([seq for seq, _ in batch if seq > last])
             for seq, line in batch:
                 proof: dict[str, Any] = {}
                 if not count and self.start.statement:
@@ -94,30 +148,33 @@ class Selection:
             yield b"".join(lines)
         if held:
             claim = {"complete": self.complete, "filter": self.filter, "through": self.through}
+            if self.gaps:
+                claim["incomplete"] = " ".join(self.gaps)
             held[1]["end"] = chain.sign("export", count=count, leaves=running.hexdigest(), **claim)
             yield _with_proof(*held)
+
+    def unsigned(self, progress: Progress = quiet) -> Iterator[bytes]:
+        for batch in self._batches(progress):
+            yield b"".join(line + b"\n" for _, line in batch)
 
     def csv(self, progress: Progress = quiet) -> Iterator[bytes]:
         # Without the byte order mark, Excel reads UTF-8 in the local code page.
         yield ",".join((*CSV_COLUMNS, "details\r\n")).encode("utf-8-sig")
         for batch in self._batches(progress):
-            text = io.StringIO()
-            # All quoted, so that a spreadsheet which splits at semicolons finds no new cell inside one.
-            writer = csv.writer(text, quoting=csv.QUOTE_ALL)
-            for _, line in batch:
-                event = exactjson.loads(line)
-                del event["digests"]
-                cells = [event.pop(name, None) for name in CSV_COLUMNS]
-                writer.writerow(map(cell, (*cells, event or None)))
-            yield text.getvalue().encode()
+            yield _rows(exactjson.loads(line) for _, line in batch)
+        if self.gaps:
+            yield _rows([{"type": "export.incomplete", "reason": " ".join(self.gaps)}])
 
 
-def _checkpoints(seqs: list[int]) -> list[Checkpoint]:
-    """The checkpoints that cover these events, in order."""
-    covering = """SELECT * FROM audit_checkpoint WHERE last = ANY(ARRAY(
-        SELECT (SELECT min(last) FROM audit_checkpoint WHERE last >= seq) FROM unnest(%s::bigint[]) seq
-    )) ORDER BY last"""
-    return list(Checkpoint.objects.raw(covering, [seqs]))
+def _rows(found: Iterable[dict[str, Any]]) -> bytes:
+    text = io.StringIO()
+    # All quoted, so that a spreadsheet which splits at semicolons finds no new cell inside one.
+    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
+    for event in found:
+        event.pop("digests", None)
+        cells = [event.pop(name, None) for name in CSV_COLUMNS]
+        writer.writerow(map(cell, (*cells, event or None)))
+    return text.getvalue().encode()
 
 
 def _with_proof(line: bytes, proof: dict[str, Any]) -> bytes:

@@ -1,5 +1,7 @@
 """The SIEM feed. It serves sealed events, whose `seq` is gapless and final, so a cursor neither skips nor repeats."""
 
+from itertools import takewhile
+
 from django import forms
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils import timezone
@@ -7,7 +9,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET
 
 from audit import chain, services
-from audit.models import FeedToken, Seal
+from audit.models import Archive, FeedToken
 
 
 class _Page(forms.Form):
@@ -30,20 +32,40 @@ def feed(request: HttpRequest) -> HttpResponse:
     if not page.is_valid():
         return _error(400, "invalid_request", " ".join(f"{name}: {found[0]}" for name, found in page.errors.items()))
 
+    try:
+        chain.check_end()
+        archived = _archived()
+    except chain.Damaged as exc:
+        return _error(409, "log_damaged", str(exc))
+    except OSError:
+        return _error(503, "unavailable", "The checkpoint file cannot be read, so the log cannot be checked.")
     after, head = page.cleaned_data["after"], chain.head()
     if after is None:
-        after = chain.start().archived
+        after = archived
     if after > head:
         return _error(409, "cursor_ahead", f"The log ends at event {head}. Was the database restored, or cut off?")
-    until = min(head, after + (page.cleaned_data["limit"] or 500))
-    seals = list(Seal.objects.filter(seq__range=(after + 1, until)).order_by("seq").values_list("seq", "event_id"))
-    bodies = chain.bodies(pk for _, pk in seals)
+    wanted = range(after + 1, min(head, after + (page.cleaned_data["limit"] or 500)) + 1)
+    proven = chain.proven(wanted.start, wanted.stop - 1)
     # Asked after reading, so that retention running meanwhile cannot open an unseen gap.
     if after < (archived := chain.start().archived):
         return _error(410, "archived", f"Events up to {archived} are in the archive. Go on with after={archived}.")
-    lines = b",".join(chain.line(seq, bodies[pk]) for seq, pk in seals if pk in bodies)
+    served = list(takewhile(proven.__contains__, wanted))
+    if wanted and not served:
+        last = min(proven, default=wanted.stop) - 1
+        message = f"Events {after + 1} to {last} are missing or altered. To go on without them, pass after={last}."
+        return _error(409, "log_damaged", message)
+    lines, until = b",".join(proven[seq] for seq in served), after + len(served)
     more = b"true" if until < head else b"false"
     return HttpResponse(b'{"results":[%b],"next":%d,"more":%b}' % (lines, until, more), content_type="application/json")
+
+
+def _archived() -> int:
+    archive = Archive.objects.order_by("last").last()
+    if archive is None:
+        return 0
+    if not chain.signed(archive, chain.trusted_keys()):
+        raise chain.Damaged(f"Events up to {archive.last} are marked as archived, but not with this key's signature.")
+    return archive.last
 
 
 def _error(status: int, code: str, message: str) -> HttpResponse:

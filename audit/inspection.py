@@ -1,12 +1,14 @@
 """Checks the log in the database against its signatures, and against checkpoints kept elsewhere."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 from django.db import connection, transaction
 
-from audit import chain, events, exactjson, proofs
+from audit import chain, conf, events, exactjson, originals, proofs, witness
 from audit.models import Archive, Checkpoint, Event, Pending, Seal
 from audit.proofs import Keys, Statement
 from audit.verifier import Progress, Report, quiet, witnesses
@@ -19,14 +21,40 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
     return iter(lambda: list(islice(rest, size)), [])
 
 
-def verify_database(keys: Keys, *, outside: Iterable[bytes] = (), progress: Progress = quiet) -> Report:
-    """Name every bad event, first one first. `outside` must not hold checkpoints made after this starts."""
-    report = Report(complete=True)
+def checkpoint_file() -> Path | None:
+    """The gateway's own checkpoint file. Ask before sealing, since one that the sealer starts now confirms nothing."""
+    path = conf.checkpoint_file()
+    return path if path.exists() else None
+
+
+@contextmanager
+def snapshot() -> Iterator[None]:
+    """Calls, sealing and retention go on meanwhile without raising a false alarm."""
     outermost = not connection.in_atomic_block
     with transaction.atomic():
         if outermost:
-            # One snapshot, so that calls, sealing and retention go on meanwhile without raising a false alarm.
-            connection.cursor().execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+            with connection.cursor() as cursor:
+                cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+                cursor.execute("SET LOCAL statement_timeout = 0")
+        yield
+
+
+@contextmanager
+def intact(progress: Progress = quiet) -> Iterator[Report]:
+    """Seal what waits, check the whole log, and stay in the snapshot that was checked. Raises `chain.Damaged`."""
+    kept = checkpoint_file()
+    chain.seal()
+    with witness.lines(kept) as outside, snapshot():
+        report = verify_database(chain.trusted_keys(), outside=outside, progress=progress)
+        if report.problems:
+            raise chain.Damaged(report.problems[0])
+        yield report
+
+
+def verify_database(keys: Keys, *, outside: Iterable[bytes] = (), progress: Progress = quiet) -> Report:
+    """Name every bad event, first one first. `outside` must not hold checkpoints made after this starts."""
+    report = Report(complete=True)
+    with snapshot():
         previous = _check_archive(keys, report)
         _check_sealed(keys, previous, report, progress)
         _check_unsealed(report)
@@ -44,8 +72,7 @@ def _parse(line: str) -> Any:
 def _check_archive(keys: Keys, report: Report) -> str:
     report.first = 1
     if archive := Archive.objects.order_by("last").last():
-        statement = _parse(archive.line)
-        if proofs.is_signed(statement, "archive", keys) and statement["last"] == archive.last:
+        if statement := chain.signed(archive, keys):
             report.first, report.last = archive.last + 1, archive.last
             return str(statement["checkpoint"])
         report.problem(f"Events up to {archive.last} are marked as archived, but not with this key's signature.")
@@ -56,9 +83,9 @@ def _check_sealed(keys: Keys, previous: str | None, report: Report, progress: Pr
     stored = _stored(report.last)
     ahead = next(stored, None)
     for row in Checkpoint.objects.filter(last__gt=report.last).order_by("last").iterator(100):
-        checkpoint, leaves, due = _parse(row.line), proofs.split(bytes(row.leaves)), report.last + 1
+        checkpoint, leaves, due = chain.signed(row, keys), proofs.split(bytes(row.leaves)), report.last + 1
         report.last = row.last
-        if not (proofs.is_signed(checkpoint, "checkpoint", keys) and checkpoint["last"] == row.last):
+        if checkpoint is None:
             report.problem(f"Event {due} has a checkpoint that is not signed by this key.")
             previous = None
             continue
@@ -72,20 +99,30 @@ def _check_sealed(keys: Keys, previous: str | None, report: Report, progress: Pr
             report.problem(f"Event {checkpoint['first']} or one up to {row.last} was altered, along with its hash.")
             continue
         for seq, leaf in enumerate(leaves, checkpoint["first"]):
-            while ahead and ahead[0] < seq:
+            while ahead and ahead.seq < seq:
                 ahead = next(stored, None)
-            if not ahead or ahead[0] != seq or ahead[1] is None:
+            if not ahead or ahead.seq != seq or ahead.body is None:
                 report.problem(f"Event {seq} is missing.")
-            elif proofs.leaf(chain.line(seq, ahead[1])) != leaf:
+            elif proofs.leaf(chain.line(seq, ahead.body)) != leaf:
                 report.problem(f"Event {seq} was altered or moved.")
+            elif ahead.fault:
+                report.problem(f"Event {seq} {ahead.fault}.")
         report.count += len(leaves)
         progress(report.count)
 
 
-def _stored(after: int) -> Iterator[tuple[int, bytes | None]]:
+class _Stored(NamedTuple):
+    seq: int
+    body: bytes | None
+    fault: str | None  # Of its originals.
+
+
+def _stored(after: int) -> Iterator[_Stored]:
+    expired = originals.cutoffs()
     while seals := list(Seal.objects.filter(seq__gt=after).order_by("seq").values_list("seq", "event_id")[: chain.RUN]):
         bodies = chain.bodies(event_id for _, event_id in seals)
-        yield from ((seq, bodies.get(event_id)) for seq, event_id in seals)
+        faults = originals.faults(bodies, expired)
+        yield from (_Stored(seq, bodies.get(event_id), faults.get(event_id)) for seq, event_id in seals)
         after = seals[-1][0]
 
 

@@ -11,6 +11,10 @@ from django.utils.translation import gettext_lazy as _
 
 from audit import exactjson
 
+# The events of calls that a search by id can miss: from before ids were indexed, and with more than are indexed.
+NOT_INDEXED = Q(data__startswith='{"params":') & ~Q(data__startswith='{"params":{},')
+PARTLY_INDEXED = Q(data__startswith='{"indexed":false')
+
 
 class Event(models.Model):
     at = models.DateTimeField(_("time"))
@@ -53,6 +57,8 @@ class Event(models.Model):
                 name="audit_by_type", fields=["type", "at"], condition=~Q(type__in=["call.started", "call.finished"])
             ),
             models.Index(name="audit_by_actor", fields=["actor", "at"], condition=~Q(actor__startswith="agent:")),
+            models.Index(name="audit_not_indexed", fields=["at"], condition=NOT_INDEXED),
+            models.Index(name="audit_partly_indexed", fields=["at"], condition=PARTLY_INDEXED),
             GinIndex(name="audit_by_digest", fields=["digests"], condition=~Q(digests=[]), gin_pending_list_limit=512),
         ]
 
@@ -66,7 +72,7 @@ class Event(models.Model):
 
 
 class Original(models.Model):
-    """Encrypted parameters or a result. Outside the chain, so that it can expire."""
+    """Encrypted parameters or a result. Only its digest is in the chain, so that it can expire."""
 
     pk = models.CompositePrimaryKey("kind", "event_id")
     kind = models.TextField()

@@ -5,12 +5,11 @@ import os
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from django.conf import settings
 from django.db import connection, transaction
 from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
-from audit import chain, conf, events, exactjson, proofs
+from audit import chain, conf, events, exactjson, inspection, originals, proofs
 from audit.export import Selection
 from audit.models import Archive, Checkpoint, Event, Original, Seal
 from audit.verifier import Progress, quiet, verify_export
@@ -22,16 +21,36 @@ class NotArchived(Exception):
     """Nothing was dropped."""
 
 
-@transaction.atomic
 def archive(before: datetime, *, by: str, progress: Progress = quiet) -> Path | None:
     """Write the events sealed before a time to a file, check that file, and only then drop them."""
+    if _edge(before) is None:
+        return None
+    try:
+        # The file alone would not show a cut or a deleted original, and dropping the events would hide both for good.
+        with inspection.intact(progress):
+            pass
+    except chain.Damaged as exc:
+        raise NotArchived(f"The old events do not verify, so they are kept. {exc}") from None
+    return _move(before, by, progress)
+
+
+def _edge(before: datetime) -> proofs.Statement | None:
+    """The last checkpoint to archive."""
+    cutoff, edge = events.timestamp(before), None
+    unarchived = Checkpoint.objects.filter(last__gt=chain.start().archived).order_by("last")
+    with transaction.atomic():
+        for line in unarchived.values_list("line", flat=True).iterator():
+            if (checkpoint := exactjson.loads(line))["at"] >= cutoff:
+                break
+            edge = checkpoint
+    return edge
+
+
+@transaction.atomic
+def _move(before: datetime, by: str, progress: Progress) -> Path | None:
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
-    start, cutoff, edge = chain.start(), events.timestamp(before), None
-    for line in Checkpoint.objects.filter(last__gt=start.archived).order_by("last").values_list("line").iterator():
-        if (checkpoint := exactjson.loads(line[0]))["at"] >= cutoff:
-            break
-        edge = checkpoint
+    start, edge = chain.start(), _edge(before)
     if edge is None:
         return None
 
@@ -60,7 +79,7 @@ def _write(selection: Selection, path: Path, progress: Progress) -> str:
             file.flush()
             os.fsync(file.fileno())
             file.seek(0)
-            if problems := verify_export(file, trusted_keys()).problems:
+            if problems := verify_export(file, chain.trusted_keys()).problems:
                 raise NotArchived(f"The old events do not verify, so they are kept. {problems[0]}")
             file.seek(0)
             digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -75,16 +94,10 @@ def _write(selection: Selection, path: Path, progress: Progress) -> str:
     return digest
 
 
-def trusted_keys() -> proofs.Keys:
-    """The public key in use, and those it replaced."""
-    retired = proofs.from_pem(Path(conf.OLD_KEYS_FILE).read_bytes()) if conf.OLD_KEYS_FILE else []
-    return [proofs.public_key(settings.REACH_SIGNING_KEY), *retired]
-
-
 @transaction.atomic
 def expire_originals(*, by: str) -> int:
     """Delete the encrypted parameters and results that are past their time. Their events stay as they are."""
-    deleted = {}
+    deleted, cutoffs = {}, {}
     for kind, days in (("params", conf.PARAMS_DAYS), ("result", conf.RESULT_DAYS)):
         if days > 0:
             cutoff = timezone.now() - timedelta(days=days)
@@ -93,6 +106,7 @@ def expire_originals(*, by: str) -> int:
                 expired = Exists(Event.objects.filter(pk=OuterRef("event_id"), at__lt=cutoff))
                 old = Original.objects.filter(expired, kind=kind, event_id__lte=edge)
                 deleted[kind] = old.delete()[0]
+                cutoffs[kind] = events.timestamp(cutoff)
     if total := sum(deleted.values()):
-        events.record("audit.originals_expired", actor=by, deleted=deleted)
+        events.record(originals.EXPIRED, actor=by, deleted=deleted, cutoffs=cutoffs)
     return total

@@ -4,17 +4,24 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import urlencode
+from uuid import UUID
 
 from django import forms
-from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, Min, OuterRef, Q, QuerySet
+from django.utils import timezone
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from audit import digests
+from audit import chain, digests
 from audit.masking import DEFAULT
-from audit.models import Event
+from audit.models import NOT_INDEXED, PARTLY_INDEXED, Archive, Checkpoint, Event
 
 # The events that tell a call's state. A replay or one approver's vote changes nothing.
-CALL_STATES = [f"call.{step}" for step in ("refused", "held", "queued", "started", "retried", "finished", "settled")]
+CALL_STATES = [
+    f"call.{step}" for step in ("refused", "held", "queued", "started", "retried", "finished", "settled", "resubmitted")
+]
+# A call was made when the earliest of these happened.
+_CALL_STARTS = ["call.previewed", *CALL_STATES]
 
 _SAME = ("agent", "user", "tenant", "connector", "tool", "status", "type", "actor")
 _COLUMNS = {name: name for name in _SAME} | {"call": "call_id", "session": "session_id", "trace": "trace_id"}
@@ -30,6 +37,27 @@ class _Moment(forms.DateTimeField):
         if moment and not 1 < moment.year < 9999:
             raise forms.ValidationError(self.error_messages["invalid"])
         return moment
+
+
+def _spelt(wanted: list[int]) -> str:
+    return "digest:" + ".".join(map(str, wanted))
+
+
+def _shown(moment: datetime) -> str:
+    return f"{timezone.localtime(moment):%Y-%m-%d %H:%M:%S %Z}"
+
+
+def _archived_until() -> datetime | None:
+    edge = Checkpoint.objects.filter(last=Archive.objects.order_by("-last").values("last")[:1]).defer("leaves").first()
+    if edge and (checkpoint := chain.signed(edge, chain.trusted_keys())):
+        return datetime.fromisoformat(checkpoint["at"])
+    return None
+
+
+def made_at(found: list[Event]) -> dict[UUID | None, datetime]:
+    """When the calls of these events were made."""
+    starts = Event.objects.filter(call_id__in=[event.call_id for event in found], type__in=_CALL_STARTS)
+    return dict(starts.values_list("call_id").annotate(Min("at")))
 
 
 class Search(forms.Form):
@@ -69,13 +97,13 @@ class Search(forms.Form):
         if not (name and identifier):
             raise forms.ValidationError(_("Write the subject's name and its id, such as customer:42."))
         text = f"{name}:{identifier}"
-        return text if DEFAULT.text(text) == text else f"digest:{digests.of_subject(name, identifier)}"
+        return text if DEFAULT.text(text) == text else _spelt(digests.of_subject_search(name, identifier))
 
     def clean_value(self) -> str:
         text: str = self.cleaned_data["value"]
         if not text or _DIGESTS.fullmatch(text):
             return text
-        return "digest:" + ".".join(map(str, digests.of_search(text)))
+        return _spelt(digests.of_search(text))
 
     def clean(self) -> None:
         since, until = self.cleaned_data.get("since"), self.cleaned_data.get("until")
@@ -92,24 +120,56 @@ class Search(forms.Form):
         given = self.given.items()
         return urlencode({name: value.isoformat() if isinstance(value, datetime) else value for name, value in given})
 
-    def events(self) -> QuerySet[Event]:
-        given = self.given
-        found = Event.objects.filter(**{column: given[name] for name, column in _COLUMNS.items() if name in given})
-        if "since" in given:
-            found = found.filter(at__gte=given["since"])
-        if "until" in given:
-            found = found.filter(at__lt=given["until"])
-        if "risk" in given:
-            found = found.filter(risk__in=given["risk"].split(","))
-        for text in filter(None, (given.get("subject"), given.get("value"))):
+    def events(self, through: int | None = None) -> QuerySet[Event]:
+        """With `through`, a call's latest state is the latest up to that seq."""
+        found = self._by_columns(through)
+        for text in filter(None, (self.given.get("subject"), self.given.get("value"))):
             if _DIGESTS.fullmatch(text):
                 wanted = [int(number) for number in text.removeprefix("digest:").split(".")]
             else:
-                wanted = [digests.of_subject(*text.split(":", 1))]
+                wanted = digests.of_subject_search(*text.split(":", 1))
             found = found.filter(~Q(digests=[]), digests__overlap=wanted)  # The first half names the partial index.
-        if "calls" in given:
-            later = Event.objects.filter(call_id=OuterRef("call_id"), type__in=CALL_STATES, pk__gt=OuterRef("pk"))
-            found = found.filter(~Exists(later), type__in=CALL_STATES)
+        return found
+
+    def _by_columns(self, through: int | None = None) -> QuerySet[Event]:
+        given = self.given
+        found = Event.objects.filter(**{column: given[name] for name, column in _COLUMNS.items() if name in given})
+        if "risk" in given:
+            found = found.filter(risk__in=given["risk"].split(","))
+        since = Q(at__gte=given["since"]) if "since" in given else Q()
+        until = Q(at__lt=given["until"]) if "until" in given else Q()
+        if "calls" not in given:
+            return found.filter(since, until)
+
+        same_call = Event.objects.filter(call_id=OuterRef("call_id"))
+        later = same_call.filter(type__in=CALL_STATES, pk__gt=OuterRef("pk"))
+        if through is not None:
+            later = later.filter(seal__seq__lte=through)
+        found = found.filter(~Exists(later), since, type__in=CALL_STATES)
+        starts = same_call.filter(type__in=_CALL_STARTS)
+        if since:
+            found = found.filter(~Exists(starts.filter(at__lt=given["since"])))
+        if until:
+            found = found.filter(Exists(starts.filter(since, until)))
+        return found
+
+    def gaps(self) -> list[str]:
+        """Why calls that match may not be found. Nothing is counted."""
+        given, found = self.given, []
+        times = self._by_columns().order_by("-at").values_list("at", flat=True)
+        by_digest = "subject" in given or "value" in given
+        if "subject" in given and (last := times.filter(NOT_INDEXED).first()):
+            text = gettext(
+                "Calls up to %s were recorded before ids became searchable. "
+                "They are found only where their tool named the subject."
+            )
+            found.append(text % _shown(last))
+        if by_digest and (last := times.filter(PARTLY_INDEXED).first()):
+            text = gettext("Some calls in this range, the latest at %s, hold ids or values that are not searchable.")
+            found.append(text % _shown(last))
+        if (by_digest or "since" in given or "until" in given) and (edge := _archived_until()):
+            if "since" not in given or given["since"] <= edge:
+                found.append(gettext("Events up to %s are archived, and were not searched.") % _shown(edge))
         return found
 
     def page(self, size: int, before: Event | None = None) -> list[Event]:
@@ -118,9 +178,11 @@ class Search(forms.Form):
         if before:
             older = Q(at__lte=before.at) & (Q(at__lt=before.at) | Q(pk__lt=before.pk))
             found, everything = found.filter(older), everything.filter(older)
-        if "subject" not in self.given and "value" not in self.given:
+        given = self.given.keys()
+        if not (given & {"subject", "value"} or given >= {"calls", "until"}):
             return list(found.order_by("-at", "-pk")[:size])
         # The planner cannot tell a rare digest from a common one, and would walk the whole log by time for it.
+        # The same goes for the calls made in a range long ago.
         # So a common one is found among the latest events, and a rare one by an order that no index gives.
         edge = everything.order_by("-at").values_list("at", flat=True)[_RECENT : _RECENT + 1].first()
         recent = list(found.filter(at__gte=edge or datetime.min.replace(tzinfo=UTC)).order_by("-at", "-pk")[:size])

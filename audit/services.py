@@ -7,8 +7,9 @@ from django.contrib.auth.models import Permission
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.db.models import Q, QuerySet
+from django.utils.translation import gettext as _
 
-from audit import crypto, events, exactjson
+from audit import chain, crypto, events, exactjson, originals
 from audit.masking import DEFAULT
 from audit.models import Event, FeedToken, Original
 
@@ -23,9 +24,20 @@ def may_reveal(user: Any) -> bool:
     return bool(user.is_active) and given.filter(Q(group__user=user) | Q(user=user)).exists()
 
 
+def _related(event: Event) -> QuerySet[Event]:
+    return Event.objects.filter(Q(call_id=event.call_id) if event.call_id else Q(pk=event.pk))
+
+
 def originals_of(event: Event) -> QuerySet[Original]:
-    related = Event.objects.filter(Q(call_id=event.call_id) if event.call_id else Q(pk=event.pk))
-    return Original.objects.filter(kind__in=("params", "result"), event_id__in=related).order_by("event_id")
+    return Original.objects.filter(kind__in=("params", "result"), event_id__in=_related(event)).order_by("event_id")
+
+
+def damage_to_originals(event: Event) -> str:
+    """Empty unless an original of the event's call was altered, or deleted outside retention."""
+    bodies = chain.bodies(_related(event).values_list("pk", flat=True))
+    if originals.faults(bodies, originals.cutoffs()):
+        return _("An original value of this call was altered, or deleted outside retention. Run `reach audit verify`.")
+    return ""
 
 
 @transaction.atomic
@@ -41,7 +53,8 @@ def reveal(event: Event, *, by: Any, reason: str) -> dict[str, Any]:
         context = events.original_context(original.kind, event.call_id, kept_at)
         found[original.kind] = exactjson.loads(crypto.decrypt(bytes(original.blob), context))
     if not found:
-        raise RevealRefused("No original values are kept for this event: there were none, or they have expired.")
+        none = "No original values are kept for this event: there were none, or they have expired."
+        raise RevealRefused(damage_to_originals(event) or none)
     same = {name: getattr(event, name) for name in ("call_id", "agent", "user", "tenant", "connector", "tool")}
     reason = DEFAULT.text(reason.strip(), found)
     events.record("audit.revealed", actor=by, reason=reason, revealed=sorted(found), **same)

@@ -28,6 +28,7 @@ class Report:
     last: int = 0
     complete: bool = False  # No event from `first` to `last` is missing, and all before `first` were archived.
     filter: str = ""
+    incomplete: str = ""  # Why the search behind an export may have missed calls.
     witnessed: int = 0  # The last seq confirmed by a checkpoint kept elsewhere.
     problems: list[str] = field(default_factory=list)
     alarms: list[str] = field(default_factory=list)  # Tampering that the sealer saw, and signed.
@@ -161,6 +162,7 @@ class _Reader:
         if (end["count"], end["leaves"]) != (report.count, self.hash.hexdigest()):
             raise _Bad(f"Events were removed or added: {end['count']} were exported, and the file has {report.count}.")
         report.complete, report.filter = end["complete"], end["filter"]
+        report.incomplete = end.get("incomplete", "")
         if report.complete and not report.filter:
             # An archive has a filter, and ends before the log does. A full export must reach every earlier checkpoint.
             missed = [last for last in self.expected if last >= report.first]

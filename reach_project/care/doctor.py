@@ -174,6 +174,12 @@ def _sealer() -> Finding:
 
 def _checkpoint_file() -> Finding:
     path = conf.checkpoint_file().absolute()
+    try:
+        chain.check_end()
+    except chain.Damaged as error:
+        return Finding("FAIL", "checkpoints", f"{error} Run `reach audit verify`.")
+    except OSError as error:
+        return Finding("warn", "checkpoints", f"{path} cannot be read ({error.strerror}), so exports are refused here.")
     nearest = next(each for each in (path, *path.parents) if os.path.exists(each))
     if os.access(nearest, os.W_OK) and os.path.isdir(nearest) != (nearest == path):
         return Finding("ok", "checkpoints", f"They can be copied to {path}.")

@@ -9,7 +9,7 @@ from allauth.mfa.models import Authenticator
 from django.conf import settings
 
 from approvals.models import CallbackSecret
-from audit import chain, crypto, events, exactjson, proofs, retention
+from audit import chain, crypto, events, exactjson, proofs
 from audit.models import Event, Original
 from gateway.models import Call
 from reach_project import database, keys
@@ -41,7 +41,7 @@ def _spelt(key: object) -> str:
 
 
 def signing_problem(statement: object, kind: str) -> str:
-    if proofs.is_signed(statement, kind, retention.trusted_keys()):
+    if proofs.is_signed(statement, kind, chain.trusted_keys()):
         return ""
     return (
         "REACH_SIGNING_KEY is not the key that signed the audit log. Set that one, or after a change of key "

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import IO
 
 import msgspec
@@ -21,7 +20,7 @@ from psycopg import sql
 from approvals import notifications
 from approvals import services as approvals
 from approvals.models import Approval, Delivery, Message, State
-from audit import conf, crypto, events
+from audit import crypto, events
 from gateway import answers, stops
 from gateway.answers import Outcome
 from gateway.ledger import moves
@@ -173,14 +172,6 @@ def _tell_staff(manifest: Manifest, restored: Restored) -> None:
     when = f"{timezone.localtime(manifest.taken_at):%Y-%m-%d %H:%M %Z}"
     url = f"{settings.REACH_PUBLIC_URL}/admin/registry/connector/"
     notifications.notify(people, title % when, url, key=f"restored:{timezone.now().timestamp()}")
-
-
-def set_checkpoints_aside() -> Path | None:
-    """The old checkpoint file vouches for events that the backup lacks. It is kept as evidence, under a new name."""
-    path = conf.checkpoint_file()
-    if not path.exists():
-        return None
-    return path.rename(path.with_name(f"{path.stem}-before-{timezone.now():%Y%m%dT%H%M%SZ}{path.suffix}"))
 
 
 def _other_version(manifest: Manifest) -> Refused:

@@ -1,23 +1,23 @@
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.utils import timezone
 
-from audit import chain, conf, export, inspection, proofs, retention, verifier
+from audit import chain, conf, export, inspection, proofs, retention, verifier, witness
 from audit.search import Search
 
 FILTER_HELP = {
     "since": f"a date or a time; in {settings.TIME_ZONE} unless it names its zone",
     "until": "like --since, and exclusive",
     "risk": "read, write, high or write,high",
-    "subject": "whose record was touched, such as customer:42",
+    "subject": "an id in a call's parameters, such as customer:42",
     "value": "a personal value that was masked, such as an email address",
 }
 
@@ -30,7 +30,8 @@ class Command(BaseCommand):
         verbs = parser.add_subparsers(dest="verb", required=True)
         exporting = verbs.add_parser("export", help="stream events to standard output")
         exporting.add_argument("--format", choices=export.FORMATS, default="jsonl")
-        exporting.add_argument("--calls", action="store_true", help="one row per call: its latest state")
+        exporting.add_argument("--calls", action="store_true", help="one row per call made in the range: its latest state")
+        exporting.add_argument("--unverified", action="store_true", help="salvage a damaged log, with no proofs")
         for name in Search.base_fields:
             if name != "calls":
                 exporting.add_argument(f"--{name}", help=FILTER_HELP.get(name))
@@ -56,14 +57,13 @@ class Command(BaseCommand):
             raise
         except OSError as exc:
             raise CommandError(f"{exc.filename or 'Input or output failed'}: {exc.strerror}.") from None
-        except (chain.Damaged, export.Interrupted, retention.NotArchived) as exc:
+        except (chain.Damaged, export.Interrupted, export.Refused, retention.NotArchived) as exc:
             raise CommandError(exc) from None
 
     def _say(self, text: str) -> None:
         self.stderr.write(text, style_func=str)
 
     def _progress(self, count: int) -> None:
-        self._count = count
         if time.monotonic() - self._shown > 2:
             self._shown = time.monotonic()
             self._say(f"{count:,} events so far")
@@ -75,22 +75,29 @@ class Command(BaseCommand):
         # An unset shell variable must not widen the export to everything.
         if empty := [name for name in Search.base_fields if str(options[name]).strip() == ""]:
             raise CommandError(f"--{empty[0]} is empty.")
-        self._count = 0
+        run = export.salvage if options["unverified"] else export.export
+        had_events = chain.head() > 0
+        result = run(search, options["format"], by="operator", progress=self._progress)
         # Bytes where the stream takes them, so that the locale cannot change what was signed.
         binary = getattr(self.stdout, "buffer", None)
-        for chunk in export.export(search, options["format"], by="operator", progress=self._progress):
+        for chunk in result.chunks:
             if binary:
                 binary.write(chunk)
             else:
                 self.stdout.write(chunk.decode(), ending="")
         self.stdout.flush()
-        self._say(f"Exported {self._count:,} {'call' if options['calls'] else 'event'}(s).")
+        self._say(f"Exported {result.count:,} {'call' if options['calls'] else 'event'}(s).")
+        if result.gaps:
+            self._say(" ".join(["It may be incomplete.", *result.gaps]))
+        if had_events and not (result.witnessed or options["unverified"]):
+            self._say(f"{conf.checkpoint_file()} held no checkpoint, so a log that was cut off would look the same.")
 
     def _key(self, options: dict[str, Any]) -> None:
         self.stdout.write("".join(map(proofs.to_pem, self._keys(None))), ending="")
 
     def _checkpoint(self, options: dict[str, Any]) -> None:
         chain.seal()
+        chain.check_end()
         if (newest := chain.newest_checkpoint()) is None:
             raise CommandError("The log has no events yet.")
         self.stdout.write(newest)
@@ -111,39 +118,33 @@ class Command(BaseCommand):
         if file is None and not getattr(settings, "REACH_SIGNING_KEY", None):
             raise CommandError("There is no signing key here. Pass --key KEYFILE, the output of `reach audit key`.")
         try:
-            return proofs.from_pem(file.read_bytes()) if file else retention.trusted_keys()
+            return proofs.from_pem(file.read_bytes()) if file else chain.trusted_keys()
         except ValueError:
             raise CommandError(f"{file or conf.OLD_KEYS_FILE} is not the output of `reach audit key`.") from None
 
     def _verify(self, options: dict[str, Any]) -> None:
         keys, kept = self._keys(options["key"]), options["checkpoints"]
-        if kept is None and not options["file"] and conf.checkpoint_file().exists():
-            kept = conf.checkpoint_file()
-        with ExitStack() as stack:
-            outside = _so_far(stack.enter_context(kept.open("rb")), kept.stat().st_size) if kept else ()
+        if not options["file"]:
+            kept = kept or inspection.checkpoint_file()
+            with suppress(chain.Damaged):  # The report says where.
+                chain.seal()
+        with witness.lines(kept) as outside, ExitStack() as stack:
             if options["file"]:
                 file = sys.stdin.buffer if options["file"] == "-" else stack.enter_context(open(options["file"], "rb"))
                 report = verifier.verify_export(file, keys, outside=outside, progress=self._progress)
             else:
-                with suppress(chain.Damaged):  # The report says where.
-                    chain.seal()
                 report = inspection.verify_database(keys, outside=outside, progress=self._progress)
         if faults := report.problems + report.alarms:
             raise CommandError("\n".join(["Verification FAILED. " + faults[0], *faults[1:]]))
         self.stdout.write(" ".join(_verdict(report)))
 
 
-def _so_far(file: BinaryIO, size: int) -> Iterator[bytes]:
-    """The lines that the file had when we looked. Later ones may be newer than the snapshot being checked."""
-    while size > 0 and (line := file.readline(min(size, verifier.MAX_LINE))):
-        size -= len(line)
-        yield line
-
-
 def _verdict(report: verifier.Report) -> Iterable[str]:
     yield f"OK: {report.count:,} event(s) verified."
     if not report.complete:
         yield f"The export is filtered ({report.filter}): it proves each event, but not that the log has no others."
+        if report.incomplete:
+            yield f"Its search may have missed calls. {report.incomplete}"
     elif report.count:
         yield f"None is missing from event {report.first} to event {report.last}."
         if report.first > 1:

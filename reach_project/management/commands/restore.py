@@ -5,7 +5,7 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from audit import conf
+from audit import conf, witness
 from reach_project import database
 from reach_project.care import restore
 from reach_project.care.frames import Refused
@@ -54,7 +54,7 @@ class Command(OperatorCommand):
             )
         self.warn([f"The table {name} is not the gateway's, and was left out." for name in done.left_out])
         try:
-            if kept := restore.set_checkpoints_aside():
+            if kept := witness.set_aside():
                 self.say(f"  The checkpoints from before the restore are now in {kept}.")
         except OSError as error:
             why = f"{conf.checkpoint_file()} cannot be set aside ({error.strerror}), and may name events that are lost."

@@ -1,0 +1,208 @@
+"""Finds the ids in a call's parameters, and what each is the id of. Nothing here imports Django.
+
+Digests of these names are stored for good. So a change to `noun` would hide every earlier call from a search.
+"""
+
+import re
+import unicodedata
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from audit import exactjson
+from audit.patterns import AMOUNT, EMAIL, PHONE, SECRET, kind_of_name
+
+MAX_IDS = 2_000  # Pairs of a noun and an id, for one call.
+MAX_VALUES = 20_000  # Values looked at, for one call.
+MAX_LENGTH = 256  # Of an id, or of a field's name.
+MAX_JSON = 100_000  # Characters of JSON inside strings, for one call.
+MAX_DEPTH = 64
+
+ANY = ""  # The noun of a field that is called just `id`, so that `id:7` finds it.
+
+Nouns = tuple[str, ...]
+
+_WORDS = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_A-Za-z]+")
+_ID_WORDS = re.compile(r"(?:(?:uuid|guid|identifier|id|number|num|no|nr|key|code|reference|ref|pk)s?|编号|编码|号)+$")
+_PATH_PARTS = re.compile(r"\{([^}]*)\}|([^\W\d][\w-]*)")
+_SPACE = re.compile(r"\s")
+# These hold a record's fields, or compare one, and say nothing of what the record is.
+_WRAPPERS = re.compile(
+    r"body|data|param(eter)?s|input|arg(ument)?s|variables|payload|request|query|fields|attributes|properties"
+    r"|records?|rows?|values|set|where|filters?|and|or|not|pkcolumns|list"
+)
+_OPERATORS = re.compile(r"n?eq?|equals?|n?in|notin|is|[lg]te?|like|value|connect")
+_NOT_NOUNS = re.compile(
+    r"get|list|read|find|fetch|search|select|show|create|add|insert|post|put|patch|set|update|replace|write|save"
+    r"|delete|remove|cancel|api|rest|by|for|of|to|v|\d+"
+)
+
+
+def _words(name: str) -> list[str]:
+    return [word.casefold() for word in _WORDS.findall(unicodedata.normalize("NFKC", name[:MAX_LENGTH]))]
+
+
+def noun(name: str) -> str:
+    """The same for `order`, `Orders`, `order_id` and `orderNo`. It is a stem, and need not be a word."""
+    stem = _ID_WORDS.sub("", "".join(_words(name)))
+    stem = stem.rstrip("se") or stem
+    return re.sub("y$", "i", stem)
+
+
+def _nouns(name: str) -> Nouns:
+    """A `parent_order_id` is the id of a parent order, and of an order."""
+    last = [stem for stem in map(noun, _words(name)) if stem][-1:]
+    return tuple(stem for stem in dict.fromkeys([noun(name), *last]) if stem)
+
+
+def _telling(name: str) -> Nouns:
+    """What a tool's name or a part of its path may be about: `updateOrderStatus` takes the id of an order."""
+    words = [word for word in _words(name) if not _NOT_NOUNS.fullmatch(word)]
+    return tuple(stem for stem in dict.fromkeys(map(noun, ["_".join(words), *words])) if stem)
+
+
+class _Field(NamedTuple):
+    nouns: Nouns
+    kind: str | None
+    is_id: bool
+    is_wrapper: bool
+    is_operator: bool
+
+
+@lru_cache(maxsize=8192)
+def _field(name: str) -> _Field:
+    plain = "".join(_words(name))
+    is_id, is_wrapper, is_operator = _ID_WORDS.search(plain), _WRAPPERS.fullmatch(plain), _OPERATORS.fullmatch(plain)
+    return _Field(_nouns(name), kind_of_name(name), bool(is_id), bool(is_wrapper), bool(is_operator))
+
+
+@dataclass(slots=True)
+class Found:
+    ids: set[tuple[str, str]] = field(default_factory=set)  # Each a noun and an id.
+    complete: bool = True
+
+
+class Finder:
+    """What one tool version's name and path say about its ids. Build it once and reuse it.
+
+    `arguments` names the parameter that fills each variable of the path, where the two names differ.
+    """
+
+    def __init__(self, name: str = "", path: str = "", arguments: Mapping[str, str] | None = None) -> None:
+        self._in_path: dict[str, Nouns] = {}
+        before: Nouns = ()
+        trailing: Nouns = ()
+        for variable, literal in _PATH_PARTS.findall(path):
+            if variable:
+                self._in_path[(arguments or {}).get(variable, variable)] = (*before, *(_nouns(variable) or [ANY]))
+                trailing = ()
+            elif nouns := _telling(literal):
+                before, trailing = nouns, trailing + nouns
+        # What any other field called `id` belongs to.
+        if self._in_path:
+            self._record = trailing or before
+        else:
+            self._record = tuple(dict.fromkeys(trailing + _telling(name)))
+
+    def find(self, params: Any, secrets: Collection[str] = ()) -> Found:
+        """Nothing that holds one of the `secrets` is returned, or the search box would confirm a guessed password."""
+        walk = _Walk(secrets)
+        if isinstance(params, dict):
+            for argument, nouns in self._in_path.items():
+                if _field(argument).kind != SECRET:
+                    walk.visit(params.get(argument), nouns, True, 1)
+            params = {name: value for name, value in params.items() if name not in self._in_path or _field(name).nouns}
+            walk.visit(params, self._record, False, 0)
+        return walk.found
+
+
+@dataclass(slots=True)
+class _Walk:
+    secrets: Collection[str]
+    found: Found = field(default_factory=Found)
+    values: int = 0
+    json: int = 0
+
+    def visit(self, value: Any, nouns: Nouns, is_id: bool, depth: int) -> None:
+        """`nouns` say what the value is, or belongs to. `is_id` is set where a name says that it is an id."""
+        if isinstance(value, str) and value.startswith(("{", "[")):
+            value = self._parsed(value)
+        if isinstance(value, dict):
+            for name, item in value.items():
+                if not self._has_room(depth):
+                    return
+                self._visit_field(_field(str(name)[:MAX_LENGTH]), item, nouns, is_id, depth + 1)
+        elif isinstance(value, list | tuple):
+            for item in value:
+                if not self._has_room(depth):
+                    return
+                self.visit(item, nouns, is_id, depth + 1)
+        elif isinstance(value, str):
+            self._visit_text(value.strip(), nouns, is_id)
+        elif isinstance(value, int | float | Decimal) and not isinstance(value, bool):
+            text = exactjson.canonical(Decimal(str(value))).decode()
+            if is_id or "." not in text:
+                self._add(nouns, text, is_id, spelt=str(value))
+
+    def _visit_field(self, named: _Field, value: Any, nouns: Nouns, is_id: bool, depth: int) -> None:
+        if named.kind == SECRET:
+            return
+        holds_more = isinstance(value, dict | list) or (isinstance(value, str) and value.startswith(("{", "[")))
+        if named.is_id:
+            self.visit(value, named.nouns or (*nouns, ANY), True, depth)
+        elif (named.is_wrapper and holds_more) or (named.is_operator and depth > 1):
+            self.visit(value, nouns + named.nouns if named.is_wrapper and depth > 1 else nouns, is_id, depth)
+        elif holds_more or named.kind not in (AMOUNT, EMAIL, PHONE):  # A search by masked value finds those.
+            self.visit(value, named.nouns, False, depth)
+
+    def _visit_text(self, text: str, nouns: Nouns, is_id: bool) -> None:
+        if is_id and "," in text:
+            for part in text.split(",", MAX_VALUES):
+                if not self._has_room(0):
+                    return
+                self._add(nouns, part.strip(), is_id)
+            if len(text) > MAX_LENGTH:
+                return
+        if not is_id and (len(text) > MAX_LENGTH or _SPACE.search(text)):
+            return
+        self._add(nouns, text, is_id)
+        if "/" in text and len(text) <= MAX_LENGTH:  # A link to a record, such as `/orders/7`.
+            for collection, member in pairwise(text.partition("?")[0].split("/")):
+                if any(map(str.isdigit, member)):
+                    self._add(_field(collection).nouns, member, False, spelt=text)
+
+    def _parsed(self, text: str) -> Any:
+        """Models often send an object as a string of JSON."""
+        self.json += len(text)
+        if self.json > MAX_JSON:
+            self.found.complete = False
+            return None
+        with suppress(ValueError):
+            return exactjson.parse(text.encode(), max_depth=MAX_DEPTH)
+        return text
+
+    def _has_room(self, depth: int) -> bool:
+        self.values += 1
+        if self.values > MAX_VALUES or depth > MAX_DEPTH or len(self.found.ids) >= MAX_IDS:
+            self.found.complete = False
+            return False
+        return True
+
+    def _add(self, nouns: Nouns, text: str, is_id: bool, spelt: str = "") -> None:
+        if len(text) > MAX_LENGTH or (self.secrets and self._is_secret(spelt or text)):
+            # Otherwise an agent could hide an id, unnoticed, by also sending it as a token.
+            if is_id:
+                self.found.complete = False
+        elif text:
+            self.found.ids.update((each, text) for each in nouns)
+
+    def _is_secret(self, text: str) -> bool:
+        # Three characters inside a longer id are chance.
+        return any(secret.strip() == text or (len(secret) > 3 and secret in text) for secret in self.secrets)
+
+
+ANY_TOOL = Finder()
