@@ -186,7 +186,8 @@ def _holds(kept: proofs.Statement) -> bool:
     if row := Checkpoint.objects.filter(last=kept["last"]).defer("leaves").first():
         return row.line == exactjson.dumps(kept).decode()
     archive = Archive.objects.filter(last__gt=kept["last"]).order_by("last").last()
-    return bool(archive and signed(archive, trusted_keys()))
+    statement = archive and signed(archive, trusted_keys())
+    return bool(statement and "disputed" not in statement)
 
 
 def _restored_since(kept: proofs.Statement) -> bool:

@@ -49,15 +49,17 @@ def export(search: Search, format: str, *, by: Any, progress: Progress = quiet) 
     All of the log is checked, since an altered or deleted event no longer tells whether it matched.
     """
     try:
-        with inspection.intact(progress) as report:
-            if report.alarms:
-                raise chain.Damaged(report.alarms[0])
+        with inspection.checked(progress) as report:
+            if report.faults:
+                raise chain.Damaged(report.faults[0])
             selection = _select(search, report.last)
     except chain.Damaged as exc:
         events.record("audit.export_refused", actor=by, filter=search.query, why=str(exc))
         raise Refused(f"Nothing was exported, because the log is damaged. {exc} Run `reach audit verify`.") from None
     except OSError as exc:
-        raise Refused(f"Nothing was exported, because the log cannot be checked. {exc.filename}: {exc.strerror}.") from None
+        raise Refused(
+            f"Nothing was exported, because the log cannot be checked. {exc.filename}: {exc.strerror}."
+        ) from None
     _record(selection, format, by)
     chunks = selection.csv(progress) if format == "csv" else selection.jsonl(progress)
     return Export(chunks, selection.count, selection.gaps, bool(report.witnessed))

@@ -40,25 +40,22 @@ def snapshot() -> Iterator[None]:
 
 
 @contextmanager
-def intact(progress: Progress = quiet) -> Iterator[Report]:
+def checked(progress: Progress = quiet) -> Iterator[Report]:
     """Seal what waits, check the whole log, and stay in the snapshot that was checked. Raises `chain.Damaged`."""
     kept = checkpoint_file()
     chain.seal()
     with witness.lines(kept) as outside, snapshot():
-        report = verify_database(chain.trusted_keys(), outside=outside, progress=progress)
-        if report.problems:
-            raise chain.Damaged(report.problems[0])
-        yield report
+        yield verify_database(chain.trusted_keys(), outside=outside, progress=progress)
 
 
 def verify_database(keys: Keys, *, outside: Iterable[bytes] = (), progress: Progress = quiet) -> Report:
     """Name every bad event, first one first. `outside` must not hold checkpoints made after this starts."""
     report = Report(complete=True)
     with snapshot():
-        previous = _check_archive(keys, report)
-        _check_sealed(keys, previous, report, progress)
+        archive = _check_archive(keys, report)
+        _check_sealed(keys, archive.get("checkpoint", proofs.NO_CHECKPOINT), report, progress)
         _check_unsealed(report)
-        _check_outside(witnesses(outside, keys, report), report)
+        _check_outside(witnesses(outside, keys, report), report, disputed="disputed" in archive)
     return report
 
 
@@ -69,14 +66,14 @@ def _parse(line: str) -> Any:
         return None
 
 
-def _check_archive(keys: Keys, report: Report) -> str:
+def _check_archive(keys: Keys, report: Report) -> Statement:
     report.first = 1
     if archive := Archive.objects.order_by("last").last():
         if statement := chain.signed(archive, keys):
             report.first, report.last = archive.last + 1, archive.last
-            return str(statement["checkpoint"])
+            return statement
         report.problem(f"Events up to {archive.last} are marked as archived, but not with this key's signature.")
-    return proofs.NO_CHECKPOINT
+    return {}
 
 
 def _check_sealed(keys: Keys, previous: str | None, report: Report, progress: Progress) -> None:
@@ -105,7 +102,7 @@ def _check_sealed(keys: Keys, previous: str | None, report: Report, progress: Pr
                 report.problem(f"Event {seq} is missing.")
             elif proofs.leaf(chain.line(seq, ahead.body)) != leaf:
                 report.problem(f"Event {seq} was altered or moved.")
-            elif ahead.fault:
+            elif ahead.fault and seq not in checkpoint.get("altered", ()):
                 report.problem(f"Event {seq} {ahead.fault}.")
         report.count += len(leaves)
         progress(report.count)
@@ -142,17 +139,20 @@ def _check_unsealed(report: Report) -> None:
                 report.problem(f"The row with id {pk} was altered or forged before it was sealed.")
 
 
-def _check_outside(kept: Iterable[Statement], report: Report) -> None:
-    for group in chunks((each for each in kept if each["last"] >= report.first), 500):
+def _check_outside(kept: Iterable[Statement], report: Report, *, disputed: bool) -> None:
+    """The checkpoints of archived events were compared when those were archived. `disputed` says that they differed."""
+    for group in chunks((each for each in kept if disputed or each["last"] >= report.first), 500):
         lines = dict(Checkpoint.objects.filter(last__in=[each["last"] for each in group]).values_list("last", "line"))
         for each in group:
             if each["last"] > report.last:
                 known = f"A checkpoint kept elsewhere goes on to event {each['last']}."
-                return report.problem(f"Event {report.last + 1} is missing: the log was cut off. {known}")
+                report.disputes.append(f"Event {report.last + 1} is missing: the log was cut off. {known}")
+                return
             if _parse(lines.get(each["last"], "")) != each:
-                return report.problem(
-                    f"Event {max(report.witnessed + 1, report.first)} or one up to {each['last']} differs from the "
-                    "checkpoint kept elsewhere: the log was cut off or rewritten."
+                first = min(max(report.witnessed + 1, report.first), each["last"])
+                report.disputes.append(
+                    f"Event {first} or one up to {each['last']} differs from the checkpoint kept elsewhere: "
+                    "the log was cut off or rewritten."
                 )
+                return
             report.witnessed = max(report.witnessed, each["last"])
-    return None

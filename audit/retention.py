@@ -25,13 +25,14 @@ def archive(before: datetime, *, by: str, progress: Progress = quiet) -> Path | 
     """Write the events sealed before a time to a file, check that file, and only then drop them."""
     if _edge(before) is None:
         return None
-    try:
-        # The file alone would not show a cut or a deleted original, and dropping the events would hide both for good.
-        with inspection.intact(progress):
-            pass
-    except chain.Damaged as exc:
-        raise NotArchived(f"The old events do not verify, so they are kept. {exc}") from None
-    return _move(before, by, progress)
+    conf.archive_dir().mkdir(parents=True, exist_ok=True, mode=0o700)
+    # The archive file alone would not show a cut or a deleted original, and dropping the events would hide both.
+    with inspection.checked(progress) as report:
+        if report.problems:
+            raise NotArchived(
+                f"The old events are in a log that does not verify, so they are kept. {report.problems[0]}"
+            )
+    return _move(before, by, progress, disputed=bool(report.disputes))
 
 
 def _edge(before: datetime) -> proofs.Statement | None:
@@ -47,7 +48,7 @@ def _edge(before: datetime) -> proofs.Statement | None:
 
 
 @transaction.atomic
-def _move(before: datetime, by: str, progress: Progress) -> Path | None:
+def _move(before: datetime, by: str, progress: Progress, *, disputed: bool) -> Path | None:
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
     start, edge = chain.start(), _edge(before)
@@ -57,7 +58,10 @@ def _move(before: datetime, by: str, progress: Progress) -> Path | None:
     first, last = start.archived + 1, edge["last"]
     path = conf.archive_dir() / f"events-{first:012}-{last:012}.jsonl"
     digest = _write(Selection(Event.objects.all(), start, last, f"seq={first}-{last}", complete=True), path, progress)
-    statement = chain.sign("archive", last=last, checkpoint=proofs.link(edge), file=path.name, sha256=digest)
+    said = {"last": last, "checkpoint": proofs.link(edge), "file": path.name, "sha256": digest}
+    if disputed:  # Once the checkpoints are gone, only this tells that the checkpoint file contradicted them.
+        said["disputed"] = True
+    statement = chain.sign("archive", **said)
     Archive.objects.create(last=last, line=exactjson.dumps(statement).decode())
     with connection.cursor() as cursor:
         archived = "SELECT event_id FROM audit_seal WHERE seq <= %s"
@@ -71,7 +75,6 @@ def _move(before: datetime, by: str, progress: Progress) -> Path | None:
 
 def _write(selection: Selection, path: Path, progress: Progress) -> str:
     """Put a verified file durably in place, and return its SHA-256."""
-    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     partial = path.with_suffix(".partial")
     try:
         with partial.open("w+b") as file:

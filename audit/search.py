@@ -167,9 +167,9 @@ class Search(forms.Form):
         if by_digest and (last := times.filter(PARTLY_INDEXED).first()):
             text = gettext("Some calls in this range, the latest at %s, hold ids or values that are not searchable.")
             found.append(text % _shown(last))
-        if (by_digest or "since" in given or "until" in given) and (edge := _archived_until()):
-            if "since" not in given or given["since"] <= edge:
-                found.append(gettext("Events up to %s are archived, and were not searched.") % _shown(edge))
+        edge = _archived_until() if by_digest or given.keys() & {"since", "until"} else None
+        if edge and given.get("since", edge) <= edge:
+            found.append(gettext("Events up to %s are archived, and were not searched.") % _shown(edge))
         return found
 
     def page(self, size: int, before: Event | None = None) -> list[Event]:

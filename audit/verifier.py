@@ -31,7 +31,12 @@ class Report:
     incomplete: str = ""  # Why the search behind an export may have missed calls.
     witnessed: int = 0  # The last seq confirmed by a checkpoint kept elsewhere.
     problems: list[str] = field(default_factory=list)
+    disputes: list[str] = field(default_factory=list)  # Where checkpoints kept elsewhere contradict a database.
     alarms: list[str] = field(default_factory=list)  # Tampering that the sealer saw, and signed.
+
+    @property
+    def faults(self) -> list[str]:
+        return self.problems + self.disputes + self.alarms
 
     def problem(self, text: str) -> None:
         if len(self.problems) < MAX_PROBLEMS:

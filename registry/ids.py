@@ -1,11 +1,15 @@
 """Tells the audit log which of a tool's parameters stand where in its path."""
 
+from functools import lru_cache
+
 from audit.ids import Finder
-from registry.adapters.base import ToolSpec
 from registry.adapters.mapping.importer import KEY as MAPPING
+from registry.catalogue import LiveVersion
 
 
-def finder(spec: ToolSpec) -> Finder:
+@lru_cache(maxsize=4096)
+def finder(version: LiveVersion) -> Finder:
+    spec = version.spec
     operation, renames = spec.operation, {}
     if MAPPING in operation:
         operation, renames = operation["operation"], operation[MAPPING]["params"]

@@ -4,18 +4,25 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('audit', '0002_append_only'),
+        ("audit", "0002_append_only"),
     ]
 
     operations = [
         migrations.AddIndex(
-            model_name='event',
-            index=models.Index(condition=models.Q(('data__startswith', '{"params":'), models.Q(('data__startswith', '{"params":{},'), _negated=True)), fields=['at'], name='audit_not_indexed'),
+            model_name="event",
+            index=models.Index(
+                condition=models.Q(
+                    ("data__startswith", '{"params":'), models.Q(("data__startswith", '{"params":{},'), _negated=True)
+                ),
+                fields=["at"],
+                name="audit_not_indexed",
+            ),
         ),
         migrations.AddIndex(
-            model_name='event',
-            index=models.Index(condition=models.Q(('data__startswith', '{"indexed":false')), fields=['at'], name='audit_partly_indexed'),
+            model_name="event",
+            index=models.Index(
+                condition=models.Q(("data__startswith", '{"indexed":false')), fields=["at"], name="audit_partly_indexed"
+            ),
         ),
     ]

@@ -201,16 +201,11 @@ def test_each_edit_to_an_export_is_detected(log, check, filters):
             check(edit(lines))
 
 
-def test_an_export_made_after_tampering_fails(log, check):
-    as_owner(f"DELETE FROM audit_event WHERE id = {row(6)}")
-    with pytest.raises(CommandError, match="Event 6 is missing"):
-        check(lines_of())
-
-
 def test_an_export_of_a_cut_log_fails_against_a_checkpoint_kept_elsewhere(log, check, tmp_path):
     (tmp_path / "kept").write_text(reach_audit("checkpoint"))
     assert "confirm the log up to event 12" in check(lines_of(), "--checkpoints", tmp_path / "kept")
     as_owner(CUT)
+    conf.checkpoint_file().unlink()  # Otherwise there would be no export to check.
     with pytest.raises(CommandError, match="cut off or rewritten"):
         check(lines_of(), "--checkpoints", tmp_path / "kept")
 

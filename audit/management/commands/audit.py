@@ -30,7 +30,9 @@ class Command(BaseCommand):
         verbs = parser.add_subparsers(dest="verb", required=True)
         exporting = verbs.add_parser("export", help="stream events to standard output")
         exporting.add_argument("--format", choices=export.FORMATS, default="jsonl")
-        exporting.add_argument("--calls", action="store_true", help="one row per call made in the range: its latest state")
+        exporting.add_argument(
+            "--calls", action="store_true", help="one row per call made in the range: its latest state"
+        )
         exporting.add_argument("--unverified", action="store_true", help="salvage a damaged log, with no proofs")
         for name in Search.base_fields:
             if name != "calls":
@@ -134,7 +136,7 @@ class Command(BaseCommand):
                 report = verifier.verify_export(file, keys, outside=outside, progress=self._progress)
             else:
                 report = inspection.verify_database(keys, outside=outside, progress=self._progress)
-        if faults := report.problems + report.alarms:
+        if faults := report.faults:
             raise CommandError("\n".join(["Verification FAILED. " + faults[0], *faults[1:]]))
         self.stdout.write(" ".join(_verdict(report)))
 
