@@ -18,7 +18,9 @@ from audit.patterns import AMOUNT, EMAIL, PHONE, SECRET, kind_of_name
 
 MAX_IDS = 2_000  # Pairs of a noun and an id, for one call.
 MAX_VALUES = 20_000  # Values looked at, for one call.
-MAX_LENGTH = 256  # Of an id, or of a field's name.
+MAX_NAMES = 500  # Different field names, for one call.
+MAX_LENGTH = 256  # Of an id.
+MAX_NAME = 100  # Characters read of a name.
 MAX_JSON = 100_000  # Characters of JSON inside strings, for one call.
 MAX_DEPTH = 64
 
@@ -29,6 +31,7 @@ Nouns = tuple[str, ...]
 _WORDS = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_A-Za-z]+")
 _ID_WORDS = re.compile(r"(?:(?:uuid|guid|identifier|id|number|num|no|nr|key|code|reference|ref|pk)s?|编号|编码|号)+$")
 _PATH_PARTS = re.compile(r"\{([^}]*)\}|([^\W\d][\w-]*)")
+_DIGIT = re.compile(r"\d")
 _SPACE = re.compile(r"\s")
 # These hold a record's fields, or compare one, and say nothing of what the record is.
 _WRAPPERS = re.compile(
@@ -43,7 +46,7 @@ _NOT_NOUNS = re.compile(
 
 
 def _words(name: str) -> list[str]:
-    return [word.casefold() for word in _WORDS.findall(unicodedata.normalize("NFKC", name[:MAX_LENGTH]))]
+    return [word.casefold() for word in _WORDS.findall(unicodedata.normalize("NFKC", name[:MAX_NAME]))]
 
 
 def noun(name: str) -> str:
@@ -55,8 +58,8 @@ def noun(name: str) -> str:
 
 def _nouns(name: str) -> Nouns:
     """A `parent_order_id` is the id of a parent order, and of an order."""
-    last = [stem for stem in map(noun, _words(name)) if stem][-1:]
-    return tuple(stem for stem in dict.fromkeys([noun(name), *last]) if stem)
+    last = next(filter(None, map(noun, reversed(_words(name)))), "")
+    return tuple(stem for stem in dict.fromkeys([noun(name), last]) if stem)
 
 
 def _telling(name: str) -> Nouns:
@@ -126,6 +129,7 @@ class _Walk:
     found: Found = field(default_factory=Found)
     values: int = 0
     json: int = 0
+    names: set[str] = field(default_factory=set)
 
     def visit(self, value: Any, nouns: Nouns, is_id: bool, depth: int) -> None:
         """`nouns` say what the value is, or belongs to. `is_id` is set where a name says that it is an id."""
@@ -135,7 +139,7 @@ class _Walk:
             for name, item in value.items():
                 if not self._has_room(depth):
                     return
-                self._visit_field(_field(str(name)[:MAX_LENGTH]), item, nouns, is_id, depth + 1)
+                self._visit_field(str(name), item, nouns, is_id, depth + 1)
         elif isinstance(value, list | tuple):
             for item in value:
                 if not self._has_room(depth):
@@ -148,8 +152,13 @@ class _Walk:
             if is_id or "." not in text:
                 self._add(nouns, text, is_id, spelt=str(value))
 
-    def _visit_field(self, named: _Field, value: Any, nouns: Nouns, is_id: bool, depth: int) -> None:
-        if named.kind == SECRET:
+    def _visit_field(self, name: str, value: Any, nouns: Nouns, is_id: bool, depth: int) -> None:
+        if name.isdecimal():  # Records by their ids, as in `{"orders": {"7": {}}}`.
+            self._add(nouns, name, False)
+            self.visit(value if isinstance(value, dict | list) else None, nouns, is_id, depth)
+            return
+        named = self._named(name)
+        if named is None or named.kind == SECRET:
             return
         holds_more = isinstance(value, dict | list) or (isinstance(value, str) and value.startswith(("{", "[")))
         if named.is_id:
@@ -172,8 +181,15 @@ class _Walk:
         self._add(nouns, text, is_id)
         if "/" in text and len(text) <= MAX_LENGTH:  # A link to a record, such as `/orders/7`.
             for collection, member in pairwise(text.partition("?")[0].split("/")):
-                if any(map(str.isdigit, member)):
-                    self._add(_field(collection).nouns, member, False, spelt=text)
+                if _DIGIT.search(member) and self._has_room(0) and (named := self._named(collection)):
+                    self._add(named.nouns, member, False, spelt=text)
+
+    def _named(self, name: str) -> _Field | None:
+        self.names.add(name)
+        if len(self.names) > MAX_NAMES:
+            self.found.complete = False
+            return None
+        return _field(name[:MAX_NAME])
 
     def _parsed(self, text: str) -> Any:
         """Models often send an object as a string of JSON."""
@@ -201,6 +217,7 @@ class _Walk:
             self.found.ids.update((each, text) for each in nouns)
 
     def _is_secret(self, text: str) -> bool:
+        self.values += len(self.secrets) // 10  # So that many secrets cannot multiply the work.
         # Three characters inside a longer id are chance.
         return any(secret.strip() == text or (len(secret) > 3 and secret in text) for secret in self.secrets)
 
