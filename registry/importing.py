@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import re
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +11,7 @@ from django.db import connection
 from django.db.models import Max, prefetch_related_objects
 
 from audit import exactjson
-from registry import differences, floors
+from registry import danger, differences, floors
 from registry.adapters.base import Description, Document, Limits, Risk, ToolSpec
 from registry.models import Connector, Patrol, SchemaVersion, StoredDocument, Tool
 from registry.secrets import digest_of
@@ -20,12 +19,6 @@ from registry.staff import Actor
 
 DERIVED = ["version", "removed", "risk", "imported_risk", "description", "method", "path", "tags", "operation", "floor"]
 DERIVED += ["offered", "next_version", "leaving", "switch_at", "notice", "lost", "earliest", "drift"]
-
-_LOOKS = {
-    "funds": "pay|payment|payout|refund|transfer|withdraw|withdrawal|charge|capture|remit|disburse|reimbursement|wire",
-    "export": "export|download|dump|backup",
-    "permissions": "permission|role|grant|acl|privilege|member|password|token|credential|secret|admin|impersonate",
-}
 
 
 @dataclass
@@ -38,7 +31,7 @@ class Report:
     waiting: list[str] = field(default_factory=list)  # Newly, for staff to accept a version or a removal.
     withdrawn: list[str] = field(default_factory=list)  # What waited is no longer offered.
     changes: dict[str, list[differences.Change]] = field(default_factory=dict)  # Of the changed, removed and waiting.
-    notable: dict[str, str] = field(default_factory=dict)  # New tools that look like `funds`, `export`, `permissions`.
+    notable: dict[str, str] = field(default_factory=dict)  # New tools held until classified, with their flags.
     warnings: list[str] = field(default_factory=list)
     kept: bool = False  # The system could not be asked, so its tools stay as they were.
 
@@ -57,16 +50,6 @@ def limits() -> Limits:
         database | {"dbname": connection.settings_dict["NAME"]},
         own_broker=settings.REACH_BROKER_URL,
     )
-
-
-def looks_like(tool: Tool) -> str:
-    """The dangerous tag that a tool's name and path suggest, if it is not yet held. A hint for staff, never a rule."""
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+", " ", f"{tool.short_name} {tool.path}").lower()
-    for tag, pattern in _LOOKS.items():
-        matters = tool.risk == Risk.WRITE or (tool.risk == Risk.READ and tag == "export")
-        if matters and re.search(rf"\b({pattern})s?\b", words):
-            return tag
-    return ""
 
 
 def spec_of(text: str) -> ToolSpec:
@@ -106,6 +89,9 @@ def derive(tool: Tool, spec: ToolSpec, *, by: Actor = "system") -> None:
 def fill(tool: Tool, spec: ToolSpec) -> None:
     """`derive` for many tools: fill each, then pass them all to `floors.hold`."""
     tool.imported_risk, tool.method, tool.path = spec.risk, spec.method, spec.path
+    # Not in the spec, whose digest approvals cover: a better guess must not make a new version of the tool.
+    if spec.risk == Risk.READ and spec.method in danger.READ_METHODS and danger.changes_something(spec.name, spec.path):
+        tool.imported_risk = Risk.WRITE
     tool.operation = floors.operation_of(spec)
     tool.description = tool.settings.description or spec.description
     tool.tags = list(dict.fromkeys([*spec.tags, *tool.settings.tags]))
@@ -179,7 +165,7 @@ def import_tools(
     # The connector's own settings and destination bear on the tools that did not change, too.
     moved = floors.hold([tool for tool in (*added, *known.values()) if not tool.removed], by=by)
     floors.save(list({*added, *differing, *accepted, *moved}), DERIVED)
-    report.notable = {tool.name: tag for tool in added if (tag := looks_like(tool))}
+    report.notable = {tool.name: tag for tool in added if (tag := floors.flag(tool))}
     return report
 
 

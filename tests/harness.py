@@ -130,21 +130,31 @@ class Company:
     def __init__(self, web):
         self.web = web
 
-    def connector(self, name, url, document=ERP, settings=None, **config):
-        from registry import services
+    def connector(self, name, url, document=ERP, settings=None, classify=True, **config):
+        """With `classify`, tools that look dangerous, such as `refund`, get the risk that their method gives."""
+        from registry import floors, services
         from registry.adapters.base import Document
 
         files = Document("api.json", {"api.json": json.dumps(document).encode()})
         config["base_url"] = url
-        return services.save_connector(
+        connector, _ = services.save_connector(
             name, "rest", config, settings or {}, document=files, confirm=True, by="operator"
-        )[0]
+        )
+        if classify:
+            held = floors.held_until_classified(connector.tools.all())
+            risks = {tool.pk: tool.stored_settings | {"risk": tool.imported_risk} for tool in held}
+            services.configure_tools(risks, by="operator")
+        return connector
 
     def tool(self, name, **settings):
-        from registry import services
+        """Replace its settings. One that looks dangerous keeps its method's risk, unless `risk` is given."""
+        from registry import danger, services
         from registry.models import Tool
 
-        return services.configure_tool(Tool.objects.get(name=name), settings, by="operator")
+        tool = Tool.objects.get(name=name)
+        if danger.looks_like(tool.short_name, tool.path, tool.imported_risk):
+            settings.setdefault("risk", tool.imported_risk)
+        return services.configure_tool(tool, settings, by="operator")
 
     def grant(self, role, *tools, **rules):
         from permissions import services

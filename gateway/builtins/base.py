@@ -7,6 +7,10 @@ from registry.adapters.base import JSON, Adapter, C, Config, Invocation, Permane
 
 
 class BuiltInConfig(Config):
+    def is_classified(self, tool: str, path: str) -> bool:
+        """A card only asks a person, and each step of a workflow is decided with its own tool's risk."""
+        return True
+
     def destination(self) -> JSON:
         return {}
 

@@ -28,7 +28,7 @@ from reach_project.configuration.reading import (
     GrantEntry,
 )
 from reach_project.models import Applied
-from registry import importing, lifecycle, secrets, services, staff
+from registry import floors, importing, lifecycle, secrets, services, staff
 from registry.adapters.base import JSON, BadConfig
 from registry.describing import Described
 from registry.models import Agent, Connector, StoredDocument, Tool
@@ -128,12 +128,13 @@ def _connector(name: str, entry: ConnectorEntry, save: Save, applied: JSON, warn
 
     notable = defaultdict(list)
     for tool in connector.tools.filter(name__in=report.notable):
-        if tag := importing.looks_like(tool):
+        if tag := floors.flag(tool):
             notable[tag].append(tool.short_name)
     found = [
         *report.warnings,
         *(
-            f"These look like {tag} and are not held: {summarise(tools)}. Tag them `{tag}` if they are."
+            f"These look like {tag}, and are held until you classify them: {summarise(tools)}. "
+            f"Under `tools`, tag each `{tag}` or give its `risk`."
             for tag, tools in notable.items()
         ),
         *(

@@ -41,6 +41,10 @@ class Config(Strict):
         """All that shapes a request besides its tool. When it changes, an earlier approval no longer holds."""
         return self.model_dump(mode="json")
 
+    def is_classified(self, tool: str, path: str) -> bool:
+        """Whether these keys state the risk of the tool with this name and path, so that it need not be guessed."""
+        return False
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -120,6 +124,7 @@ class Invocation:
     timeout: float = 5.0  # Seconds left. The pipeline cancels `execute` just after, as an unknown outcome.
     user_token: str = ""  # A short-lived JWT for the system, where the connector asks for one. Never previewed.
     delegation: str = ""  # What the agent that a tool `delegates_to` exchanges for a session. Never previewed.
+    writes: bool = False  # The gateway treats the tool as a write, even where its protocol says that it reads.
 
 
 @dataclass(frozen=True)
@@ -235,6 +240,11 @@ class Adapter(ABC, Generic[C]):
     def without(cls, operation: JSON, input_schema: JSON, hidden: frozenset[str]) -> JSON:
         """The schema under a grant that hides these result fields, where a filter or a sort could give them away."""
         return input_schema
+
+    @classmethod
+    def also_hidden(cls, operation: JSON, hidden: frozenset[str]) -> frozenset[str]:
+        """The result fields that the system computes from these hidden ones. Pure."""
+        return frozenset()
 
     @classmethod
     def needs(cls, operation: JSON) -> Collection[str]:

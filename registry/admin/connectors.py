@@ -116,8 +116,8 @@ class ConnectorPages(PeoplePages):
             notices.append(Notice(problem))
         if count := len(suspects(connector.tools.all())):
             text = ngettext(
-                "%d tool looks like funds, an export or a permission change, and is not classified yet.",
-                "%d tools look like funds, exports or permission changes, and are not classified yet.",
+                "%d tool looks like funds, an export or a permission change, and is held until you classify it.",
+                "%d tools look like funds, exports or permission changes, and are held until you classify them.",
                 count,
             )
             notices.append(Notice(text % count, Button(_("Review"), url(Tool, connector=connector, looks="any"))))
@@ -206,7 +206,7 @@ class ConnectorPages(PeoplePages):
             for tool in connector.tools.filter(name__in=report.notable)
         ]
         sheet.tables = [
-            Table(_("Worth a look"), [_("Tool"), _("Looks like"), _("Operation")], notable),
+            Table(_("Held until classified"), [_("Tool"), _("Looks like"), _("Operation")], notable),
             changes.table(_("Waiting for staff"), {name: report.changes[name] for name in report.waiting}),
             changes.table(_("Applied"), {name: report.changes[name] for name in (*report.removed, *report.changed)}),
             Table(_("Warnings"), [], [[warning] for warning in report.warnings]),

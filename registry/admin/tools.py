@@ -14,7 +14,7 @@ from registry import floors, importing, services, visibility
 from registry.admin import fields, parameters
 from registry.admin.forms import Form
 from registry.admin.pages import Choice, SheetPages, by_name, person, posted, route
-from registry.admin.sheets import RISK_TONES, Sheet, Table, badge, code, link, listed, when
+from registry.admin.sheets import RISK_TONES, Notice, Sheet, Table, badge, code, link, listed, when
 from registry.models import RISKS, Connector, SchemaVersion, Tool
 from registry.settings import DANGEROUS_TAGS, ToolSettings
 
@@ -22,10 +22,9 @@ _DANGEROUS = [(tag, tag) for tag in sorted(DANGEROUS_TAGS)]
 
 
 def suspects(tools: QuerySet[Tool]) -> dict[int, str]:
-    """By id, what each tool looks like that may need to be held. Choosing its risk, any risk, settles the matter."""
-    unclassified = tools.filter(removed=False).exclude(risk="high").exclude(stored_settings__has_key="risk")
-    candidates = unclassified.only("name", "path", "risk", "connector")
-    return {tool.pk: tag for tool in candidates.order_by() if (tag := importing.looks_like(tool))}
+    """By id, the flag of each tool that is held until staff classify it."""
+    held = floors.held_until_classified(tools).prefetch_related("connector")
+    return {tool.pk: floors.flag(tool) for tool in held.order_by()}
 
 
 def lowering_waits(count: int) -> str:
@@ -151,8 +150,8 @@ class ToolPages(SheetPages):
 
     @admin.display(description=gettext_lazy("looks like"))
     def looks(self, tool: Tool) -> str:
-        tag = importing.looks_like(tool)
-        return badge(tag, "warn") if tag and "risk" not in tool.stored_settings else ""
+        tag = floors.flag(tool)
+        return badge(tag, "warn") if tag else ""
 
     def sheet(self, request: HttpRequest, row: Tool) -> Sheet:
         sheet = Sheet(row.name, row.description, [risk_badge(row)], self.buttons(request, row, edit=_("Edit")))
@@ -165,6 +164,9 @@ class ToolPages(SheetPages):
             (_("Looks like"), self.looks(row)),
             *fields.facts(ToolSettings, own),
         ]
+        if floors.flag(row):
+            text = _("Its name or path looks dangerous, so every call is held until someone chooses its risk.")
+            sheet.notices.append(Notice(text))
         if row.version:
             sheet.tables.append(parameters.table(importing.spec_of(row.version.spec).input_schema))
         versions = [

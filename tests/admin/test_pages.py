@@ -17,19 +17,11 @@ from registry.admin.forms import Form
 from registry.admin.sheets import url
 from registry.models import Agent, Connector, SchemaVersion, Tool
 from registry.settings import Duration, plain, read
+from tests.admin.conftest import submit, untouched
 from tests.harness import events
 from tests.system import ERP
 
 LISTS = (Connector, Tool, SchemaVersion, Agent, Role, Grant, Session, Call)
-
-
-def untouched(form):
-    """What a browser posts when nothing is typed."""
-    return {field.name: field.value() for field in form if field.value() is not None and field.value() is not False}
-
-
-def submit(client, target, **typed):
-    return client.post(target, untouched(client.get(target).context["form"]) | typed)
 
 
 def act(client, query, action, **typed):
@@ -183,6 +175,7 @@ def test_a_rotated_secret_overlaps_and_a_reload_issues_no_other(world, ana):
 
 
 def test_a_filtered_selection_is_classified_and_granted_in_one_action(world, ana):
+    services.configure_tool(Tool.objects.get(name="erp.refund"), {}, by="operator")
     assert "erp.refund" in ana.get(url(Tool, looks="funds")).text
     act(ana, url(Tool, looks="funds"), "classify", risk="write")
     assert "erp.refund" not in ana.get(url(Tool, looks="funds")).text

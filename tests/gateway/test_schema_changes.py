@@ -135,6 +135,7 @@ def test_a_mask_that_names_a_gone_parameter_masks_them_all(company, shop):
 
 def test_a_rollback_lasts_through_an_import_and_cannot_lower_approvals(company, shop, ana):
     agent, stricter = company.agent("erp.refund"), renamed("note", "memo")
+    company.tool("erp.refund", risk=None)
     stricter["paths"]["/refunds"]["post"]["x-reach-risk"] = "high"
     upload(shop, stricter)
     accept_now()

@@ -14,7 +14,7 @@ from registry.adapters.base import Document
 from registry.adapters.rest.adapter import RestAdapter
 from registry.admin.sheets import url
 from registry.models import Connector, Tool
-from tests.admin.conftest import browse
+from tests.admin.conftest import browse, untouched
 from tests.permissions.signers import sign, waiting
 from tests.system import ERP
 
@@ -42,13 +42,13 @@ def connect(name, base_url, by, document=ERP, settings=None, **config):
     ],
 )
 def test_raising_is_immediate_and_lowering_takes_two(erp, pair, before, after, read, values):
-    configure("erp.refund", pair[0], **before)
-    assert read(live("erp.refund")) == values[0] and not waiting()
-    configure("erp.refund", pair[0], **after)
+    configure("erp.updateOrder", pair[0], **before)
+    assert read(live("erp.updateOrder")) == values[0] and not waiting()
+    configure("erp.updateOrder", pair[0], **after)
     sign(pair[0])
-    assert read(live("erp.refund")) == values[0]
+    assert read(live("erp.updateOrder")) == values[0]
     sign(pair[1])
-    assert read(live("erp.refund")) == values[1]
+    assert read(live("erp.updateOrder")) == values[1]
 
 
 def test_writes_stay_held_until_two_people_switch_that_off(company, erp, pair):
@@ -71,10 +71,13 @@ def test_an_operation_declared_again_keeps_its_classification(company, erp, pair
     assert (live("erp.pay").risk, live("erp.giveBack").risk, live("erp.seven").settings.quorum) == ("high", "high", 2)
     connect("twin", f"{erp.url}/", pair[0])
     connect("elsewhere", f"{erp.url}/v2", pair[0])
+    for name in ("twin.refund", "elsewhere.refund"):
+        configure(name, pair[0], risk="write")
     assert (live("twin.refund").risk, live("elsewhere.refund").risk) == ("high", "write")
     for connector in Connector.objects.all():
         stops.delete_connector(connector, by=pair[0])
     connect("erp", erp.url, pair[0])
+    configure("erp.refund", pair[0], risk="write")
     assert live("erp.refund").risk == "high"
 
 
@@ -127,9 +130,11 @@ def test_the_first_classification_of_an_ungranted_tool_needs_one_person(company,
 def test_a_bulk_classification_is_one_approval_and_a_fixed_number_of_queries(company, erp, pair):
     company.connector("big", erp.url, operations={f"t{n}": {"method": "POST", "path": f"/t{n}"} for n in range(150)})
     ids = list(Tool.objects.filter(risk="write").values_list("pk", flat=True))
-    form = {"action": "classify", "_selected_action": ids, "shown": ",".join(map(str, ids)), "risk": "read", "index": 0}
+    page, selected = browse(pair[0]), url(Tool, risk="write")
+    asked = page.post(selected, {"action": "classify", "_selected_action": ids, "select_across": 1, "index": 0})
+    form = untouched(asked.context["form"]) | {"risk": "read"}
     with CaptureQueriesContext(connection) as queries:
-        browse(pair[0]).post(url(Tool), form | {"select_across": 1})
+        page.post(selected, form)
         assert Tool.objects.filter(risk="write").count() == len(ids)
         sign(*pair)
     assert not Tool.objects.filter(risk="write") and len(queries) < 130

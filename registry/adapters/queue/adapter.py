@@ -115,4 +115,5 @@ def _tool(name: str, message: Message) -> ToolSpec:
         combines = schema.keys() & {"allOf", "anyOf", "oneOf", "$ref", "if", "dependentSchemas"}
         schema["unevaluatedProperties" if combines else "additionalProperties"] = False
     path = f"/{quote(message.exchange or '(queue)', safe='()')}/{quote(operation['routing_key'], safe='')}"
-    return ToolSpec(name, message.description, Risk(message.risk), schema, operation, _GIVES, "PUBLISH", path)
+    risk = Risk(message.risk or Risk.WRITE)
+    return ToolSpec(name, message.description, risk, schema, operation, _GIVES, "PUBLISH", path)

@@ -28,7 +28,7 @@ class Message(Strict):
     exchange: Name = Field("", description="Or, on RabbitMQ, the exchange.")
     routing_key: Name = Field("", description="Its routing key at that exchange.")
     shape: Exact = Field(alias="schema", description="The message's JSON Schema, an object. It is the tool's input.")
-    risk: Literal["write", "high"] = Field("write", description="A message is never a read.")
+    risk: Literal["write", "high"] | None = Field(None, description="`write` by default. A message is never a read.")
 
     @field_validator("shape")
     @classmethod
@@ -86,6 +86,9 @@ class QueueConfig(Config):
 
     def secret_names(self) -> set[str]:
         return {holder.secret for holder in (self.url, self.password) if isinstance(holder, Secret)}
+
+    def is_classified(self, tool: str, path: str) -> bool:
+        return tool in self.messages and self.messages[tool].risk is not None
 
     def destination(self) -> JSON:
         return self.model_dump(mode="json", include={"url", "password", "ca"})

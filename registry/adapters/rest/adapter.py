@@ -95,7 +95,8 @@ class RestAdapter(Adapter[RestConfig]):
     async def execute(self, invocation: Invocation) -> Result:
         request = _request(invocation)
         reply = await self._client.send(request, invocation)
-        return replies.result(reply, reads=request.method in ("GET", "HEAD"), nesting=self.limits.nesting)
+        reads = request.method in ("GET", "HEAD") and not invocation.writes
+        return replies.result(reply, reads=reads, nesting=self.limits.nesting)
 
     async def aclose(self) -> None:
         await self._client.aclose()

@@ -91,6 +91,9 @@ class SqlConfig(Config):
     def secret_names(self) -> set[str]:
         return {holder.secret for holder in (self.url, self.password) if isinstance(holder, Secret)}
 
+    def is_classified(self, tool: str, path: str) -> bool:
+        return tool in self.statements and self.statements[tool].risk != Risk.READ
+
     def destination(self) -> JSON:
         return self.model_dump(mode="json", include={"url", "password"})
 

@@ -1,6 +1,7 @@
 """An XML-RPC connector's configuration. Nothing is offered that `methods` does not name or match."""
 
 import json
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -8,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from audit import exactjson
 from registry.adapters.base import JSON, Risk, Strict
 from registry.adapters.http.config import HttpConfig, SecretName, Url
+from registry.adapters.rest.names import tool_names
 
 METHOD_NAME = r"[A-Za-z0-9_.:/-]{1,200}"
 Kind = Literal["string", "int", "double", "boolean", "datetime", "base64", "array", "struct", "any"]
@@ -82,6 +84,13 @@ class XmlRpcConfig(HttpConfig):
             if any(each.secret for each in method.params)
         }
         return super().destination() | ({"secret_params": places} if places else {})
+
+    def is_classified(self, tool: str, path: str) -> bool:
+        declared = sorted(key for key in self.methods if "*" not in key)
+        keys = dict(zip(tool_names([(key, "", "") for key in declared]), declared, strict=True))
+        if tool in keys:
+            return self.methods[keys[tool]].risk is not None
+        return any(method.risk and fnmatchcase(path, f"/{key}") for key, method in self.methods.items())
 
     def route(self) -> JSON:
         return self.model_dump(mode="json", exclude={"methods"})

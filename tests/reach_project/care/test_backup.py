@@ -46,6 +46,7 @@ def test_a_backup_taken_mid_call_comes_back_safe_on_an_older_server(company, sys
         "openapi": "erp.json",
         "base_url": system.url,
         "auth": {"type": "bearer", "secret": "token"},
+        "tools": {"refund": {"risk": "write"}},
     }
     apply(tmp_path, {"connectors": {"erp": config}})
     reach("connector", "secret", "erp", "token", input="the-token")
