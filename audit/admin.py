@@ -152,14 +152,14 @@ class EventAdmin(ModelAdmin):
             return redirect(f"{reverse('admin:audit_event_changelist')}?{request.GET.urlencode()}")
         results = f"{reverse('admin:audit_event_changelist')}?{search.query}"
         try:
-            chunks, count, gaps, _witnessed = export.export(search, format, by=request.user)
+            result = export.export(search, format, by=request.user)
         except export.Refused as exc:
             self.message_user(request, str(exc), messages.ERROR)
             return redirect(results)
-        if gaps and not count:  # An empty file has no line that could say why it may be wrong.
+        if result.gaps and not result.count:  # An empty file has no line that could say why it may be wrong.
             return redirect(results)
         return StreamingHttpResponse(
-            asynchronously(chunks) if isinstance(request, ASGIRequest) else chunks,
+            asynchronously(result.chunks) if isinstance(request, ASGIRequest) else result.chunks,
             content_type=export.FORMATS[format],
             headers={"Content-Disposition": f'attachment; filename="events-{timezone.now():%Y%m%dT%H%M%SZ}.{format}"'},
         )

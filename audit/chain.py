@@ -84,7 +84,8 @@ def covering(seqs: list[int]) -> list[Checkpoint]:
 
 def proven(first: int, last: int) -> dict[int, bytes]:
     """By seq, the lines of those events in this range that are just as they were signed."""
-    keys, leaves = trusted_keys(), {}
+    keys = trusted_keys()
+    leaves: dict[int, bytes] = {}
     for row in covering(list(range(first, last + 1))):
         checkpoint, hashes = signed(row, keys), proofs.split(bytes(row.leaves))
         if checkpoint and proofs.Tree(hashes).root == checkpoint["root"]:

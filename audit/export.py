@@ -7,8 +7,9 @@ import struct
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from tempfile import SpooledTemporaryFile
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -36,7 +37,8 @@ class Refused(Exception):
     """The log could not be shown to be whole, so nothing was exported."""
 
 
-class Export(NamedTuple):
+@dataclass(frozen=True)
+class Export:
     chunks: Iterator[bytes]
     count: int
     gaps: list[str]  # Why calls that match may be missing.
