@@ -18,7 +18,8 @@ from audit.masking import Masker
 def call(params):
     described = events.describe(Masker(subjects={"orders": "id"}), params)
     same = {"actor": "agent:helpdesk", "call_id": uuid.uuid4(), "tool": "erp.refund", "described": described}
-    rows = [events.build("call.started", status="running", **same), events.build("call.finished", status="succeeded", **same)]
+    rows = [events.build("call.started", status="running", **same)]
+    rows.append(events.build("call.finished", status="succeeded", **same))
     events.keep(rows[0], "params", params)
     events.keep(rows[1], "result", {"ok": True})
     events.append(rows)
