@@ -14,7 +14,11 @@ from audit import crypto
 from registry import staff
 from registry.staff import Human, fold, humans
 
-NAME_CLAIMS = ("sub", "email", "preferred_username", "upn")
+# Entra ID gives a person another `sub` in each application, and the same `oid` in all.
+NAME_CLAIMS = ("sub", "oid", "email", "preferred_username", "upn", "unique_name")
+
+# Among an approval's aliases, these say what the user's JWT held.
+VERIFIED, HAS_ADDRESS, HAS_OID = "verified", "has address", "has oid"
 
 
 def identities(person: User) -> frozenset[str]:
@@ -29,8 +33,16 @@ def one_each(people: Iterable[User]) -> list[User]:
 
 
 def aliases(claims: Mapping[str, Any]) -> list[str]:
-    """The other names that a verified user goes by, in a form that can only be compared."""
-    return [_alias(claims[claim]) for claim in NAME_CLAIMS if claims.get(claim)]
+    """The other names that a verified user goes by, in a form that can only be compared, and which kinds they are."""
+    if not claims:
+        return []
+    names = [str(claims[claim]) for claim in NAME_CLAIMS if claims.get(claim)]
+    found = [VERIFIED, *map(_alias, names)]
+    if any("@" in name for name in names):
+        found.append(HAS_ADDRESS)
+    if claims.get("oid"):
+        found.append(HAS_OID)
+    return found
 
 
 def _alias(name: object) -> str:
@@ -47,7 +59,39 @@ def _conflict(approval: Approval, human: Human) -> str:
         return _("Someone other than the requester must approve this.")
     if approval.agent and staff.named("own_agent", approval.agent).filter(pk__in=human.accounts).exists():
         return _("You own this agent, so someone else must approve this.")
+    return _doubt(approval, human)
+
+
+def _doubt(approval: Approval, human: Human) -> str:
+    """Why this human may be the verified user all the same. Names prove a difference only if they are of one kind."""
+    provider = approval.agent.settings.identity_provider if approval.agent else None
+    if not approval.aliases or (provider and provider.same_names):
+        return ""
+    if HAS_OID in approval.aliases and _has_oid(human):
+        return ""
+    if not _user_has_address(approval):
+        return _(
+            "The gateway cannot tell whether you are the requester, whose token has no email address and no oid that "
+            "it can compare with yours. Have the identity provider add one. If its users are never staff, or have the "
+            "same names here, security can set same_names for the agent's identity provider."
+        )
+    if not any("@" in name for name in human.names):
+        return _(
+            "The gateway cannot tell whether you are the requester, since your account has no email address. "
+            "The identity provider can send one, or the operator can run: reach user set NAME --email ADDRESS"
+        )
     return ""
+
+
+def _has_oid(human: Human) -> bool:
+    return User.objects.filter(pk__in=human.accounts, socialaccount__extra_data__has_oid=True).exists()
+
+
+def _user_has_address(approval: Approval) -> bool:
+    if HAS_ADDRESS in approval.aliases or "@" in approval.user:
+        return True
+    # Version 0.1.0 stored no kinds: only the subject, and the email address and login names if there were any.
+    return VERIFIED not in approval.aliases and len(set(approval.aliases)) > 1
 
 
 def decides(approval: Approval, person: User) -> bool:
@@ -75,6 +119,12 @@ def shortfall(approval: Approval) -> str:
         fix = _("Name another approver on the connector %s.") % connector.name
     else:
         fix = _("Add someone with: reach user add NAME --group %s") % group
+    behind, deciders = humans(), subjects.of(approval).deciders(approval)
+    if any(_doubt(approval, behind[person.pk]) for person in deciders):
+        fix = _(
+            "Some cannot be told apart from the requester: their accounts and the user's token both need an email "
+            "address, or an oid."
+        )
     lack = _("Too few people may approve this: it needs %(quorum)d, and %(count)d may.")
     return f"{lack % {'quorum': approval.quorum, 'count': count}} {fix}"
 

@@ -5,11 +5,13 @@ import time
 from datetime import timedelta
 
 from django.db import transaction
+from django.utils import timezone
 
 from audit import crypto, exactjson
 from gateway.job import Job
 from gateway.models import Call
 from gateway.states import Status
+from permissions.claims import no_later_than_jwt
 from permissions.models import Session
 from permissions.sessions import LIFETIME, SessionRefused, open_session
 from registry.models import Agent
@@ -33,7 +35,7 @@ def exchange(agent: Agent, token: str, *, user: str, tenant: str, scene: str, sc
         raise SessionRefused("This is no delegation from this gateway.", "invalid_grant") from None
     if terms["to"] != agent.name:
         raise SessionRefused("This delegation is for another agent.", "invalid_grant")
-    call = Call.objects.filter(pk=terms["call"], status=Status.RUNNING).only("session_id", "trace_id").first()
+    call = Call.objects.filter(pk=terms["call"], status=Status.RUNNING).only("session_id", "trace_id", "held").first()
     # Locked, so that ending the first session either refuses this one or ends it too.
     live = Session.objects.filter(ended_at=None).select_related("agent").select_for_update(of=["self"], no_key=True)
     parent, left = call and live.filter(pk=call.session_id).first(), terms["until"] - time.time()
@@ -43,6 +45,14 @@ def exchange(agent: Agent, token: str, *, user: str, tenant: str, scene: str, sc
         raise SessionRefused("A delegation carries its own user and tenant.", "invalid_grant")
     if agent.settings.environment != parent.agent.settings.environment:
         raise SessionRefused("A delegation stays in the environment of the agent that made it.", "invalid_grant")
+
+    now = timezone.now()
+    end = now + min(LIFETIME, timedelta(seconds=left))
+    # A held call runs after its JWT has run out, and so must its task. A parent's own deadline is part of `left`.
+    if not (call.held or parent.chain):
+        end = no_later_than_jwt(end, parent.as_caller().claims)
+    if end <= now:
+        raise SessionRefused("The token of the task's user has expired.", "invalid_grant")
 
     claims, provider = None, agent.settings.identity_provider
     if provider and agent.settings.user == "verified":
@@ -56,7 +66,7 @@ def exchange(agent: Agent, token: str, *, user: str, tenant: str, scene: str, sc
         scene=scene,
         scope=scope,
         claims=claims,
-        lifetime=min(LIFETIME, timedelta(seconds=left)),
+        lifetime=end - now,
         parent=parent,
         trace_id=call.trace_id,
     )

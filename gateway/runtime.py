@@ -19,6 +19,7 @@ from gateway.links import Links
 from gateway.telemetry.recorder import Recorder
 from gateway.traffic import ReadCache, Slots
 from permissions import snapshot
+from permissions.claims import no_later_than_jwt
 from permissions.live import Caller, Policy
 from permissions.models import Session
 from permissions.user_tokens import Verifier
@@ -183,8 +184,15 @@ class Gateway:
 
 def _find_sessions(digests: list[str]) -> list[KnownSession | None]:
     rows = Session.objects.filter(token_hash__in=digests, ended_at=None).select_related("agent")
-    found = {row.token_hash: (row.as_caller(), row.expires_at.timestamp()) for row in rows}
+    found = {row.token_hash: _known(row) for row in rows}
     return [found.get(digest) for digest in digests]
+
+
+def _known(session: Session) -> KnownSession:
+    caller, end = session.as_caller(), session.expires_at
+    if not session.chain:  # Version 0.1.0 stored an expiry that ignored the JWT's.
+        end = no_later_than_jwt(end, caller.claims)
+    return caller, end.timestamp()
 
 
 async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:

@@ -1,13 +1,15 @@
-"""Opens sessions. A token is shown once and stored as a hash."""
+"""Opens and continues sessions. A token is shown once and stored as a hash."""
 
 import re
-from datetime import timedelta
+from datetime import datetime, timedelta
 
+from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.utils import timezone
 
 from audit import events
-from permissions.live import forbidden_name
+from permissions.claims import no_later_than_jwt
+from permissions.live import Caller, forbidden_name
 from permissions.models import Session
 from registry import secrets, services
 from registry.adapters.base import JSON, BadConfig
@@ -73,6 +75,8 @@ def open_session(
             f"A scope is up to {MAX_SCOPE} tool names, or patterns such as erp.*, with spaces between.", "invalid_scope"
         )
     token = secrets.generate(TOKEN_PREFIX)
+    # A delegation sets the lifetime of its session itself.
+    expires_at = timezone.now() + lifetime if parent else _expiry(lifetime, claims)
     session = Session(
         token_hash=secrets.hash_of(token),
         agent=agent,
@@ -80,7 +84,7 @@ def open_session(
         tenant=tenant,
         scene=scene,
         scope=patterns,
-        expires_at=timezone.now() + lifetime,
+        expires_at=expires_at,
         parent=parent,
         chain=[*parent.chain, parent.agent.name] if parent else [],
         trace_id=trace_id,
@@ -102,6 +106,65 @@ def open_session(
         long_token_until=session.expires_at.isoformat() if by else None,
     )
     return session, token
+
+
+def _expiry(lifetime: timedelta, claims: JSON | None) -> datetime:
+    now = timezone.now()
+    expires_at = no_later_than_jwt(now + lifetime, claims)
+    if claims is not None and expires_at <= now:  # The check of its signature allows for clocks that differ.
+        raise SessionRefused("The user's token has expired.", "invalid_grant")
+    return expires_at
+
+
+@transaction.atomic
+def continue_session(
+    agent: Agent, session_id: str, claims: JSON | None, *, user: str, tenant: str, scene: str, scope: str | None
+) -> tuple[Session, str]:
+    """Give a verified session, expired or not, the claims and expiry of a fresh JWT, and a new token.
+
+    Raises `SessionRefused`.
+    """
+    if claims is None:
+        raise SessionRefused("`session_id` continues a verified user's session, and needs their JWT.")
+    # Locked, so that ending the session either refuses this or ends the new token too.
+    own = agent.sessions.filter(ended_at=None, claims__isnull=False, chain=[]).select_for_update(no_key=True)
+    try:
+        session = own.get(pk=session_id)
+    except (Session.DoesNotExist, ValidationError):
+        raise SessionRefused("This agent has no such session to continue. Open a new one.", "invalid_grant") from None
+    provider, earlier = agent.settings.identity_provider, session.as_caller().claims
+    assert provider is not None and earlier is not None
+    if not provider.tenant_claim:
+        tenant = tenant or session.tenant
+    if claimed(agent, claims, user, tenant) != (session.user, session.tenant) or claims["iss"] != earlier["iss"]:
+        raise SessionRefused("That session is for another user or tenant.", "invalid_grant")
+    if scene not in ("", session.scene) or (scope is not None and scope.split() != session.scope):
+        raise SessionRefused("A session keeps its scene and scope. Open a new one for others.")
+
+    token = secrets.generate(TOKEN_PREFIX)
+    session.token_hash, session.expires_at = secrets.hash_of(token), _expiry(LIFETIME, claims)
+    session.keep(claims)
+    session.save(update_fields=["token_hash", "expires_at", "claims"])
+    events.record(
+        "session.continued",
+        actor=f"agent:{agent.name}",
+        session_id=session.id,
+        agent=agent.name,
+        user=session.user,
+        tenant=session.tenant,
+        until=events.timestamp(session.expires_at),
+    )
+    return session, token
+
+
+def user_claims(caller: Caller) -> JSON:
+    """Of the JWT that proved the session's user, also where an agent further up the delegation was given it."""
+    if caller.claims or not caller.chain:
+        return caller.claims or {}
+    session = Session.objects.get(pk=caller.id)
+    while session.parent and not session.claims:
+        session = session.parent
+    return session.as_caller().claims or {}
 
 
 @transaction.atomic

@@ -8,7 +8,7 @@ from django.utils import timezone
 from gateway import call_tokens, confirmations, delegation
 from gateway.meters import meter
 from gateway.rest.door import Door, Request, Response, respond
-from permissions.sessions import SessionRefused, claimed, open_session
+from permissions.sessions import SessionRefused, claimed, continue_session, open_session
 from registry.adapters.base import JSON
 from registry.models import Agent
 from registry.services import authenticate_client
@@ -110,7 +110,9 @@ async def _count(request: Request, agent: Agent) -> None:
 
 def _issue(agent: Agent, form: dict[str, str], claims: JSON | None) -> JSON:
     names: JSON = {key: form.get(key, "") for key in ("user", "tenant", "scene")} | {"scope": form.get("scope")}
-    if form.get("subject_token_type") == delegation.TOKEN_TYPE:
+    if "session_id" in form:
+        session, token = continue_session(agent, form["session_id"], claims, **names)
+    elif form.get("subject_token_type") == delegation.TOKEN_TYPE:
         session, token = delegation.exchange(agent, form.get("subject_token", ""), **names)
     else:
         session, token = open_session(agent, **names, claims=claims)

@@ -47,7 +47,7 @@ def _findings(request: HttpRequest) -> dict[str, Finding]:
         if any(use.unused for use in its)
     ]
     may_narrow = visibility.may(request.user, "change", Role)
-    tokens = Session.objects.filter(ended_at=None, expires_at__gt=now).filter(
+    tokens = Session.objects.filter(ended_at=None, claims=None, expires_at__gt=now).filter(
         expires_at__gt=F("created_at") + LONG_LIVED
     )
 

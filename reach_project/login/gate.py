@@ -68,10 +68,14 @@ class Gate(MiddlewareMixin):
     def process_view(self, request: HttpRequest, view: Callable[..., Any], *_: Any) -> HttpResponse | None:
         if _is_too_old(request):
             return _start_again(request)
-        if may_skip_factor(request) or not request.user.is_authenticated or request.session.get(STANDING) == PROVED:
+        if not request.user.is_authenticated or request.session.get(STANDING) == PROVED:
             return None
-        # Once the account has a factor, a browser that knew only the password must not add its own.
-        if not must_enrol(request) or has_factor(request.user):
+        # Once the account has a factor, a browser that knew only the password is out, on loopback too.
+        if has_factor(request.user):
+            return _start_again(request)
+        if may_skip_factor(request):
+            return None
+        if not must_enrol(request):
             return _start_again(request)
         if request.resolver_match and request.resolver_match.view_name in _WHILE_ENROLLING:
             return None

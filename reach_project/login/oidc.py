@@ -71,6 +71,12 @@ class Exchange(OpenIDConnectOAuth2Adapter):
             attempts.failed(request, refusal.name, refusal.why, subject=claims["sub"])
             if refusal.why == people.DISABLED:
                 text = _("This account is disabled.")
+            elif refusal.why == people.GROUPS_OMITTED:
+                text = _(
+                    "Your identity provider left out your groups and sent _claim_names instead, as Entra ID does for "
+                    "people in more than 200 groups. Ask its administrator to send only the groups that are assigned "
+                    "to this application, or app roles."
+                )
             else:
                 text = _("You are in none of the groups that may use Agent-Reach. Ask your security team for access.")
             raise ImmediateHttpResponse(_refuse(request, text, 403)) from None

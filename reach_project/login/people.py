@@ -14,12 +14,13 @@ from django.db import transaction
 
 from approvals.eligibility import NAME_CLAIMS
 from audit import events
+from permissions.claims import omitted
 from reach_project import accounts
 from reach_project.login.config import Oidc
 from registry.services import lock_policy
 
 ACTOR = "identity-provider"
-DISABLED, NO_GROUP = "disabled", "no group"
+DISABLED, NO_GROUP, GROUPS_OMITTED = "disabled", "no group", "groups omitted (_claim_names)"
 
 
 class NotAdmitted(Exception):
@@ -33,10 +34,12 @@ def admit(provider: Oidc, claims: Mapping[str, Any]) -> SocialAccount:
     with transaction.atomic():
         lock_policy()
         link = SocialAccount.objects.filter(provider=provider.issuer, uid=claims["sub"]).select_related("user").first()
-        if link is None and not groups:
-            raise NotAdmitted(NO_GROUP, "")
         if link and not link.user.is_active:
             raise NotAdmitted(DISABLED, link.user.username)
+        if provider.group_claim in omitted(claims):  # Their groups are unknown, so the account stays as it is.
+            raise NotAdmitted(GROUPS_OMITTED, link.user.username if link else "")
+        if link is None and not groups:
+            raise NotAdmitted(NO_GROUP, "")
         before = accounts.state(link.user) if link else None
         link = link or _create(provider, claims)
         person = link.user
@@ -76,7 +79,7 @@ def _create(provider: Oidc, claims: Mapping[str, Any]) -> SocialAccount:
 def _follow(link: SocialAccount, claims: Mapping[str, Any], groups: set[str]) -> None:
     # Earlier names stay, or renaming oneself at the provider would be a way to approve one's own call.
     names = {*link.extra_data.get("names", ()), *(_text(claims, claim) for claim in NAME_CLAIMS)}
-    link.extra_data = {"names": sorted(names - {""})}
+    link.extra_data = {"names": sorted(names - {""}), "has_oid": bool(_text(claims, "oid"))}
     link.save()
     link.user.email = _mailbox(claims)
     link.user.save(update_fields=["email"])

@@ -22,7 +22,11 @@ def wrong_password(credentials: dict[str, Any], request: HttpRequest | None = No
 @receiver([signals.authenticator_added, signals.authenticator_reset])
 def factor_added(request: HttpRequest, user: User, authenticator: Authenticator, **_: Any) -> None:
     _record("user.factor_added", request, user, authenticator)
+    if authenticator.type == Authenticator.Type.TOTP:
+        # allauth marks a code as used when it logs someone in, but not when it confirms a new app.
+        authenticator.wrap().validate_code(request.POST["code"])
     if authenticator.type in gate.FACTORS:
+        request.session.cycle_key()  # A copy of the cookie that the password earned must not gain the factor.
         request.session[gate.STANDING] = gate.PROVED
 
 

@@ -8,8 +8,10 @@ from django.contrib.sessions.models import Session
 from django.test import Client
 from django.urls import get_resolver
 
+from approvals.models import Approval
 from reach_project.login import gate
-from tests.harness import PASSWORD, events
+from registry.admin.sheets import url
+from tests.harness import PASSWORD, events, work
 from tests.login.conftest import ADD_APP, CODE, FACTORS, LOGIN, code, enrol, enter, is_in, key_on
 from tests.reach_project.commands import reach
 
@@ -70,7 +72,7 @@ def test_each_code_logs_in_once(ana, exposed):
     first = enter()
     key, recovery = enrol(first)
     assert len(recovery) == 10 and recovery[0] not in first.get("/admin/account/recovery-codes/").text
-    for once in (code(key), recovery[0]):
+    for once in (code(key, later=30), recovery[0]):
         client, again = enter(), enter()
         assert client.answer.url == CODE and not is_in(client)
         client.post(CODE, {"code": once})
@@ -78,6 +80,36 @@ def test_each_code_logs_in_once(ana, exposed):
         assert is_in(client) and not is_in(again)
     assert [event["method"] for event in events("staff.logged_in")] == ["password", "totp", "recovery_codes"]
     assert [(event["name"], event["why"]) for event in events("staff.login_failed")] == [("ana", "second factor")] * 2
+
+
+def test_the_code_that_confirmed_an_app_does_not_log_in(ana):
+    first = enter()
+    key = key_on(first.get(ADD_APP))
+    confirming = code(key)
+    first.post(ADD_APP, {"code": confirming})
+    for spelling in (confirming, f"{confirming[:3]} {confirming[3:]}"):
+        thief = enter()
+        assert "not accepted" in thief.post(CODE, {"code": spelling}).text and not is_in(thief)
+    assert is_in(first)
+
+
+@pytest.mark.parametrize("factor", ["app", "passkey"])
+def test_a_password_only_login_ends_when_the_account_gets_a_factor(company, erp, ben, factor):
+    held = company.agent("erp.cancelOrder").call("erp.cancelOrder", {"id": 7})
+    owner, other, copy = enter("ben"), enter("ben"), Client()
+    copy.cookies.load({name: cookie.value for name, cookie in owner.cookies.items()})
+    assert is_in(other) and is_in(copy)
+    if factor == "app":
+        enrol(owner)
+        assert is_in(owner)
+    else:
+        Authenticator.objects.create(user=ben, type=Authenticator.Type.WEBAUTHN, data={})
+
+    approval = Approval.objects.get(pk=held["id"])
+    for client in (other, copy):
+        assert client.post(url(approval), {"decision": "approve", "digest": approval.digest}).url.startswith(LOGIN)
+    work()
+    assert erp.seen == [] and not approval.signatures.exists()
 
 
 def test_no_secret_is_readable_in_the_database(ana):

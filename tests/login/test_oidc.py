@@ -23,8 +23,9 @@ from approvals.services import ApprovalRefused
 from reach_project import accounts
 from reach_project.login.config import Oidc
 from registry import staff
-from tests.harness import events
+from tests.harness import events, work
 from tests.login.conftest import ADD_APP, LOGIN, is_in, watched_page
+from tests.permissions.conftest import Provider
 from tests.reach_project.commands import reach
 
 GROUPS = {"leads": ["approvers"], "it": ["security", "auditors"]}
@@ -206,3 +207,33 @@ def test_signers_found_to_be_one_human_after_they_signed_count_once(provider, co
         company.approve(held, person)
     arrive(provider, groups=["leads"], preferred_username="lee", email=ben.email)
     assert company.approve(held, company.staff("cai", "approvers")).is_open
+
+
+def test_an_entra_user_is_matched_by_oid_though_each_application_sees_another_subject(provider, company, erp):
+    arrive(provider, "sub-at-the-gateway", groups=["leads"], oid="oid-of-mei")
+    arrive(provider, "another", groups=["leads"], oid="oid-of-cai")
+    issuer = Provider()
+    try:
+        settings = {"user": "verified", "identity_provider": issuer.settings}
+        session = issuer.session(sub="sub-at-the-application", oid="oid-of-mei")
+        held = company.agent("erp.cancelOrder", settings=settings, session=session).call("erp.cancelOrder", {"id": 7})
+    finally:
+        issuer.stop()
+
+    with pytest.raises(ApprovalRefused, match="other than the requester"):
+        company.approve(held, account("sub-at-the-gateway"))
+    work()
+    assert erp.seen == []
+    company.approve(held, account("another"))
+    work()
+    assert len(erp.seen) == 1
+
+
+def test_groups_that_the_provider_left_out_are_named_as_the_cause_and_take_nothing_away(provider):
+    first = arrive(provider, groups=["it"])
+    before = accounts.state(account())
+    for sub in ("u-17", "new"):
+        client = arrive(provider, sub, _claim_names={"groups": "src1"})
+        assert "_claim_names" in client.answer.text and not is_in(client)
+    assert accounts.state(account()) == before and is_in(first) and User.objects.count() == 1
+    assert [event["why"] for event in events("staff.login_failed")] == ["groups omitted (_claim_names)"] * 2

@@ -116,6 +116,6 @@ def test_a_verified_users_confirmation_needs_their_jwt_and_replaces_no_approval(
 
     with pytest.raises(ApprovalRefused, match="other than the requester"):
         company.approve(call, ben)  # The JWT's email is his.
-    company.approve(call, company.staff("eva", "approvers"))
+    company.approve(call, company.staff("eva", "approvers", email="eva@example.com"))
     work()
     assert (agent.poll(call)["status"], len(erp.seen)) == ("succeeded", 1)
