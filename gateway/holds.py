@@ -24,6 +24,7 @@ from gateway.ledger import moves
 from gateway.links import Links
 from gateway.models import Call
 from gateway.states import Kind, Status
+from permissions import sessions
 from registry.adapters.base import JSON, Fault
 from registry.staff import Actor
 
@@ -66,7 +67,7 @@ def hold(job: Job, item: JSON) -> str:
             connector_id=job.tool.connector.id,
             agent_id=job.caller.agent_id,
             user=job.caller.user,
-            aliases=eligibility.aliases(job.caller.claims or {}),
+            aliases=eligibility.aliases(sessions.user_claims(job.caller)),
             quorum=job.tool.settings.quorum if job.allowed.hold else 0,
             announced=job.allowed.confirm,  # Staff hear of it once it is theirs to decide.
             reminded=job.allowed.confirm,

@@ -42,7 +42,7 @@ class AgentPages(agents.AgentPages):
         stops.suspend(agent, by=person(request))
         return self.done(request, _("Suspended. Its sessions have ended, and its waiting calls are cancelled."), agent)
 
-    @route("change", post=True)
+    @route("change", post=True, restores=True)
     def reinstate_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
         stops.reinstate(agent, by=person(request))
         return self.done(request, _("Reinstated. It can open new sessions."), agent)

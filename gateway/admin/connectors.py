@@ -165,7 +165,7 @@ class ConnectorPages(connectors.ConnectorPages):
             request, _("Calls go through again. If the system still fails, they will stop again."), connector
         )
 
-    @route("change", post=True)
+    @route("change", post=True, restores=True)
     def live_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
         services.go_live(connector, by=person(request))
         return self.done(
@@ -183,7 +183,7 @@ class ConnectorPages(connectors.ConnectorPages):
         stops.disable(connector, by=person(request))
         return self.done(request, _("Disabled. New calls are refused, and waiting ones are cancelled."), connector)
 
-    @route("change", post=True)
+    @route("change", post=True, restores=True)
     def enable_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
         stops.enable(connector, by=person(request))
         return self.done(request, _("Enabled."), connector)

@@ -90,7 +90,9 @@ def document() -> JSON:
             "openSession",
             "Open a session",
             {200: token, **oauth},
-            **_form({"grant_type": {"enum": ["client_credentials", EXCHANGE]}}, "tenant", "scene", "scope"),
+            **_form(
+                {"grant_type": {"enum": ["client_credentials", EXCHANGE]}}, "tenant", "scene", "scope", "session_id"
+            ),
         ),
         "get /v1/tools": _operation(
             "listTools",

@@ -9,7 +9,8 @@ from typing import Any, TypeVar, cast
 from django.contrib import admin, messages
 from django.contrib.auth.models import User
 from django.core.exceptions import BadRequest, PermissionDenied, ValidationError
-from django.db.models import Model, QuerySet
+from django.db import transaction
+from django.db.models import Max, Model, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
@@ -18,10 +19,12 @@ from django.utils.translation import gettext as _
 from unfold.admin import ModelAdmin
 from unfold.contrib.filters.admin import DropdownFilter
 
+from audit.models import Event
 from registry import visibility
 from registry.admin import submissions
 from registry.admin.forms import Form
 from registry.admin.sheets import Button, Sheet, url
+from registry.services import lock_policy
 
 V = TypeVar("V", bound=Callable[..., HttpResponse])
 
@@ -36,20 +39,28 @@ class Route:
     post: bool
     owners: bool
     slow: bool
+    restores: bool
 
 
 def route(
-    needs: str, *, row: bool = True, post: bool = False, owners: bool = False, slow: bool = False
+    needs: str,
+    *,
+    row: bool = True,
+    post: bool = False,
+    owners: bool = False,
+    slow: bool = False,
+    restores: bool = False,
 ) -> Callable[[V], V]:
     """Serve a method `NAME_page` at `<id>/NAME/`, with the row, or at `NAME/` with `row=False`.
 
     `needs` is a verb of the model's permissions. With `owners`, owning the row will do instead. With `post`, it
     is a button that acts at once. Any other POST goes through `submissions.handle`. A `slow` view calls that itself,
-    after it has asked a system: one that is down must not hold the policy lock.
+    after it has asked a system: one that is down must not hold the policy lock. A button that `restores` access
+    does nothing if the row's `stamp` has changed since its page was opened.
     """
 
     def mark(view: V) -> V:
-        view.__dict__["route"] = Route(needs, row, post, owners, slow)
+        view.__dict__["route"] = Route(needs, row, post, owners, slow, restores)
         return view
 
     return mark
@@ -132,6 +143,10 @@ class Pages(ModelAdmin):
         def view(request: HttpRequest, object_id: str = "") -> HttpResponse:
             if not self.has_view_permission(request):
                 raise PermissionDenied
+            if rule.restores:
+                with transaction.atomic():
+                    lock_policy()
+                    return serve(request, object_id)
             if rule.post or rule.slow:
                 return serve(request, object_id)
             return submissions.handle(request, partial(serve, request, object_id), edits=rule.row)
@@ -144,22 +159,31 @@ class Pages(ModelAdmin):
                 raise PermissionDenied
             if rule.post and request.method != "POST":
                 return HttpResponseNotAllowed(["POST"])
+            if rule.restores and "shown" in request.GET and request.GET["shown"] != self.stamp(*rows):
+                messages.warning(request, _("This was changed since you opened the page, so nothing was done."))
+                return redirect(url(*rows))
             response: HttpResponse = getattr(self, f"{name}_page")(request, *rows)
             return response
 
         return view
+
+    def stamp(self, row: Any) -> str:
+        """Changes with each edit or stop of an agent or a connector."""
+        kind = self.opts.model_name
+        types = [f"{kind}.{verb}" for verb in ("changed", "suspended", "disabled")]
+        return str(Event.objects.filter(type__in=types, **{kind: row.name}).aggregate(last=Max("pk"))["last"])
 
     def _allows(self, request: HttpRequest, rule: Route, row: Any = None) -> bool:
         return self.may(request, rule.needs) or (rule.owners and visibility.owns(request.user, row))
 
     def buttons(self, request: HttpRequest, row: Model, style: Any = "", **labels: str) -> list[Button]:
         """A button for each of these routes that the person may use."""
-        routes = self.routes()
-        return [
-            Button(label, url(row, name), routes[name].post, style)
-            for name, label in labels.items()
-            if self._allows(request, routes[name], row)
-        ]
+        routes, found = self.routes(), []
+        for name, label in labels.items():
+            if self._allows(request, routes[name], row):
+                query = {"shown": self.stamp(row)} if routes[name].restores else {}
+                found.append(Button(label, url(row, name, **query), routes[name].post, style))
+        return found
 
     def render(self, request: HttpRequest, template: str, title: str, row: Any = None, **more: Any) -> HttpResponse:
         context = {"opts": self.opts, "title": title, "original": row, "back": url(row or self.model), **more}

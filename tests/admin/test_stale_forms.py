@@ -192,3 +192,18 @@ def test_a_stale_review_page_does_not_turn_revoke_into_keep(company, erp, ana, s
 
     assert [agent.call("erp.getOrder", {"id": 1}).http, agent.call("erp.listOrders").http] == [403, 200]
     assert [seen.path for seen in erp.seen] == ["/orders"]
+
+
+def test_a_stale_button_does_not_undo_a_later_stop(company, erp, ana, sam):
+    agent = company.agent("erp.getOrder")
+    for row, stop, start in [(Connector.objects.get(), "disable", "enable"), (agent.agent, "suspend", "reinstate")]:
+        sam.post(url(row, stop))
+        pattern = rf'action="({url(row, start)}[^"]*)"'
+        old = re.search(pattern, ana.get(url(row)).text)[1]
+        sam.post(url(row, start))
+        sam.post(url(row, stop))
+
+        assert STALE in ana.post(old, follow=True).text
+        assert agent.call("erp.getOrder", {"id": 1}).http != 200 and erp.seen == []
+        assert STALE not in ana.post(re.search(pattern, ana.get(url(row)).text)[1], follow=True).text
+    assert agent.session().call("erp.getOrder", {"id": 1}).http == 200
