@@ -1,6 +1,6 @@
 """What a JWT's claims say about the JWT itself."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -26,16 +26,17 @@ def omitted(claims: Mapping[str, Any]) -> set[str]:
 
 def reads_omitted(rules: Rules, claims: Mapping[str, Any] | None) -> bool:
     """Whether a rule reads a claim that was left out. `has()` would take such a claim for one that the user lacks."""
-    names = omitted(claims) if claims else None
-    if not names:
+    if not (claims and omitted(claims)):
         return False
-    conditions, sources = [rules.when, rules.approve_when], list(rules.bind.values())
-    if rules.require:
-        conditions.append(rules.require.when)
-        sources += [source for source in rules.require.params.values() if isinstance(source, str)]
-    sources += [f"session.{path}" for text in conditions if text for path in compiled(text).paths("session")]
-    return any(
-        source == "session.claims" or f"{source}.".startswith(f"session.claims.{name}.")
-        for source in sources
-        for name in names
-    )
+    conditions = [rules.when, rules.approve_when, rules.require.when if rules.require else ""]
+    bound = [source.removeprefix("session.") for source in rules.bind.values()]
+    return _any_omitted(bound, claims) or any(condition_reads_omitted(text, claims) for text in conditions)
+
+
+def condition_reads_omitted(condition: str, claims: Mapping[str, Any] | None) -> bool:
+    return bool(condition and claims and _any_omitted(compiled(condition).paths("session"), claims))
+
+
+def _any_omitted(paths: Iterable[str], claims: Mapping[str, Any]) -> bool:
+    names = omitted(claims)
+    return any(path == "claims" or f"{path}.".startswith(f"claims.{name}.") for path in paths for name in names)

@@ -22,6 +22,7 @@ from gateway.models import Call
 from gateway.runtime import Gateway, SessionEnded
 from gateway.states import OPEN, Kind, Status
 from permissions import policy as decision
+from permissions.claims import condition_reads_omitted
 from permissions.conditions import Unevaluable, compiled
 from registry.adapters.base import JSON, Description, Document, Invocation, Preview, Risk, ToolSpec, Traits
 from registry.settings import ShortName
@@ -121,6 +122,8 @@ class _Run:
             tool = policy.catalogue.tools.get(step.tool)
             if not (step.when or (tool and decision.standing(policy, self.job.caller, tool, now)[0])):
                 raise Stop(f"No grant allows its step {step.name}.")
+            if condition_reads_omitted(step.when, self.job.caller.claims):
+                raise Stop(f"Its step {step.name} reads a claim for which the user's token has only _claim_names.")
             if tool and tool.settings.challenge and not step.when:
                 raise Stop(f"Its step {step.name} needs a challenge, which a workflow cannot answer.")
 

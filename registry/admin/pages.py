@@ -22,8 +22,9 @@ from unfold.contrib.filters.admin import DropdownFilter
 from audit.models import Event
 from registry import visibility
 from registry.admin import submissions
-from registry.admin.forms import Form
-from registry.admin.sheets import Button, Sheet, url
+from registry.admin.fields import label_of
+from registry.admin.forms import TOKEN, Form
+from registry.admin.sheets import Button, Notice, Sheet, url
 from registry.services import lock_policy
 
 V = TypeVar("V", bound=Callable[..., HttpResponse])
@@ -147,9 +148,14 @@ class Pages(ModelAdmin):
                 with transaction.atomic():
                     lock_policy()
                     return serve(request, object_id)
-            if rule.post or rule.slow:
-                return serve(request, object_id)
-            return submissions.handle(request, partial(serve, request, object_id), edits=rule.row)
+            try:
+                if rule.post or rule.slow:
+                    return serve(request, object_id)
+                return submissions.handle(request, partial(serve, request, object_id), edits=rule.row)
+            except Http404:
+                if TOKEN not in request.POST:
+                    raise
+                return self._gone(request)
 
         def serve(request: HttpRequest, object_id: str) -> HttpResponse:
             rows = [self.get_object(request, object_id)] if rule.row else []
@@ -166,6 +172,19 @@ class Pages(ModelAdmin):
             return response
 
         return view
+
+    def _gone(self, request: HttpRequest) -> HttpResponse:
+        """Answers a form whose row no longer exists, with what was typed."""
+        sheet = Sheet(_("Nothing was saved."))
+        sheet.notices = [Notice(_("This was deleted or revoked since you opened the form."), tone="bad")]
+        sheet.facts = [
+            (label_of(*name.removeprefix("set-").split(".")), "\n".join(values))
+            for name, values in request.POST.lists()
+            if name not in (TOKEN, "csrfmiddlewaretoken", "destination") and "secret" not in name
+        ]
+        response = self.show(request, sheet, None)
+        response.status_code = 404
+        return response
 
     def stamp(self, row: Any) -> str:
         """Changes with each edit or stop of an agent or a connector."""

@@ -55,6 +55,10 @@ def test_a_stale_form_puts_back_neither_the_old_ceiling_nor_the_old_hide(company
     form = ana.post(target, old).context["form"]
     assert form["set-when"].value() == "params.id < 7" and "params.id < 2" in form.errors["set-when"][0]
 
+    submit(sam, url(Grant.objects.get(), "revoke"))
+    page = ana.post(target, untouched(form))
+    assert "revoked since" in page.text and "params.id &lt; 7" in page.text and not Grant.objects.exists()
+
 
 def test_a_role_that_was_taken_away_stays_away_when_a_stale_form_adds_another(company, erp, ana, sam):
     agent, other = company.agent("erp.getOrder"), permissions.save_role("other", by="operator")
