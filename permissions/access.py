@@ -18,10 +18,9 @@ from approvals.models import Approval, State
 from approvals.subjects import Values
 from audit import events
 from audit.masking import DEFAULT
-from permissions import services
+from permissions import overlaps, services
 from permissions.live import Caller
-from permissions.models import Grant, Role
-from permissions.rules import LIMITING
+from permissions.models import Role
 from registry.adapters.base import JSON, BadConfig
 from registry.models import Agent, Tool
 
@@ -89,15 +88,23 @@ class AccessRequest(Change):
     def _tool(self, approval: Approval) -> Tool | None:
         return Tool.objects.filter(name=approval.terms["tool"], removed=False).first()
 
-    def _objection(self, tool: Tool | None) -> str:
+    def _objection(self, approval: Approval) -> str:
+        tool = self._tool(approval)
         if tool is None:
             return _("There is no such tool, so this can only be rejected.")
         if tool.settings.user_scoped:
             return _("%s is user-scoped. Reject this, and add a grant that has `bind` or `require`.") % tool
+        if approval.agent and (limited := overlaps.limiting(approval.agent, tool.name)):
+            grant, limits = limited[0]
+            text = _(
+                "This would undo the limits (%(limits)s) of grant %(grant)s of %(role)s, since grants add up. "
+                "Reject this, and edit that grant if the agent needs more."
+            )
+            return text % {"limits": ", ".join(limits), "grant": grant, "role": grant.role}
         return ""
 
     def recheck(self, approval: Approval) -> str:
-        return super().recheck(approval) or self._objection(self._tool(approval))
+        return super().recheck(approval) or self._objection(approval)
 
     def shown(self, approval: Approval) -> dict[str, Any]:
         terms, tool = approval.terms, self._tool(approval)
@@ -108,15 +115,8 @@ class AccessRequest(Change):
         asker = terms["asked_by"].removeprefix("staff:")
         whose = _("The agent's own words") if asker == terms["asked_by"] else _("The words of %s") % asker
         shown: dict[str, Any] = {"terms": facts, "words": (whose, terms["reason"])}
-        if approval.is_open and (objection := self._objection(tool)):
-            shown["obstacle"] = objection
-        elif approval.is_open:
-            undoes = _("This would undo the limits (%(limits)s) of grant %(grant)s of %(role)s, since grants add up.")
-            shown["warnings"] = [
-                undoes % {"limits": ", ".join(limits), "grant": grant, "role": grant.role}
-                for grant in Grant.objects.filter(role__agents=approval.agent, tools=tool).select_related("role")
-                if (limits := [key for key in LIMITING if key in grant.stored_rules])
-            ]
+        if approval.is_open:
+            shown["obstacle"] = self._objection(approval)
         return shown
 
     def release(self, approval: Approval, approvers: Sequence[User]) -> None:

@@ -50,6 +50,8 @@ class Grant(models.Model):
     patterns = models.JSONField(_("patterns"), default=list, blank=True)
     signed_until = models.DateTimeField(_("signed until"), null=True, blank=True)
     signed = models.JSONField(default=dict, blank=True)  # What its signers agreed to.
+    # For each pattern that narrowing took a tool from, the only names that it may still cover.
+    narrowed = models.JSONField(default=dict, db_default={}, blank=True)
     granted_by = models.CharField(_("granted by"), max_length=200)
     granted_at = models.DateTimeField(_("granted at"), default=timezone.now)
 
@@ -79,6 +81,23 @@ class GrantedTool(models.Model):
 
     def __str__(self) -> str:
         return f"{self.grant}: {self.tool}"
+
+
+class KeptOverride(models.Model):
+    """Two grants that an upgrade found, of which `wide` lifts a limit of `narrow`. It ends when either changes.
+
+    It is kept apart from the grant's rules, which signatures seal.
+    """
+
+    wide = models.ForeignKey(Grant, models.CASCADE, related_name="+")
+    narrow = models.ForeignKey(Grant, models.CASCADE, related_name="+")
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["wide", "narrow"], name="one_kept_override")]
+
+    def __str__(self) -> str:
+        return f"{self.wide} over {self.narrow}"
 
 
 class MatchedPath(models.Model):

@@ -1,18 +1,18 @@
 """Changes to roles and grants. Each is checked and recorded in its own transaction, or raises `BadConfig`."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone
 
 from audit import events
-from permissions import signing
+from permissions import coverage, overlaps, overrides, signing
 from permissions.conditions import compiled
-from permissions.models import Assignment, Grant, GrantedTool, Role
-from permissions.rules import LIMITING, Exemption, Rules
+from permissions.models import Assignment, Grant, GrantedTool, KeptOverride, Role
+from permissions.rules import Exemption, Rules
 from registry import adapters, paths
 from registry.adapters.base import JSON, BadConfig, Risk
 from registry.importing import spec_of
@@ -68,8 +68,11 @@ def delete_role(role: Role, *, by: Actor) -> None:
 
 
 @transaction.atomic
-def set_roles(agent: Agent, roles: Iterable[Role], *, by: Actor) -> list[str]:
-    """Give an agent exactly these roles. Returns warnings about limits that a new one undoes or loses."""
+def set_roles(agent: Agent, roles: Iterable[Role], *, compare: bool = True, by: Actor) -> list[str]:
+    """Give an agent exactly these roles. Returns the limits that a new one lifts or loses on purpose.
+
+    Without `compare`, the caller checks for lifted limits itself, once all its changes are made.
+    """
     lock_policy()
     before, after = set(agent.roles.all()), set(roles)
     if before == after:
@@ -80,7 +83,14 @@ def set_roles(agent: Agent, roles: Iterable[Role], *, by: Actor) -> list[str]:
     events.changed("agent.changed", actor=by, name=agent.name, agent=agent.name, before=was, after=now)
     for role in before ^ after:
         signing.follow(role.pk, by=by)
-    return overlaps_of(agent, after - before) if after - before else []
+    if not compare:
+        return []
+    return _meant(overlaps.find(Grant.objects.filter(role__in=after - before), agent))
+
+
+def _meant(lifts: list[overlaps.Lift]) -> list[str]:
+    overlaps.check(lifts)
+    return [str(lift) for lift in lifts]
 
 
 def find_tools(names: Sequence[str], place: str) -> list[Tool]:
@@ -99,11 +109,12 @@ def save_grant(
     *,
     grant: Grant | None = None,
     place: str = "",
+    compare: bool = True,
     by: Actor,
 ) -> tuple[Grant, list[str]]:
-    """Add a grant to a role, or replace `grant`. Also returns warnings about limits that it undoes.
+    """Add a grant to a role, or replace `grant`. Also returns the limits that it lifts or loses on purpose.
 
-    With a `*` in any name it is a wildcard, which allows nothing until it is signed.
+    With a `*` in any name it is a wildcard, which allows nothing until it is signed. `compare` is as in `set_roles`.
     """
     lock_policy()
     place = place or f"roles.{role.name}.grants"
@@ -117,11 +128,19 @@ def save_grant(
         raise BadConfig("This grant was revoked in the meantime.")
     before = grant_state(grant) if grant else None
     after = {"tools": sorted(set(names)), **plain(checked)}
+    if grant is None and checked.expires and checked.expires <= timezone.now():
+        raise BadConfig(
+            f"{place}.expires: this has passed, so the grant would allow nothing. A bare date means its start."
+        )
     grant = grant or Grant(role=role)
-    if before != after:
+    if before and after == before | {"overrides": True} and KeptOverride.objects.filter(wide=grant).exists():
+        _confirm_override(grant, plain(checked), by=by)
+    elif before != after:
         grant.stored_rules, grant.granted_by, grant.granted_at = plain(checked), events.actor_of(by), timezone.now()
         grant.patterns, grant.signed, grant.signed_until = patterns, {}, None
+        grant.narrowed = {pattern: kept for pattern, kept in grant.narrowed.items() if pattern in patterns}
         grant.save()
+        KeptOverride.objects.filter(Q(wide=grant) | Q(narrow=grant)).delete()
         GrantedTool.objects.filter(grant=grant).delete()
         if patterns:
             _check_wildcard(grant, place)
@@ -129,9 +148,29 @@ def save_grant(
             GrantedTool.objects.bulk_create(GrantedTool(grant=grant, tool=tool) for tool in tools)
         kind = "grant.changed" if before else "grant.created"
         events.changed(kind, actor=by, name=role.name, grant=grant.pk, before=before, after=after)
+        if not patterns:
+            _leave_wildcards(grant, names, by=by)
         signing.WILDCARD.follow(grant, by=by, afresh=True)
         signing.follow(role.pk, by=by)
-    return grant, overlaps(grant)
+    if not compare:
+        return grant, []
+    return grant, _meant(overlaps.find([grant]))
+
+
+def _confirm_override(grant: Grant, rules: JSON, *, by: Actor) -> None:
+    """The grant now says itself what an upgrade marked it with. It allows the same, so this is no edit."""
+    signing.carry_over(grant, rules)
+    KeptOverride.objects.filter(wide=grant).delete()
+    events.record("grant.override_confirmed", actor=by, name=grant.role.name, grant=grant.pk)
+    signing.follow(grant.role_id, by=by)
+
+
+def _leave_wildcards(grant: Grant, names: Sequence[str], *, by: Actor) -> None:
+    """A wildcard leaves out what its role has by name. One that was signed earlier would lift this grant's limits."""
+    for wildcard in grant.role.grants.exclude(patterns=[]).filter(tools__name__in=names).distinct():
+        lifts = overrides.lifted(wildcard.stored_rules, grant.stored_rules, timezone.now())
+        if lifts and not wildcard.rules.overrides:
+            _take_tools(wildcard, names, by=by)
 
 
 def _check_wildcard(grant: Grant, place: str) -> None:
@@ -140,7 +179,7 @@ def _check_wildcard(grant: Grant, place: str) -> None:
     for pattern in grant.patterns:
         if not any(fnmatchcase(name, pattern) for name in known):
             raise BadConfig(f"{place}.tools: no tool matches '{pattern}'.")
-    check_rules(rules, signing.matching(grant.role, grant.patterns, rules), place)
+    check_rules(rules, coverage.matching(grant), place)
 
 
 def check_rules(rules: Rules, tools: Sequence[Tool], place: str) -> None:
@@ -169,50 +208,25 @@ def check_rules(rules: Rules, tools: Sequence[Tool], place: str) -> None:
                 raise BadConfig(f"{place}.require: {lookup} has no {kind} '{path}'.")
 
 
-def overlaps(grant: Grant) -> list[str]:
-    """Grants add up, so of two that one agent holds for one tool, the looser undoes the limits of the other."""
-    together = Role.objects.filter(agents__roles=grant.role).values("pk")
-    others = GrantedTool.objects.filter(tool__grants=grant).exclude(grant=grant).select_related("grant__role", "tool")
-    warnings: dict[tuple[int, int], str] = {}
-    for shared in others.filter(grant__role=grant.role) | others.filter(grant__role__in=together):
-        warnings |= _undone(grant, shared.grant, shared.tool.name)
-    return list(warnings.values())
-
-
-def overlaps_of(agent: Agent, roles: Iterable[Role]) -> list[str]:
-    """`overlaps` between these roles of an agent and its other ones."""
-    grants = Grant.objects.filter(role__agents=agent).select_related("role").in_bulk()
-    chosen = {role.pk for role in roles}
-    by_tool: dict[str, list[Grant]] = defaultdict(list)
-    pairs: dict[tuple[Grant, Grant], str] = {}
-    for pk, tool in GrantedTool.objects.filter(grant__in=grants).values_list("grant", "tool__name"):
-        pairs |= {(grants[pk], other): tool for other in by_tool[tool] if other.role_id != grants[pk].role_id}
-        by_tool[tool].append(grants[pk])
-    warnings: dict[tuple[int, int], str] = {}
-    for (one, other), tool in pairs.items():
-        if chosen & {one.role_id, other.role_id}:
-            warnings |= _undone(one, other, tool)
-    return list(warnings.values())
-
-
-def _undone(one: Grant, other: Grant, tool: str) -> dict[tuple[int, int], str]:
-    return {
-        (loose.pk, tight.pk): f"Grant {loose} of {loose.role} allows {tool} without the {', '.join(lost)} "
-        f"of grant {tight} of {tight.role}. Grants add up, so that limit may not hold."
-        for loose, tight in ((one, other), (other, one))
-        if (lost := [key for key in LIMITING if key in tight.stored_rules and key not in loose.stored_rules])
-    }
-
-
 @transaction.atomic
 def narrow(grant: Grant, keep: Sequence[str], *, by: Actor) -> None:
-    """Take every other tool out of a grant. A wildcard stays one, and ends when it would have."""
+    """Take every other tool out of a grant. A wildcard ends when it would have, and stays narrow when signed again."""
     lock_policy()
-    before = {"tools": sorted(Tool.objects.filter(grants=grant).values_list("name", flat=True))}
-    GrantedTool.objects.filter(grant=grant).exclude(tool__name__in=keep).delete()
-    after = before | {"tools": [name for name in before["tools"] if name in keep]}
-    events.changed("grant.changed", actor=by, name=grant.role.name, grant=grant.pk, before=before, after=after)
+    grant = Grant.objects.get(pk=grant.pk)
+    lost = list(grant.tools.exclude(name__in=keep).values_list("name", flat=True))
+    for pattern in grant.patterns:
+        if any(fnmatchcase(name, pattern) for name in lost):
+            grant.narrowed[pattern] = sorted(name for name in keep if fnmatchcase(name, pattern))
+    grant.save(update_fields=["narrowed"])
+    _take_tools(grant, lost, by=by)
     signing.follow(grant.role_id, by=by)
+
+
+def _take_tools(grant: Grant, names: Sequence[str], *, by: Actor) -> None:
+    had = set(grant.tools.values_list("name", flat=True))
+    GrantedTool.objects.filter(grant=grant, tool__name__in=names).delete()
+    before, after = {"tools": sorted(had)}, {"tools": sorted(had.difference(names))}
+    events.changed("grant.changed", actor=by, name=grant.role.name, grant=grant.pk, before=before, after=after)
 
 
 @transaction.atomic

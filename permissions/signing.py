@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from fnmatch import fnmatchcase
 from typing import Any, Generic, TypeVar
 
 from django.conf import settings
@@ -16,18 +15,15 @@ from approvals import notifications, services
 from approvals.changes import Change
 from approvals.models import Approval
 from audit import events, exactjson
-from permissions import snapshot
+from permissions import coverage, overlaps, snapshot
 from permissions.live import seal
 from permissions.models import Grant, GrantedTool, Role
-from permissions.rules import LIMITING, Rules
 from registry import staff
 from registry.adapters.base import JSON, BadConfig, Risk
-from registry.models import Tool
 from registry.services import lock_policy
 from registry.staff import Actor
 
 USUAL, LONGEST, NOTICE = timedelta(days=7), timedelta(days=30), timedelta(days=1)
-MOST_WARNINGS = 10
 
 R = TypeVar("R", Grant, Role)
 
@@ -37,18 +33,6 @@ def check(reason: str, expires: datetime | None, place: str) -> None:
         raise BadConfig(f"{place}.reason: say why it is needed. Two people in security will read this and sign.")
     if expires and expires > timezone.now() + LONGEST:
         raise BadConfig(f"{place}.expires: it can last {LONGEST.days} days at most.")
-
-
-def matching(role: Role, patterns: Sequence[str], rules: Rules) -> list[Tool]:
-    """What a wildcard would cover. What the role has by name is left out, so that its limits stay."""
-    named = GrantedTool.objects.filter(grant__role=role, grant__patterns=[]).values("tool")
-    tools = Tool.objects.filter(removed=False).exclude(pk__in=named).only("name", "risk", "stored_settings")
-    return [
-        tool
-        for tool in tools
-        if any(fnmatchcase(tool.name, pattern) for pattern in patterns)
-        and (rules.scopes_to_the_user or not tool.stored_settings.get("user_scoped"))
-    ]
 
 
 def _over(expires: str | None) -> bool:
@@ -135,12 +119,12 @@ def _basics(role: Role, asked: JSON) -> JSON:
 
 
 class Wildcard(Timed[Grant]):
-    kind, model, until = "wildcard", Grant, "signed_until"
+    kind, model, until = coverage.WILDCARD_KIND, Grant, "signed_until"
 
     def terms(self, row: Grant) -> JSON | None:
         if not row.patterns or _over(row.stored_rules.get("expires")):
             return None
-        tools = {tool.name: [tool.pk, tool.risk] for tool in matching(row.role, row.patterns, row.rules)}
+        tools = {tool.name: [tool.pk, tool.risk] for tool in coverage.matching(row)}
         own = {"patterns": row.patterns, "rules": row.stored_rules, "tools": tools}
         return _basics(row.role, row.stored_rules) | own if tools else None
 
@@ -161,23 +145,19 @@ class Wildcard(Timed[Grant]):
             (_("Tools"), _("%s, and none that is added later") % f"{len(terms['tools']):,}"),
         ]
         lists = [(f"{len(names):,} {risk}", names) for risk, names in by_risk.items() if names]
-        warnings = self._undoes(terms) if approval.is_open else []
-        return {"terms": self._common(terms) + own, "lists": lists, "warnings": warnings}
+        shown: dict[str, Any] = {"terms": self._common(terms) + own, "lists": lists}
+        if approval.is_open:
+            lifts = self._lifts(approval)
+            shown["obstacle"] = overlaps.objection(lifts)
+            shown["warnings"] = [str(lift) for lift in lifts if lift.is_meant][: overlaps.MOST_LINES]
+        return shown
 
-    def _undoes(self, terms: JSON) -> list[str]:
-        """It has no tools until it is signed, so saving it could not warn of the limits in its agents' other roles."""
-        text = _("It allows %(tool)s without the %(lost)s of grant %(grant)s of %(role)s, since grants add up.")
-        held = Role.objects.filter(agents__in=terms["agents"].values())
-        shared = GrantedTool.objects.filter(grant__role__in=held, tool__name__in=terms["tools"])
-        found = [
-            text % {"tool": each.tool, "lost": ", ".join(lost), "grant": each.grant, "role": each.grant.role}
-            for each in shared.select_related("grant__role", "tool")
-            .order_by("grant_id", "tool_id")
-            .distinct("grant_id")
-            if (lost := [key for key in LIMITING if key in each.grant.stored_rules and key not in terms["rules"]])
-        ]
-        more = len(found) - MOST_WARNINGS
-        return found[:MOST_WARNINGS] + ([_("The same goes for %s more grants.") % f"{more:,}"] if more > 0 else [])
+    def _lifts(self, approval: Approval) -> list[overlaps.Lift]:
+        return overlaps.find(Grant.objects.filter(pk=approval.subject_id))
+
+    def recheck(self, approval: Approval) -> str:
+        """Since it was saved, its patterns may have come to match a tool that another grant has."""
+        return super().recheck(approval) or overlaps.objection(self._lifts(approval))
 
     def sign(self, row: Grant, terms: JSON, until: datetime, signed: JSON, **event: Any) -> None:
         tools = sorted(pk for pk, _risk in terms["tools"].values())
@@ -255,6 +235,19 @@ def follow(role_id: int, *, by: Actor) -> None:
         WILDCARD.follow(grant, by=by)
     for role in Role.objects.filter(pk=role_id, exemption__isnull=False):
         EXEMPTION.follow(role, by=by)
+
+
+def carry_over(grant: Grant, rules: JSON) -> None:
+    """Give a grant rules that allow exactly what its stored ones do, and keep the signatures that those have."""
+    role, old = Role.objects.get(pk=grant.role_id), grant.stored_rules
+    if grant.signed.get("seal") == seal([role.pk, grant.patterns, old], grant.signed_until):
+        grant.signed["seal"] = seal([role.pk, grant.patterns, rules], grant.signed_until)
+    exempted = role.signed.get("grants", {}).get(str(grant.pk), {})
+    if exempted.get("seal") == seal([role.exemption, old], role.exempt_until):
+        exempted["seal"] = seal([role.exemption, rules], role.exempt_until)
+        role.save()
+    grant.stored_rules = rules
+    grant.save()
 
 
 def withdraw(subject: Timed[Any], ids: Sequence[int], *, by: Actor) -> None:

@@ -4,10 +4,13 @@ from django.db import models
 class Applied(models.Model):
     """A connector, role or agent as the last `reach apply` left it. What differs now was changed in the admin."""
 
+    UNKNOWN_SOURCE = ""  # It was applied by a version that did not note the file.
+
     section = models.CharField(max_length=20)
     name = models.CharField(max_length=64)
     state = models.JSONField()
     document_path = models.TextField(blank=True)
+    source = models.TextField(null=True, blank=True, db_default=UNKNOWN_SOURCE)  # noqa: DJ001  Null once it left that file.
 
     class Meta:
         default_permissions = ()

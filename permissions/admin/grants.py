@@ -16,7 +16,7 @@ from django.utils.translation import gettext_lazy, ngettext
 
 from audit.admin import EVENT_LINKS
 from audit.models import Event
-from permissions import access, services, signing
+from permissions import access, overlaps, services, signing
 from permissions.admin import signatures
 from permissions.models import Grant, GrantedTool, Role
 from permissions.rules import Rules
@@ -74,6 +74,12 @@ def table(title: str, grants: QuerySet[Grant], empty: str) -> Table:
     return Table(title, [_("Grant"), _("Role"), _("Tools"), _("Limits"), _("Granted by")], rows, empty)
 
 
+def overlap_note(lift: overlaps.Lift) -> str:
+    if lift.kept:
+        return _("%s The upgrade marked it `overrides`, until either grant changes.") % lift
+    return str(lift)
+
+
 class Granting:
     """The part of a form that names a grant's role and rules, and saves it."""
 
@@ -89,12 +95,14 @@ class Granting:
             )
             if visibility.may(request.user, "add", Role):
                 form.fields["name"] = forms.CharField(label=_("Or a new role"), required=False, max_length=64)
-        form.add_settings(Rules, grant.stored_rules if grant else {}, ["when", "approve_when", "expires", "reason"])
+        form.add_settings(
+            Rules, grant.stored_rules if grant else {}, ["when", "approve_when", "expires", "reason", "overrides"]
+        )
 
     def save(self, names: Sequence[str]) -> None:
         rules, by = self.form.settings[Rules], person(self.request)
         role = self.grant.role if self.grant else self._role()
-        self.saved, self.warnings = services.save_grant(role, names, rules, grant=self.grant, place="grant", by=by)
+        self.saved, _lifts = services.save_grant(role, names, rules, grant=self.grant, place="grant", by=by)
 
     def _role(self) -> Role:
         role: Role | None = self.form.cleaned_data["role"]
@@ -114,9 +122,15 @@ def grant_this(request: HttpRequest, event: Event) -> tuple[str, str] | None:
     denied = event.type == "call.refused" and event.details.get("error", {}).get("code") == "not_granted"
     if not (denied and visibility.may(request.user, "add", Grant)):
         return None
-    if Tool.objects.filter(name=event.tool, removed=False) and Agent.objects.filter(name=event.agent):
-        return _("Grant this"), url(Grant, "add", tools=event.tool, agent=event.agent)
-    return None
+    agent = Agent.objects.filter(name=event.agent).first()
+    if not (agent and Tool.objects.filter(name=event.tool, removed=False)):
+        return None
+    # Where a limit refused the call, a second grant would lift that limit for every call.
+    if limited := overlaps.limiting(agent, event.tool):
+        return _("Grant this"), url(limited[0][0])
+    if held := Grant.objects.filter(role__agents=agent, tools__name=event.tool).last():
+        return _("Grant this"), url(held)
+    return _("Grant this"), url(Grant, "add", tools=event.tool, agent=event.agent)
 
 
 EVENT_LINKS.append(grant_this)
@@ -162,8 +176,7 @@ class GrantPages(SheetPages):
         )
         if (ends := row.rules.expires) and ends <= timezone.now():
             sheet.badges.append(badge(_("expired")))
-        # The warnings of `save_grant`, for as long as they are true.
-        warnings = services.overlaps(row)
+        warnings = [overlap_note(lift) for lift in overlaps.find([row])]
         sheet.notices = [Notice(warning) for warning in warnings[:MOST_WARNINGS]]
         if row.patterns:
             renew = self.buttons(request, row, renew=_("Ask for fresh signatures"))

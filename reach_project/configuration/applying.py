@@ -8,16 +8,16 @@ from functools import partial
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from approvals.services import url_of
 from gateway import schema_changes, stops
+from permissions import overlaps, signing
 from permissions import services as permissions
-from permissions import signing
 from permissions.models import Grant, GrantedTool, Role
 from permissions.rules import Rules
 from reach_project import accounts
-from reach_project.configuration import differences, state
+from reach_project.configuration import differences, omissions, revocations, state
 from reach_project.configuration.differences import summarise
 from reach_project.configuration.reading import (
     AGENT_DUTIES,
@@ -50,6 +50,7 @@ def apply(
     wanted: Configuration,
     *,
     prune: bool = False,
+    keep: bool = False,
     overwrite: bool = False,
     dry_run: bool = False,
     accept_breaking: bool = False,
@@ -59,6 +60,8 @@ def apply(
     services.lock_policy()
     applied = {(row.section, row.name): row.state for row in Applied.objects.all()}
     before, outcome, notes = state.current(), Outcome(), {}
+    left = omissions.left(wanted)
+    narrowed = omissions.narrowed_patterns(left)
     if prune and before:
         _prune(wanted)
     for name, entry in wanted.connectors.items():
@@ -66,26 +69,52 @@ def apply(
         save = partial(_save, name, entry, described=described[name], accept_breaking=accept_breaking)
         notes[key] = _connector(name, entry, save, applied.get(key, {}), outcome.warnings)
     roles = {name: permissions.save_role(name, role.description, by=OPERATOR) for name, role in wanted.roles.items()}
+    places: dict[int, str] = {}
     for name, role in roles.items():
         with _unless_waiting():
-            _grants(role, wanted.roles[name].grants)
+            places |= _grants(role, wanted.roles[name].grants)
         permissions.set_exemption(role, wanted.roles[name].exempt, by=OPERATOR)
     for name, agent in wanted.agents.items():
         _agent(name, agent, outcome.warnings)
 
     after = state.current()
-    if not overwrite and (found := differences.conflicts(applied, before, after)):
+    found = differences.conflicts(applied, before, after) + revocations.restored(applied, before, after, left, narrowed)
+    if found and not overwrite:
         raise BadConfig(
             "Nothing was applied, because the file would undo changes made in the admin:\n"
             + "".join(f"  {line}\n" for line in found)
             + "Copy them into the file (`reach export` prints them), or let the file win with --overwrite."
         )
-    _remember(wanted, after, prune=prune)
+    if not keep:
+        outcome.warnings += _check_omitted(left & after.keys())
+    # Only now, since a file may move a limit from one grant or role to another.
+    overlaps.check(overlaps.find(Grant.objects.filter(role__in=_roles_of(wanted))), places)
+    _remember(wanted, after, left, prune=prune)
     outcome.changes = differences.describe(before, after, notes)
     outcome.warnings = list(dict.fromkeys(outcome.warnings + _grant_warnings(list(roles.values()))))
     outcome.warnings += _unsigned(wanted, dry_run)
     transaction.set_rollback(dry_run)
     return outcome
+
+
+def _check_omitted(left: set[state.Key]) -> list[str]:
+    """Stop where something that was deleted from the file would go on giving access. Returns warnings of the rest."""
+    if live := [".".join(key) for key in sorted(left) if omissions.gives_access(key)]:
+        raise BadConfig(
+            "Nothing was applied, because these are no longer in the file, and would stay in use:\n"
+            + "".join(f"  {place}\n" for place in live)
+            + "Remove them with --prune, which removes all that the file omits, or in the admin. "
+            "If they have moved to another file or to the admin, use --keep."
+        )
+    return [
+        f"{'.'.join(key)}: It is no longer in the file, and no agent uses it. --prune removes it."
+        for key in sorted(left)
+    ]
+
+
+def _roles_of(wanted: Configuration) -> QuerySet[Role]:
+    """The file's roles, and those of its agents."""
+    return Role.objects.filter(Q(name__in=wanted.roles) | Q(agents__name__in=wanted.agents)).distinct()
 
 
 def _prune(wanted: Configuration) -> None:
@@ -204,14 +233,18 @@ def _tools(connector: Connector, wanted: dict[str, JSON]) -> None:
             services.configure_tool(tool, wanted.get(name, {}), by=OPERATOR)
 
 
-def _grants(role: Role, wanted: list[GrantEntry]) -> None:
-    """An unchanged grant is left alone, and a changed one keeps its id while it keeps one of its tools."""
-    spare = {grant: permissions.grant_state(grant) for grant in role.grants.prefetch_related("tools")}
+def _grants(role: Role, wanted: list[GrantEntry]) -> dict[int, str]:
+    """An unchanged grant is left alone, and a changed one keeps its id while it keeps one of its tools.
+
+    Returns each grant's place in the file, by id.
+    """
+    either = {"overrides": True}  # Adding or dropping that alone does not make it another grant.
+    spare = {grant: permissions.grant_state(grant) | either for grant in role.grants.prefetch_related("tools")}
     matched: dict[str, Grant] = {}
     for exactly in (True, False):
         for entry in wanted:
             tools = set(entry.tools)
-            target = {"tools": sorted(tools), **plain(read(Rules, entry.rules, entry.place))}
+            target = {"tools": sorted(tools), **plain(read(Rules, entry.rules, entry.place)), **either}
             fitting = (
                 grant
                 for grant, has in spare.items()
@@ -221,9 +254,19 @@ def _grants(role: Role, wanted: list[GrantEntry]) -> None:
                 matched[entry.place] = grant
                 del spare[grant]
     permissions.revoke(spare, by=OPERATOR)
+    places = {}
     for entry in wanted:
-        grant = matched.get(entry.place)
-        permissions.save_grant(role, entry.tools, entry.rules, grant=grant, place=entry.place, by=OPERATOR)
+        saved, _lifts = permissions.save_grant(
+            role,
+            entry.tools,
+            entry.rules,
+            grant=matched.get(entry.place),
+            place=entry.place,
+            compare=False,
+            by=OPERATOR,
+        )
+        places[saved.pk] = entry.place
+    return places
 
 
 def _agent(name: str, entry: AgentEntry, warnings: list[str]) -> None:
@@ -233,9 +276,8 @@ def _agent(name: str, entry: AgentEntry, warnings: list[str]) -> None:
         if role not in roles:
             hint = _nearest(role, Role.objects.values_list("name", flat=True))
             raise BadConfig(f"agents.{name}.roles: there is no role '{role}'.{hint}")
-    overlaps = permissions.set_roles(agent, roles.values(), by=OPERATOR)
+    permissions.set_roles(agent, roles.values(), compare=False, by=OPERATOR)
     _people(agent, AGENT_DUTIES, entry.people, f"agents.{name}")
-    warnings += overlaps
     if agent.suspended:
         warnings.append(f"agents.{name}: It stays suspended. Reinstate it in the admin.")
 
@@ -254,8 +296,11 @@ def _nearest(name: str, names: Iterable[str]) -> str:
 
 
 def _grant_warnings(roles: list[Role]) -> list[str]:
-    grants = Grant.objects.filter(role__in=roles).select_related("role")
-    warnings = list(dict.fromkeys(warning for grant in grants for warning in permissions.overlaps(grant)))
+    warnings = [
+        f"{lift} The upgrade marked it `overrides`, until either grant changes."
+        for lift in overlaps.kept_by_upgrade()
+        if lift.wide.role in roles
+    ]
     gone = GrantedTool.objects.filter(grant__role__in=roles, tool__removed=True).values_list("tool__name", flat=True)
     if gone:
         warnings.append(f"These tools are granted but no longer offered: {summarise(sorted(set(gone)))}.")
@@ -264,7 +309,7 @@ def _grant_warnings(roles: list[Role]) -> list[str]:
 
 def _unsigned(wanted: Configuration, dry_run: bool) -> list[str]:
     """Each wildcard and exemption that waits or is not in force, with where to sign it."""
-    roles = Role.objects.filter(Q(name__in=wanted.roles) | Q(agents__name__in=wanted.agents)).distinct()
+    roles = _roles_of(wanted)
     wildcards = Grant.objects.filter(role__in=roles).exclude(patterns=[]).select_related("role")
     rows: list[tuple[signing.Timed[Any], Any, str]] = [
         *((signing.WILDCARD, row, f"roles.{row.role}: The wildcard {summarise(row.patterns)}") for row in wildcards),
@@ -281,11 +326,13 @@ def _unsigned(wanted: Configuration, dry_run: bool) -> list[str]:
     return lines
 
 
-def _remember(wanted: Configuration, after: state.State, *, prune: bool) -> None:
+def _remember(wanted: Configuration, after: state.State, left: set[state.Key], *, prune: bool) -> None:
     """What the file omits is remembered as it was, since another file may name it."""
     if prune:
         Applied.objects.all().delete()
+    for section, name in left:
+        Applied.objects.filter(section=section, name=name).update(source=None)
     for section, name in wanted.names():
         path = wanted.connectors[name].document_path if section == "connectors" else ""
-        fields = {"state": after[section, name], "document_path": path}
+        fields = {"state": after[section, name], "document_path": path, "source": wanted.source}
         Applied.objects.update_or_create(section=section, name=name, defaults=fields)

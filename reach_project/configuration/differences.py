@@ -126,7 +126,9 @@ def _facts(state: JSON, prefix: str = "") -> dict[tuple[str, str], Any]:
         if key == "grants" and not prefix:
             # By tool, so that a revoked grant is missed even where the file has since reworded or regrouped it.
             for grant in value:
-                rules = json.dumps({name: rule for name, rule in grant.items() if name != "tools"}, sort_keys=True)
+                # `overrides` allows nothing by itself, and an upgrade sets it with no change in the admin.
+                own = {name: rule for name, rule in grant.items() if name not in ("tools", "overrides")}
+                rules = json.dumps(own, sort_keys=True)
                 for tool in grant["tools"]:
                     facts.setdefault((key, tool), set()).add(rules)
         elif isinstance(value, dict) and value:

@@ -7,7 +7,10 @@ from typing import Any
 
 import yaml
 from django.db import transaction
+from django.utils import timezone
 
+from permissions import overrides
+from permissions.models import Grant
 from reach_project.configuration import state
 from reach_project.configuration.differences import summarise
 from reach_project.configuration.reading import SECTIONS, VERSION
@@ -28,7 +31,9 @@ def export(*, embed: bool = False) -> tuple[str, list[str]]:
     top: JSON = {"version": VERSION} | {section: {} for section in SECTIONS}
     for (section, name), fields in state.current().items():
         top[section][name] = fields
-    warnings = _drop_removed_tools(top)
+    warnings = _drop_removed_tools(top) + _drop_expired_grants(top)
+    if narrowed := sorted(set(Grant.objects.exclude(narrowed={}).values_list("role__name", flat=True))):
+        warnings.append(f"An empty home would ask for the whole of the narrowed wildcards of: {summarise(narrowed)}.")
     if waiting := list(lifecycle.pending(Tool.objects.all()).values_list("name", flat=True)):
         warnings.append(f"An empty home would get the versions that still wait here: {summarise(waiting)}.")
     for connector in Connector.objects.all():
@@ -70,6 +75,18 @@ def _drop_removed_tools(top: JSON) -> list[str]:
             if not grant["tools"]:
                 role["grants"].remove(grant)
     return [f"Left out, since they are no longer offered: {summarise(sorted(dropped))}."] if dropped else []
+
+
+def _drop_expired_grants(top: JSON) -> list[str]:
+    """They allow nothing, and an empty home would refuse them."""
+    now, roles = timezone.now(), []
+    for name, role in top["roles"].items():
+        grants = role.get("grants", [])
+        current = [grant for grant in grants if not overrides.has_expired(grant, now)]
+        if current != grants:
+            role["grants"] = current
+            roles.append(name)
+    return [f"Left out, since they have expired: grants of {summarise(roles)}."] if roles else []
 
 
 class _Dumper(yaml.SafeDumper):

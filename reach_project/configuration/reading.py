@@ -9,7 +9,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from permissions.rules import LIMITING, Rules
+from permissions.overrides import LIMITS
+from permissions.rules import Rules
 from registry import adapters, importing, typed_yaml
 from registry.adapters.base import JSON, BadConfig, Document
 from registry.models import AdapterClass
@@ -26,7 +27,7 @@ DOCUMENTS_PER_FILE = 5
 _CURLY = re.compile(r"[\u2018\u2019\u201c\u201d][!-~]+[\u2018\u2019\u201c\u201d]")
 _PROSE = ("description", "constraints", "hint", "reason", "question", "choices")
 # Left blank, each of these would switch its guard off. Settings that take no null are refused by their models.
-_GRANT_GUARDS = (*LIMITING, "hide", "budget.sum", "require.when")
+_GRANT_GUARDS = (*LIMITS, "budget.sum", "require.when")
 _TOOL_GUARDS = ("risk", "confirm", "returns")
 _CONNECTOR_GUARDS = ("limits.rate", "limits.concurrency")
 
@@ -69,6 +70,7 @@ class Configuration:
     roles: dict[str, RoleEntry]
     agents: dict[str, AgentEntry]
     blank: bool  # It names nothing, and does not say that it means to.
+    source: str  # The file's absolute path.
 
     def names(self) -> set[tuple[str, str]]:
         return {(section, name) for section in SECTIONS for name in getattr(self, section)}
@@ -97,6 +99,7 @@ def read_file(path: Path) -> Configuration:
         {name: _role(value, f"roles.{name}") for name, value in roles.items()},
         {name: _agent(value, f"agents.{name}") for name, value in agents.items()},
         blank=not (connectors or roles or agents) and any(top.get(section) is None for section in SECTIONS),
+        source=str(path.resolve()),
     )
 
 

@@ -1,6 +1,6 @@
 """The configuration in the database, in the shape of `reach.yaml`."""
 
-from permissions.models import Role
+from permissions.models import KeptOverride, Role
 from permissions.services import grant_state
 from reach_project.configuration.reading import AGENT_DUTIES, CONNECTOR_DUTIES
 from registry import floors, staff
@@ -8,14 +8,16 @@ from registry.adapters.base import JSON
 from registry.models import Agent, Connector, StoredDocument
 from registry.services import connector_state
 
-# By section and name. A document stands as its name and the start of its digest.
-State = dict[tuple[str, str], JSON]
+Key = tuple[str, str]  # A section and a name.
+# A document stands as its name and the start of its digest.
+State = dict[Key, JSON]
 
 
 def current() -> State:
     state: State = {("connectors", connector.name): _connector(connector) for connector in Connector.objects.all()}
+    marked = set(KeptOverride.objects.values_list("wide", flat=True))
     for role in Role.objects.prefetch_related("grants__tools"):
-        grants = [grant_state(grant) for grant in role.grants.all()]
+        grants = [grant_state(grant) | _filled({"overrides": grant.pk in marked}) for grant in role.grants.all()]
         state["roles", role.name] = _filled(
             {"description": role.description, "exempt": role.exemption, "grants": grants}
         )

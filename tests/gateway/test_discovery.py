@@ -111,7 +111,7 @@ def test_a_missing_parameter_gets_the_tools_question_and_no_default(company, erp
 def test_a_session_fetches_its_facts_again_exactly_and_hide_still_applies(company, erp):
     erp.reply = lambda seen: b'{"id":9007199254740993,"total":10.10,"phone":"555","prose":"long"}'
     company.tool("erp.getOrder", facts=["id", "total", "phone"])
-    agent = company.agent("erp.getOrder")
+    agent = company.agent("erp.getOrder", overrides=True)
     agent.call("erp.getOrder", {"id": 1}, fields=["prose"])
     company.grant("helpdesk", "erp.getOrder", hide=["phone"])
 

@@ -11,6 +11,7 @@ from permissions.insight.models import Explanation
 from permissions.models import Grant
 from registry.admin.sheets import url
 from tests.insight.conftest import cells
+from tests.permissions.granting import grant_anyway
 
 OWN_ORDER = {"tool": "erp.getOrder", "params": {"id": "params.body.order_id"}, "when": "result.owner == session.user"}
 
@@ -45,7 +46,7 @@ def test_the_list_the_explain_page_and_the_gateway_always_agree(company, erp, an
     for _ in range(6):
         services.revoke(Grant.objects.all(), by="operator")
         for _ in range(3):
-            company.grant("helpdesk", *chance.sample(list(calls), 2), **chance.choice(limits))
+            grant_anyway(company, "helpdesk", *chance.sample(list(calls), 2), **chance.choice(limits))
         options = {"user": "1", "tenant": "north", "scene": chance.choice(["chat", "batch"]), "scope": "erp.*Order"}
         options["scope"] = chance.choice(["erp.*", "erp.get* erp.cancel*"])
         typed = {key: value for key, value in options.items() if chance.random() < 0.6}
@@ -64,8 +65,8 @@ def test_the_list_the_explain_page_and_the_gateway_always_agree(company, erp, an
 
 
 def test_each_grant_gives_its_reason_and_a_lookup_shows_both_outcomes_without_being_made(company, erp, ana):
-    company.agent("erp.refund", when="params.body.amount < 10")
-    company.grant("helpdesk", "erp.refund", require=OWN_ORDER, approve_when="params.body.amount > 100")
+    company.agent("erp.refund", when="params.body.amount < 10", overrides=True)
+    company.grant("helpdesk", "erp.refund", require=OWN_ORDER, approve_when="params.body.amount > 100", overrides=True)
     answer = ask(ana, "erp.refund", {"body": {"amount": 200, "order_id": 7}}, user="ana")
     lookups, grants = map(cells, answer.tables)
     assert verdict(answer) == "decided by a lookup"

@@ -45,7 +45,9 @@ def test_every_past_matrix_is_what_the_gateway_enforced_then(company, erp, ana):
         if step in ("save", "wildcard"):
             names = chance.sample(tools, 3) if step == "save" else [chance.choice(["erp.*", "erp.*Order"])]
             rules = {"reason": chance.choice("pq"), **chance.choice([{}, {}, {"expires": "2020-01-01"}])}
-            services.save_grant(grant.role if grant else chance.choice(roles), names, rules, grant=grant, by="operator")
+            if not grant:  # A new grant cannot have expired, but an edited one can.
+                grant = services.save_grant(chance.choice(roles), names, {"reason": "new"}, by="operator")[0]
+            services.save_grant(grant.role, names, rules, grant=grant, by="operator")
         elif step == "sign":
             sign_all(*signers)
         elif step == "roles":

@@ -19,19 +19,29 @@ def ask(agent, tool, reason="To answer the customer"):
 
 
 def test_an_approved_request_grants_one_tool_to_one_agent(company, erp, pair, ben):
-    agent, other = company.agent("erp.getOrder", when="params.id == 1"), company.agent(name="other")
+    agent, other = company.agent("erp.getFile"), company.agent(name="other")
     shared = services.save_role("helpdesk.requested", by="operator")
     for each in (agent, other):
         services.set_roles(each.agent, [shared, Role.objects.get(name="helpdesk")], by="operator")
     staff.name("own_agent", agent.agent, [pair[0]], by="operator")
     assert ask(agent, "erp.getOrder", "<b>For</b> zoe@example.com").http == 202
     page = browse(pair[1]).get(url(waiting()[0])).text
-    assert "would undo the limits (when)" in page and "&lt;b&gt;For" in page and "zoe@example.com" not in page
+    assert "&lt;b&gt;For" in page and "zoe@example.com" not in page
     for person in (pair[0], ben):
         with pytest.raises(ApprovalRefused):
             sign(person)
     sign(pair[1])
     assert [each.call("erp.getOrder", {"id": 2}).http for each in (agent, other)] == [200, 403]
+
+
+def test_a_request_that_would_lift_a_limit_cannot_be_approved(company, erp, pair):
+    agent = company.agent("erp.getOrder", hide=["phone"])
+    erp.reply = lambda seen: {"phone": "555"}
+    assert ask(agent, "erp.getOrder").http == 202
+    assert "would undo the limits (hide)" in browse(pair[1]).get(url(waiting()[0])).text
+    with pytest.raises(ApprovalRefused, match="would undo"):
+        sign(pair[1])
+    assert (agent.call("erp.getOrder", {"id": 2})["result"], Role.objects.count()) == ({}, 1)
 
 
 def test_answers_do_not_tell_what_exists_and_are_capped(company, erp, pair, monkeypatch):

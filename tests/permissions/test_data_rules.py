@@ -8,6 +8,7 @@ from gateway.models import Call, Meter
 from permissions import services
 from registry.adapters.base import BadConfig
 from tests.harness import at_once, events, work
+from tests.permissions.granting import grant_anyway
 from tests.system import CLOSE
 
 ANA = {"user": "ana"}
@@ -78,7 +79,7 @@ def test_returns_trims_the_result_for_everyone(company, erp):
 
 def test_a_grant_holds_only_in_its_scenes_and_until_it_expires(company, erp):
     agent = company.agent("erp.refund", settings={"scenes": ["day", "night"]}, scenes=["day"])
-    company.grant("helpdesk", "erp.getOrder", expires=timezone.now().date().isoformat())
+    grant_anyway(company, "helpdesk", "erp.getOrder", expires=timezone.now().date().isoformat())
 
     sessions = [agent.session(scene="day"), agent.session(scene="night"), agent]
     assert [refund(session, 1).http for session in sessions] == [200, 403, 403]
@@ -87,7 +88,7 @@ def test_a_grant_holds_only_in_its_scenes_and_until_it_expires(company, erp):
 
 def test_grants_that_disagree_on_the_final_parameters_deny(company, erp):
     agent = company.agent("erp.listOrders", session=ANA, bind={"customer_id": "session.user"})
-    _, warnings = services.save_grant(agent.agent.roles.get(), ["erp.listOrders"], {}, by="operator")
+    _, warnings = services.save_grant(agent.agent.roles.get(), ["erp.listOrders"], {"overrides": True}, by="operator")
 
     assert "without the bind" in warnings[0]
     assert (agent.call("erp.listOrders").http, erp.seen) == (403, [])
@@ -115,7 +116,7 @@ def test_a_mistake_in_a_rule_is_an_error_when_it_is_saved(company, erp, rules, c
 
 
 def test_a_user_scoped_tool_needs_a_grant_that_ties_it_to_the_user(company, erp):
-    agent = company.agent("erp.refund", session=ANA)
+    agent = company.agent("erp.refund", session=ANA, overrides=True)
     company.tool("erp.refund", user_scoped=True)
 
     assert refund(agent, 1).http == 403

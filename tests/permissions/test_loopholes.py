@@ -94,7 +94,7 @@ def test_a_field_that_a_rule_reads_has_one_spelling_even_where_the_schema_is_ope
 
 def test_signers_are_warned_that_a_wildcard_undoes_the_limits_of_another_role(company, erp, pair):
     agent = company.agent("erp.refund", when="params.body.amount <= 100")
-    company.grant("migration", "erp.re*", reason="Migration")
+    company.grant("migration", "erp.re*", reason="Migration", overrides=True)
     services.set_roles(agent.agent, Role.objects.all(), by=pair[0])
 
     assert "erp.refund without the when of grant" in browse(pair[1]).get(url(waiting()[0])).text

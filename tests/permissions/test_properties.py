@@ -12,6 +12,7 @@ from permissions import policy, services, snapshot
 from permissions.live import Caller, LiveAgent, LiveGrant, Policy, Signed
 from permissions.models import Grant, Role, Session
 from permissions.verdicts import Denied
+from tests.permissions.granting import grant_anyway
 from tests.permissions.signers import sign, waiting
 
 CALLS = {
@@ -90,8 +91,8 @@ def test_the_list_the_decision_and_the_gateway_agree(company, erp, pair, seed):
     for _ in range(4):
         services.revoke(Grant.objects.all(), by="operator")
         for role in ("a", "b"):
-            company.grant(role, *rng.sample(sorted(CALLS), 2), **rng.choice(STANDING))
-        company.grant("a", rng.choice(["erp.get*", "erp.*eOrder"]), reason="Trial")
+            grant_anyway(company, role, *rng.sample(sorted(CALLS), 2), **rng.choice(STANDING))
+        company.grant("a", rng.choice(["erp.get*", "erp.*eOrder"]), reason="Trial", overrides=True)
         services.set_roles(agent.agent, Role.objects.all(), by="operator")
         if waiting("wildcard"):
             sign(*pair[: rng.randint(1, 2)], kind="wildcard")

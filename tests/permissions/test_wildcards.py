@@ -176,7 +176,7 @@ def test_another_role_cannot_lift_the_budget_of_an_exempt_one(company, erp, pair
     agent = company.agent("erp.cancelOrder", budget={"max": 1, "every": "1d"})
     exempt()
     sign(*pair)
-    company.grant("plain", "erp.cancelOrder")
+    company.grant("plain", "erp.cancelOrder", overrides=True)
     (warning,) = services.set_roles(agent.agent, Role.objects.all(), by="operator")
     assert "without the budget" in warning
     assert [agent.call("erp.cancelOrder", {"id": n})["status"] for n in (1, 2)] == ["succeeded", "pending_approval"]

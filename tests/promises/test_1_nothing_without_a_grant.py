@@ -45,7 +45,7 @@ def test_polling_replaying_and_listing_calls_need_the_grant_too(company, erp):
 
 def test_a_stored_answer_is_shaped_under_the_current_grants(company, erp):
     erp.reply = lambda seen: {"name": "Ana", "phone": "555"}
-    agent = company.agent("erp.getOrder")
+    agent = company.agent("erp.getOrder", overrides=True)
     call = agent.call("erp.getOrder", {"id": 1}, mode="async")
     work()
 

@@ -81,8 +81,8 @@ def test_a_role_gets_exactly_its_grants_and_an_edited_one_keeps_its_id(tmp_path)
     assert "- grant erp.getOrder, erp.listOrders" in out
 
 
-def test_grants_that_undo_each_other_are_pointed_out(tmp_path):
-    assert "without the when" in apply(tmp_path, FILE.replace("erp.listOrders", "erp.refund")).err
+def test_grants_that_undo_each_other_are_refused(tmp_path):
+    assert "without the when" in refused(tmp_path, FILE.replace("erp.listOrders", "erp.refund"))
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_a_literal_secret_is_refused_and_not_echoed(tmp_path, line):
 def test_only_prune_removes_and_never_for_a_file_that_says_nothing(tmp_path):
     apply(tmp_path, FILE)
     for blank in ("", "# later\n", "version: 1\nagents:\n"):
-        assert apply(tmp_path, blank).out == ""
+        assert "agents.helpdesk" in refused(tmp_path, blank)
         assert "would remove everything" in refused(tmp_path, blank, "--prune")
     assert apply(tmp_path, FILE.partition("  helpdesk")[0], "--prune").out == "- agent helpdesk\n"
     apply(tmp_path, NOTHING, "--prune")

@@ -17,7 +17,9 @@ class Command(OperatorCommand):
         parser.add_argument(
             "--what-if", action="store_true", help="a dry run that also replays the last 30 days of calls"
         )
-        parser.add_argument("--prune", action="store_true", help="remove connectors, roles and agents that it omits")
+        omitted = parser.add_mutually_exclusive_group()
+        omitted.add_argument("--prune", action="store_true", help="remove connectors, roles and agents that it omits")
+        omitted.add_argument("--keep", action="store_true", help="keep those that it named before and now omits")
         parser.add_argument("--overwrite", action="store_true", help="undo changes made in the admin, if need be")
         parser.add_argument(
             "--accept-breaking", action="store_true", help="let breaking versions of tools take effect, with no notice"
@@ -29,7 +31,7 @@ class Command(OperatorCommand):
 
         def change() -> None:
             dry_run = options["dry_run"] and not what_if  # A what-if takes the change back itself, once it has seen it.
-            chosen = {key: options[key] for key in ("prune", "overwrite", "accept_breaking")}
+            chosen = {key: options[key] for key in ("prune", "keep", "overwrite", "accept_breaking")}
             outcomes.append(apply(wanted, dry_run=dry_run, **chosen))
 
         if what_if:
