@@ -1,10 +1,9 @@
 """Parameters that the gateway sets from the session, so that the model cannot choose them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from audit import exactjson
-from registry import paths
 from registry.adapters.base import JSON
 
 
@@ -34,16 +33,12 @@ def bind(data: Any, steps: list[str], value: Any, *, final: bool = False) -> Any
     return data | {name: value}
 
 
-def is_respelt(params: JSON, path: str, schema: JSON) -> bool:
-    """Whether the path also comes in another case, which the schema does not declare and a system may take for it."""
-    steps, found = path.split("."), [params]
-    for depth, name in enumerate(steps):
-        holders = list(paths.objects(found))
-        twins = {key for holder in holders for key in holder if key != name and key.casefold() == name.casefold()}
-        if any(not paths.schemas(schema, [*steps[:depth], key]) for key in twins):
-            return True
-        found = [holder[name] for holder in holders if name in holder]
-    return False
+def normal_at(normalise: Callable[[JSON], JSON], steps: list[str], value: Any) -> Any:
+    """The normal form that a value has as the parameter at this path."""
+    found: Any = normalise(bind({}, steps, value))
+    for step in steps:
+        found = found[step]
+    return found
 
 
 def _text(value: Any) -> str:

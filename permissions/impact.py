@@ -55,17 +55,7 @@ def of_settings(settings: ToolSettings, changes: Sequence[Change]) -> list[Namin
 def _as_granted(rules: Rules) -> Iterator[Naming]:
     yield from (Naming("bind", "parameter", path) for path in rules.bind)
     yield from (Naming("hide", "result", path) for path in rules.hide)
-    conditions = {
-        "when": rules.when,
-        "approve_when": rules.approve_when,
-        "require": rules.require and rules.require.when,
-    }
-    for key, source in conditions.items():
-        yield from (Naming(key, "parameter", path) for path in (compiled(source).paths("params") if source else ()))
-    sources = [("require", str(source)) for source in rules.require.params.values()] if rules.require else []
-    for key, source in (*sources, ("budget", rules.budget.sum if rules.budget else "")):
-        if source.startswith("params."):
-            yield Naming(key, "parameter", source.removeprefix("params."))
+    yield from (Naming(key, "parameter", path) for key, path in rules.reads())
 
 
 def _touched(named: list[Naming], changes: Sequence[Change]) -> list[Naming]:

@@ -6,9 +6,11 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+from permissions import checker, twins
 from permissions.rules import Rules
 from registry.adapters.base import JSON
 from registry.catalogue import Catalogue, LiveTool
+from registry.checker import RuleProblem
 from registry.secrets import digest_of
 from registry.settings import AgentSettings
 
@@ -74,12 +76,29 @@ class LiveGrant:
         except ValueError:
             return None
 
+    @cached_property
+    def readable(self) -> Rules:
+        """As much of its rules as is still valid. This may only take access away."""
+        return self.rules or Rules.readable(self.stored_rules)
+
+    def paths_read(self, tool: LiveTool) -> list[set[twins.Steps]]:
+        if tool.id not in self._paths_read:
+            self._paths_read[tool.id] = twins.paths_by_rule(tool, self.readable)
+        return self._paths_read[tool.id]
+
+    @cached_property
+    def _paths_read(self) -> dict[int, list[set[twins.Steps]]]:
+        return {}
+
+
+LiveRole = Mapping[int, Sequence[LiveGrant]]  # A role's grants, by tool id.
+
 
 @dataclass(frozen=True, eq=False)
 class LiveAgent:
     suspended: bool
     stored_settings: JSON
-    roles: Sequence[Mapping[int, Sequence[LiveGrant]]]  # Each role's grants, by tool id.
+    roles: Sequence[LiveRole]
 
     @cached_property
     def settings(self) -> AgentSettings:
@@ -96,13 +115,27 @@ class Policy:
     epoch: int
     agents: Mapping[int, LiveAgent]
     catalogue: Catalogue
-    _gone: dict[tuple[int, int], bool] = field(default_factory=dict, compare=False)
+    # What the checker has said, by the grant's id, and by that and the tool's.
+    _checked: dict[int | tuple[int, int], list[RuleProblem]] = field(default_factory=dict, compare=False)
 
-    def names_a_gone_field(self, grant: LiveGrant, rules: Rules, tool: LiveTool) -> bool:
-        if (key := (grant.id, tool.id)) not in self._gone:
-            missing = rules.missing_fields(tool.version.spec, tool.connector.adapter_class)
-            self._gone[key] = bool(missing) or tool.has_lost(rules.hide)
-        return self._gone[key]
+    def problems(self, role: LiveRole, grant: LiveGrant, rules: Rules, tool: LiveTool) -> list[RuleProblem]:
+        """Why the checker refuses this grant for this tool, if it does."""
+        if (grant.id, tool.id) not in self._checked:
+            lookup = self.catalogue.tools.get(rules.require.tool) if rules.require else None
+            checked_lookup = lookup.checked if lookup else None
+            if grant.id not in self._checked:
+                tools = self._tools_of(role, grant) if rules.hide else []
+                connectors = {each.connector.id for each in tools}
+                former = (each.checked for each in self.catalogue.tools.values() if each.connector.id in connectors)
+                own = [each.checked for each in tools]
+                self._checked[grant.id] = checker.check_shared(rules, own, checked_lookup, former)
+            on_tool = checker.check_on_tool(rules, tool.checked, checked_lookup)
+            self._checked[grant.id, tool.id] = self._checked[grant.id] + on_tool
+        return self._checked[grant.id, tool.id]
+
+    def _tools_of(self, role: LiveRole, grant: LiveGrant) -> list[LiveTool]:
+        known = self.catalogue.by_id
+        return [known[tool_id] for tool_id, grants in role.items() if grant in grants and tool_id in known]
 
 
 def forbidden_name(settings: AgentSettings, user: str, tenant: str, scene: str) -> str:

@@ -1,17 +1,18 @@
 """The decision. It is pure: no database, no clock, no network. Every door, list and worker asks it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from decimal import ROUND_UP, Decimal, localcontext
 from fnmatch import fnmatchcase
 from typing import Any
 
-from permissions import binding
+from permissions import binding, twins
 from permissions.conditions import Unevaluable, compiled
-from permissions.live import Caller, LiveAgent, LiveGrant, Policy
-from permissions.rules import Budget, Requirement
+from permissions.live import Caller, LiveAgent, LiveGrant, LiveRole, Policy
+from permissions.rules import Budget, Requirement, Rules
 from permissions.verdicts import Allowed, Denied, Match, Miss, NeedsLookup, Why
 from registry import paths
 from registry.adapters.base import JSON, Risk
@@ -33,7 +34,7 @@ def standing(policy: Policy, caller: Caller, tool: LiveTool, now: datetime) -> t
     found, missed, absent = [], [], _absent(agent, caller, tool)
     for role in agent.roles:
         for grant in role.get(tool.id, ()):
-            if why := absent or _cannot_stand(policy, grant, caller, tool, now):
+            if why := absent or _cannot_stand(policy, role, grant, caller, tool, now):
                 missed.append(Miss(grant, why))
             else:
                 found.append(grant)
@@ -53,24 +54,28 @@ def routed(policy: Policy, caller: Caller, tool: LiveTool | None) -> LiveTool | 
     return tool.environments.get(agent.settings.environment) if agent and tool else None
 
 
-def _cannot_stand(policy: Policy, grant: LiveGrant, caller: Caller, tool: LiveTool, now: datetime) -> Why | None:
-    rules = grant.rules
-    if rules is None or policy.names_a_gone_field(grant, rules, tool):
-        return Why.UNEVALUABLE
+def _cannot_stand(
+    policy: Policy, role: LiveRole, grant: LiveGrant, caller: Caller, tool: LiveTool, now: datetime
+) -> Why | None:
+    rules = grant.readable
     if rules.expires and rules.expires <= now:
         return Why.EXPIRED
     if grant.wildcard and not grant.wildcard.covers(caller, tool, now):
         return Why.EXPIRED if grant.wildcard.until and grant.wildcard.until <= now else Why.UNSIGNED
     if rules.scenes and caller.scene not in rules.scenes:
         return Why.SCENE
+    if grant.rules is None:
+        return Why.REFUSED
+    if tool.settings.user_scoped and not rules.scopes_to_the_user:
+        return Why.UNSCOPED
+    if policy.problems(role, grant, rules, tool):
+        return Why.REFUSED
     if any(_bound_value(caller, source) is None for source in rules.bind.values()):
         return Why.UNBOUND
     if rules.budget and rules.budget.per not in caller.variables:
         return Why.UNBOUND
     if (tool.settings.confirm and not caller.user) or any(need not in caller.variables for need in tool.needs):
         return Why.UNBOUND
-    if tool.settings.user_scoped and not rules.scopes_to_the_user:
-        return Why.UNSCOPED
     if rules.when and "params" not in compiled(rules.when).variables:
         try:
             return None if compiled(rules.when).holds(session=caller.variables) else Why.CONDITION
@@ -114,7 +119,7 @@ def decide(
     matches.sort(key=lambda match: match.grant.id)
     if any(match.prepared.params != matches[0].prepared.params for match in matches[1:]):
         raise Denied("two grants disagree on the final parameters")
-    hide = frozenset(path for match in matches for path in match.rules.hide)
+    hide = frozenset(path for rules in _hiding([each.grant for each in matches], misses) for path in rules.hide)
     if hide:
         bound = {name for match in matches for name in match.rules.bind}
         if (narrowed := tool.validator(hide - bound)) is not tool.validator() and not narrowed.accepts(
@@ -131,19 +136,26 @@ def decide(
     return Allowed(tool, matches[0].prepared, matches, hide, danger or _hold(tool, matches))
 
 
+def _hiding(grants: Iterable[LiveGrant], misses: Iterable[Miss]) -> list[Rules]:
+    """The rules whose `hide` applies. A grant that cannot be judged might have matched, so it still hides."""
+    unjudged = [miss.grant for miss in misses if miss.why in (Why.REFUSED, Why.UNEVALUABLE, Why.SECOND_VALUE)]
+    return [grant.readable for grant in (*grants, *unjudged)]
+
+
 def _try(grant: LiveGrant, caller: Caller, tool: LiveTool, params: JSON, final: bool) -> Match | Miss:
     rules = grant.rules
     assert rules is not None
     try:
-        bound = params
+        # Final parameters go out as they were approved, which may have been before their tool had a normal form.
+        bound = tool.normalise(params) if final or rules.bind else params
         for name, source in rules.bind.items():
             for steps in tool.bound_at(name):
-                bound = binding.bind(bound, steps, _bound_value(caller, source), final=final)
+                value = binding.normal_at(tool.normalise, steps, _bound_value(caller, source))
+                bound = binding.bind(bound, steps, value, final=final)
         prepared = Prepared(params, [], []) if final else prepare(tool, bound, rules.hidden)
-        for _key, path in rules.reads:
-            if binding.is_respelt(prepared.params, path, tool.version.spec.input_schema):
-                raise Unevaluable
-        seen = {"params": prepared.params, "session": caller.variables}
+        seen = {"params": tool.normalise(params) if final else prepared.params, "session": caller.variables}
+        if twins.has_second_value(tool, seen["params"], grant.paths_read(tool)):
+            return Miss(grant, Why.SECOND_VALUE)
         if rules.when and not compiled(rules.when).holds(**seen):
             return Miss(grant, Why.CONDITION)
         held = bool(rules.approve_when) and compiled(rules.approve_when).holds(**seen)
@@ -158,7 +170,7 @@ def _try(grant: LiveGrant, caller: Caller, tool: LiveTool, params: JSON, final: 
 
 
 def _spends(budget: Budget, seen: JSON) -> Decimal:
-    """A negative amount counts as nothing, so it never refills a budget."""
+    """A negative amount counts by its size: it may move as much money, and must not refill a budget."""
     if not budget.sum:
         return Decimal(1)
     found = [
@@ -167,7 +179,7 @@ def _spends(budget: Budget, seen: JSON) -> Decimal:
     if not found or not all(_AMOUNT.fullmatch(str(each)) for each in found):
         raise Unevaluable
     with localcontext(rounding=ROUND_UP):
-        return sum((max(Decimal(each), _NOTHING) for each in found), _NOTHING)
+        return sum((Decimal(each).copy_abs() for each in found), _NOTHING)
 
 
 def _required(
@@ -188,12 +200,13 @@ def _required(
         prepared = prepare(tool, params)
     except (ValueError, Invalid, binding.BindingRefused):
         return Miss(match.grant, Why.UNEVALUABLE)
-    raise NeedsLookup(requirement, tool, prepared, seen)
+    raise NeedsLookup(match.grant, requirement, tool, prepared, seen)
 
 
 def prepare(tool: LiveTool, params: JSON, hidden: frozenset[str] = frozenset()) -> Prepared:
-    """The final parameters. Raises `Invalid`."""
+    """The final parameters, in the one form that rules, digests and the request all read. Raises `Invalid`."""
     prepared = tool.validator(hidden).prepare(params)
+    prepared = replace(prepared, params=tool.normalise(prepared.params))
     if problems := tool.connector.adapter_class.vet(tool.version.spec.operation, prepared.params):
         raise Invalid(problems)
     return prepared
@@ -230,7 +243,12 @@ def offered(policy: Policy, caller: Caller, now: datetime) -> list[LiveTool]:
 
 def input_schema(policy: Policy, caller: Caller, tool: LiveTool, now: datetime) -> JSON:
     """The tool's schema without the parameters that every standing grant binds, or the fields that any hides."""
-    rules = [grant.rules for grant in standing(policy, caller, tool, now)[0] if grant.rules]
-    bound = set.intersection(*(set(each.bind) for each in rules)) if rules else set()
-    schema = tool.schema_without(frozenset().union(*(each.hidden for each in rules)))
+    grants, misses = standing(policy, caller, tool, now)
+    bound = set.intersection(*(set(grant.readable.bind) for grant in grants)) if grants else set()
+    schema = tool.schema_without(frozenset().union(*(each.hidden for each in _hiding(grants, misses))))
     return binding.without(schema, [steps for name in sorted(bound) for steps in tool.bound_at(name)])
+
+
+def hidden_fields(policy: Policy, caller: Caller, tool: LiveTool, now: datetime) -> set[str]:
+    """The result fields that some call of this tool in this session may not show."""
+    return {path for rules in _hiding(*standing(policy, caller, tool, now)) for path in rules.hide}

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, ValidationError, field_serializer
 
 from permissions.conditions import compiled
-from registry import paths
-from registry.adapters.base import Adapter, Strict, ToolSpec
+from registry import paths, spelling
+from registry.adapters.base import JSON, Adapter, Strict, ToolSpec
 from registry.secrets import digest_of
 from registry.settings import AS_IT_LOOKS, Duration, FieldPath, Name, between
 
@@ -22,18 +22,23 @@ def _session_field(source: str) -> str:
     first, _, rest = source.partition(".")
     name, _, below = rest.partition(".")
     if first != "session" or name not in SESSION_FIELDS or (below and name != "claims"):
-        raise ValueError(f"expected one of {', '.join(f'session.{name}' for name in SESSION_FIELDS)}")
+        valid = [f"session.{name}" for name in SESSION_FIELDS]
+        raise ValueError(
+            f"expected one of {', '.join(valid)}." + spelling.suggestion(spelling.near_miss(source, valid))
+        )
     return source
 
 
 def _condition_over(*variables: str) -> AfterValidator:
     def check(source: str) -> str:
-        if source:
-            condition = compiled(source)
-            if unknown := condition.variables.difference(variables):
-                raise ValueError(f"this condition can read {' and '.join(variables)}, not {', '.join(sorted(unknown))}")
-            for path in condition.paths("session"):
-                _session_field(f"session.{path}")
+        if not source.strip():
+            raise ValueError("the condition is empty. Write one, or leave the key out")
+        condition = compiled(source)
+        if unknown := condition.variables.difference(variables):
+            cause = f"this condition can read {' and '.join(variables)}, not {', '.join(sorted(unknown))}."
+            raise ValueError(cause + spelling.suggestion(spelling.near_miss(min(unknown), variables)))
+        for path in condition.paths("session"):
+            _session_field(f"session.{path}")
         return source
 
     return AfterValidator(check)
@@ -123,6 +128,20 @@ class Rules(Strict):
         """What the agent must not filter or sort by either. It knows the value of what is bound."""
         return frozenset(self.hide).difference(self.bind)
 
+    @cached_property
+    def sources(self) -> list[tuple[str, str]]:
+        """Each parameter whose value the lookup or the budget takes, with the rule's key."""
+        named = [("require", str(source)) for source in self.require.params.values()] if self.require else []
+        named += [("budget", self.budget.sum)] if self.budget else []
+        return [(key, source.removeprefix("params.")) for key, source in named if source.startswith("params.")]
+
+    @cached_property
+    def conditions(self) -> dict[str, str]:
+        """Each condition that the grant has, by the rule's key."""
+        found = {"when": self.when, "approve_when": self.approve_when}
+        found["require"] = self.require.when if self.require else ""
+        return {key: source for key, source in found.items() if source}
+
     def missing_fields(self, spec: ToolSpec, adapter: type[Adapter[Any]]) -> list[tuple[str, str]]:
         """Each parameter that a rule names and this tool does not have, with the rule's key."""
         missing = [
@@ -131,22 +150,14 @@ class Rules(Strict):
             if not (places := adapter.bound_at(spec.operation, name))
             or any(paths.schemas(spec.input_schema, steps) == [] for steps in places)
         ]
-        return missing + [(key, path) for key, path in self.reads if paths.schemas(spec.input_schema, path) == []]
+        return missing + [(key, path) for key, path in self.reads() if paths.schemas(spec.input_schema, path) == []]
 
-    @cached_property
-    def reads(self) -> list[tuple[str, str]]:
+    def reads(self, schema: JSON | None = None) -> list[tuple[str, str]]:
         """Each parameter that a condition, the lookup or the budget reads, with the rule's key."""
         named = []
-        conditions = {
-            "when": self.when,
-            "approve_when": self.approve_when,
-            "require": self.require and self.require.when,
-        }
-        for key, source in conditions.items():
-            named += [(key, path) for path in compiled(source).paths("params")] if source else []
-        sources = [("require", source) for source in self.require.params.values()] if self.require else []
-        sources += [("budget", self.budget.sum)] if self.budget else []
-        return named + [(key, str(source)[7:]) for key, source in sources if str(source).startswith("params.")]
+        for key, source in self.conditions.items():
+            named += [(key, path) for path in compiled(source).paths("params", schema)]
+        return named + self.sources
 
     @property
     def scopes_to_the_user(self) -> bool:

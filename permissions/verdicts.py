@@ -29,6 +29,8 @@ class Why(StrEnum):
     INVALID = "the parameters are not valid"
     CONDITION = "the grant's condition is false"
     UNEVALUABLE = "the grant cannot be evaluated"
+    REFUSED = "the grant has a rule that cannot be enforced as written"
+    SECOND_VALUE = "a parameter that the grant reads also came elsewhere, with another value"
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,8 +85,10 @@ class Allowed:
 class NeedsLookup(Exception):
     """The decision waits on a read. Ask again with whether it `passes`, under `requirement.key`."""
 
-    def __init__(self, requirement: Requirement, tool: LiveTool, params: Prepared, seen: JSON) -> None:
-        self.requirement, self.tool, self.params, self._seen = requirement, tool, params, seen
+    def __init__(
+        self, grant: LiveGrant, requirement: Requirement, tool: LiveTool, params: Prepared, seen: JSON
+    ) -> None:
+        self.grant, self.requirement, self.tool, self.params, self._seen = grant, requirement, tool, params, seen
 
     def passes(self, result: Any) -> bool:
         try:
@@ -100,7 +104,8 @@ class Denied(Exception):
     @property
     def problems(self) -> Sequence[Problem]:
         """What is wrong with the parameters, where no grant got as far as its condition."""
-        if any(miss.why in (Why.CONDITION, Why.UNEVALUABLE, Why.LOOKUP) for miss in self.misses):
+        further = (Why.CONDITION, Why.UNEVALUABLE, Why.REFUSED, Why.SECOND_VALUE, Why.LOOKUP)
+        if any(miss.why in further for miss in self.misses):
             return ()
         return min((miss.problems for miss in self.misses if miss.problems), key=len, default=())
 

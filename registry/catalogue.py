@@ -9,6 +9,7 @@ from functools import cached_property
 from audit.masking import Masker
 from registry import floors, importing
 from registry.adapters.base import JSON, Ambiguous, Config, Fault, Risk, ToolSpec, Traits
+from registry.checker import CheckedTool, Fields, check_settings
 from registry.models import AdapterClass, Connector, ConnectorSecret, SchemaVersion, Tool
 from registry.refusals import DeclaredRefusal, cover
 from registry.secrets import ConnectorSecrets, digest_of
@@ -63,6 +64,10 @@ class LiveVersion:
         return importing.spec_of(self.text)
 
     @cached_property
+    def fields(self) -> Fields:
+        return Fields(self.spec)
+
+    @cached_property
     def validators(self) -> dict[frozenset[str], Validator]:
         """By the fields that a grant hides."""
         return {frozenset(): Validator(self.spec.input_schema)}
@@ -108,9 +113,13 @@ class LiveTool:
             known[hidden] = known[frozenset()] if schema is self.version.spec.input_schema else Validator(schema)
         return known[hidden]
 
-    def has_lost(self, hide: Collection[str]) -> bool:
-        """Whether one of these paths names a result field that has gone, and so may be back under another name."""
-        return any(f".{field}." in f".{path.casefold()}." for path in hide for field in self.lost)
+    @cached_property
+    def checked(self) -> CheckedTool:
+        adapter = self.connector.adapter_class
+        return CheckedTool(self.name, self.version.fields, adapter, self.settings, self.risk, self.lost)
+
+    def normalise(self, params: JSON) -> JSON:
+        return self.connector.adapter_class.normalise(self.version.spec.operation, params)
 
     def is_refusal(self, fault: Fault) -> bool:
         return isinstance(fault, Ambiguous) and cover(self.refusals, fault.body)
@@ -131,7 +140,7 @@ class LiveTool:
         if self.traits.get("kind") == "workflow":  # Each step's events show what it got, under that tool's rules.
             passed_on = self.version.spec.input_schema["properties"]
             return [*self.settings.mask, *(name for name in passed_on if name not in self.settings.unmask)]
-        gone = any(key == "mask" for key, _path in self.settings.missing_fields(self.version.spec))
+        gone = any(problem.key == "mask" for problem in check_settings(self.settings, self.version.fields))
         return ["*"] if gone else self.settings.mask
 
     @cached_property
@@ -162,6 +171,10 @@ class Catalogue:
     tools: Mapping[str, LiveTool]
     aliases: Mapping[str, list[LiveTool]]  # By `<connector>.<alias>` and by the bare alias.
     versions: Mapping[int, LiveVersion]
+
+    @cached_property
+    def by_id(self) -> Mapping[int, LiveTool]:
+        return {tool.id: tool for tool in self.tools.values()}
 
     @cached_property
     def masker(self) -> Masker:

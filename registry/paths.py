@@ -79,8 +79,10 @@ def is_open(parts: Sequence[dict[str, Any]]) -> bool:
 
 def other_fields(part: dict[str, Any]) -> list[Any]:
     """The schemas of the fields that an object has besides those that it names."""
-    keywords = [keyword for keyword in ("additionalProperties", "unevaluatedProperties") if keyword in part]
-    return [*(part[keyword] for keyword in keywords), *part.get("patternProperties", {}).values()]
+    found = list(part.get("patternProperties", {}).values())
+    if "additionalProperties" in part:
+        found.append(part["additionalProperties"])
+    return found
 
 
 def types(parts: Sequence[dict[str, Any]]) -> set[str]:

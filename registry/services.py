@@ -13,6 +13,7 @@ from audit import events
 from audit.masking import DEFAULT
 from registry import adapters, describing, floors, importing, secrets
 from registry.adapters.base import JSON, BadConfig, Document
+from registry.checker import Fields, check_settings, check_tags, refuse
 from registry.models import Agent, ClientSecret, Connector, ConnectorSecret, StoredDocument, Tool
 from registry.settings import PRODUCTION, AgentSettings, ConnectorSettings, ToolSettings, plain, read
 from registry.staff import Actor
@@ -235,6 +236,7 @@ def configure_tools(settings: Mapping[int, Mapping[str, Any]], *, by: Actor) -> 
     for tool in tools:
         place = f"connectors.{tool.connector.name}.tools.{tool.short_name}"
         before, tool.stored_settings = tool.stored_settings, plain(read(ToolSettings, settings[tool.pk], place))
+        refuse(check_tags(tool.settings.tags), place)  # Even if unchanged, since such a tag stops the tool.
         if before == tool.stored_settings:
             continue
         befores[tool] = {**before, "effective_risk": tool.risk}
@@ -245,9 +247,9 @@ def configure_tools(settings: Mapping[int, Mapping[str, Any]], *, by: Actor) -> 
         assert tool.version is not None
         tool.closed_at = (tool.closed_at or timezone.now()) if tool.settings.lifecycle == "closing" else None
         spec = importing.spec_of(tool.version.spec)
-        for key, path in tool.settings.missing_fields(spec):
-            if before.get(key) != tool.stored_settings[key]:
-                raise BadConfig(f"{place}.{key}: the tool has no such field as '{path}'.")
+        # A path that a new version has left behind must not stand in the way of a change to another key.
+        edited = {key for key, value in tool.stored_settings.items() if before.get(key) != value}
+        refuse((each for each in check_settings(tool.settings, Fields(spec)) if each.key in edited), place)
         importing.fill(tool, spec)
     if befores:
         floors.hold(list(befores), by=by)

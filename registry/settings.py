@@ -17,8 +17,8 @@ from pydantic import (
     model_validator,
 )
 
-from registry import paths
-from registry.adapters.base import JSON, BadConfig, Risk, Strict, ToolSpec
+from registry import spelling
+from registry.adapters.base import JSON, BadConfig, Risk, Strict
 from registry.refusals import DeclaredRefusal
 
 UNITS = {"d": 86400, "h": 3600, "min": 60, "m": 60, "s": 1, "ms": 0.001}
@@ -205,14 +205,6 @@ class ToolSettings(Strict):
         default=False, description="Keep the results of reads for revealers, like those of writes."
     )
 
-    def missing_fields(self, spec: ToolSpec) -> list[tuple[str, str]]:
-        """Each path that names nothing in this version, with its key. A misspelt `mask` would leak in silence."""
-        inputs = {"mask": self.mask, "unmask": self.unmask, "subjects": self.subjects.values(), "ask": self.ask}
-        named = [
-            (key, path) for key, found in (*inputs.items(), ("idempotency", self.idempotency.fields)) for path in found
-        ]
-        return [(key, path) for key, path in named if paths.schemas(spec.input_schema, path, star=True) == []]
-
     def risk_over(self, imported: str) -> Risk:
         if DANGEROUS_TAGS.intersection(tag.casefold() for tag in self.tags):
             return Risk.HIGH
@@ -273,10 +265,13 @@ def read(model: type[M], data: Mapping[str, Any], place: str = "") -> M:
         return model.model_validate(data)
     except ValidationError as exc:
         lines = []
-        for error in exc.errors(include_input=False):
+        for error in exc.errors():
             problem = error["msg"].removeprefix("Value error, ")
             if error["type"] == "extra_forbidden":
                 problem = unknown_key(str(error["loc"][-1]), _keys(model.model_json_schema()))
+            elif error["type"] in ("enum", "literal_error"):
+                choices = re.findall(r"'([^']+)'", error["ctx"]["expected"])
+                problem += "." + spelling.suggestion(spelling.near_miss(str(error["input"]), choices))
             lines.append(f"{'.'.join(filter(None, [place, *map(str, error['loc'])]))}: {problem}".removeprefix(": "))
         raise BadConfig("\n".join(lines)) from None
 

@@ -49,7 +49,7 @@ class Validator:
         self._folded = {name.casefold() for name in self._names}
         self._declared = lru_cache(maxsize=64)(self._declared_at)
         self._recursive = _is_recursive(schema)
-        self._integers = [name for name, part in properties.items() if part.get("type") == "integer"]
+        self._takes_integers = lru_cache(maxsize=64)(self._takes_integers_at)
         # Documents often give a default that their own schema forbids. The system knows better, so leave it out.
         defaults = {name: part["default"] for name, part in properties.items() if part.get("default") is not None}
         bad = {error.instance_path[0] for error in self._compiled.iter_errors(defaults) if error.instance_path}
@@ -62,8 +62,8 @@ class Validator:
         """Return the final parameters, or raise `Invalid` with every bad one. `given` is left as it is."""
         defaulted = [name for name in self._defaults if name not in given]
         params = given | {name: self._defaults[name] for name in defaulted}
-        coerced = [name for name in self._integers if _is_whole(params.get(name))]
-        params.update((name, int(params[name])) for name in coerced)
+        coerced: list[str] = []
+        params = self._with_integers(params, (), coerced)
         if problems := list(islice(self._respelt(params, []), MAX_PROBLEMS)):
             raise Invalid(problems)
         if not self._compiled.is_valid(params):
@@ -77,6 +77,22 @@ class Validator:
             if problems := list(islice(found, MAX_PROBLEMS)):
                 raise Invalid(problems)
         return Prepared(params, defaulted, coerced[:MAX_PROBLEMS])
+
+    def _with_integers(self, value: Any, path: tuple[str, ...], coerced: list[str]) -> Any:
+        """JSON Schema takes 7.0 for an integer. Rules and systems should see 7."""
+        if isinstance(value, dict):
+            return {key: self._with_integers(item, (*path, key), coerced) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._with_integers(item, path, coerced) for item in value]
+        if _is_whole(value) and self._takes_integers(path):
+            if len(coerced) < MAX_PROBLEMS and _dotted(path) not in coerced:
+                coerced.append(_dotted(path))
+            return int(value)
+        return value
+
+    def _takes_integers_at(self, path: tuple[str, ...]) -> bool:
+        kinds = paths.types(paths.schemas(self._schema, path) or [])
+        return "integer" in kinds and "number" not in kinds
 
     def _respelt(self, value: Any, path: list[str]) -> Iterator[Problem]:
         """Many systems read names in any case, and would take `Amount` for the `amount` that a rule has checked."""

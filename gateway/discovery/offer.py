@@ -119,7 +119,7 @@ class Offer:
         if dialect == "openai":
             function = {"name": name, "description": self.description(tool, OPENAI_DESCRIPTION)}
             return {"type": "function", "function": function | {"parameters": _with_items(flat(schema))}}
-        hidden = [path for rules in self._rules(tool) for path in rules.hide]
+        hidden = decision.hidden_fields(self.policy, self.caller, tool, self.now)
         return {
             "name": tool.name,
             "description": self.description(tool),

@@ -237,6 +237,19 @@ class Adapter(ABC, Generic[C]):
         return [name.split(".")]
 
     @classmethod
+    def sent_as(cls, operation: JSON, steps: list[str]) -> tuple[str, list[str]]:
+        """Where the parameter at this path travels (`query`, `body` and so on), and its path within that place.
+
+        A system may merge such places, so a name that a rule reads must have one value in all of them.
+        """
+        return "", steps
+
+    @classmethod
+    def renamed_results(cls, operation: JSON) -> Mapping[str, str]:
+        """Earlier names of result fields by which a grant's `hide` still holds, in lower case, with today's names."""
+        return {}
+
+    @classmethod
     def without(cls, operation: JSON, input_schema: JSON, hidden: frozenset[str]) -> JSON:
         """The schema under a grant that hides these result fields, where a filter or a sort could give them away."""
         return input_schema

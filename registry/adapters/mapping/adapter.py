@@ -81,6 +81,26 @@ class _Mapped:
         return cast("Adapter[Any]", self)
 
     @classmethod
+    def normalise(cls, operation: JSON, params: JSON) -> JSON:
+        if KEY not in operation:
+            return cls._beneath.normalise(operation, params)
+        rules = operation[KEY]["params"]
+        normal = cls._beneath.normalise(operation["operation"], values.in_system_names(params, rules))
+        return values.in_mapped_names(normal, rules, params)
+
+    @classmethod
+    def sent_as(cls, operation: JSON, steps: list[str]) -> tuple[str, list[str]]:
+        if KEY not in operation:
+            return cls._beneath.sent_as(operation, steps)
+        return cls._beneath.sent_as(operation["operation"], values.system_path(steps, operation[KEY]["params"]))
+
+    @classmethod
+    def renamed_results(cls, operation: JSON) -> Mapping[str, str]:
+        if KEY not in operation:
+            return cls._beneath.renamed_results(operation)
+        return {old.casefold(): new for old, new in _renames(operation[KEY])}
+
+    @classmethod
     def vet(cls, operation: JSON, params: JSON) -> list[Problem]:
         if KEY not in operation:
             return cls._beneath.vet(operation, params)
@@ -211,8 +231,13 @@ def _hidden(plan: JSON, hidden: Collection[str]) -> frozenset[str]:
 def _hidden_labels(plan: JSON, hidden: Collection[str]) -> dict[str, str]:
     """The system's name for each field that is hidden by its new name alone, with that name."""
     names = {path.casefold() for path in hidden}
+    return {old: new for old, new in _renames(plan) if new.casefold() in names}
+
+
+def _renames(plan: JSON) -> list[tuple[str, str]]:
+    """The system's name and the new one, for each result field that has both."""
     renames = [(path[-1], rule["name"]) for path, rule in values.walk(plan["result"]) if "name" in rule]
-    return {old: new for old, new in (*renames, *plan.get("aliases", ())) if new.casefold() in names}
+    return [*renames, *plan.get("aliases", ())]
 
 
 def _sample_rules(plan: JSON, hidden: Collection[str]) -> JSON:

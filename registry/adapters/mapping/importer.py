@@ -6,10 +6,11 @@ from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
-from registry import paths
+from registry import paths, spelling
 from registry.adapters.base import JSON, BadConfig, Description, ToolSpec
 from registry.adapters.mapping import schemas, values
 from registry.adapters.mapping.config import ResultField, ToolMapping, text_of
+from registry.resolver import Fit, Resolver
 
 KEY = "$mapping"
 _CREDENTIAL = re.compile(r"(password|passwd|secret|token|(api|access)[_-]?key)$", re.IGNORECASE)
@@ -81,16 +82,19 @@ def _declared(schema: JSON, steps: Any) -> set[str]:
 
 def _steps(schema: JSON, path: str, place: str, warnings: list[str]) -> list[str]:
     """A name may hold dots itself, so the schema decides where a path divides."""
-    steps: list[str] = []
-    words = path.split(".")
-    while words:
-        known = _declared(schema, steps)
-        count = next((count for count in range(len(words), 1, -1) if ".".join(words[:count]) in known), 1)
-        steps.append(".".join(words[:count]))
-        del words[:count]
-        if paths.schemas(schema, steps) == [] or not steps[-1]:
-            raise BadConfig(f"{place}: the tool has no field '{steps[-1]}' there.{_nearest(steps[-1], known)}")
-    if paths.schemas(schema, steps) is None:
+    resolver = Resolver(schema)
+    steps = resolver.steps(path)
+    found = resolver.field(path)
+    # A mapping is how staff tame a name such as `Amount (EUR)`, so only the signs of a list or a pattern are refused.
+    if found.fit != Fit.DECLARED and (re.search(r"[*,\[\]]", path) or not all(steps)):
+        found = resolver.path(path)
+    if found.syntax:
+        raise BadConfig(f"{place}: this names no field: {found.syntax}.{spelling.suggestion(found.nearest)}")
+    if found.refused:
+        at = next(at for at in range(len(steps)) if not paths.schemas(schema, steps[: at + 1]))
+        meant = spelling.suggestion(found.nearest) or _nearest(steps[at], _declared(schema, steps[:at]))
+        raise BadConfig(f"{place}: the tool has no field '{steps[at]}' there.{meant}")
+    if found.fit == Fit.UNJUDGED:
         warnings.append(f"{place}: the tool's schema does not say whether this field exists.")
     return steps
 

@@ -66,6 +66,33 @@ def _sent(value: Any, rule: JSON, path: Steps) -> Any:
     return rule["codes"][value]
 
 
+def in_system_names(params: JSON, rules: JSON) -> JSON:
+    """The parameters whose values the mapping leaves alone, under the system's names."""
+    found = {}
+    for name, key, below in _plain_fields(params, rules):
+        found[key] = in_system_names(params[name], below) if below else params[name]
+    return found
+
+
+def in_mapped_names(changed: JSON, rules: JSON, params: JSON) -> JSON:
+    """`params` with the values of `changed`, which was made from `in_system_names`."""
+    found = dict(params)
+    for name, key, below in _plain_fields(params, rules):
+        found[name] = in_mapped_names(changed[key], below, params[name]) if below else changed[key]
+    return found
+
+
+def _plain_fields(params: JSON, rules: JSON) -> Iterator[tuple[str, str, JSON]]:
+    """Each field that has no codes: its name, the system's name, and the rules of its own fields."""
+    keys = {rule.get("name", key): key for key, rule in rules.items()}
+    for name, item in params.items():
+        key = keys.get(name, name)
+        rule = rules.get(key, {})
+        is_old_name = name in rules and name not in keys
+        if not is_old_name and "codes" not in rule and ("below" not in rule or isinstance(item, dict)):
+            yield name, key, rule.get("below", {})
+
+
 def received(value: Any, rules: JSON) -> Any:
     """A reply as agents see it. A code that has no word stays as it is."""
     return _reader(rules)(value)

@@ -124,6 +124,14 @@ class EmailAdapter(common.MessageAdapter[EmailConfig]):
     preview_reads = False
 
     @classmethod
+    def normalise(cls, operation: JSON, params: JSON) -> JSON:
+        """Mail servers ignore an address's case, so `Boss@` must not pass a rule against `boss@`."""
+        to = params.get("to")
+        if isinstance(to, str) and "@" in to and to.isascii():
+            return params | {"to": to.lower()}
+        return params
+
+    @classmethod
     def vet(cls, operation: JSON, params: JSON) -> list[Problem]:
         return mail.vet(operation["allow"], params)
 

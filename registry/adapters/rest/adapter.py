@@ -47,6 +47,10 @@ class RestAdapter(Adapter[RestConfig]):
     def vet(cls, operation: JSON, params: JSON) -> list[Problem]:
         return requests.build(operation, params)[1]
 
+    @classmethod
+    def sent_as(cls, operation: JSON, steps: list[str]) -> tuple[str, list[str]]:
+        return requests.sent_as(operation, steps)
+
     async def describe(self, document: Document | None) -> Description:
         try:
             document = document or await self.fetch()

@@ -10,7 +10,7 @@ from registry.adapters.http.addresses import check_url
 from registry.adapters.http.messages import HEADER_NAME
 from registry.adapters.rest import names, swagger
 from registry.adapters.rest.config import RestConfig
-from registry.adapters.rest.operations import Operations
+from registry.adapters.rest.operations import Operations, check_risk
 from registry.adapters.rest.references import Files, Node
 from registry.adapters.rest.requests import VARIABLE
 
@@ -65,6 +65,10 @@ def _from_document(config: RestConfig, files: Files, warnings: list[str]) -> Des
     with _explained(entry):
         maker = Operations(files, config.supplies(), warnings)
         found = _operations(files, warnings)
+    check_risk(root, entry)
+    for each in found:
+        check_risk(each.item.value, each.path)
+        check_risk(each.operation.value, f"{each.method} {each.path}")
     tools = []
     given = [(str(each.operation.value.get("operationId") or ""), each.method, each.path) for each in found]
     for name, each in zip(names.tool_names(given), found, strict=True):

@@ -4,6 +4,7 @@ import re
 from typing import Any
 from urllib.parse import quote, unquote
 
+from registry import spelling
 from registry.adapters.base import JSON, BadConfig, Risk, ToolSpec
 from registry.adapters.http.messages import CONTROL, HEADER_NAME, fold, is_reserved
 from registry.adapters.rest import names, swagger
@@ -14,6 +15,7 @@ from registry.adapters.rest.translate import Translator, is_binary
 from registry.adapters.schemas import compile_schema
 
 _RISKS = {"GET": Risk.READ, "HEAD": Risk.READ, "DELETE": Risk.HIGH}
+RISK_KEY = "x-reach-risk"
 _LABELS = ("domain", "team", "constraints", "side_effects")
 _DEFAULT_STYLES = {"path": "simple", "header": "simple", "query": "form", "cookie": "form", "querystring": "form"}
 _JSON = r"[^;]*[/+]json\s*(;|$)"
@@ -74,7 +76,7 @@ class Operations:
         return ToolSpec(
             name=name,
             description=f"Deprecated. {description}" if source.get("deprecated") else description,
-            risk=_risk(method, source),
+            risk=_risk(method, [self._root, item.value, source]),
             input_schema=schema,
             operation=operation,
             output_schema=output,
@@ -219,7 +221,17 @@ def _split(path: str) -> tuple[str, list[str]]:
     return template, [quote(pair, _IN_URL) for pair in query.split("&") if pair and not VARIABLE.search(pair)]
 
 
-def _risk(method: str, source: JSON) -> Risk:
-    """A document can raise the risk that the method gives, and never lower it."""
-    claimed = [risk for risk in Risk if risk == source.get("x-reach-risk")]
+def check_risk(owner: JSON, place: str) -> None:
+    """A risk that is misspelt would hold no call, so it stops the whole import."""
+    for key, value in owner.items():
+        if spelling.is_near_miss(str(key), RISK_KEY):
+            raise BadConfig(f"{place}.{key}: unknown key.{spelling.suggestion(RISK_KEY)}")
+        if key == RISK_KEY and value not in list(Risk):
+            meant = spelling.suggestion(spelling.near_miss(str(value), Risk))
+            raise BadConfig(f"{place}.{key}: expected read, write or high.{meant}")
+
+
+def _risk(method: str, owners: list[JSON]) -> Risk:
+    """A document, a path or an operation can raise the risk that the method gives, and never lower it."""
+    claimed = [risk for risk in Risk for owner in owners if risk == owner.get(RISK_KEY)]
     return max([_RISKS.get(method, Risk.WRITE), *claimed], key=list(Risk).index)

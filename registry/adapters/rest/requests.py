@@ -41,6 +41,23 @@ def build(operation: JSON, params: JSON) -> tuple[Outgoing, list[Problem]]:
     return request, problems
 
 
+def sent_as(operation: JSON, steps: list[str]) -> tuple[str, list[str]]:
+    """See `Adapter.sent_as`. The fields of a body, and of an object that is exploded, stand by their own names."""
+    argument, *below = steps
+    rule = operation["parameters"].get(argument)
+    if rule is None:
+        field = (operation["body"] or {}).get("fields", {}).get(below[0], {}) if below else {}
+        return "body", below[1:] if len(below) > 1 and _spreads(field) else below
+    if below and _spreads(rule) and rule["in"] != "header":
+        return rule["in"], below
+    name = re.sub(r"(?i)^x-", "", rule["name"]) if rule["in"] == "header" else rule["name"]
+    return rule["in"], [name, *below]
+
+
+def _spreads(rule: JSON) -> bool:
+    return bool(rule.get("explode")) and rule.get("style") != "deepObject" and not rule.get("json")
+
+
 def _place(rule: JSON, value: Any, operation: JSON, request: Outgoing, segments: dict[str, str]) -> None:
     location, name = rule["in"], rule["name"]
     if rule.get("json"):

@@ -1,0 +1,201 @@
+"""Checks a grant's rules against its tools, for every way of saving one and for the running decision.
+
+It is pure: rules and tools go in, and problems come out. A rule with a problem is not saved, and allows nothing.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from permissions.binding import normal_at
+from permissions.conditions import compiled, syntax
+from permissions.rules import Requirement, Rules
+from registry import paths, spelling
+from registry.adapters.base import Risk
+from registry.checker import CheckedTool, RuleProblem, check_tags, path_problem
+from registry.resolver import Fit, Resolved, Resolver, best
+
+_AMOUNTS = {"number", "integer", "string"}  # Some APIs take amounts as strings.
+
+
+class Named(NamedTuple):
+    """A path in one of a grant's rules."""
+
+    key: str
+    root: str  # `params` or `result`.
+    path: str
+
+
+def check_grant(
+    rules: Rules, tools: Sequence[CheckedTool], lookup: CheckedTool | None, former: Iterable[CheckedTool] = ()
+) -> list[RuleProblem]:
+    """Every problem of a grant. `lookup` is the tool that its `require` names, if there is such a tool."""
+    problems = check_shared(rules, tools, lookup, former)
+    for tool in tools:
+        problems += check_on_tool(rules, tool, lookup)
+    return list(dict.fromkeys(problems))
+
+
+def check_shared(
+    rules: Rules, tools: Sequence[CheckedTool], lookup: CheckedTool | None, former: Iterable[CheckedTool] = ()
+) -> list[RuleProblem]:
+    """The problems that stop a grant for all of its tools.
+
+    `former` is for a stored grant, from which a review may have taken the only tool that has a hidden field. Its
+    `hide` may then fit one of these instead.
+    """
+    problems = list(_check_lookup(rules.require, lookup)) if rules.require else []
+    refused = {path: found for path in rules.hide if (found := _hidden(path, tools)).refused}
+    absent = {path for path, found in refused.items() if found.fit == Fit.ABSENT}
+    for tool in former if absent else ():
+        for path in [path for path in absent if _hidden_in(path, tool).fit == Fit.DECLARED]:
+            absent.remove(path)
+            del refused[path]
+        if not absent:
+            break
+    missing = f"{tools[0].name} has no result field" if len(tools) == 1 else "the grant has no tool with a result field"
+    return problems + [path_problem("hide", path, found, missing) for path, found in refused.items()]
+
+
+def check_on_tool(rules: Rules, tool: CheckedTool, lookup: CheckedTool | None) -> list[RuleProblem]:
+    """The problems that stop a grant for this one tool."""
+    problems = []
+    if tool.settings.user_scoped and not rules.scopes_to_the_user:
+        cause = f"{tool.name} is user-scoped. Tie it to the session's user with `bind` or `require`."
+        problems.append(RuleProblem("", cause))
+    for problem in check_tags(tool.settings.tags):
+        problems.append(RuleProblem("tools", f"{tool.name} cannot be called: {problem.cause}", problem.nearest))
+    for named, found in _parameters(rules, tool):
+        if found.refused:
+            problems.append(path_problem(named.key, named.path, found, f"{tool.name} has no parameter"))
+    schemas = {"params": tool.spec.input_schema, "result": lookup.spec.output_schema if lookup else None}
+    for key, source in rules.conditions.items():
+        problems += [RuleProblem(key, f"in {tool.name}, {error}") for error in compiled(source).type_errors(schemas)]
+        problems += _check_spelling_of_texts(key, source, tool)
+    for path in rules.hide:
+        if _is_lost(path, tool):
+            cause = f"{tool.name} has no result field '{path}' any more, and may give it under another name."
+            problems.append(RuleProblem("hide", cause))
+    if rules.require:
+        problems += _check_constants(rules.require, tool)
+    if rules.budget and rules.budget.sum:
+        kinds = paths.types(paths.schemas(tool.spec.input_schema, rules.budget.sum.split(".")[1:]) or [])
+        if kinds - {"array", "null"} and not kinds & _AMOUNTS:
+            problems.append(RuleProblem("budget", f"'{rules.budget.sum}' of {tool.name} is not a number."))
+    return problems
+
+
+def unjudged(rules: Rules, tools: Sequence[CheckedTool], lookup: CheckedTool | None) -> list[Named]:
+    """The well-formed paths that no schema can judge. Only calls can show whether they name anything."""
+    found = [each for tool in tools for each in _parameters(rules, tool)]
+    found += [(Named("hide", "result", path), _hidden(path, tools)) for path in rules.hide]
+    open_paths = [named for named, resolved in found if resolved.fit == Fit.UNJUDGED]
+    if rules.require and lookup:
+        open_paths += unjudged_in_lookup(rules.require, lookup)
+    return list(dict.fromkeys(open_paths))
+
+
+def unjudged_in_lookup(requirement: Requirement, lookup: CheckedTool) -> list[Named]:
+    read = _of_lookup(requirement, lookup)
+    return [named for named, found in read if named.root == "result" and found.fit == Fit.UNJUDGED]
+
+
+def _parameters(rules: Rules, tool: CheckedTool) -> Iterator[tuple[Named, Resolved]]:
+    for name in rules.bind:
+        yield Named("bind", "params", name), _bound(name, tool)
+    for key, path in rules.reads(tool.spec.input_schema):
+        written = (key, path) in rules.sources
+        found = tool.fields.params.path(path) if written else tool.fields.params.field(path)
+        yield Named(key, "params", path), found
+
+
+def _bound(name: str, tool: CheckedTool) -> Resolved:
+    """An adapter may take a bare name, such as a column's, and put the value in several places."""
+    params, operation = tool.fields.params, tool.spec.operation
+    places = tool.adapter.bound_at(operation, name)
+    if not places:
+        bindable = [each for each in params.names if tool.adapter.bound_at(operation, each)]
+        return Resolved(Fit.ABSENT, spelling.nearest(name.rpartition(".")[2], bindable, 0.6))
+    undeclared = [steps for steps in places if not paths.schemas(params.schema, steps)]
+    found = [params.path(".".join(steps)) for steps in undeclared]
+    return max(found, key=lambda each: each.refused, default=Resolved(Fit.DECLARED))
+
+
+def _hidden(path: str, tools: Sequence[CheckedTool]) -> Resolved:
+    """A hidden field need be in only one of the tools."""
+    found = []
+    for tool in tools:
+        found.append(_hidden_in(path, tool))
+        if found[-1].fit == Fit.DECLARED:
+            break
+    return best(found or [Resolver(None, "result").anywhere(path)])
+
+
+def _hidden_in(path: str, tool: CheckedTool) -> Resolved:
+    if _is_lost(path, tool):  # That stops this tool alone.
+        return Resolved(Fit.DECLARED)
+    renamed = tool.adapter.renamed_results(tool.spec.operation)
+    shown = ".".join(renamed.get(step.casefold(), step) for step in path.split("."))
+    found = best(tool.fields.result.anywhere(each) for each in {path, shown})
+    if found.fit == Fit.DECLARED or _narrows_parameters(path, tool):
+        return Resolved(Fit.DECLARED)
+    meant = spelling.near_miss(path, tool.fields.params.names)
+    if meant and not found.syntax and _narrows_parameters(meant, tool):
+        return Resolved(Fit.MISSPELT, meant)
+    return found
+
+
+def _narrows_parameters(path: str, tool: CheckedTool) -> bool:
+    """Hiding a column also takes it out of a tool that only filters by it or writes it."""
+    schema = tool.spec.input_schema
+    return tool.adapter.without(tool.spec.operation, schema, frozenset([path])) is not schema
+
+
+def _is_lost(path: str, tool: CheckedTool) -> bool:
+    return any(f".{field}." in f".{path.casefold()}." for field in tool.lost)
+
+
+def _check_spelling_of_texts(key: str, source: str, tool: CheckedTool) -> Iterator[RuleProblem]:
+    """A parameter in its normal form never equals a text that is spelt another way."""
+    normalise = partial(tool.adapter.normalise, tool.spec.operation)
+    texts = [
+        node.value for node in syntax.parse(source).walk() if node.kind == "literal" and isinstance(node.value, str)
+    ]
+    for path in compiled(source).paths("params"):
+        for text in texts:
+            normal = normal_at(normalise, path.split("."), text)
+            if isinstance(normal, str) and normal != text:
+                yield RuleProblem(key, f"'{path}' of {tool.name} is never spelt '{text}'.", normal)
+
+
+def _check_lookup(requirement: Requirement, lookup: CheckedTool | None) -> Iterator[RuleProblem]:
+    if lookup is None or lookup.risk != Risk.READ:
+        yield RuleProblem("require.tool", f"there is no read tool '{requirement.tool}'.")
+        return
+    for named, found in _of_lookup(requirement, lookup):
+        if found.refused:
+            kind = "parameter" if named.root == "params" else "result field"
+            yield path_problem("require", named.path, found, f"{lookup.name} has no {kind}")
+
+
+def _of_lookup(requirement: Requirement, lookup: CheckedTool) -> Iterator[tuple[Named, Resolved]]:
+    for path in requirement.params:
+        yield Named("require", "params", path), lookup.fields.params.path(path)
+    for path in compiled(requirement.when).paths("result", lookup.spec.output_schema):
+        yield Named("require", "result", path), lookup.fields.result.field(path)
+
+
+def _check_constants(requirement: Requirement, tool: CheckedTool) -> Iterator[RuleProblem]:
+    """Any other text is a constant, so with a slip in `params.` the lookup would ask about the wrong record."""
+    for source in requirement.params.values():
+        if not isinstance(source, str) or source.startswith(("params.", "session.")):
+            continue
+        first, dot, rest = source.strip("${} ").partition(".")
+        roots = [root for root in ("params", "session") if first == root or spelling.is_near_miss(first, root)]
+        if dot and roots:
+            meant = f"{roots[0]}.{rest}"
+        elif dot and paths.schemas(tool.spec.input_schema, source):
+            meant = f"params.{source}"
+        else:
+            continue
+        yield RuleProblem("require.params", f"'{source}' would be sent as it stands, as a constant.", meant)

@@ -1,0 +1,131 @@
+"""Runs the checker on what the database holds."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+
+from permissions import checker
+from permissions.models import Grant, GrantedTool, MatchedPath
+from permissions.rules import Rules
+from registry import adapters, spelling
+from registry.adapters.base import BadConfig, Risk
+from registry.checker import CheckedTool, Fields, RuleProblem, check_settings, refuse
+from registry.importing import spec_of
+from registry.models import Tool
+from registry.settings import ToolSettings, read
+
+_NAMING_FIELDS = ["bind", "when", "approve_when", "require", "budget", "hide"]
+
+
+@dataclass(frozen=True)
+class Refused:
+    """A stored rule that the checker refuses."""
+
+    row: Grant | Tool
+    place: str
+    cause: str
+    blocks: bool  # It allows nothing. Otherwise it is a setting that matches nothing, which widens no access.
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.cause}"
+
+
+def check(rules: Rules, tools: Sequence[Tool], place: str) -> None:
+    """Raise `BadConfig` unless these rules can be enforced on these tools."""
+    rows = Tool.objects.filter(pk__in=[tool.pk for tool in tools])
+    if not any(getattr(rules, key) for key in _NAMING_FIELDS):
+        rows = rows.exclude(stored_settings={})
+    problems = checker.check_grant(rules, list(_load(rows).values()), _lookup(rules))
+    refuse((_with_nearest_tool(problem, rules) for problem in problems), place)
+
+
+def refused(grants: QuerySet[Grant] | None = None) -> list[Refused]:
+    """The stored rules that are refused now: those of these grants, or else of every grant and tool."""
+    chosen = Grant.objects.all() if grants is None else grants
+    naming = GrantedTool.objects.filter(grant__in=chosen.filter(stored_rules__has_any_keys=_NAMING_FIELDS))
+    # A tool with no settings, in grants that name no field, has nothing to refuse. Most tools are like that.
+    rows = Tool.objects.filter(Q(pk__in=naming.values("tool")) | ~Q(stored_settings={}), removed=False)
+    if grants is not None:
+        rows = rows.filter(pk__in=GrantedTool.objects.filter(grant__in=grants).values("tool"))
+    tools = _load(rows)
+    granted = defaultdict(list)
+    for grant_id, tool_id in GrantedTool.objects.filter(grant__in=chosen, tool__in=rows).values_list("grant", "tool"):
+        granted[grant_id] += [tools[tool_id]] if tool_id in tools else []
+    found = [each for grant in chosen.select_related("role") for each in _of_grant(grant, granted[grant.pk])]
+    if grants is None:
+        found += _of_tools(tools)
+    return found
+
+
+def unjudged(grant: Grant) -> dict[checker.Named, datetime | None]:
+    """The grant's paths that no schema can judge, each with when a call first showed that it names something."""
+    if not grant.stored_rules.keys() & _NAMING_FIELDS:
+        return {}
+    tools = list(_load(grant.tools.filter(removed=False)).values())
+    matched = {(row.root, row.path): row.at for row in grant.matched_paths.all()}
+    return {
+        each: matched.get((each.root, each.path)) for each in checker.unjudged(grant.rules, tools, _lookup(grant.rules))
+    }
+
+
+@transaction.atomic
+def record_matches(grant_id: int, matched: Iterable[checker.Named]) -> None:
+    # The lock keeps the grant from being revoked between the two statements.
+    for grant in Grant.objects.filter(pk=grant_id).select_for_update(no_key=True):
+        rows = [MatchedPath(grant=grant, root=each.root, path=each.path) for each in matched]
+        MatchedPath.objects.bulk_create(rows, ignore_conflicts=True)
+
+
+def _of_grant(grant: Grant, tools: Sequence[CheckedTool]) -> list[Refused]:
+    place = f"roles.{grant.role.name}.grants.{grant}"
+    try:
+        rules = read(Rules, grant.stored_rules, place)
+    except BadConfig as error:
+        lines = [line.partition(": ") for line in str(error).splitlines() if line.startswith(place)]
+        return [Refused(grant, where, cause, blocks=True) for where, _colon, cause in lines]
+    problems = checker.check_grant(rules, tools, _lookup(rules), _of_its_connectors(grant))
+    return [Refused(grant, problem.place(place), problem.message, blocks=True) for problem in problems]
+
+
+def _of_tools(tools: dict[int, CheckedTool]) -> Iterator[Refused]:
+    for pk, tool in tools.items():
+        place = f"connectors.{tool.name.replace('.', '.tools.', 1)}"
+        for problem in check_settings(tool.settings, tool.fields):
+            yield Refused(Tool.objects.get(pk=pk), problem.place(place), problem.message, blocks=problem.key == "tags")
+
+
+def _of_its_connectors(grant: Grant) -> Iterator[CheckedTool]:
+    """A generator, so that they are read only if the checker needs them."""
+    yield from _load(Tool.objects.filter(connector__in=grant.tools.values("connector"), removed=False)).values()
+
+
+def _lookup(rules: Rules) -> CheckedTool | None:
+    if rules.require is None:
+        return None
+    return next(iter(_load(Tool.objects.filter(name=rules.require.tool, removed=False)).values()), None)
+
+
+def _with_nearest_tool(problem: RuleProblem, rules: Rules) -> RuleProblem:
+    if problem.key != "require.tool" or rules.require is None:
+        return problem
+    names = Tool.objects.filter(risk=Risk.READ, removed=False).values_list("name", flat=True)
+    return replace(problem, nearest=spelling.nearest(rules.require.tool, names, 0.8))
+
+
+def _load(rows: QuerySet[Tool]) -> dict[int, CheckedTool]:
+    columns = ("pk", "name", "version__spec", "connector__type", "stored_settings", "risk", "lost")
+    return {
+        pk: CheckedTool(
+            name,
+            Fields(spec_of(spec)),
+            adapters.available(protocol),
+            ToolSettings.model_validate(settings),
+            Risk(risk),
+            frozenset(lost),
+        )
+        for pk, name, spec, protocol, settings, risk, lost in rows.values_list(*columns).iterator(50)
+    }

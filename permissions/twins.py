@@ -1,0 +1,133 @@
+"""Finds a name that a rule reads arriving a second time, with another value.
+
+Many systems merge the query, the path, the headers and the body, and read names without regard to case or style. Such
+a system may act on the value that no rule has seen.
+"""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+from audit import exactjson
+from permissions.rules import Rules
+from registry import paths
+from registry.adapters.base import JSON
+from registry.catalogue import LiveTool
+
+Steps = tuple[str, ...]
+_BESIDE_THE_BODY = ("query", "header", "cookie")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,100})?")
+
+
+@dataclass(frozen=True, slots=True)
+class _Arrival:
+    """One path of the parameters, with the name under which a lenient system reads it."""
+
+    steps: Steps
+    location: str
+    name: Steps
+    values: list[Any]
+
+
+def has_second_value(tool: LiveTool, params: JSON, read: list[set[Steps]]) -> bool:
+    """`read` comes from `paths_by_rule`."""
+    deepest = max((len(steps) for rule in read for steps in rule), default=0)
+    if not deepest:
+        return False
+    arrivals = {steps: _arrival(tool, steps, values) for steps, values in _by_path(params, deepest + 2).items()}
+    for rule in read:
+        for steps in rule:
+            own = arrivals.get(steps) or _arrival(tool, steps, [])
+            others = (each for each in arrivals.values() if each.steps not in rule)
+            if own.name and any(_competes(other, own, tool.version.spec.input_schema) for other in others):
+                return True
+    return False
+
+
+def paths_by_rule(tool: LiveTool, rules: Rules) -> list[set[Steps]]:
+    """A rule that reads both of two twins has seen both values, so they may differ."""
+    found: dict[str, set[Steps]] = defaultdict(set)
+    for name in rules.bind:
+        found["bind"].update(map(tuple, tool.bound_at(name)))
+    for key, path in rules.reads(tool.version.spec.input_schema):
+        found[key].add(tuple(tool.version.fields.params.steps(path)))
+    return list(found.values())
+
+
+def _competes(other: _Arrival, own: _Arrival, schema: JSON) -> bool:
+    if not other.name or _overlap(other.steps, own.steps):
+        return False
+    if other.location in _BESIDE_THE_BODY and all(value is None for value in other.values):
+        return False  # It is not sent.
+    # Some frameworks look for a nested field of the body in the query too.
+    as_last_step = own.location == "body" and other.location in _BESIDE_THE_BODY and other.name == own.name[-1:]
+    if "".join(other.name) == "".join(own.name) or as_last_step:
+        return not _same_values(other.values, own.values) and not _declared_apart(other, own, schema)
+    if not _overlap(other.name, own.name):
+        return False
+    if len(other.name) > len(own.name):  # Such as `amount[gt]`. The fields of a twin are compared with it as a whole.
+        return len(other.name) - len(_words(other.steps[-1])) < len(own.name) or len(other.steps) == 1
+    return not any(paths.objects(other.values))  # A plain value in the place of the object around it.
+
+
+def _overlap(one: Steps, other: Steps) -> bool:
+    return one[: len(other)] == other[: len(one)]
+
+
+def _declared_apart(other: _Arrival, own: _Arrival, schema: JSON) -> bool:
+    """A system that declares both `id` and `ID` in one place tells them apart."""
+    by_case = [step.casefold() for step in other.steps] == [step.casefold() for step in own.steps]
+    declared = all(paths.schemas(schema, each.steps) for each in (other, own))
+    return by_case and declared and other.location == own.location
+
+
+def _same_values(others: list[Any], own: list[Any]) -> bool:
+    return bool(own) and len({_spelt(value) for value in (*others, *own)}) == 1
+
+
+def _spelt(value: Any) -> Any:
+    """A query has only text, so there 7, "7" and ["7"] are one value."""
+    if isinstance(value, list):
+        items = tuple(map(_spelt, value))
+        return items[0] if len(items) == 1 else items
+    text = value if isinstance(value, str) else exactjson.dumps(value).decode()
+    return Decimal(text) if _NUMBER.fullmatch(text) else text
+
+
+def _by_path(params: JSON, depth: int) -> dict[Steps, list[Any]]:
+    found = defaultdict(list)
+    for steps, value in _walk(params, (), depth):
+        found[steps].append(value)
+    return found
+
+
+def _walk(value: Any, above: Steps, depth: int) -> Iterator[tuple[Steps, Any]]:
+    for holder in paths.objects(value):
+        for key, item in holder.items():
+            yield (*above, key), item
+            if depth > 1 and isinstance(item, dict | list):
+                yield from _walk(item, (*above, key), depth - 1)
+
+
+def _arrival(tool: LiveTool, steps: Steps, values: list[Any]) -> _Arrival:
+    location, names = tool.connector.adapter_class.sent_as(tool.version.spec.operation, list(steps))
+    return _Arrival(steps, location, tuple(word for name in names for word in _words(name)), values)
+
+
+def _words(name: str) -> Steps:
+    """`Lines[0][unit_price]` reads as `lines`, `unitprice`."""
+    return _short_words(name) if len(name) < 200 else _short_words.__wrapped__(name)
+
+
+@lru_cache(maxsize=4096)
+def _short_words(name: str) -> Steps:
+    name = unicodedata.normalize("NFKC", name).upper().casefold().partition("\0")[0]
+    parts = re.split(r"\[\d*\]|[\[\].]", name)
+    # A sign such as the one in `date<` or `_id` makes another name.
+    words = [re.sub(r"(?<=.)_|[^\w<>!=~@$]", "", part) for part in parts]
+    return tuple(filter(None, words))
