@@ -52,6 +52,11 @@ def chat_urls() -> dict[str, str]:
     return {crypto.digest("chat", url.encode())[:16]: url for url in urls}
 
 
+def chat_place(number: int) -> str:
+    """A chat channel's name for people: its position, since its URL is a secret."""
+    return f"REACH_NOTIFY_URLS #{number}"
+
+
 @dataclass(frozen=True)
 class Failure:
     channel: str
@@ -71,7 +76,7 @@ def failures() -> list[Failure]:
         people = User.objects.filter(is_active=True).exclude(email="").annotate(target=Cast("pk", TextField()))
         places.append((Email.name, "EMAIL_URL", Q(target__in=people.values("target"))))
     for number, target in enumerate(chat_urls(), 1):
-        places.append((Chat.name, f"REACH_NOTIFY_URLS #{number}", Q(target=target)))
+        places.append((Chat.name, chat_place(number), Q(target=target)))
     found = []
     for channel, place, targets in places:
         messages = failed.filter(targets, channel=channel)

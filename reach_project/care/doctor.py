@@ -16,6 +16,7 @@ from django.db import DatabaseError, connection
 from django.db.models import F
 from django.db.models.functions import Now
 
+from approvals import notifications
 from audit import chain, conf, crypto
 from audit.models import Pending
 from gateway import health
@@ -27,6 +28,7 @@ from reach_project.celery import app
 from reach_project.home import StartError
 from registry import catalogue
 from registry.adapters.base import BadConfig, Fault
+from registry.adapters.messages import alerting
 from registry.catalogue import LiveConnector
 
 T = TypeVar("T")
@@ -60,8 +62,9 @@ def examine(wait: float) -> Iterator[Finding]:
             yield _sealer()
             yield _checkpoint_file()
             if keys.verdict == "FAIL":
-                yield Finding("skip", "connectors", "They need the keys.")
+                yield Finding("skip", "alerts, connectors", "They need the keys.")
             else:
+                yield from _alerts()
                 yield from _connectors()
         except StartError as error:
             yield Finding("FAIL", "database", str(error))
@@ -185,6 +188,25 @@ def _checkpoint_file() -> Finding:
         return Finding("ok", "checkpoints", f"They can be copied to {path}.")
     text = f"{path} cannot be written here, so a log that is cut off would not show."
     return Finding("warn", "checkpoints", f"{text} On the workers, set REACH_AUDIT_CHECKPOINT_FILE.")
+
+
+def _alerts() -> Iterator[Finding]:
+    problems = {}
+    for failure in notifications.failures():
+        problems[failure.place] = f"{failure.count:,} alert(s) have not arrived. {failure.problem}"
+    channels = notifications.chat_urls().values()
+    for number, url in enumerate(channels, 1):
+        try:
+            alerting.account_of(url)
+        except Fault as fault:
+            problems[notifications.chat_place(number)] = str(fault)
+    for place, problem in problems.items():
+        yield Finding("FAIL", "alerts", f"{problem} Check {place}, and that the workers have it and reach its server.")
+    if not problems:
+        email = "on" if settings.REACH_EMAIL_ENABLED else "off"
+        yield Finding(
+            "ok", "alerts", f"None has failed. Email is {email}, and {len(channels)} chat channel(s) are set."
+        )
 
 
 def _connectors() -> list[Finding]:

@@ -11,6 +11,7 @@ from approvals import outbox, services
 from approvals.models import Message
 from approvals.notifications import failures, notify
 from gateway.telemetry import exposition
+from reach_project.care import doctor
 from reach_project.environment import check_mail_oauth
 from registry.adapters.base import Fault
 from registry.adapters.http.config import HttpConfig
@@ -59,7 +60,7 @@ def test_each_service_gets_the_link_and_its_url_is_not_stored(ben, chat, monkeyp
     ]
     assert all(LINK.encode() in seen.body and b"erp is down" in seen.body for seen in chat.seen)
     assert "cannot use" in Message.objects.get(state="pending").problem
-    assert "zebra" not in f"{list(Message.objects.values())} {events()} {caplog.text}"
+    assert "zebra" not in f"{list(Message.objects.values())} {events()} {caplog.text} {list(doctor._alerts())}"
 
 
 @pytest.mark.parametrize(
@@ -116,23 +117,23 @@ def test_staff_see_a_failed_alert_even_after_its_call_ended_until_one_arrives(ag
     def shown():
         on_home = "1 alert has not arrived through REACH_NOTIFY_URLS #2. DingTalk refused" in read(ben, "/admin/")
         in_metrics = b'reach_failed_alerts{channel="chat"} 1.0' in exposition.render()
-        return [on_home, in_metrics]
+        return [on_home, in_metrics, any(finding.verdict == "FAIL" for finding in doctor._alerts())]
 
     monkeypatch.setenv("REACH_NOTIFY_URLS", "wecombot://zebra dingtalk://zebra")
     chat.reply = lambda seen: {"errcode": 310000 if "dingtalk" in seen.path else 0}
     held = refund(agent)
     services.announce_due()
-    assert shown() == [False] * 2
+    assert shown() == [False] * 3
     deliver()
-    assert shown() == [True] * 2
+    assert shown() == [True] * 3
     agent.cancel(held)
     deliver()
-    assert shown() == [True] * 2 and len(chat.seen) == 2
+    assert shown() == [True] * 3 and len(chat.seen) == 2
 
     chat.reply = lambda seen: {"errcode": 0}
     notify([ben], "erp is down", LINK, key="down")
     deliver()
-    assert shown() == [False] * 2
+    assert shown() == [False] * 3
 
 
 def test_the_gateways_own_mail_logs_in_with_oauth(ben, system, settings, certificate, monkeypatch, tmp_path):  # noqa: F811
