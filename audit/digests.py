@@ -4,9 +4,10 @@ import re
 import unicodedata
 
 from audit import crypto, ids
-from audit.patterns import AMOUNT, PHONE
+from audit.kinds import ACCOUNT, AMOUNT, CARD, NATIONAL_ID, PHONE
 
 _PUNCTUATION = re.compile(r"[\s().+-]")
+_SEPARATORS = re.compile(r"[\W_]")
 _NOT_DIGITS = re.compile(r"\D")
 _NUMBER = re.compile(r"\d[\d,]*+(?:\.\d++)?")
 
@@ -21,6 +22,13 @@ def of_value(text: str, kind: str = "") -> int:
     return _short(
         "audit.value", text.replace("%40", "@") if "@" in text or "%40" in text else _PUNCTUATION.sub("", text)
     )
+
+
+def of_masked(text: str, kind: str) -> set[int]:
+    """A number is also found without its separators, whichever it was written with."""
+    if kind in (CARD, ACCOUNT, NATIONAL_ID) and not text.isalnum():
+        return {of_value(text, kind), of_value(_SEPARATORS.sub("", text), kind)}
+    return {of_value(text, kind)}
 
 
 def of_subject(name: str, identifier: str) -> int:

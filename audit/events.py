@@ -52,7 +52,7 @@ def describe(
     masking = Pass()
     masking.learn(params, masker.root)
     masking.learn(reason)
-    masking.learn(context)
+    masking.learn(context, masker.root.elsewhere)
     found = finder.find(params, [text for text, kind in masking.found.items() if kind == SECRET])
     subjects = list(dict.fromkeys(masker.subjects(params)))
     indexed = found.complete and len(masking.found) < MAX_FOUND and len(subjects) <= MAX_SUBJECTS
@@ -60,9 +60,12 @@ def describe(
     described = {"indexed": indexed, "params": masking.show(params, masker.root)}
     described["reason"] = masking.show(reason) if reason else ""
     if context:
-        described["context"] = masking.show(context)
+        described["context"] = masking.show(context, masker.root.elsewhere)
     # Secrets get no digest, or the search box would confirm a guessed password.
-    searchable = {digests.of_value(text, kind) for text, kind in masking.found.items() if kind != SECRET}
+    searchable: set[int] = set()
+    for text, kind in masking.found.items():
+        if kind != SECRET:
+            searchable |= digests.of_masked(text, kind)
     searchable.update(digests.of_subject(*subject) for subject in found.ids.union(subjects[:MAX_SUBJECTS]))
     described["digests"] = sorted(searchable)
     if masking.cut or len(subjects) > MAX_SUBJECTS:

@@ -13,7 +13,10 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from audit import exactjson
-from audit.patterns import ACCOUNT, AMOUNT, CARD, CONTENT, EMAIL, PHONE, SECRET, Span, kind_of_name, spans
+from audit.kinds import CONTENT, MASKED, PHONE, SECRET, Span
+from audit.names import REFERENCE, kind_of_field, kind_of_name
+from audit.patterns import spans
+from audit.places import LIFTED, NOWHERE, Place, Renames, root_of
 
 MAX_STORED = 16_000  # Characters kept of one value.
 MAX_TEXT = 2_000  # Characters kept of one string.
@@ -22,84 +25,15 @@ MAX_DEPTH = 64
 CUT = "[cut]"
 SHORTEST_CONTENT = 16  # Copies of a shorter one are chance, as when a file holds its own name.
 
-_MASKED = "masked"
-_LIFTED = "lifted"
-_FORMATS = {
-    "password": SECRET,
-    "email": EMAIL,
-    "idn-email": EMAIL,
-    "phone": PHONE,
-    "phone-number": PHONE,
-    "tel": PHONE,
-    "e164": PHONE,
-    "credit-card": CARD,
-    "iban": ACCOUNT,
-    "money": AMOUNT,
-}
 
-
-class _Place:
-    """What the schema and the tool's rules say about one place in a value. Grown on demand, since schemas recurse."""
-
-    def __init__(self, root: Any, schemas: list[Any], rules: list[tuple[list[str], str]]) -> None:
-        self._root = root
-        self._schemas = _alternatives(root, schemas)
-        self._rules = [(path, rule) for path, rule in rules if path]
-        self._named = {name for schema in self._schemas for name in _part(schema, "properties")}
-        self._named.update(path[0] for path, _ in self._rules)
-        self._children: dict[str | None, _Place] = {}
-        here = {rule for path, rule in rules if not path}
-        kinds = [_FORMATS.get(str(schema.get("format"))) for schema in self._schemas]
-        kinds += [CONTENT for schema in self._schemas if "contentEncoding" in schema or "contentMediaType" in schema]
-        self.kind = SECRET if SECRET in kinds else _MASKED if _MASKED in here else next(filter(None, kinds), None)
-        self.lifted = here == {_LIFTED}
-
-    def child(self, key: str) -> "_Place":
-        name = key if key in self._named else None
-        if (place := self._children.get(name)) is None:
-            schemas = [_part(s, "properties").get(name, s.get("additionalProperties")) for s in self._schemas]
-            rules = [(path[1:], rule) for path, rule in self._rules if path[0] in (name, "*")]
-            place = _Place(self._root, schemas, rules) if rules or any(schemas) else _NOWHERE
-            self._children[name] = place
-        return place
-
-
-def _part(schema: dict[str, Any], keyword: str) -> dict[Any, Any]:
-    part = schema.get(keyword)
-    return part if isinstance(part, dict) else {}
-
-
-def _alternatives(root: Any, schemas: list[Any]) -> list[dict[str, Any]]:
-    """Every schema that may describe a place or, since paths pass through arrays, its items."""
-    seen: dict[int, dict[str, Any]] = {}
-    while schemas:
-        schema = schemas.pop()
-        if isinstance(schema, list):
-            schemas += schema
-        elif isinstance(schema, dict) and id(schema) not in seen:
-            seen[id(schema)] = schema
-            schemas += [
-                schema.get(word) for word in ("allOf", "anyOf", "oneOf", "then", "else", "items", "prefixItems")
-            ]
-            if isinstance(reference := schema.get("$ref"), str):
-                target = root
-                for step in reference.split("/")[1:]:
-                    target = (
-                        target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
-                    )
-                schemas.append(target)
-    return list(seen.values())
-
-
-_NOWHERE = _Place(None, [], [])
-
-
-def _kind_below(place: _Place, key: str, above: str | None) -> str | None:
-    named = kind_of_name(key)
+def _kind_below(place: Place, named: str | None, above: str | None) -> str | None:
+    """`named` is what the field's name says."""
     if SECRET in (above, named, place.kind):
         return SECRET
-    if place.lifted or (above == _LIFTED and place.kind != _MASKED):
-        return _LIFTED
+    if place.lifted or (above == LIFTED and place.kind != MASKED):
+        return LIFTED
+    if named == REFERENCE:
+        return place.kind or above or named
     return place.kind or named or above
 
 
@@ -118,7 +52,9 @@ class Pass:
     _room: int = 0
     _seen: dict[str, list[Span]] = field(default_factory=dict)
 
-    def learn(self, value: Any, place: _Place = _NOWHERE, kind: str | None = None, depth: int = 0) -> None:
+    def learn(
+        self, value: Any, place: Place = NOWHERE, kind: str | None = None, depth: int = 0, parent: str = ""
+    ) -> None:
         if value is None or value is True or value is False or depth > MAX_DEPTH:
             return
         if isinstance(value, dict):
@@ -127,14 +63,15 @@ class Pass:
                 if not (key.isidentifier() and key.islower() and len(key) < 11):
                     self._learn_text(key, kind)
                 below = place.child(key)
-                self.learn(item, below, _kind_below(below, key, kind), depth + 1)
+                named = kind_of_field(key, value, item, parent)
+                self.learn(item, below, _kind_below(below, named, kind), depth + 1, key)
         elif isinstance(value, list | tuple):
             for item in value:
-                self.learn(item, place, kind, depth + 1)
-        elif self._hides(kind):
+                self.learn(item, place, kind, depth + 1, parent)
+        elif hidden := self._hidden_as(place, kind):
             text = _spell(value)
             if kind != CONTENT or len(text) >= SHORTEST_CONTENT:
-                self._note(text, kind or _MASKED)
+                self._note(text, hidden)
             if kind == CONTENT:  # What an event keeps of any text is searchable, and its copies are hidden.
                 self._learn_text(text[:MAX_TEXT], kind)
         else:
@@ -142,18 +79,26 @@ class Pass:
             if isinstance(value, str) or len(text) > 10:
                 self._learn_text(text, kind)
 
-    def show(self, value: Any, place: _Place = _NOWHERE) -> Any:
+    def show(self, value: Any, place: Place = NOWHERE) -> Any:
         self._room = sys.maxsize if self.secrets_only else MAX_STORED
-        return self._show(value, place, None, 0)
+        return self._show(value, place, None, 0, "")
 
-    def _hides(self, kind: str | None) -> bool:
-        return kind == SECRET or not (kind is None or kind == _LIFTED or self.secrets_only)
+    def _hidden_as(self, place: Place, kind: str | None) -> str | None:
+        """The kind under which a single value is hidden whole, if it is."""
+        if self.secrets_only and kind != SECRET:
+            return None
+        if kind in (None, LIFTED, REFERENCE):
+            return MASKED if place.masks_text else None
+        return kind
 
     def _learn_text(self, text: str, around: str | None) -> None:
         if text not in self._seen:
-            self._seen[text] = spans(text)
+            found = spans(text)
+            if around == REFERENCE and text.isalnum() and found == [(0, len(text), PHONE)]:
+                return  # Its field says what it is, and only its first digits say otherwise.
+            self._seen[text] = found
         for start, end, kind in self._seen[text]:
-            if kind == SECRET or not (around == _LIFTED or self.secrets_only):
+            if kind == SECRET or not (around == LIFTED or self.secrets_only):
                 self._note(text[start:end], kind)
 
     def _note(self, text: str, kind: str) -> None:
@@ -165,7 +110,7 @@ class Pass:
         elif text not in self.found:
             self.cut = True
 
-    def _show(self, value: Any, place: _Place, kind: str | None, depth: int) -> Any:
+    def _show(self, value: Any, place: Place, kind: str | None, depth: int, parent: str) -> Any:
         self._room -= 4
         if value is None or value is True or value is False:
             return value
@@ -182,7 +127,8 @@ class Pass:
                 name = self._text(key, kind, copies=len(key) > 7 and kind_of_name(key) is None)
                 below = place.child(key)
                 name = f"{name} #{len(shown) + 1}" if name in shown else name
-                shown[name] = self._show(item, below, _kind_below(below, key, kind), depth + 1)
+                named = kind_of_field(key, value, item, parent)
+                shown[name] = self._show(item, below, _kind_below(below, named, kind), depth + 1, key)
             return shown
         if isinstance(value, list | tuple):
             items: list[Any] = []
@@ -190,11 +136,11 @@ class Pass:
                 if self._room <= 0:
                     self.cut = True
                     return [*items, CUT]
-                items.append(self._show(item, place, kind, depth + 1))
+                items.append(self._show(item, place, kind, depth + 1, parent))
             return items
-        if self._hides(kind):
+        if hidden := self._hidden_as(place, kind):
             self._room -= 12
-            return f"[{kind}: {len(_spell(value))} characters]" if kind == CONTENT else f"[{kind}]"
+            return f"[{kind}: {len(_spell(value))} characters]" if kind == CONTENT else f"[{hidden}]"
         if isinstance(value, str):
             return self._text(value, kind)
         # A short number that equals a hidden one is chance, and an id or a count is worth keeping.
@@ -206,10 +152,10 @@ class Pass:
     def _text(self, text: str, around: str | None, *, copies: bool = True) -> str:
         limit = len(text) if self.secrets_only else MAX_TEXT
         hidden = self._seen.get(text, [])
-        if copies and len(text) > 2 and not self.secrets_only:
+        if copies and _is_distinct(text) and not self.secrets_only:
             for value, kind in self.found.items():
                 window = text if len(text) <= limit else text[: limit + len(value) + 1]
-                if value in window and len(value) > 2:
+                if value in window and _is_distinct(value):
                     hidden = hidden + _copies(value, kind, window)
                 if len(value) < MAX_TEXT and not (value.isalnum() and value.isascii()) and _ESCAPED(window):
                     for escaped in {quote(value), quote(value, safe=""), quote_plus(value), json.dumps(value)[1:-1]}:
@@ -217,7 +163,7 @@ class Pass:
         if hidden or len(text) > limit:
             parts, position = [], 0
             for start, end, kind in sorted(hidden, key=lambda span: (span[0], -span[1])):
-                if start < limit and (kind == SECRET or not (around == _LIFTED or self.secrets_only)):
+                if start < limit and (kind == SECRET or not (around == LIFTED or self.secrets_only)):
                     if start >= position:
                         parts += [text[position:start], f"[{kind}]"]
                     position = max(position, end)
@@ -232,6 +178,11 @@ class Pass:
 
 _ESCAPED = re.compile(r"[%+\\]").search
 _JOINED = re.compile("[0-9A-Za-z]").match
+
+
+def _is_distinct(value: str) -> bool:
+    """Whether a copy of it is more than chance. Many Chinese names have two characters."""
+    return len(value) > 2 or (len(value) == 2 and not value.isascii())
 
 
 def _copies(value: str, kind: str, text: str) -> list[Span]:
@@ -249,7 +200,7 @@ class Masker:
     """The masking rules of one tool version. Build it once and reuse it.
 
     Paths look like `body.note`, pass through arrays and cover all below them; `*` stands for any one key.
-    `unmask` lifts the rules for personal values, never those for secrets.
+    `unmask` lifts the rules for personal values, never those for secrets. A renamed field keeps what was said of it.
     """
 
     def __init__(
@@ -259,9 +210,9 @@ class Masker:
         mask: Iterable[str] = (),
         unmask: Iterable[str] = (),
         subjects: Mapping[str, str] | None = None,
+        renames: Renames | None = None,
     ) -> None:
-        rules = [(path.split("."), _MASKED) for path in mask] + [(path.split("."), _LIFTED) for path in unmask]
-        self.root = _Place(schema, [schema], rules)
+        self.root = root_of(schema, mask, unmask, renames or {})
         self._subjects = {name: path.split(".") for name, path in (subjects or {}).items()}
 
     def value(self, value: Any) -> Any:

@@ -17,7 +17,7 @@ from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from audit import crypto, events, exactjson, patterns
+from audit import crypto, events, exactjson, kinds
 from audit.inspection import chunks
 from audit.models import Event, Original
 from audit.services import may_reveal
@@ -48,8 +48,7 @@ RECORDED = {
     "call.started": Verdict.ALLOWED,
 }
 _UNDECIDED = ("invalid_request", "unauthenticated", "too_large")  # Refused before any decision.
-_KINDS = (patterns.SECRET, patterns.EMAIL, patterns.PHONE, patterns.CARD, patterns.ACCOUNT, patterns.NATIONAL_ID)
-MASK = re.compile(rf"\[({'|'.join(_KINDS)}|{patterns.AMOUNT}|masked|cut)\]")
+MASK = re.compile(rf"\[({'|'.join(kinds.KINDS)}|cut)\]")
 
 
 class Unknown(StrEnum):

@@ -4,8 +4,9 @@ from decimal import Decimal
 
 import pytest
 
-from audit import crypto, events, exactjson
+from audit import crypto, digests, events, exactjson
 from audit.masking import DEFAULT, MAX_STORED, MAX_TEXT, Masker
+from bench import masking as measure
 
 JWT = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2lnbmF0dXJl"
 
@@ -32,6 +33,22 @@ JWT = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2lnbmF0dXJl"
         ("<ns:Password>abc</ns:Password> is bad", "<ns:Password>[secret]</ns:Password> is bad"),
         ("Key (phone)=(5552671) exists", "Key (phone)=([phone]) exists"),
         ("-----BEGIN RSA PRIVATE KEY-----\nMIIE\n-----END RSA PRIVATE KEY----- x", "[secret] x"),
+        ("paid 5555.5555.5555.4444 to gb82west12345698765432", "paid [card] to [account]"),
+        ("4111/1111/1111/1111, 4111_1111_1111_1111 or 4111 - 1111 - 1111 - 1111", "[card], [card] or [card]"),
+        ("4111\u00a01111\u00a01111\u00a01111 or 4111\u20131111\u20131111\u20131111", "[card] or [card]"),
+        ("in 2026 4111 1111 1111 1111 123 and ４１１１１１１１１１１１１１１１", "in 2026 [card] 123 and [card]"),
+        ("be68-5390-0754-7034 and de89 3704 0044 0532 0130 00 from now", "[account] and [account] from now"),
+        ("110105-19491231-002x, 110105 1949 1231 002X", "[national_id], [national_id]"),
+        ("536.90.4399, 536 90 4399, 111 444 777 35", "[national_id], [national_id], [national_id]"),
+        ("her id is 86 095 742 719", "her id is [national_id]"),
+        ("card no. 1234 5678 9012 3456, 卡号是1234567890123456", "card no. [card], 卡号是[card]"),
+        ("ssn 536904399, passport E12345678", "ssn [national_id], passport [national_id]"),
+        ("Kontonummer 532013000, IBAN DE00 3704 0044 0532 0130 00", "Kontonummer [account], IBAN [account]"),
+        ("call me at 4155552671; 4155552672 (mobile)", "call me at [phone]; [phone] (mobile)"),
+        ("born 3 May 1980, 出生于1980年5月3日", "born [birth_date], 出生于[birth_date]"),
+        ('bad {"first_name": "Ana", "street": "1 Main St"}', 'bad {"first_name": "[name]", "street": "[address]"}'),
+        ("姓名：张三，收货地址：南京路1号，请尽快", "姓名：[name]，收货地址：[address]，请尽快"),
+        ("GET /x?last_name=lee&page=2", "GET /x?last_name=[name]&page=2"),
     ],
 )
 def test_free_text_is_masked(text, masked):
@@ -47,6 +64,13 @@ def test_free_text_is_masked(text, masked):
         "Basic information for SO-2026-000123 from 192.168.100.200, version 1.2.3",
         "amount: must be positive",
         "expected a Bearer authentication scheme",
+        "PO20270131000123",
+        "exported 20270131000126 and 20261231235959, batch 202701310001234567",
+        "parcel 1234 5678 9012 3456 and 4111 1111 1111 1112",
+        "DE20270131000123456789 and 112-1234567-1234567 and SO-202-555-0123",
+        "order 13812345678, 订单号13812345678, part no. 536-90-4399",
+        "the card was charged on 2026-12-31 09:15, the phone shipped 31.12.2026",
+        "first_name: must not be blank, address: is required",
     ],
 )
 def test_what_an_auditor_needs_stays(text):
@@ -74,6 +98,90 @@ def test_fields_are_found_by_name_at_any_depth():
         "hotel": "Ritz",
         "contact": "[phone]",
     }
+
+
+NAMES = {
+    "name": "first_name LastName GIVEN-NAME customerName 姓名 收件人姓名 Vorname Kontoinhaber",
+    "address": "street_address addressLine2 postalCode 收货地址 邮编 Straße Lieferanschrift PLZ",
+    "birth_date": "date_of_birth DOB birthDate 出生日期 Geburtsdatum",
+    "phone": "phone_home homePhone2 TEL_NO 联系电话 Telefon_privat Handynummer",
+    "account": "bank_account acctNo payeeIBAN 银行账号 Kontonummer",
+    "card": "creditCardNo 银行卡 Kreditkartennummer",
+    "national_id": "SSNNumber taxpayer_id 证件号码 Steuer-ID Ausweisnummer",
+    "secret": "Passwort Kennwort",
+}
+ORDINARY_NAMES = (
+    "name product_name file_name username 用户名 商品名称 ip_address macAddress 链接地址 address_id phone_model"
+)
+
+
+@pytest.mark.parametrize("kind", NAMES)
+def test_a_personal_field_is_known_in_each_language_and_spelling(kind):
+    names = NAMES[kind].split()
+    assert DEFAULT.value(dict.fromkeys(names, "x")) == dict.fromkeys(names, f"[{kind}]")
+
+
+def test_a_field_that_only_resembles_a_personal_one_stays():
+    fields = dict.fromkeys(ORDINARY_NAMES.split(), "x") | {"order_no": 13812345678, "customer": "C-1042"}
+    assert DEFAULT.value(fields) == fields
+
+
+def test_a_vague_name_is_judged_by_its_value_and_the_object_around_it():
+    value = {"customer": {"name": "a"}, "to": [{"name": "b", "email": "c"}], "item": {"name": "Oak Chair", "number": 7}}
+    assert DEFAULT.value(
+        value | {"card": {"number": 1}, "recipient": "Ana Lee", "收货人": "张三", "note": "给张三"}
+    ) == {
+        "customer": {"name": "[name]"},
+        "to": [{"name": "[name]", "email": "[email]"}],
+        "item": {"name": "Oak Chair", "number": 7},
+        "card": {"number": "[card]"},
+        "recipient": "[name]",
+        "收货人": "[name]",
+        "note": "给[name]",
+    }
+
+
+def test_a_number_is_found_by_its_digits_whatever_separated_them():
+    assert digests.of_value("4111111111111111") in events.describe(DEFAULT, {"n": "4111/1111/1111/1111"})["digests"]
+
+
+def test_under_two_percent_of_generated_values_are_judged_wrongly():
+    cases = list(measure.cases("fresh", 800))
+    for personal in (True, False):
+        wrong = [case for case in cases if case.personal == personal and case.is_wrong()]
+        assert len(wrong) < 0.02 * 400, wrong
+
+
+BODY = {"properties": {"note": {}, "order_id": {}, "patient": {"properties": {"illness": {}}}}}
+CLOSED = {"properties": {"body": BODY, "extra": {"type": "object"}, "item": {"properties": {"note": {}}}}}
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"note": "zebra"},
+        {"body.note": "zebra"},
+        {"body": {"Notes": ["zebra"]}},
+        {"body": {"comment": "zebra"}},
+        {"body": {"body": {"note": {"order_id": "zebra"}}}},
+        {"params": {"body": {"nte": "zebra"}}},
+        {"body": '{"note": "zebra"}'},
+        {"body": ["zebra"]},
+        {"illness": "zebra"},
+        {"extra": {"deep": [{"note": "zebra"}]}},
+    ],
+)
+def test_a_masked_field_stays_masked_wherever_the_model_puts_it(params):
+    masker = Masker(CLOSED, mask=["body.note", "body.patient"])
+    assert "zebra" not in str(events.describe(masker, params))
+    assert masker.without_secrets(params) == params
+
+
+def test_a_mask_leaves_the_tools_other_fields_readable_even_when_misplaced():
+    masker = Masker(CLOSED, mask=["body.note"])
+    params = {"order_id": 7, "params": {"order_id": 8}, "extra": {"state": "open"}, "item": {"note": "fragile"}}
+    described = events.describe(masker, params, context={"note": "zebra", "ticket": "T-1"})
+    assert (described["params"], described["context"]) == (params, {"note": "[masked]", "ticket": "T-1"})
 
 
 def test_fields_are_found_by_format_through_references_and_recursion():
