@@ -1,5 +1,6 @@
 """The queue, the approver's page and the inbox. Only a logged-in POST decides."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import Any
@@ -7,6 +8,7 @@ from urllib.parse import urlencode
 from uuid import UUID
 
 from django.contrib import admin, messages
+from django.contrib.auth.models import User
 from django.core.paginator import Paginator
 from django.db.models import Count, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
@@ -17,7 +19,7 @@ from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
 from approvals import display, eligibility, services, subjects
-from approvals.models import Approval, Notification, State
+from approvals.models import Approval, Notification, Signature, State
 from approvals.pages import PAGE, Pages, person_of
 from approvals.services import ApprovalRefused
 from registry import staff
@@ -71,6 +73,32 @@ def _ticked(request: HttpRequest) -> dict[UUID, str]:
         return {}
 
 
+def _decided_as_asked(person: User, shown: dict[UUID, str], decision: str | None) -> set[UUID]:
+    """Which of these the person has decided in this way, with this request or with an earlier tap of the button."""
+    own = Signature.objects.filter(approval__in=shown, staff=person).select_related("approval")
+    found = set()
+    for signature in own:
+        approval = signature.approval
+        if signature.approves:
+            stands = approval.state == State.APPROVED or (approval.is_open and person in services.counted(approval))
+            if decision == "approve" and stands and approval.digest == shown[approval.pk]:
+                found.add(approval.pk)
+        elif decision == "reject":
+            found.add(approval.pk)
+    return found
+
+
+def _why_undecided(approval: Approval | None) -> str:
+    """For an approval that was ticked, and that no longer waits for this person."""
+    if approval is None or approval.is_open:
+        return _("Left out, as they no longer wait for you: %d.")
+    return {
+        State.APPROVED: _("Already approved: %d."),
+        State.REJECTED: _("Already rejected: %d."),
+        State.WITHDRAWN: _("Already withdrawn: %d."),
+    }.get(State(approval.state), _("Already expired: %d."))
+
+
 @admin.register(Approval)
 class ApprovalAdmin(Pages):
     def has_view_permission(self, request: HttpRequest, obj: Approval | None = None) -> bool:
@@ -107,6 +135,7 @@ class ApprovalAdmin(Pages):
                 "mine": approval.pk in mine,
                 "tickable": approval.pk in tickable,
                 "glance": glances.get(approval.pk),
+                "counted": len(services.counted(approval)) if approval.signed and not closed else 0,
                 "soon": approval.expires_at < now + timedelta(hours=1),
             }
             for approval in page
@@ -130,8 +159,12 @@ class ApprovalAdmin(Pages):
                     return self._decided(request, self._decide(request, approval, request.POST.get("digest", "")))
                 context["uncovered"] = [(name, str(value)) for name, value in services.uncover(approval, by=person)]
             except ApprovalRefused as refusal:
-                messages.error(request, str(refusal))
                 approval.refresh_from_db()
+                shown = {approval.pk: request.POST.get("digest", "")}
+                if _decided_as_asked(person, shown, request.POST.get("decision")):
+                    messages.info(request, _("Your first decision was recorded. Sending it again changed nothing."))
+                    return self._decided(request, approval)
+                messages.error(request, str(refusal))
 
         subject, decides = subjects.of(approval), eligibility.decided_by(person).filter(pk=approval.pk).exists()
         signatures = list(approval.signatures.select_related("staff"))
@@ -140,9 +173,10 @@ class ApprovalAdmin(Pages):
         if approval.is_open:
             own = staff.humans()[person.pk].accounts
             signed = any(signature.staff_id in own and signature.approves for signature in signatures)
-            context["obstacle"] = eligibility.obstacle(approval, person) or (
-                _("You have approved this. It waits for someone else.") if signed else ""
-            )
+            context["counted"] = counted = services.counted(approval)
+            context["obstacle"] = eligibility.obstacle(approval, person)
+            if signed and len(counted) < approval.quorum and not context["obstacle"]:
+                context["obstacle"] = _("You have approved this. It waits for someone else.")
             context["shortfall"] = eligibility.shortfall(approval)
         context |= subject.page(approval, decides=decides)
         response = self.render(request, "approval", approval.title, **context)
@@ -173,16 +207,16 @@ class ApprovalAdmin(Pages):
         ticked, approving = _ticked(request), request.POST.get("decision") == "approve"
         waiting = eligibility.waiting_for(person_of(request)).filter(pk__in=ticked)
         approvals = list(waiting.select_related("agent").order_by("expires_at", "pk"))
-        if not approvals or len(ticked) > PAGE:
+        if not 0 < len(ticked) <= PAGE:
             messages.error(request, _("Tick from 1 to %d that still wait for you.") % PAGE)
         elif approving and len({(approval.kind, approval.title) for approval in approvals}) > 1:
             messages.error(request, _("Only calls of one tool can be approved together. Filter by tool first."))
-        else:
+        elif approvals and "confirmed" not in request.POST:
             if gone := len(ticked) - len(approvals):
                 messages.warning(request, _("Left out, as they no longer wait for you: %d.") % gone)
-            if "confirmed" not in request.POST:
-                return self._confirmation(request, approvals, ticked, approving)
-            self._decide_each(request, approvals, ticked, approving)
+            return self._confirmation(request, approvals, ticked, approving)
+        else:
+            self._report(request, ticked, self._decide_each(request, approvals, ticked))
         return redirect(_queue_url(request))
 
     def _confirmation(
@@ -198,19 +232,36 @@ class ApprovalAdmin(Pages):
         context = {"rows": rows, "apart": apart, "approving": approving, "queue": _queue_url(request)}
         return self.render(request, "ticked", _("Approvals"), **context)
 
-    def _decide_each(
-        self, request: HttpRequest, approvals: list[Approval], ticked: dict[UUID, str], approving: bool
-    ) -> None:
-        refusals = []
+    def _decide_each(self, request: HttpRequest, approvals: list[Approval], ticked: dict[UUID, str]) -> dict[UUID, str]:
+        """Returns why each that was refused was refused."""
+        refusals = {}
         for approval in approvals:
             try:
                 self._decide(request, approval, ticked[approval.pk])
             except ApprovalRefused as refusal:
-                refusals.append(str(refusal))
-        if done := len(approvals) - len(refusals):
-            messages.success(request, (_("You approved %d.") if approving else _("You rejected %d.")) % done)
-        for why in dict.fromkeys(refusals):
-            messages.error(request, _("%(count)d not decided: %(why)s") % {"count": refusals.count(why), "why": why})
+                refusals[approval.pk] = str(refusal)
+        return refusals
+
+    def _report(self, request: HttpRequest, ticked: dict[UUID, str], refusals: dict[UUID, str]) -> None:
+        """Say what is true of them now. After a double tap, the browser shows the request that did only a part."""
+        person, decision = person_of(request), request.POST.get("decision")
+        now = eligibility.visible_to(person).in_bulk(ticked)
+        done = _decided_as_asked(person, ticked, decision) & now.keys()
+        if done:
+            said = _("You approved %d.") if decision == "approve" else _("You rejected %d.")
+            messages.success(request, said % len(done))
+        if waiting := sum(now[pk].is_open for pk in done):
+            messages.info(request, _("Of those, still waiting for someone else: %d.") % waiting)
+        refused, gone = Counter[str](), Counter[str]()
+        for pk in ticked.keys() - done:
+            if pk in refusals and pk in now and now[pk].is_open:
+                refused[refusals[pk]] += 1
+            else:
+                gone[_why_undecided(now.get(pk))] += 1
+        for why, count in gone.items():
+            messages.warning(request, why % count)
+        for why, count in refused.items():
+            messages.error(request, _("%(count)d not decided: %(why)s") % {"count": count, "why": why})
 
 
 @admin.register(Notification)

@@ -1,6 +1,6 @@
 """An approval changes state only here, after its row is locked. Lock an approval before its subject, never after."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import timedelta
 from typing import Any
 from uuid import UUID
@@ -8,7 +8,7 @@ from uuid import UUID
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import transaction
-from django.db.models import F, Q
+from django.db.models import Count, F, Q
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
@@ -53,6 +53,9 @@ def _approve(approval: Approval, by: User, digest: str, comment: str, form: Mapp
     if digest != approval.digest:
         raise ApprovalRefused(_("This is not what you were shown. Open it again."))
     if approval.signatures.filter(staff=by).exists():
+        _release_if_met(approval)  # Their signature may count again, after they lost the right to sign for a while.
+        if approval.state == State.APPROVED:
+            return approval
         raise ApprovalRefused(_("You have approved this already. It waits for someone else."))
     # A signature that no longer counts is no reason to refuse the same human under an account that may sign.
     twins = approval.signatures.filter(staff__in=staff.humans()[by.pk].accounts).select_related("staff")
@@ -60,14 +63,43 @@ def _approve(approval: Approval, by: User, digest: str, comment: str, form: Mapp
         raise ApprovalRefused(_("You have approved this already, as %s. It waits for someone else.") % twin.username)
     subjects.of(approval).take(approval, form, by, comment)
     _sign(approval, by, comment, approves=True)
+    _release_if_met(approval)
+    return approval
 
-    # A signature counts only while its signer still may sign, so that taking a right away holds at once.
-    signers = [signature.staff for signature in approval.signatures.select_related("staff")]
-    approvers = eligibility.one_each(person for person in signers if not eligibility.obstacle(approval, person))
+
+def counted(approval: Approval) -> list[User]:
+    """Whose approvals count now. One counts only while its signer still may sign, so a revocation holds at once."""
+    signers = [signature.staff for signature in approval.signatures.filter(approves=True).select_related("staff")]
+    return eligibility.one_each(person for person in signers if not eligibility.obstacle(approval, person))
+
+
+def _release_if_met(approval: Approval) -> None:
+    approvers = counted(approval)
     if len(approvers) >= approval.quorum:
         settle(approval, State.APPROVED)
         subjects.of(approval).release(approval, approvers)
-    return approval
+
+
+def release_due() -> None:
+    """Release what has met its quorum with no new signature, because a signer has got their right back."""
+    waiting = Approval.objects.filter(state=State.OPEN, expires_at__gt=timezone.now(), quorum__gt=0)
+    for found in waiting.alias(signed=Count("signatures")).filter(signed__gte=F("quorum")):
+        if len(counted(found)) < found.quorum:
+            continue
+        with transaction.atomic():
+            subject = subjects.of(found)
+            subject.lock()
+            approval = waiting.select_for_update(skip_locked=True).filter(pk=found.pk).first()
+            if approval and not subject.recheck(approval):
+                _release_if_met(approval)
+
+
+def void(approval: Approval, signers: Collection[int], *, why: str) -> None:
+    """Take these people's signatures off for good, so that they are asked again. For a service that holds its lock."""
+    for signature in approval.signatures.filter(staff__in=signers).select_related("staff"):
+        details = {"approval": str(approval.id), "signer": events.actor_of(signature.staff), "why": why}
+        events.record("approval.signature_voided", actor="system", **subjects.of(approval).facts(approval) | details)
+        signature.delete()
 
 
 @transaction.atomic

@@ -7,6 +7,7 @@ SCHEDULE = {"approvals.tasks.announce": 5.0, "approvals.tasks.deliver": 2.0, "ap
 
 @shared_task
 def announce() -> None:
+    services.release_due()
     services.announce_due()
 
 

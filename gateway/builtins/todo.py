@@ -8,7 +8,8 @@ from django.contrib.auth.models import User
 from django.utils.translation import gettext as _
 from pydantic import Field
 
-from approvals.models import Approval
+from approvals import services
+from approvals.models import Approval, State
 from approvals.services import ApprovalRefused
 from approvals.subjects import Values
 from gateway.answers import Outcome
@@ -19,7 +20,7 @@ from gateway.ledger import moves
 from gateway.models import Call
 from gateway.runtime import Gateway
 from gateway.states import Kind, Status
-from registry.adapters.base import Description, Document, Invocation, Preview, Risk, Strict, ToolSpec, Traits
+from registry.adapters.base import JSON, Description, Document, Invocation, Preview, Risk, Strict, ToolSpec, Traits
 from registry.settings import Name, ShortName
 
 INPUT = {
@@ -94,20 +95,62 @@ class TodoCard(HeldCall):
     def page(self, approval: Approval, *, decides: bool) -> dict[str, Any]:
         context = super().page(approval, decides=decides)
         if "shown" in context and (stored := Stored.of(context["call"])):
-            context |= {"choices": stored.choices, "answer": stored.answer}
+            answer = stored.answer
+            if approval.state != State.APPROVED:
+                answer = _joint_answer(_answers(approval, stored), services.counted(approval))
+            context |= {"choices": stored.choices, "answer": answer}
         return context
 
     def take(self, approval: Approval, form: Mapping[str, Any], by: User, comment: str) -> None:
         call = Call.objects.select_for_update().get(pk=approval.subject_id)
         stored, choice = Stored.of(call), form.get("choice")
         assert stored is not None
-        earlier = stored.answer or {"text": "", "by": []}
         if stored.choices and choice not in stored.choices:
             raise ApprovalRefused(_("Choose one of the answers."))
         if not (stored.choices or comment):
             raise ApprovalRefused(_("Write your answer."))
-        if earlier.get("choice", choice) != choice:
-            raise ApprovalRefused(_("Someone has chosen another answer. Choose the same, or decline."))
-        stored.answer = {"text": f"{earlier['text']}\n{comment}".strip(), "by": [*earlier["by"], by.username]}
-        stored.answer |= {"choice": choice} if stored.choices else {}
+        answer = {"staff": [by.pk], "text": comment}
+        if stored.choices:
+            answer["choice"] = choice
+        counted = {person.pk for person in services.counted(approval)}
+        agreeing = []
+        for earlier in _answers(approval, stored):
+            if earlier.get("choice") == answer.get("choice"):
+                agreeing.append(earlier)
+            elif counted.intersection(earlier["staff"]):
+                raise ApprovalRefused(_("Someone has chosen another answer. Choose the same, or decline."))
+            else:  # If its signer got the right back, the signature would count for a choice that they never made.
+                services.void(approval, earlier["staff"], why="Another answer was chosen while theirs did not count.")
+        stored.answer = {"answers": [*agreeing, answer]}
         moves.store(call, stored)
+
+    def release(self, approval: Approval, approvers: Sequence[User]) -> None:
+        call = Call.objects.select_for_update().get(pk=approval.subject_id)
+        stored = Stored.of(call)
+        assert stored is not None
+        stored.answer = _joint_answer(_answers(approval, stored), approvers)
+        moves.store(call, stored)
+        super().release(approval, approvers)
+
+
+def _answers(approval: Approval, stored: Stored) -> list[JSON]:
+    """What people have answered to a card that has not been released, each with the ids of who gave it."""
+    if not stored.answer:
+        return []
+    if "answers" in stored.answer:
+        return list(stored.answer["answers"])
+    # A card that has waited since before an upgrade holds one answer for all who have signed.
+    return [stored.answer | {"staff": list(approval.signatures.values_list("staff", flat=True))}]
+
+
+def _joint_answer(answers: list[JSON], people: Sequence[User]) -> JSON | None:
+    """What the agent gets: the answers of these people alone."""
+    ids = {person.pk for person in people}
+    theirs = [answer for answer in answers if ids.intersection(answer["staff"])]
+    if not theirs:
+        return None
+    text = "\n".join(answer["text"] for answer in theirs if answer["text"])
+    joint = {"text": text, "by": [person.username for person in people]}
+    if "choice" in theirs[0]:
+        joint["choice"] = theirs[0]["choice"]
+    return joint

@@ -8,6 +8,7 @@ from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
 from approvals.models import Approval
+from approvals.services import counted
 from permissions import snapshot
 from permissions.models import Grant, Role
 from permissions.signing import Timed
@@ -42,7 +43,7 @@ def notices(subject: Timed[Any], row: Grant | Role, renew: list[Button]) -> list
     elif not approval:
         found.append(Notice(_("%(what)s: not signed, so it has no effect.") % about, button))
     if approval:
-        about["count"] = str(approval.signatures.count())
+        about["count"] = str(len(counted(approval)))
         waits = _("%(what)s: waits for two people in security, and %(count)s signed. Nothing new holds until then.")
         found.append(Notice(waits % about, to_sign(approval)))
     return found
