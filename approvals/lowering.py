@@ -40,6 +40,10 @@ def effect(floor: JSON) -> str:
     said = [
         text % {"was": needs[key], "now": wanted[key]} for key, text in sentences.items() if needs[key] != wanted[key]
     ]
+    for refusal in wanted.get("refusals", ()):
+        if refusal not in needs.get("refusals", ()):
+            error = " ".join(filter(None, [refusal["code"], refusal["text"]]))
+            said.append(_("The error “%s” counts as proof that nothing was done.") % error)
     if wanted["risk"] == "read" != needs["risk"]:
         said.append(_("A read is retried, so a call may then be sent twice."))
     return " ".join(said)

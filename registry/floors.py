@@ -19,7 +19,7 @@ from registry.adapters.base import JSON, Risk, ToolSpec
 from registry.adapters.mapping.importer import KEY as MAPPED
 from registry.models import Classification, Connector, Tool
 from registry.secrets import digest_of
-from registry.settings import DANGEROUS_TAGS
+from registry.settings import DANGEROUS_TAGS, plain
 from registry.staff import Actor
 
 ANY = "{}"
@@ -33,8 +33,9 @@ moved = Signal()
 
 
 def strictest(*needs: JSON) -> JSON:
+    """Declared refusals are about one tool's errors, so those of the first are kept as they are."""
     found = {key: max(each[key] for each in needs) for key in ("quorum", "confirm", "approve_writes")}
-    return {"risk": max((each["risk"] for each in needs), key=_RISKS.index), **found}
+    return needs[0] | {"risk": max((each["risk"] for each in needs), key=_RISKS.index), **found}
 
 
 def waits(tool: Tool) -> bool:
@@ -220,6 +221,38 @@ def _align_twins(tools: Sequence[Tool], olds: dict[int, JSON], *, trusted: bool)
     return {tool: was for tool, was in needed.items() if tool.pk not in olds and was != tool.floor["needs"]}
 
 
+def _with_refusals(needs: JSON, refusals: list[JSON]) -> JSON:
+    """Without any, the key is left out, as in the floors and approvals that were stored before it existed."""
+    return needs | {"refusals": refusals} if refusals else needs
+
+
+def _agreed_refusals(tool: Tool, addresses: list[list[str]]) -> list[JSON]:
+    """Those that hold for this operation. A new tool gets those that hold for the whole of its connector."""
+    if tool.floor:
+        if tool.floor["basis"]["addresses"] != addresses:
+            return []
+        return list(tool.floor["needs"].get("refusals", ()))
+    others = Tool.objects.filter(connector=tool.connector_id, removed=False).exclude(floor={})
+    other = others.select_related("connector").first()
+    if other is None or other.floor["basis"]["addresses"] != _addresses(other):
+        return []
+    return [each for each in other.floor["needs"].get("refusals", ()) if not each["tool"]]
+
+
+def _addresses(tool: Tool) -> list[list[str]]:
+    return [[host, _address(host, base, tool.operation)] for host, base in _systems(tool.connector)]
+
+
+def refusals_in_force(connector: Connector, tools: Iterable[Tool]) -> list[JSON]:
+    """Its stored refusals, less those that wait for signatures on any of its tools."""
+    unsigned = []
+    for tool in tools:
+        if not tool.removed and waits(tool):
+            needs, wanted = tool.floor["needs"], tool.floor["wanted"]
+            unsigned += [each for each in wanted.get("refusals", ()) if each not in needs.get("refusals", ())]
+    return [plain(each) for each in connector.settings.refusals if each.model_dump() not in unsigned]
+
+
 def hold(tools: Sequence[Tool], *, by: Actor) -> list[Tool]:
     """Set the floor and the risk of these tools from their settings. Returns those that changed, to be saved.
 
@@ -228,6 +261,7 @@ def hold(tools: Sequence[Tool], *, by: Actor) -> list[Tool]:
     connectors = {tool.connector_id: tool.connector for tool in tools}
     systems = {pk: _systems(connector) for pk, connector in connectors.items()}
     approving = {pk for pk, connector in connectors.items() if connector.settings.approve_writes}
+    refusals = {pk: connector.settings.refusals for pk, connector in connectors.items()}
     trusted = by == "operator"
     earlier = _Earlier([] if trusted else {host for each in systems.values() for host, _base in each})
     stored = Tool.objects.filter(connector__in=connectors).order_by()
@@ -254,6 +288,11 @@ def hold(tools: Sequence[Tool], *, by: Actor) -> list[Tool]:
             bounds += [*inherited, wanted | {"risk": basis["imported"], "approve_writes": (pk,) in was_approving}]
             classified = classified or bool(inherited)
         needs = wanted if trusted else strictest(wanted, *bounds)
+        declared = [each.model_dump() for each in refusals[pk] if each.tool in ("", tool.short_name)]
+        agreed = declared
+        if declared and not trusted:
+            agreed = [each for each in declared if each in _agreed_refusals(tool, addresses)]
+        wanted, needs = _with_refusals(wanted, declared), _with_refusals(needs, agreed)
         if _has_classification(tool):
             if not classified and tool.pk not in granted:
                 needs = needs | {"risk": wanted["risk"]}

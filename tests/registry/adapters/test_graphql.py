@@ -245,6 +245,8 @@ def test_it_is_made_from_reach_yaml_and_from_the_admin(company, client, shop, tm
     keys = {"type": "graphql", "schema": "shop.graphql", "base_url": shop.url, "operations": OPERATIONS}
     apply_yaml(tmp_path, json.dumps({"connectors": {"shop": keys}}))
     add_in_admin(company, client, "graphql", "live", base_url=shop.url, operations=f"refund: |\n  {REFUND % 'id'}")
+    company.tool("shop.refund", risk="write")
+    company.tool("live.refund", risk="write")
     agent = company.agent("shop.getOrder", "shop.refund", "live.refund", hide=["buyer"])
     assert agent.call("shop.getOrder", {"id": 7})["result"] == {"order": {"id": "7", "state": "PAID"}}
     assert agent.call("live.refund", TEN)["result"] == {"refund": {"id": "7"}}
