@@ -15,6 +15,7 @@ from registry import adapters, describing, floors, importing, secrets
 from registry.adapters.base import JSON, BadConfig, Document
 from registry.checker import Fields, check_settings, check_tags, refuse
 from registry.models import Agent, ClientSecret, Connector, ConnectorSecret, StoredDocument, Tool
+from registry.refusals import DeclaredRefusal
 from registry.settings import PRODUCTION, AgentSettings, ConnectorSettings, ToolSettings, plain, read
 from registry.staff import Actor
 
@@ -147,6 +148,7 @@ def save_connector(
         importing.store_document(connector, document)
     accept = confirm if accept_breaking is None else accept_breaking
     report = importing.import_tools(connector, description, accept_breaking=accept, edited=edited, by=by)
+    _check_refusals(connector, (before or {}).get("refusals", []), place)
     if described.problem:
         report.kept = True
         report.warnings.append(f"Its tools stay as they are, since it could not be described. {described.problem}")
@@ -167,6 +169,31 @@ def go_live(connector: Connector, *, by: Actor) -> None:
         connector.save()
         after = connector_state(connector)
         events.changed("connector.changed", actor=by, name=name, connector=name, before=before, after=after)
+
+
+@transaction.atomic
+def declare_refusal(connector: Connector, refusal: DeclaredRefusal, *, by: Actor) -> None:
+    """Add one, and change nothing else. Unless the operator adds it, it waits for two signatures."""
+    lock_policy()
+    connector = Connector.objects.get(pk=connector.pk)
+    if refusal in connector.settings.refusals:
+        return
+    before, name = connector_state(connector), connector.name
+    settings = connector.stored_settings | {"refusals": [*before.get("refusals", ()), plain(refusal)]}
+    connector.stored_settings = plain(read(ConnectorSettings, settings, f"connectors.{name}"))
+    connector.save()
+    after = connector_state(connector)
+    events.changed("connector.changed", actor=by, name=name, connector=name, before=before, after=after)
+    floors.save(floors.hold(list(connector.tools.filter(removed=False)), by=by))
+
+
+def _check_refusals(connector: Connector, earlier: list[JSON], place: str) -> None:
+    """A new refusal with a misspelt tool would match nothing, in silence."""
+    added = [each for each in connector.settings.refusals if each.tool and plain(each) not in earlier]
+    if added and (tools := {tool.short_name for tool in connector.tools.only("name", "connector")}):
+        for refusal in added:
+            if refusal.tool not in tools:
+                raise BadConfig(f"{place}.refusals: the connector has no tool '{refusal.tool}'.")
 
 
 def _new_connector(name: str, connector_type: str, place: str) -> Connector:

@@ -37,6 +37,8 @@ def _connector(connector: Connector) -> JSON:
     tools = _filled({"tools": _filled({tool.short_name: floors.settings_in_force(tool) for tool in rows})})
     held = any(tool.floor.get("needs", {}).get("approve_writes") for tool in rows if not tool.removed)
     state |= connector_state(connector) | _filled({"approve_writes": held})
+    state.pop("refusals", None)
+    state |= _filled({"refusals": floors.refusals_in_force(connector, rows)})
     return state | _people(connector, CONNECTOR_DUTIES) | tools
 
 
