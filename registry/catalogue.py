@@ -9,6 +9,7 @@ from functools import cached_property
 from audit.masking import Masker
 from registry import floors, importing
 from registry.adapters.base import JSON, Ambiguous, Config, Fault, Risk, ToolSpec, Traits
+from registry.adapters.mapping.renames import renames
 from registry.checker import CheckedTool, Fields, check_settings
 from registry.models import AdapterClass, Connector, ConnectorSecret, SchemaVersion, Tool
 from registry.refusals import DeclaredRefusal, cover
@@ -146,7 +147,14 @@ class LiveTool:
     @cached_property
     def masker(self) -> Masker:
         rules = self.settings
-        return Masker(self.version.spec.input_schema, mask=self.mask, unmask=rules.unmask, subjects=rules.subjects)
+        spec = self.version.spec
+        return Masker(
+            spec.input_schema,
+            mask=self.mask,
+            unmask=rules.unmask,
+            subjects=rules.subjects,
+            renames=renames(spec.operation),
+        )
 
     @cached_property
     def writes(self) -> bool:
