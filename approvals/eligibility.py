@@ -64,7 +64,8 @@ def _conflict(approval: Approval, human: Human) -> str:
 
 def _doubt(approval: Approval, human: Human) -> str:
     """Why this human may be the verified user all the same. Names prove a difference only if they are of one kind."""
-    if not approval.aliases:
+    provider = approval.agent.settings.identity_provider if approval.agent else None
+    if not approval.aliases or (provider and provider.same_names):
         return ""
     if HAS_OID in approval.aliases and _has_oid(human):
         return ""

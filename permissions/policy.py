@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from permissions import binding, twins
+from permissions.claims import reads_omitted
 from permissions.conditions import Unevaluable, compiled
 from permissions.live import Caller, LiveAgent, LiveGrant, LiveRole, Policy
 from permissions.rules import Budget, Requirement, Rules
@@ -64,6 +65,8 @@ def _cannot_stand(
         return Why.EXPIRED if grant.wildcard.until and grant.wildcard.until <= now else Why.UNSIGNED
     if rules.scenes and caller.scene not in rules.scenes:
         return Why.SCENE
+    if reads_omitted(rules, caller.claims):
+        return Why.OMITTED_CLAIM
     if grant.rules is None:
         return Why.REFUSED
     if tool.settings.user_scoped and not rules.scopes_to_the_user:

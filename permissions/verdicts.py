@@ -23,6 +23,7 @@ class Why(StrEnum):
     UNSIGNED = "the wildcard is not signed for this agent and tool"
     SCENE = "the session is not in one of the grant's scenes"
     UNBOUND = "the session lacks a user, tenant or claim that the grant needs"
+    OMITTED_CLAIM = "the grant reads a claim for which the user's token has only _claim_names, as past 200 groups"
     UNSCOPED = "the tool is user-scoped, and the grant does not tie it to the user"
     LOOKUP = "the grant's lookup did not pass"
     BINDING = "a bound parameter was given another value"

@@ -230,6 +230,11 @@ class IdentityProvider(Strict):
     tenant_claim: str = Field(
         default="", description="The claim that names the tenant, so that the application cannot."
     )
+    same_names: bool = Field(
+        default=False,
+        description="Its users are never staff, or `user_claim` is the name that they have here. "
+        "An approver with another name is then another person.",
+    )
 
 
 class AgentSettings(Strict):

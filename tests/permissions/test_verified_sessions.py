@@ -9,6 +9,7 @@ from approvals.models import Approval
 from approvals.services import ApprovalRefused
 from gateway import stops
 from permissions.models import Session
+from registry import services
 from tests.gateway.test_delegation import Courier, agents, exchange  # noqa: F401
 from tests.harness import events, work
 from tests.permissions.test_acting_for_a_user import ask
@@ -121,3 +122,20 @@ def test_nobody_approves_who_cannot_be_told_apart_from_the_verified_user(company
     company.approve(named, ben)
     work()
     assert [seen.path for seen in erp.seen] == ["/orders/2"]
+
+    settings = {"user": "verified", "identity_provider": provider.settings | {"same_names": True}}
+    services.save_agent("helpdesk", settings, by="operator")
+    company.approve(opaque, eva)
+    work()
+    assert [seen.path for seen in erp.seen] == ["/orders/2", "/orders/1"]
+
+
+def test_groups_that_a_jwt_leaves_out_are_not_read_as_none(company, erp, provider):
+    outsider = 'has(session.claims.groups) && "contractors" in session.claims.groups'
+    agent = verified(company, provider, "erp.listOrders", when=f"!({outsider})")
+    company.grant("helpdesk", "erp.getOrder", when='session.claims.sub == "u-17"')
+    many = agent.session(**provider.session(_claim_names={"groups": "src1"}))
+
+    assert many.call("erp.listOrders").http == 403 and erp.seen == []
+    assert "_claim_names" in str(events("call.refused"))
+    assert [agent.call("erp.listOrders").http, many.call("erp.getOrder", {"id": 1}).http] == [200, 200]
