@@ -22,7 +22,7 @@ from registry.adapters.base import (
     Problem,
     Result,
 )
-from registry.adapters.sql import drivers, named, reflection, schemas, urls
+from registry.adapters.sql import drivers, named, normal, reflection, schemas, urls
 from registry.adapters.sql.calls import Call
 from registry.adapters.sql.config import SqlConfig
 from registry.adapters.sql.drivers.base import Cause
@@ -40,6 +40,10 @@ class SqlAdapter(Adapter[SqlConfig]):
     def __init__(self, config: SqlConfig, secrets: Mapping[str, str], limits: Limits) -> None:
         super().__init__(config, secrets, limits)
         self._pool = Pool(self._target, limits, config.connections)
+
+    @classmethod
+    def normalise(cls, operation: JSON, params: JSON) -> JSON:
+        return normal.params(operation, params)
 
     @classmethod
     def vet(cls, operation: JSON, params: JSON) -> list[Problem]:
@@ -68,6 +72,10 @@ class SqlAdapter(Adapter[SqlConfig]):
     @classmethod
     def without(cls, operation: JSON, input_schema: JSON, hidden: frozenset[str]) -> JSON:
         return input_schema if "statement" in operation else schemas.without(operation, input_schema, hidden)
+
+    @classmethod
+    def also_hidden(cls, operation: JSON, hidden: frozenset[str]) -> frozenset[str]:
+        return frozenset(schemas.also_hidden(operation, hidden))
 
     @classmethod
     def needs(cls, operation: JSON) -> Collection[str]:
@@ -107,7 +115,7 @@ class SqlAdapter(Adapter[SqlConfig]):
         if invocation.operation["tenant"] and not invocation.tenant:
             raise Permanent("This tool needs a session with a tenant.")
         try:
-            return Call(invocation, self.limits)
+            return Call(invocation, self.limits, self.config.tables)
         except Refused as refused:
             found = refused.problem
             raise Permanent(f"`{found.param}` {found.problem}. Expected: {found.expected}.") from None

@@ -1,18 +1,20 @@
 """What one call does inside its transaction, and what it would do."""
 
 import hashlib
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
 from audit import exactjson
 from registry.adapters.base import JSON, Business, Invocation, Limits, Permanent, Preview
 from registry.adapters.sql import named, values
+from registry.adapters.sql.config import Table
 from registry.adapters.sql.drivers.base import Connection, Written
 from registry.adapters.sql.pool import Transaction
 from registry.adapters.sql.queries import Query
+from registry.adapters.sql.references import References
 from registry.adapters.sql.requests import Request, distinct
-from registry.adapters.sql.schemas import is_hidden
+from registry.adapters.sql.schemas import also_hidden, is_hidden
 
 SAMPLE_ROWS = 10
 SAMPLE_CHARACTERS = 300
@@ -22,8 +24,10 @@ _ENVELOPE = len('{"rows":[],"truncated":false}')
 class Call:
     """Raises `Refused` for parameters that cannot be sent."""
 
-    def __init__(self, invocation: Invocation, limits: Limits) -> None:
-        self.operation, self._limits, self._hidden = invocation.operation, limits, invocation.hidden
+    def __init__(self, invocation: Invocation, limits: Limits, tables: Mapping[str, Table]) -> None:
+        self.operation, self._limits = invocation.operation, limits
+        self._tables, self._tenant = tables, invocation.tenant
+        self._hidden = {*invocation.hidden, *also_hidden(self.operation, invocation.hidden)}
         self.action = action = self.operation["action"]
         self.writes = action not in ("select", "read")
         self.approved: str | None = invocation.approved.data.get("digest") if invocation.approved else None
@@ -48,8 +52,11 @@ class Call:
             found, digest, _ = self._match(connection, sample=False)
             if self.approved and digest != self.approved:
                 raise Permanent("Other rows match now than when it was approved. Nothing was changed; ask again.")
+        references = self._references(connection)
         written = transaction.write(self._query, atomic=self.operation["atomic"])
         self._within_cap(written.rows_touched)
+        if references and written.rows_touched:
+            references.check()
         if self.approved and written.rows_touched > found:
             raise Permanent("It touched more rows than were approved, and was rolled back. Ask again.")
         return {"count": written.rows_touched} | self._returned(written)
@@ -73,6 +80,12 @@ class Call:
         narrowed = " WHERE …" if self.action in ("update", "delete") else ""  # Or it would read as the whole table.
         summary = f"{verb.get(self.action, 'Run')} {subject}{narrowed}"
         return Preview(summary, "\n".join([self._query.shown, "", *bound]), data)
+
+    def _references(self, connection: Connection) -> References | None:
+        has_tenants = any(table.tenant_column for table in self._tables.values())
+        if self._request and self.action in ("insert", "update") and has_tenants:
+            return References(connection, self._request, self._tables, self._tenant)
+        return None
 
     def _match(self, connection: Connection, *, sample: bool) -> tuple[int, str, list[JSON]]:
         """How many rows a write would touch, what identifies them, and the first few.

@@ -23,8 +23,14 @@ _EXAMPLES = {"date": "2000-01-01", "datetime": "2000-01-01T00:00:00", "text": "1
 _EXAMPLES["uuid"] = "00000000-0000-0000-0000-000000000000"
 
 
-def describe(name: str, statement: Statement, facts: JSON, tenant: JSON | None, hide: Collection[str]) -> ToolSpec:
-    """`tenant` is the column that the connector's tables are scoped by, if they are. Raises `BadConfig`."""
+def describe(
+    name: str, statement: Statement, facts: JSON, tenant: JSON | None, hide: Collection[str], generated: JSON
+) -> ToolSpec:
+    """Raises `BadConfig`.
+
+    From the connector's tables come `tenant`, the column that they are scoped by, `hide`, their hidden columns, and
+    `generated`, the sources of their generated ones.
+    """
     columns: JSON = {
         key: {"kind": "text" if each.type == "string" else each.type, "exact": each.exact}
         for key, each in statement.params.items()
@@ -51,6 +57,8 @@ def describe(name: str, statement: Statement, facts: JSON, tenant: JSON | None, 
         # A MySQL procedure may commit by itself.
         "atomic": not facts["without_rollback"] and (facts["dialect"], main["verb"]) != (MYSQL, "call"),
     }
+    if generated:
+        operation["generated"] = generated
     properties = {
         key: values.schema(columns[key]) | ({"description": each.description} if each.description else {})
         for key, each in statement.params.items()

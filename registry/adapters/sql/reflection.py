@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mysql, postgresql
 
 from registry.adapters.base import JSON, BadConfig, Description, Risk, ToolSpec
-from registry.adapters.sql import named, schemas
+from registry.adapters.sql import generated, named, schemas
 from registry.adapters.sql.config import SqlConfig, Table
 from registry.adapters.sql.urls import MYSQL, POSTGRESQL, SQLITE
 
@@ -69,12 +69,11 @@ def describe(config: SqlConfig, dialect: str, dial: Callable[[], Any]) -> Descri
     tenants = [tool.operation["tenant"] for tool in tools if tool.operation["tenant"]]
     # Where the tables disagree, a number is the stricter reading.
     tenant = min(tenants, key=lambda column: column["kind"] not in ("integer", "decimal"), default=None)
-    hide = {name for table in config.tables.values() for name in table.hide}
     for name, statement in config.statements.items():
         try:
             if any(tool.name == name for tool in tools):
                 raise BadConfig("a table's tool has this name")
-            tools.append(named.describe(name, statement, database.facts, tenant, hide))
+            tools.append(named.describe(name, statement, database.facts, tenant, database.hidden, database.generated))
         except BadConfig as bad:
             raise BadConfig(f"statements.{name}: {bad}.") from None
     notes = [
@@ -99,6 +98,8 @@ class _Database:
     def __init__(self, connection: sa.Connection, dialect: str) -> None:
         self._connection, self._dialect, self._inspector = connection, dialect, sa.inspect(connection)
         self._names: dict[str | None, list[str]] = {}
+        self.hidden: set[str] = set()  # Of all the tables that have been read, as is `generated`.
+        self.generated: dict[str, list[str]] = {}
         self.facts: JSON = {
             "dialect": dialect,
             "mariadb": getattr(connection.dialect, "is_mariadb", False),
@@ -128,6 +129,11 @@ class _Database:
             name: self._column(dict(each), key) | ({"kind": disguised[name]} if name in disguised else {})
             for name, each in reflected.items()
         }
+        for name, expression in self._expressions(table, reflected).items():
+            columns[name]["sources"] = generated.sources(name, expression, columns)
+            self.generated[name] = [*self.generated.get(name, ()), *columns[name]["sources"]]
+        hidden = {*config.hide, *generated.hidden_with(config.hide, generated.of_columns(columns))}
+        self.hidden |= hidden
         tenant = None
         if config.tenant_column:
             columns[config.tenant_column]["fixed"] = True
@@ -140,7 +146,7 @@ class _Database:
             "dialect": self._dialect,
             "schema": schema,
             "table": table,
-            "columns": {name: column for name, column in columns.items() if name not in config.hide},
+            "columns": {name: column for name, column in columns.items() if name not in hidden},
             "key": key,
             "tenant": tenant,
             "readable": "select" in config.allow,
@@ -179,6 +185,14 @@ class _Database:
     def _replaces(self, table: str) -> bool:
         definition = self._dialect == SQLITE and self._connection.scalar(sa.text(_DEFINITION), {"table": table})
         return bool(definition and re.search(r"\bconflict\b.*\breplace\b", definition, re.IGNORECASE | re.DOTALL))
+
+    def _expressions(self, table: str, reflected: JSON) -> dict[str, str]:
+        """The expression of each generated column."""
+        found = {name: each["computed"]["sqltext"] for name, each in reflected.items() if "computed" in each}
+        if found and self._dialect == SQLITE:  # SQLAlchemy misses the short form, `AS (...)`.
+            definitions = generated.sqlite_definitions(self._connection.scalar(sa.text(_DEFINITION), {"table": table}))
+            return {name: text for name, text in zip(reflected, definitions, strict=False) if name in found}
+        return found
 
     def _disguised(self, schema: str | None, table: str) -> dict[str, str]:
         """The real kinds of some columns: SQLite's UUID is reflected as a number, and MariaDB's JSON as text."""

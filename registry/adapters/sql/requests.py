@@ -53,13 +53,13 @@ class Request:
         self.limit = min(int(params.get("limit", most)), most)
         self._terms: list[Term] = []
         self._values: list[Any] = []
-        self._written: JSON = {}
+        self.written: JSON = {}  # By column, as the driver takes them.
         for name, condition in params.get("where", {}).items():
             self._filter(name, condition)
         if scope and tenant is not None:
             value = fitted("tenant", values.tenant, tenant, scope)
             if operation["action"] == "insert":
-                self._written[scope["name"]] = fitted("tenant", values.store, value, scope, self.dialect)
+                self.written[scope["name"]] = fitted("tenant", values.store, value, scope, self.dialect)
             else:
                 self._add(scope["name"], "exact", scope, fitted("tenant", values.encode, value, scope, self.dialect))
         self.changes = self._changes()
@@ -113,7 +113,7 @@ class Request:
         where = {name: value for name, value in self.params.get("where", {}).items() if not isinstance(value, dict)}
         changes = {name: value for name, value in given.items() if name not in where or where[name] != value} or given
         for name, value in changes.items():
-            self._written[name] = fitted(f"{part}.{name}", values.store, value, self.columns[name], self.dialect)
+            self.written[name] = fitted(f"{part}.{name}", values.store, value, self.columns[name], self.dialect)
         return changes
 
     def _write(self) -> tuple[Query, JSON]:
@@ -122,8 +122,8 @@ class Request:
             raise Refused("where", "is empty", "at least one filter")
         key = self.key if action == "insert" and self.operation["readable"] else []
         returned = () if self.dialect == MYSQL else tuple(key)
-        shape = self._shape(action, written=(*self._written,), columns=returned, replaces="replaces" in self.operation)
-        return shape.bind([*self._values, *self._written.values()]), {name: self.columns[name] for name in key}
+        shape = self._shape(action, written=(*self.written,), columns=returned, replaces="replaces" in self.operation)
+        return shape.bind([*self._values, *self.written.values()]), {name: self.columns[name] for name in key}
 
     def _select(self) -> tuple[Query, JSON]:
         groups, asked = self.params.get("group_by", []), self.params.get("aggregates", [])

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Collection
 
 from registry.adapters.base import JSON
-from registry.adapters.sql import values
+from registry.adapters.sql import generated, values
 
 FUNCTIONS = ["count", "count_distinct", "sum", "avg", "min", "max"]
 OPAQUE = ("json", "array")  # Only whether these are null can be asked.
@@ -17,6 +17,13 @@ _WHERE = (
 def is_hidden(name: str, hidden: Collection[str]) -> bool:
     """Whether a grant's `hide` names this column, as the pipeline reads it: in any case, alone or under `rows`."""
     return any(path.casefold() in (name.casefold(), f"rows.{name.casefold()}") for path in hidden)
+
+
+def also_hidden(operation: JSON, hidden: Collection[str]) -> set[str]:
+    """The columns that the database computes from hidden ones."""
+    if "statement" in operation:
+        return generated.hidden_with(hidden, operation.get("generated", {}))
+    return generated.hidden_with(hidden, generated.of_columns(operation["columns"]))
 
 
 def closed(properties: JSON, required: Collection[str] = (), **more: object) -> JSON:
@@ -51,7 +58,7 @@ def gives(operation: JSON) -> JSON:
 
 def without(operation: JSON, schema: JSON, hidden: Collection[str]) -> JSON:
     """The schema with no trace of these columns."""
-    gone = {name for name in operation["columns"] if is_hidden(name, hidden)}
+    gone = {name for name in operation["columns"] if is_hidden(name, hidden)} | also_hidden(operation, hidden)
     if not gone:
         return schema
     schema = copy.deepcopy(schema)

@@ -16,12 +16,13 @@ from audit import exactjson
 from registry.adapters.base import JSON
 from registry.adapters.sql.urls import MYSQL, POSTGRESQL, SQLITE
 
+DECIMAL = r"^-?(0|[1-9][0-9]{0,199})(\.[0-9]{1,200})?$"
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _SCHEMAS: dict[str, JSON] = {
     "integer": {"type": "integer"},
     "bits": {"type": "integer", "minimum": 0},
     "number": {"type": "number"},
-    "decimal": {"type": ["string", "number"], "pattern": r"^-?(0|[1-9][0-9]{0,199})(\.[0-9]{1,200})?$"},
+    "decimal": {"type": ["string", "number"], "pattern": DECIMAL},
     "boolean": {"type": "boolean"},
     "date": {"type": "string", "format": "date"},
     "datetime": {"type": "string", "description": "ISO 8601, such as 2026-01-31T09:30:00"},

@@ -147,6 +147,7 @@ class PostgreSQL(Connection):
                 yield row
 
     def write(self, query: Query) -> Written:
+        self.driver.pgconn.exec_(b"")  # Ends the chunked mode of an earlier read, which libpq keeps in a pipeline.
         with self.driver.pipeline():  # The extended protocol again.
             self._cursor.execute(query.sql, query.values)
         names = self._names()

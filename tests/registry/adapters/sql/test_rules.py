@@ -1,0 +1,138 @@
+"""Rules on a database mean what they say: one form for each value, generated columns, and foreign keys."""
+
+from decimal import Decimal
+
+import pytest
+
+from permissions.models import Grant
+from permissions.services import save_grant
+from registry import services
+from registry.adapters.base import Business
+from registry.adapters.sql.adapter import SqlAdapter
+from registry.validation import Invalid
+from tests.harness import work
+from tests.registry.adapters.sql.conftest import EVERYTHING
+
+SCOPED = {"allow": EVERYTHING, "tenant_column": "region"}
+UUID = "c0a8012e-7f00-4000-8000-00000000000a"
+
+
+@pytest.mark.parametrize(
+    ("column", "spellings", "normal"),
+    [
+        ({"kind": "text"}, ["US", {"eq": "US"}, {"in": ["US"]}, {"in": ["US", "US"]}], "US"),
+        ({"kind": "text", "padded": True}, ["US  ", {"eq": "US "}], "US"),
+        ({"kind": "text"}, [None, {"eq": None}, {"in": [None]}, {"is_null": True}], None),
+        ({"kind": "text"}, [{"ne": None}], {"is_null": False}),
+        ({"kind": "decimal"}, ["19.90", Decimal("19.9"), {"in": ["19.9", "19.900"]}], Decimal("19.9")),
+        ({"kind": "decimal"}, [{"gte": "100", "in": ["1", 2]}], {"gte": 100, "in": [1, 2]}),
+        ({"kind": "uuid"}, [UUID.upper()], UUID),
+        ({"kind": "bytes"}, ["QR=="], "QQ=="),
+        ({"kind": "datetime"}, ["2026-01-31", "2026-01-31 00:00", "20260131t000000.0"], "2026-01-31T00:00:00"),
+        ({"kind": "datetime", "zoned": True}, ["2026-01-31T10:30:00+01:00"], "2026-01-31T09:30:00Z"),
+    ],
+)
+def test_spellings_of_one_filter_get_one_form(column, spellings, normal):
+    operation = {"dialect": "postgresql", "columns": {"a": column}}
+    for spelling in (*spellings, normal):
+        assert SqlAdapter.normalise(operation, {"where": {"a": spelling}}) == {"where": {"a": normal}}
+    for invalid in ({"where": 1}, {"where": {"a": {"eq": {"ne": "x"}}, "b": "1"}}, {"set": {"a": ["1"]}}):
+        assert SqlAdapter.normalise(operation, invalid) == invalid
+
+
+def make_people(database):
+    generated = database.pick(postgresql="GENERATED ALWAYS AS", mariadb="AS", sqlite="AS")
+    database.script(f"""
+        DROP TABLE IF EXISTS person;
+        CREATE TABLE person (id INT PRIMARY KEY, pin VARCHAR(9), name VARCHAR(9), pay DECIMAL(9, 2),
+            hint VARCHAR(9) {generated} (substr(pin, 1, 6)) STORED, shout VARCHAR(9) {generated} (upper(name)) STORED);
+        INSERT INTO person (id, pin, name, pay) VALUES (1, 's3cret-1', 'ana', 10)""")
+    return database
+
+
+def test_a_column_generated_from_a_hidden_one_is_hidden(database, connect):
+    make_people(database)
+    keys = {"statements": {"everyone": {"sql": "SELECT * FROM person"}}}
+    for table, grant in (({"hide": ["pin"]}, []), ({}, ["PIN"]), ({}, ["rows.pin"])):
+        shop = connect(database, tables={"person": table | {"allow": EVERYTHING}}, **keys)
+        for tool in ("person_select", "everyone"):
+            assert list(shop.call(tool, hidden=grant)["rows"][0]) == ["id", "name", "pay", "shout"]
+        assert "s3cret" not in str(shop.preview("person_delete", {"where": {"id": 1}}, hidden=grant))
+        for asked in ({"where": {"hint": {"like": "s%"}}}, {"order_by": ["hint"]}, {"group_by": ["hint"]}):
+            with pytest.raises(Invalid):
+                shop.call("person_select", asked, hidden=grant)
+
+
+@pytest.fixture
+def staff(company, sqlite, settings):
+    settings.REACH_FILE_ROOTS = [str(root) for root in sqlite.limits.file_roots]
+    config = make_people(sqlite).config | {"tables": {"person": {"allow": EVERYTHING}}}
+    services.save_connector("hr", "sql", config, {}, by="operator")
+    return sqlite
+
+
+def test_a_kept_result_loses_the_generated_column_too(company, staff):
+    agent = company.agent("hr.person_select")
+    call = agent.call("hr.person_select", mode="async")
+    work()
+    assert "s3cret" in agent.poll(call).response.text
+    grant = Grant.objects.get()
+    save_grant(grant.role, ["hr.person_select"], {"hide": ["pin"]}, grant=grant, by="operator")
+    assert list(agent.poll(call)["result"]["rows"][0]) == ["id", "name", "pay", "shout"]
+
+
+def test_a_foreign_key_stays_within_the_tenant(database, connect):
+    database.script("""
+        DROP TABLE IF EXISTS sale; DROP TABLE IF EXISTS client; DROP TABLE IF EXISTS shelf; DROP TABLE IF EXISTS unit;
+        CREATE TABLE client (id INT PRIMARY KEY, home VARCHAR(9));
+        CREATE TABLE shelf (aisle INT, place INT, region VARCHAR(9), PRIMARY KEY (aisle, place));
+        CREATE TABLE unit (id INT PRIMARY KEY);
+        CREATE TABLE sale (id INT PRIMARY KEY, region VARCHAR(9), client_id INT, aisle INT, place INT, unit_id INT,
+            first_id INT, FOREIGN KEY (client_id) REFERENCES client (id), FOREIGN KEY (unit_id) REFERENCES unit (id),
+            FOREIGN KEY (aisle, place) REFERENCES shelf (aisle, place), FOREIGN KEY (first_id) REFERENCES sale (id));
+        INSERT INTO client VALUES (1, 'north'), (2, 'south'), (3, 'North'), (4, NULL);
+        INSERT INTO shelf VALUES (1, 1, 'north'), (1, 2, 'south'), (1, 3, 'north');
+        INSERT INTO unit VALUES (1);
+        INSERT INTO sale (id, region) VALUES (9, 'south')""")
+    shop = connect(database, tables={"sale": SCOPED, "client": {"tenant_column": "home"}})
+
+    def refusal(tool, params):
+        with pytest.raises(Business) as caught:
+            shop.call(tool, params, tenant="north")
+        return str(caught.value), caught.value.body
+
+    own = {"id": 1, "client_id": 1, "aisle": 1, "place": 1, "unit_id": 1, "first_id": 1}
+    assert shop.call("sale_insert", {"values": own}, tenant="north")["count"] == 1
+    missing = refusal("sale_insert", {"values": {"id": 2, "client_id": 99}})
+    for change in ({"client_id": 2}, {"client_id": 3}, {"place": 2}, {"first_id": 9}):
+        assert refusal("sale_insert", {"values": own | {"id": 2} | change}) == missing
+        assert refusal("sale_update", {"where": {"id": 1}, "set": change}) == missing
+    shop.call("sale_update", {"where": {"id": 1}, "set": {"client_id": 4, "place": 3}}, tenant="north")
+    assert database.sql("SELECT * FROM sale WHERE id < 9") == [(1, "north", 4, 1, 3, 1, 1)]
+
+
+def test_a_foreign_keys_default_cannot_reach_another_tenant(database, connect):
+    database.script("""
+        DROP TABLE IF EXISTS visit; DROP TABLE IF EXISTS desk;
+        CREATE TABLE desk (id INT PRIMARY KEY, region VARCHAR(9));
+        CREATE TABLE visit (id INT PRIMARY KEY, desk_id INT DEFAULT 1, FOREIGN KEY (desk_id) REFERENCES desk (id));
+        INSERT INTO desk VALUES (1, 'south'), (2, 'north')""")
+    shop = connect(database, tables={"visit": {"allow": ["insert"]}, "desk": SCOPED})
+    for row, tenant in (({"id": 1}, "north"), ({"id": 1, "desk_id": 2}, "")):
+        with pytest.raises(Business):
+            shop.call("visit_insert", {"values": row}, tenant=tenant)
+    shop.call("visit_insert", {"values": {"id": 2, "desk_id": 2}}, tenant="north")
+    assert database.sql("SELECT * FROM visit") == [(2, 2)]
+
+
+def test_conditions_and_budgets_read_every_spelling(company, staff):
+    budget = {"sum": "params.set.pay", "max": 600, "per": "agent", "every": "1d"}
+    agent = company.agent("hr.person_update", when='params.where.name != "ben" && params.set.pay <= 500', budget=budget)
+
+    def update(name, pay):
+        return agent.call("hr.person_update", {"where": {"name": name}, "set": {"pay": pay}})["status"]
+
+    assert {update(name, 1) for name in ("ben", {"eq": "ben"}, {"in": ["ben"]}, {"like": "b%"})} == {"refused"}
+    assert {update("ana", pay) for pay in (501, "500.01")} == {"refused"}
+    assert (update({"eq": "ana"}, "499.50"), update("ana", "101")) == ("succeeded", "pending_approval")
+    assert staff.sql("SELECT pay FROM person") == [(499.5,)]
