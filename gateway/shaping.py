@@ -1,63 +1,43 @@
 """Cuts a system's reply down to what this session may see, and then to what it asked for."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from gateway.answers import Answer, Outcome
 from permissions.verdicts import Allowed
-
-ERROR_FIELDS = ("code", "message", "title", "detail", "error.code", "error.message")  # They pass `returns`.
-WITHHELD = "The reply is not JSON, so the fields that this session may not see cannot be taken out. It is withheld."
+from registry.adapters.base import JSON
+from registry.redaction import Redactor
 
 
 def fill(answer: Answer, outcome: Outcome, allowed: Allowed, fields: Sequence[str] | None) -> Answer:
-    answer.notices += outcome.notices
-    answer.result, answer.error = _shaped(answer, outcome.result, allowed), outcome.error
-    if outcome.error and "upstream" in outcome.error:
-        answer.error = outcome.error | {"upstream": _shaped(answer, outcome.error["upstream"], allowed, ERROR_FIELDS)}
+    answer.result, answer.error = outcome.result, outcome.error
+    if redactor := _redactor(allowed):
+        answer.result = redactor.result(outcome.result)
+        answer.error = outcome.error and _error(redactor, outcome.error)
+        answer.notices += dict.fromkeys([*map(redactor.sentence, outcome.notices), *redactor.notices])
+    else:
+        answer.notices += outcome.notices
     if fields:
         answer.result = only(answer.result, [path.split(".") for path in fields])
     return answer
 
 
-def of_preview(data: Any, allowed: Allowed) -> Any:
-    if returns := allowed.tool.settings.returns:
-        data = only(data, [path.split(".") for path in (*returns, "statement", "count")])
-    return without(data, allowed.hide)
+def of_preview(data: JSON, allowed: Allowed) -> JSON:
+    redactor = _redactor(allowed)
+    if redactor is None:
+        return data
+    ours = {key: data[key] for key in ("statement", "count") if key in data}  # No record is in them.
+    return ours | redactor.result({key: value for key, value in data.items() if key not in ours})
 
 
-def _shaped(answer: Answer, reply: Any, allowed: Allowed, also: Sequence[str] = ()) -> Any:
-    if returns := allowed.tool.settings.returns:
-        reply = only(_structured(answer, reply), [path.split(".") for path in (*returns, *also)])
-    return without(_structured(answer, reply), allowed.hide) if allowed.hide else reply
+def facts_to_keep(result: Any, allowed: Allowed) -> Any:
+    """They are filtered first: once a hidden field is gone, nothing tells that a fact repeats its value."""
+    redactor = _redactor(allowed)
+    return facts(redactor.result(result) if redactor else result, allowed.tool.settings.facts)
 
 
-def _structured(answer: Answer, reply: Any) -> Any:
-    if isinstance(reply, str) or (isinstance(reply, dict) and reply.keys() == {"content_type", "base64"}):
-        answer.notices.append(WITHHELD)
-        return None
-    return reply
-
-
-def without(value: Any, hide: Collection[str]) -> Any:
-    """A copy with no field that one of these paths names, at any depth and in any case."""
-    everywhere = [tuple(path.casefold().split(".")) for path in hide]
-
-    def strip(value: Any, begun: list[tuple[str, ...]]) -> Any:
-        if isinstance(value, list):
-            return [strip(item, begun) for item in value]
-        if not isinstance(value, dict):
-            return value
-        kept, paths = {}, everywhere + begun
-        for key, item in value.items():
-            name = key.casefold()
-            rest = [path[1:] for path in paths if path[0] == name]
-            if () not in rest and name not in dotted:
-                kept[key] = strip(item, rest)
-        return kept
-
-    dotted = {path.casefold() for path in hide}
-    return strip(value, [])
+def facts(result: Any, paths: Sequence[str]) -> Any:
+    return only(result, [path.split(".") for path in paths]) if isinstance(result, dict | list) else None
 
 
 def only(value: Any, paths: Sequence[Sequence[str]]) -> Any:
@@ -72,5 +52,15 @@ def only(value: Any, paths: Sequence[Sequence[str]]) -> Any:
     return {key: only(item, below[key]) for key, item in value.items() if key in below}
 
 
-def facts(result: Any, paths: Sequence[str]) -> Any:
-    return only(result, [path.split(".") for path in paths]) if isinstance(result, dict | list) else None
+def _redactor(allowed: Allowed) -> Redactor | None:
+    tool, hide = allowed.tool, allowed.hide
+    if not (hide or tool.settings.returns):
+        return None
+    computed = tool.connector.adapter_class.also_hidden(tool.version.spec.operation, hide)
+    return Redactor(hide | computed, tool.settings.returns, allowed.params)
+
+
+def _error(redactor: Redactor, error: JSON) -> JSON:
+    if "upstream" in error:
+        error = error | {"upstream": redactor.error(error["upstream"])}
+    return error | {"message": redactor.sentence(error["message"])}

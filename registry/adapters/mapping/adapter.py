@@ -25,6 +25,7 @@ from registry.adapters.base import (
 from registry.adapters.mapping import importer, schemas, values
 from registry.adapters.mapping.config import ToolMapping
 from registry.adapters.mapping.importer import KEY
+from registry.redaction import Redactor
 
 _HELP = (
     "By tool: other names, constants, defaults and words for codes, "
@@ -140,6 +141,14 @@ class _Mapped:
         return input_schema if narrowed is plan["schema"] else schemas.mapped(narrowed, plan["params"], takes=True)
 
     @classmethod
+    def also_hidden(cls, operation: JSON, hidden: frozenset[str]) -> frozenset[str]:
+        if KEY not in operation:
+            return cls._beneath.also_hidden(operation, hidden)
+        plan = operation[KEY]
+        computed = cls._beneath.also_hidden(operation["operation"], _hidden(plan, hidden))
+        return computed | {new for old, new in _renames(plan) if old in computed}
+
+    @classmethod
     def needs(cls, operation: JSON) -> Collection[str]:
         return cls._beneath.needs(operation["operation"] if KEY in operation else operation)
 
@@ -180,14 +189,15 @@ class _Mapped:
             result = await self._beneath.execute(self._own, _unmapped(invocation))
         except Business as fault:
             # An error may quote a field anywhere, so its name goes with it for the pipeline to hide.
-            body = _shown(fault.body, plan, invocation.hidden)
+            body, _notices = _shown(fault.body, invocation, error=True)
             fault.body = values.relabelled(body, _hidden_labels(plan, invocation.hidden))
             raise
-        value = _shown(result.value, plan, invocation.hidden)
-        if plan["error"] and values.is_error(result.value, plan["error"]):
+        failed = bool(plan["error"]) and values.is_error(result.value, plan["error"])
+        value, notices = _shown(result.value, invocation, error=failed)
+        if failed:
             # The mapping says which replies are errors. It does not say that the system did nothing before one.
             raise Ambiguous("The system reported an error.", value)
-        return replace(result, value=value)
+        return replace(result, value=value, notices=(*result.notices, *notices))
 
 
 def _steps(path: str, rules: JSON) -> list[str]:
@@ -213,9 +223,15 @@ def _unmapped(invocation: Invocation) -> Invocation:
     )
 
 
-def _shown(value: Any, plan: JSON, hidden: Collection[str]) -> Any:
-    """A `hide` that was written before a field was renamed still holds."""
-    return values.received(values.without(value, values.hidden_paths(hidden, plan["result"])), plan["result"])
+def _shown(value: Any, invocation: Invocation, *, error: bool) -> tuple[Any, list[str]]:
+    """The reply in mapped names, and notices. A renamed field is hidden here, where both of its names are known."""
+    rules = invocation.operation[KEY]["result"]
+    renamed = [".".join(path) for path in values.hidden_paths(invocation.hidden, rules)]
+    if not renamed:
+        return values.received(value, rules), []
+    redactor = Redactor(renamed, params=invocation.params)
+    kept = redactor.error(value) if error else redactor.result(value)
+    return values.received(kept, rules), redactor.notices
 
 
 def _hidden(plan: JSON, hidden: Collection[str]) -> frozenset[str]:

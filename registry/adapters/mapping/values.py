@@ -192,15 +192,6 @@ def hidden_paths(hidden: Collection[str], rules: JSON) -> set[Steps]:
     }
 
 
-def without(value: Any, hidden: Collection[Steps]) -> Any:
-    if isinstance(value, list) and hidden:
-        return [without(item, hidden) for item in value]
-    if not isinstance(value, dict) or not hidden:
-        return value
-    rests = {key: [path[1:] for path in hidden if path[0] == key.casefold()] for key in value}
-    return {key: without(item, rests[key]) for key, item in value.items() if () not in rests[key]}
-
-
 def relabelled(value: Any, names: Mapping[str, str]) -> Any:
     """With these keys renamed, at any depth."""
     if isinstance(value, list) and names:

@@ -157,7 +157,8 @@ def test_binds_and_masks_use_the_mapped_names(company, erp):
 def test_a_field_is_hidden_by_either_name_in_results_and_errors(company, erp):
     for at, hide in enumerate(["contact", "customer.contact", "TEL", "cust.tel", "customer.TEL", "CUST"]):
         agent = company.agent("erp.save", name=f"agent{at}", hide=[hide])
-        erp.script += [{"RC": code, "CUST": {"TEL": "555-0100", "tel": "555-0100"}} for code in (0, 4)]
+        reply = {"CUST": {"TEL": "555-0100", "tel": "555-0100"}, "NOTE": "Call 555-0100"}
+        erp.script += [reply | {"RC": code} for code in (0, 4)]
         erp.script += [(400, {"CUST": [{"TEL": "555-0100"}]})]
         answers = [agent.call("erp.save", CALL | {"order": order}) for order in "123"]
         assert [each.http for each in answers] == [200, 424, 424], hide
