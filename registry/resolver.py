@@ -91,6 +91,8 @@ class Resolver:
             found = best(self._walk([field.schema], [first], rest, fold=True) for field in starts)
         elif meant := spelling.near_miss(first, self._index.names):
             found = Resolved(Fit.MISSPELT, ".".join([meant, *rest]))
+        elif meant := spelling.near_miss(path, self._index.tails):  # `customer_phone` for `customer.phone`.
+            found = Resolved(Fit.MISSPELT, meant)
         elif rest and (meant := self._elsewhere(rest[-1])):
             found = Resolved(Fit.ABSENT, meant)
         elif self._index.has_open_object:
@@ -159,10 +161,13 @@ class Resolver:
         for at in range(1, len(steps)):
             if steps[at] in fields:
                 return ".".join(steps[at:])
+        near = list(fields)
         for name, schemas in fields.items():
-            if any(steps[0] in _fields(paths.alternatives(self.schema, schema)) for schema in schemas):
+            below = _fields(part for schema in schemas for part in paths.alternatives(self.schema, schema))
+            if steps[0] in below:
                 return ".".join([name, *steps])
-        return ""
+            near += [f"{name}.{each}" for each in below]
+        return spelling.near_miss(".".join(steps), near)  # A dot for an underscore, or the reverse.
 
     def _elsewhere(self, name: str) -> str:
         """The shortest path to a field of this name."""
@@ -185,6 +190,7 @@ class _Index:
     def __init__(self, root: JSON) -> None:
         self.fields: dict[str, list[_Field]] = {}  # By name, in lower case.
         self.names: set[str] = set()
+        self.tails: set[str] = set()  # The last two steps of each field's path, and its name alone.
         self.has_open_object = False
         seen: set[int] = set()
         waiting = deque([_Field("", root)])
@@ -200,6 +206,7 @@ class _Index:
                     field = _Field(f"{holder.path}.{name}".removeprefix("."), schema)
                     self.fields.setdefault(name.casefold(), []).append(field)
                     self.names.add(name)
+                    self.tails.update([name, ".".join(field.path.split(".")[-2:])])
                     waiting.append(field)
 
 

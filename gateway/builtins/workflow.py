@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import msgspec
 from django.conf import settings
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from audit import exactjson
 from gateway import pipeline, recall
@@ -37,6 +37,16 @@ class WorkflowConfig(BuiltInConfig):
         description="Each is a tool, with its `description`, `params`, `required`, `steps` and `result`, such as "
         "`look: {params: {id: {type: integer}}, steps: [{name: order, tool: erp.getOrder, params: {id: params.id}}]}`.",
     )
+
+    # `Step` cannot refuse this itself: a tool's stored operation has an empty `when` for each step without one.
+    @field_validator("workflows")
+    @classmethod
+    def _no_empty_condition(cls, workflows: dict[str, Declaration]) -> dict[str, Declaration]:
+        for name, declared in workflows.items():
+            for step in declared.steps:
+                if "when" in step.model_fields_set and not step.when:
+                    raise ValueError(f"the `when` of {name}'s step {step.name} is empty. Write one, or leave it out")
+        return workflows
 
 
 class Workflow(BuiltIn[WorkflowConfig]):

@@ -238,8 +238,7 @@ class TypeCheck:
         value, container = self._read(left, scope), self._read(right, scope)
         if right.kind == "list":
             for part, item in zip(right.parts, container.items, strict=True):
-                if not part.is_null:
-                    self._compare(node, left, value, part, item)
+                self._compare(node, left, value, part, item)
         elif not container.kinds & {"list", "map"}:
             fix = ""
             if "string" in container.kinds:
@@ -254,7 +253,7 @@ class TypeCheck:
                 self._record(container.field(left.value))
 
     def _compare(self, node: Node, left: Node, one: Type, right: Node, other: Type) -> None:
-        if left.kind == "literal" and right.kind != "literal":
+        if left.is_null or (left.kind == "literal" and right.kind != "literal"):
             left, one, right, other = right, other, left, one
         if right.is_null:
             self._compare_with_null(node, left, one)

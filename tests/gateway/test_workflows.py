@@ -187,6 +187,7 @@ def test_a_step_in_shadow_mode_is_no_success(company, system):
         ([READ | {"params": {"id": "params.di"}}], "no parameter 'di'"),
         ([READ | {"params": {"id": "urgent"}}], "plain text needs quotes"),
         ([READ | {"when": "1 +"}], "not valid CEL"),
+        ([READ | {"when": ""}], "is empty"),
         ([READ | {"when": "params.id"}], "not a boolean"),
         ([READ | {"when": "params.id != session.user"}], "steps.order.when: in `params.id != session.user`"),
         ([READ | {"when": "has(session.usr)"}], "a session has no 'usr'"),

@@ -95,6 +95,7 @@ def test_a_condition_that_can_work_has_no_type_error(source):
         ("params.id != 1.5", "never 1.5"),
         ("params.code != null", "`has(params.code)`"),
         ("session.user == null", "never null"),
+        ("!(params.id in [null, 9])", "never null"),
         ("params.code < 5", "`<` does not work"),
         ("params.code > '100'", "ordered as text"),
         ("params.id * 1.5 < 9", "Put `double(...)` around the integer"),
