@@ -9,10 +9,9 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from audit import exactjson
-from registry.adapters.base import JSON
 from registry.redaction import texts
 from registry.redaction.texts import MASK, TOP, Values
 
@@ -29,6 +28,7 @@ _NAMING_FIELDS = frozenset({"name", "key", "field", "label", "attribute", "prope
 _VALUE_FIELD = re.compile(r"value|^(input|old|new|from|to|before|after)$")
 _JSON_START = re.compile(r'[\s\ufeff]*[{\["]')
 
+JSON = dict[str, Any]  # The adapters import this package, so it cannot import theirs.
 Steps = tuple[str, ...]
 
 
@@ -45,8 +45,7 @@ class _Unfilterable:
     """Stands for a part of the reply that is to be withheld."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Place:
+class _Place(NamedTuple):
     field: str = ""  # The nearest one above, in lower case. Empty at the top of the reply.
     parents: frozenset[str] = frozenset()  # The fields above that some `hide` path goes through.
     record: int = TOP
@@ -186,7 +185,7 @@ class Redactor:
         if isinstance(value, str):
             return self._text(value, place)
         if isinstance(value, list):
-            places = (replace(place, record=_record(place.record, item, at)) for at, item in enumerate(value))
+            places = (_Place(place.field, place.parents, _record(place.record, item, at)) for at, item in enumerate(value))
             return list(map(self._show, value, places))
         if isinstance(value, dict):
             return self._object(value, place)

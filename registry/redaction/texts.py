@@ -47,7 +47,7 @@ class Values:
 
     def is_distinctive(self, value: Any) -> bool:
         """Whether this is one of the values, and one that it could not equal by chance."""
-        if not self._distinctive:
+        if not self._distinctive or (isinstance(value, str) and len(value) < DISTINCTIVE):
             return False
         return any("".join(_WORD.findall(text.casefold())) in self._distinctive for text in _spellings(value))
 

@@ -28,6 +28,7 @@ class Call:
         self.operation, self._limits = invocation.operation, limits
         self._tables, self._tenant = tables, invocation.tenant
         self._hidden = {*invocation.hidden, *also_hidden(self.operation, invocation.hidden)}
+        self._hidden |= _from_hidden_columns(self.operation, tables)
         self.action = action = self.operation["action"]
         self.writes = action not in ("select", "read")
         self.approved: str | None = invocation.approved.data.get("digest") if invocation.approved else None
@@ -157,6 +158,15 @@ class Call:
             inner = any(path.casefold().startswith(f"rows.{name.casefold()}.") for path in self._hidden)
             return "…" if inner or len(_json(value)) > SAMPLE_CHARACTERS else value
         return f"{value[:SAMPLE_CHARACTERS]}…" if isinstance(value, str) and len(value) > SAMPLE_CHARACTERS else value
+
+
+def _from_hidden_columns(operation: JSON, tables: Mapping[str, Table]) -> set[str]:
+    """Generated columns that were imported without their sources, in a table that hides any of those that it has."""
+    table = tables.get(".".join(filter(None, map(operation.get, ("schema", "table")))))
+    if table is None or not table.hide:
+        return set()
+    columns = operation["columns"].items()
+    return {name for name, column in columns if column.get("generated") and "sources" not in column}
 
 
 def _json(value: Any) -> str:

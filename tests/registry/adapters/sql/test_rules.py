@@ -63,6 +63,12 @@ def test_a_column_generated_from_a_hidden_one_is_hidden(database, connect):
                 shop.call("person_select", asked, hidden=grant)
 
 
+def test_a_generated_column_that_was_imported_without_its_sources_is_hidden(sqlite, connect):
+    shop = connect(make_people(sqlite), tables={"person": {"hide": ["pin"]}})
+    shop.tools["person_select"].operation["columns"]["hint"] = {"kind": "text", "generated": True, "fixed": True}
+    assert list(shop.call("person_select")["rows"][0]) == ["id", "name", "pay", "shout"]
+
+
 @pytest.fixture
 def staff(company, sqlite, settings):
     settings.REACH_FILE_ROOTS = [str(root) for root in sqlite.limits.file_roots]
