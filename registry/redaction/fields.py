@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from audit import exactjson
@@ -65,6 +66,9 @@ class Redactor:
             self._spellings[tuple(path.casefold().split("."))].append(path)
         self._hide = [(steps, steps) for steps in self._spellings]  # Each path, and what is left of it to match.
         self._parents = {step for steps in self._spellings for step in steps[:-1]}
+        self._steps = {step for steps in self._spellings for step in steps}
+        # Most texts hold no hidden name, and no escape that could spell one.
+        self._may_label = re.compile("|".join([r"[%&\\]", *(re.escape(steps[-1]) for steps in self._spellings)]))
         self._params = params or {}
         self._sent = {leaf for _field, leaf in _leaves(self._params) if isinstance(leaf, str)}
         self._known: set[str] = set()  # The words that an error may repeat.
@@ -112,6 +116,9 @@ class Redactor:
         for key, item in value.items():
             name = key.casefold()
             below = self._follow(name, paths)
+            if not (below or named or isinstance(item, str | dict | list)):
+                kept[key] = item
+                continue
             ended = [steps for steps, rest in below if not rest]
             if named and _VALUE_FIELD.search(name):
                 ended += named
@@ -125,6 +132,8 @@ class Redactor:
 
     def _follow(self, name: str, paths: list[tuple[Steps, Steps]]) -> list[tuple[Steps, Steps]]:
         """What is left of the paths that go through this field. A flattened `customer.phone` is two steps."""
+        if name not in self._steps and "." not in name:
+            return []
         first, *others = name.split(".")
         below = [(steps, rest[1:]) for steps, rest in paths if rest[0] == first]
         for step in others:
@@ -171,7 +180,7 @@ class Redactor:
     def _note_dropped(self, key: str, item: Any) -> None:
         """An error's message may repeat a field that `returns` drops. Copies of the message itself do not count."""
         for field, leaf in _leaves(item, key.casefold()):
-            if not (_PROSE_FIELD.search(field) or _ABOUT_THE_ERROR.search(field)):
+            if not (_is_prose(field) or _ABOUT_THE_ERROR.search(field)):
                 self._values.add(leaf, TOP)
 
     def _show(self, value: Any, place: _Place) -> Any:
@@ -185,8 +194,10 @@ class Redactor:
         if isinstance(value, str):
             return self._text(value, place)
         if isinstance(value, list):
-            places = (_Place(place.field, place.parents, _record(place.record, item, at)) for at, item in enumerate(value))
-            return list(map(self._show, value, places))
+            field, parents, record = place
+            return [
+                self._show(item, _Place(field, parents, _record(record, item, at))) for at, item in enumerate(value)
+            ]
         if isinstance(value, dict):
             return self._object(value, place)
         if self._values.is_distinctive(value):
@@ -215,9 +226,10 @@ class Redactor:
             return self._withhold()
         if text in self._sent and not self._values.is_distinctive(text):
             return text  # To mask the agent's own words would tell it which of its guesses is right.
-        if any(texts.labels(text, steps, place.parents) for steps in self._spellings):
+        may_label = self._may_label.search(text.casefold())
+        if may_label and any(texts.labels(text, steps, place.parents) for steps in self._spellings):
             return self._withhold()
-        prose = bool(_PROSE_FIELD.search(place.field))
+        prose = _is_prose(place.field)
         masked = self._values.mask(text, place.record, short_too=prose or " " in text or not text.isascii())
         if masked is None:
             return self._withhold()
@@ -238,6 +250,11 @@ def matched(reply: Any, hide: Collection[str]) -> set[str]:
     redactor = Redactor(hide)
     redactor.without_fields(reply)
     return redactor.matched
+
+
+@lru_cache(maxsize=1024)
+def _is_prose(field: str) -> bool:
+    return bool(_PROSE_FIELD.search(field[-100:]))
 
 
 def _record(record: int, item: Any, at: int) -> int:

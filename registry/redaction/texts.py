@@ -35,6 +35,7 @@ class Values:
         self._distinctive: set[str] = set()
         self._records: dict[str, set[int]] = defaultdict(set)  # Where each value was found.
         self._sorted: list[str] = []
+        self._heads: set[str] = set()  # Their first one, two and three characters. Most words begin with none.
 
     def add(self, value: Any, record: int) -> None:
         for text in _spellings(value):
@@ -60,11 +61,16 @@ class Values:
             return text
         if len(self._sorted) != len(self._records):
             self._sorted = sorted(self._records)
+            self._heads = {key[:length] for key in self._sorted for length in (1, 2, 3)}
+        if self._heads.isdisjoint([word.casefold()[:3] for word in _WORD.findall(text)]):
+            return text
         found = list(_WORD.finditer(text))
         words = [each[0].casefold() for each in found]
         steps = _STEPS_PER_WORD * len(words) + _COMPARED
         pieces, copied = [], 0
-        for first in range(len(words)):
+        for first, word in enumerate(words):
+            if word[:3] not in self._heads:
+                continue
             joined, end = "", 0
             for last in range(first, len(words)):
                 joined = (joined + words[last])[:_COMPARED]
