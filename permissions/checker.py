@@ -3,7 +3,8 @@
 It is pure: rules and tools go in, and problems come out. A rule with a problem is not saved, and allows nothing.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -26,33 +27,45 @@ class Named(NamedTuple):
     path: str
 
 
+@dataclass(frozen=True)
+class History:
+    """Why a stored grant may no longer have the one tool that its `hide` was written for. It then stays valid."""
+
+    siblings: Iterable[CheckedTool] = ()  # The tools of its connectors, one of which a review may have taken from it.
+    has_removed_tool: bool = False  # An import has removed one of its tools.
+
+    def explains(self, paths: Iterable[str]) -> set[str]:
+        wanted, found = set(paths), set[str]()
+        if self.has_removed_tool or not wanted:
+            return wanted
+        for tool in self.siblings:
+            found.update(path for path in wanted if _hidden_in(path, tool).fit == Fit.DECLARED)
+            if found == wanted:
+                break
+        return found
+
+
+NEW = History()
+
+
 def check_grant(
-    rules: Rules, tools: Sequence[CheckedTool], lookup: CheckedTool | None, former: Iterable[CheckedTool] = ()
+    rules: Rules, tools: Sequence[CheckedTool], lookup: CheckedTool | None, history: History = NEW
 ) -> list[RuleProblem]:
     """Every problem of a grant. `lookup` is the tool that its `require` names, if there is such a tool."""
-    problems = check_shared(rules, tools, lookup, former)
+    problems = check_shared(rules, tools, lookup, history)
     for tool in tools:
         problems += check_on_tool(rules, tool, lookup)
     return list(dict.fromkeys(problems))
 
 
 def check_shared(
-    rules: Rules, tools: Sequence[CheckedTool], lookup: CheckedTool | None, former: Iterable[CheckedTool] = ()
+    rules: Rules, tools: Sequence[CheckedTool], lookup: CheckedTool | None, history: History
 ) -> list[RuleProblem]:
-    """The problems that stop a grant for all of its tools.
-
-    `former` is for a stored grant, from which a review may have taken the only tool that has a hidden field. Its
-    `hide` may then fit one of these instead.
-    """
+    """The problems that stop a grant for all of its tools."""
     problems = list(_check_lookup(rules.require, lookup)) if rules.require else []
     refused = {path: found for path in rules.hide if (found := _hidden(path, tools)).refused}
-    absent = {path for path, found in refused.items() if found.fit == Fit.ABSENT}
-    for tool in former if absent else ():
-        for path in [path for path in absent if _hidden_in(path, tool).fit == Fit.DECLARED]:
-            absent.remove(path)
-            del refused[path]
-        if not absent:
-            break
+    for path in history.explains(path for path, found in refused.items() if found.fit == Fit.ABSENT):
+        del refused[path]
     missing = f"{tools[0].name} has no result field" if len(tools) == 1 else "the grant has no tool with a result field"
     return problems + [path_problem("hide", path, found, missing) for path, found in refused.items()]
 
@@ -83,6 +96,31 @@ def check_on_tool(rules: Rules, tool: CheckedTool, lookup: CheckedTool | None) -
         if kinds - {"array", "null"} and not kinds & _AMOUNTS:
             problems.append(RuleProblem("budget", f"'{rules.budget.sum}' of {tool.name} is not a number."))
     return problems
+
+
+def check_names(rules: Rules, known: Mapping[str, Collection[str]]) -> Iterator[RuleProblem]:
+    """Near misses of the names that agents' sessions may have, given as `known` by `scene` and `tenant`.
+
+    With one, `session.scene != "refnds"` is always true. This is for rules that are being saved: a stored rule about
+    `tenant-b` does no harm once only `tenant-a` is left.
+    """
+    named = [("scenes", "scene", scene) for scene in rules.scenes]
+    for key, source in rules.conditions.items():
+        for field in known:
+            named += [(key, field, text) for text in _compared_with(f"session.{field}", source)]
+    for key, field, name in named:
+        if name not in known[field] and (meant := spelling.near_miss(name, known[field])):
+            yield RuleProblem(key, f"no agent has the {field} '{name}'.", meant)
+
+
+def _compared_with(variable: str, source: str) -> Iterator[str]:
+    for node in syntax.parse(source).walk():
+        if node.kind == "binary" and node.name in ("==", "!=", "in") and variable in (each.text for each in node.parts):
+            yield from _texts(node)
+
+
+def _texts(tree: syntax.Node) -> list[str]:
+    return [node.value for node in tree.walk() if node.kind == "literal" and isinstance(node.value, str)]
 
 
 def unjudged(rules: Rules, tools: Sequence[CheckedTool], lookup: CheckedTool | None) -> list[Named]:
@@ -134,9 +172,7 @@ def _hidden(path: str, tools: Sequence[CheckedTool]) -> Resolved:
 def _hidden_in(path: str, tool: CheckedTool) -> Resolved:
     if _is_lost(path, tool):  # That stops this tool alone.
         return Resolved(Fit.DECLARED)
-    renamed = tool.adapter.renamed_results(tool.spec.operation)
-    shown = ".".join(renamed.get(step.casefold(), step) for step in path.split("."))
-    found = best(tool.fields.result.anywhere(each) for each in {path, shown})
+    found = best(tool.fields.result.anywhere(each) for each in (path, _as_renamed(path, tool)))
     if found.fit == Fit.DECLARED or _narrows_parameters(path, tool):
         return Resolved(Fit.DECLARED)
     meant = spelling.near_miss(path, tool.fields.params.names)
@@ -152,15 +188,19 @@ def _narrows_parameters(path: str, tool: CheckedTool) -> bool:
 
 
 def _is_lost(path: str, tool: CheckedTool) -> bool:
-    return any(f".{field}." in f".{path.casefold()}." for field in tool.lost)
+    steps = f".{_as_renamed(path, tool).casefold()}."
+    return any(f".{field}." in steps for field in tool.lost)
+
+
+def _as_renamed(path: str, tool: CheckedTool) -> str:
+    renamed = tool.adapter.renamed_results(tool.spec.operation)
+    return ".".join(renamed.get(step.casefold(), step) for step in path.split("."))
 
 
 def _check_spelling_of_texts(key: str, source: str, tool: CheckedTool) -> Iterator[RuleProblem]:
     """A parameter in its normal form never equals a text that is spelt another way."""
     normalise = partial(tool.adapter.normalise, tool.spec.operation)
-    texts = [
-        node.value for node in syntax.parse(source).walk() if node.kind == "literal" and isinstance(node.value, str)
-    ]
+    texts = _texts(syntax.parse(source))
     for path in compiled(source).paths("params"):
         for text in texts:
             normal = normal_at(normalise, path.split("."), text)

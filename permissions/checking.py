@@ -15,7 +15,7 @@ from registry import adapters, spelling
 from registry.adapters.base import BadConfig, Risk
 from registry.checker import CheckedTool, Fields, RuleProblem, check_settings, refuse
 from registry.importing import spec_of
-from registry.models import Tool
+from registry.models import Agent, Tool
 from registry.settings import ToolSettings, read
 
 _NAMING_FIELDS = ["bind", "when", "approve_when", "require", "budget", "hide"]
@@ -40,6 +40,8 @@ def check(rules: Rules, tools: Sequence[Tool], place: str) -> None:
     if not any(getattr(rules, key) for key in _NAMING_FIELDS):
         rows = rows.exclude(stored_settings={})
     problems = checker.check_grant(rules, list(_load(rows).values()), _lookup(rules))
+    if rules.scenes or rules.conditions:
+        problems += checker.check_names(rules, _session_names())
     refuse((_with_nearest_tool(problem, rules) for problem in problems), place)
 
 
@@ -87,7 +89,9 @@ def _of_grant(grant: Grant, tools: Sequence[CheckedTool]) -> list[Refused]:
     except BadConfig as error:
         lines = [line.partition(": ") for line in str(error).splitlines() if line.startswith(place)]
         return [Refused(grant, where, cause, blocks=True) for where, _colon, cause in lines]
-    problems = checker.check_grant(rules, tools, _lookup(rules), _of_its_connectors(grant))
+    has_removed_tool = bool(rules.hide) and grant.tools.filter(removed=True).exists()
+    history = checker.History(_of_its_connectors(grant), has_removed_tool)
+    problems = checker.check_grant(rules, tools, _lookup(rules), history)
     return [Refused(grant, problem.place(place), problem.message, blocks=True) for problem in problems]
 
 
@@ -101,6 +105,14 @@ def _of_tools(tools: dict[int, CheckedTool]) -> Iterator[Refused]:
 def _of_its_connectors(grant: Grant) -> Iterator[CheckedTool]:
     """A generator, so that they are read only if the checker needs them."""
     yield from _load(Tool.objects.filter(connector__in=grant.tools.values("connector"), removed=False)).values()
+
+
+def _session_names() -> dict[str, set[str]]:
+    agents = list(Agent.objects.values_list("stored_settings", flat=True))
+    return {
+        "scene": {name for settings in agents for name in settings.get("scenes", ())},
+        "tenant": {name for settings in agents for name in settings.get("tenants", ())},
+    }
 
 
 def _lookup(rules: Rules) -> CheckedTool | None:

@@ -10,7 +10,7 @@ from permissions import checker, twins
 from permissions.rules import Rules
 from registry.adapters.base import JSON
 from registry.catalogue import Catalogue, LiveTool
-from registry.checker import RuleProblem
+from registry.checker import CheckedTool, RuleProblem
 from registry.secrets import digest_of
 from registry.settings import AgentSettings
 
@@ -124,18 +124,21 @@ class Policy:
             lookup = self.catalogue.tools.get(rules.require.tool) if rules.require else None
             checked_lookup = lookup.checked if lookup else None
             if grant.id not in self._checked:
-                tools = self._tools_of(role, grant) if rules.hide else []
-                connectors = {each.connector.id for each in tools}
-                former = (each.checked for each in self.catalogue.tools.values() if each.connector.id in connectors)
-                own = [each.checked for each in tools]
-                self._checked[grant.id] = checker.check_shared(rules, own, checked_lookup, former)
+                self._checked[grant.id] = self._check_shared(role, grant, rules, checked_lookup)
             on_tool = checker.check_on_tool(rules, tool.checked, checked_lookup)
             self._checked[grant.id, tool.id] = self._checked[grant.id] + on_tool
         return self._checked[grant.id, tool.id]
 
-    def _tools_of(self, role: LiveRole, grant: LiveGrant) -> list[LiveTool]:
+    def _check_shared(
+        self, role: LiveRole, grant: LiveGrant, rules: Rules, lookup: CheckedTool | None
+    ) -> list[RuleProblem]:
         known = self.catalogue.by_id
-        return [known[tool_id] for tool_id, grants in role.items() if grant in grants and tool_id in known]
+        granted = [tool_id for tool_id, grants in role.items() if grant in grants] if rules.hide else []
+        tools = [known[tool_id] for tool_id in granted if tool_id in known]
+        connectors = {tool.connector.id for tool in tools}
+        siblings = (tool.checked for tool in known.values() if tool.connector.id in connectors)
+        history = checker.History(siblings, has_removed_tool=len(tools) < len(granted))
+        return checker.check_shared(rules, [tool.checked for tool in tools], lookup, history)
 
 
 def forbidden_name(settings: AgentSettings, user: str, tenant: str, scene: str) -> str:

@@ -9,7 +9,9 @@ from pydantic import Field
 from permissions.conditions import SESSION_SCHEMA, Unevaluable, compiled
 from registry import paths
 from registry.adapters.base import JSON, BadConfig, Strict
+from registry.resolver import Resolver
 from registry.settings import Name
+from registry.spelling import suggestion
 from registry.validation import Validator
 
 MAX_STEPS = 20
@@ -67,8 +69,9 @@ class Declaration(Strict):
                 if (name := path.partition(".")[0]) not in earlier:
                     raise BadConfig(f"{place}: no earlier step is named '{name}'.")
             for path in expression.paths("params", self.input_schema):
-                if paths.schemas(self.input_schema, path) == []:
-                    raise BadConfig(f"{place}: the workflow has no parameter '{path}'.")
+                found = Resolver(self.input_schema).field(path)
+                if found.refused:
+                    raise BadConfig(f"{place}: the workflow has no parameter '{path}'.{suggestion(found.nearest)}")
             for path in expression.paths("session"):
                 if paths.schemas(SESSION_SCHEMA, path) == []:
                     raise BadConfig(f"{place}: a session has no '{path}'.")

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -182,3 +183,25 @@ def test_every_field_of_a_vendors_document_can_be_named(corpus, name):
         hide = [".".join(steps[rng.randrange(len(steps)) :]) for steps in rng.sample(gives, min(len(gives), 30))]
         rules = Rules(hide=hide, bind={".".join(steps): "session.user" for steps in takes})
         assert checker.check_grant(rules, [checked], None) == [], spec.name
+
+
+def test_a_near_miss_of_a_scene_or_a_tenant_is_refused():
+    when = "session.scene != 'refnds' && !(session.tenant in ['North', 'south', 'east']) && params.id != 'nort'"
+    rules = Rules(scenes=["chta", "chat", "batch"], when=when)
+    found = checker.check_names(rules, {"scene": {"chat", "refunds"}, "tenant": {"north", "south"}})
+    assert [(each.key, each.nearest) for each in found] == [("scenes", "chat"), ("when", "refunds"), ("when", "north")]
+
+
+def test_a_stored_hide_outlives_the_tool_that_it_was_written_for_but_a_near_miss_does_not():
+    rules, left = Rules(hide=["phone", "totl"]), [tool(having(total=NUMBER))]
+    for history in (checker.History(siblings=[tool()]), checker.History(has_removed_tool=True)):
+        assert [each.nearest for each in checker.check_grant(rules, left, None, history)] == ["total"]
+
+
+def test_an_address_has_one_spelling_in_calls_and_in_conditions():
+    email = adapters.load("email")
+    send = replace(tool(takes=having(to=TEXT, subject=TEXT)), adapter=email)
+    when = "params.to != 'Boss@example.org' && params.subject != 'Hello'"
+
+    assert email.normalise({}, {"to": "BOSS@Example.org"}) == {"to": "boss@example.org"}
+    assert [each.nearest for each in problems({"when": when}, send)] == ["boss@example.org"]
