@@ -280,11 +280,13 @@ class TypeCheck:
             self._error(node, f"`{left.text}` is {found} and never null", fix)
 
     def _compare_with_constant(self, node: Node, left: Node, found: Type, value: Any) -> None:
-        if found.constants is not None and value not in found.constants:
+        if found.admits(value):
+            return
+        if found.constants:
             listed = ", ".join(map(_spelt, found.constants[:12]))
             fix = _nearest(value, list(found.constants)) or f"Its values include {listed}"
             self._error(node, f"`{left.text}` is never {_spelt(value)}", fix)
-        elif isinstance(value, float) and not value.is_integer() and "double" not in found.kinds:
+        else:
             self._error(node, f"`{left.text}` is {found}, so it is never {value}")
 
     def _operator(self, node: Node, scope: Scope) -> Type:
@@ -347,7 +349,7 @@ _EXAMPLES = {
 
 def _literal(node: Node) -> Type:
     if isinstance(node.value, int) and node.name.endswith(("u", "U")):
-        return Type(frozenset({"uint"}), (node.value,))
+        return types.of("uint")
     return types.of_constant(node.value)
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 from registry import paths
 from registry.adapters.base import JSON
 
+T = TypeVar("T")
 Path = tuple[str, ...]  # A variable, then the fields below it.
 
 NUMBERS = frozenset({"int", "uint", "double"})
@@ -45,7 +46,8 @@ _PYTHON_KINDS = {str: "string", int: "int", float: "double", bool: "bool", list:
 @dataclass(frozen=True)
 class Type:
     kinds: frozenset[str] = ANY
-    constants: tuple[Any, ...] | None = None  # All the values that it can have, where they are listed.
+    listed: frozenset[str] = frozenset()  # The kinds of which it can only be one of `constants`.
+    constants: tuple[Any, ...] = ()
     schemas: tuple[tuple[JSON, JSON], ...] = ()  # Each with the root that its references point into.
     items: tuple[Type, ...] = ()  # Of a list that the condition builds, or the keys of such an object.
     fields: Mapping[Any, Type] = field(default_factory=dict)  # Of an object that the condition builds.
@@ -58,6 +60,13 @@ class Type:
     @property
     def is_open(self) -> bool:
         return self.kinds == ANY
+
+    def admits(self, value: Any) -> bool:
+        """Whether it can be equal to this constant."""
+        kinds = of_constant(value).kinds
+        if kinds <= NUMBERS and value % 1 == 0:
+            kinds = NUMBERS
+        return bool(kinds & (self.kinds - self.listed)) or value in self.constants
 
     def item(self) -> Type:
         """Any item of this list. A path passes through lists, so the item has the list's path."""
@@ -115,18 +124,17 @@ def of(*kinds: str) -> Type:
 
 
 def of_constant(value: Any) -> Type:
-    if value is None:
-        return Type(frozenset({"null"}), (None,))
     if isinstance(value, Decimal):
         value = float(value)
-    return Type(frozenset({_PYTHON_KINDS[type(value)]}), (value,))
+    kinds = frozenset({_PYTHON_KINDS.get(type(value), "null")})
+    return Type(kinds, kinds, (value,))
 
 
 def of_schema(root: JSON, schema: Any) -> Type:
     if not isinstance(schema, dict):
         return Type()
     found = _allowed_by(root, schema, {})
-    return Type(found.kinds, found.constants, ((root, schema),))
+    return replace(found, schemas=((root, schema),))
 
 
 def union(types: Iterable[Type]) -> Type:
@@ -134,18 +142,22 @@ def union(types: Iterable[Type]) -> Type:
     types = list(types)
     if not types:
         return Type()
-    constants = None
-    if all(each.constants is not None for each in types):
-        constants = tuple(value for each in types for value in each.constants or ())
+    kinds = frozenset().union(*(each.kinds for each in types))
     names = {name for each in types for name in each.fields}
     return Type(
-        frozenset().union(*(each.kinds for each in types)),
-        constants,
-        tuple(schema for each in types for schema in each.schemas),
-        tuple(item for each in types for item in each.items),
+        kinds,
+        kinds.difference(*(each.kinds - each.listed for each in types)),
+        _distinct(value for each in types for value in each.constants),
+        _distinct(schema for each in types for schema in each.schemas),
+        _distinct(item for each in types for item in each.items),
         {name: union(each.fields[name] for each in types if name in each.fields) for name in names},
-        tuple(path for each in types for path in each.paths),
+        _distinct(path for each in types for path in each.paths),
     )
+
+
+def _distinct(values: Iterable[T]) -> tuple[T, ...]:
+    """By identity, since not all are hashable. A chain of loops would otherwise double them at each link."""
+    return tuple({id(value): value for value in values}.values())
 
 
 def _allowed_by(root: JSON, schema: Any, known: dict[int, Type]) -> Type:
@@ -170,11 +182,10 @@ def _allowed_by(root: JSON, schema: Any, known: dict[int, Type]) -> Type:
         limits.append(of_constant(schema["const"]))
 
     kinds = ANY.intersection(*(limit.kinds for limit in limits))
-    listed = [limit.constants for limit in limits if limit.constants is not None]
-    if listed:
-        known[id(schema)] = Type(kinds, tuple(value for value in listed[0] if all(value in each for each in listed)))
-    else:
-        known[id(schema)] = Type(kinds)
+    listed = kinds & frozenset().union(*(limit.listed for limit in limits))
+    named = [value for limit in limits for value in limit.constants]
+    constants = tuple(value for value in named if all(limit.admits(value) for limit in limits))
+    known[id(schema)] = Type(kinds, listed, constants)
     return known[id(schema)]
 
 
