@@ -47,6 +47,8 @@ class Lift:
         return _("%(wide)s allows %(tool)s without the %(kinds)s of %(narrow)s.") % about
 
     def __str__(self) -> str:
+        if self.kept:
+            return _("Marked as `overrides` by the upgrade, until either grant changes: %s") % self.describe()
         return _("Grants add up: %s") % self.describe()
 
 

@@ -9,13 +9,10 @@ from django.db.models import Q
 from django.utils import timezone
 
 from audit import events
-from permissions import coverage, overlaps, overrides, signing
-from permissions.conditions import compiled
+from permissions import checking, coverage, overlaps, overrides, signing
 from permissions.models import Assignment, Grant, GrantedTool, KeptOverride, Role
 from permissions.rules import Exemption, Rules
-from registry import adapters, paths
-from registry.adapters.base import JSON, BadConfig, Risk
-from registry.importing import spec_of
+from registry.adapters.base import JSON, BadConfig
 from registry.models import Agent, Tool
 from registry.services import check_name, lock_policy
 from registry.settings import plain, read, unknown_key
@@ -122,7 +119,8 @@ def save_grant(
     patterns = sorted(set(names)) if any("*" in name for name in names) else []
     if not names:
         raise BadConfig(f"{place}.tools: name at least one tool.")
-    check_rules(checked, tools, place)
+    if not patterns:
+        checking.check(checked, tools, place)
 
     if grant and not (grant := Grant.objects.filter(pk=grant.pk, role=role).first()):
         raise BadConfig("This grant was revoked in the meantime.")
@@ -179,33 +177,7 @@ def _check_wildcard(grant: Grant, place: str) -> None:
     for pattern in grant.patterns:
         if not any(fnmatchcase(name, pattern) for name in known):
             raise BadConfig(f"{place}.tools: no tool matches '{pattern}'.")
-    check_rules(rules, coverage.matching(grant), place)
-
-
-def check_rules(rules: Rules, tools: Sequence[Tool], place: str) -> None:
-    """A misspelt field is an error now, not a refusal later."""
-    for tool in tools:
-        if tool.settings.user_scoped and not rules.scopes_to_the_user:
-            raise BadConfig(f"{place}: {tool} is user-scoped. Tie it to the session's user with `bind` or `require`.")
-    if rules.bind or rules.when or rules.approve_when or rules.require or rules.budget:
-        specs = Tool.objects.filter(pk__in=[tool.pk for tool in tools]).values_list(
-            "name", "version__spec", "connector__type"
-        )
-        for name, text, protocol in specs.iterator(50):
-            for key, path in rules.missing_fields(spec_of(text), adapters.load(protocol)):
-                raise BadConfig(f"{place}.{key}: {name} has no parameter '{path}'.")
-    if rules.require:
-        lookup = Tool.objects.filter(name=rules.require.tool, risk=Risk.READ).select_related("version").first()
-        if lookup is None or lookup.version is None:
-            raise BadConfig(f"{place}.require.tool: there is no read tool '{rules.require.tool}'.")
-        spec = spec_of(lookup.version.spec)
-        named: list[tuple[str, JSON | None, str]] = [
-            ("parameter", spec.input_schema, path) for path in rules.require.params
-        ]
-        named += [("result field", spec.output_schema, path) for path in compiled(rules.require.when).paths("result")]
-        for kind, schema, path in named:
-            if schema and paths.schemas(schema, path) == []:
-                raise BadConfig(f"{place}.require: {lookup} has no {kind} '{path}'.")
+    checking.check(rules, [*Tool.objects.filter(name__in=grant.patterns), *coverage.matching(grant)], place)
 
 
 @transaction.atomic

@@ -15,11 +15,13 @@ from gateway.admin.dead_letters import dead_count
 from gateway.models import Circuit, DeadLetter
 from gateway.telemetry import charts, tallies
 from permissions.models import Grant, Role
+from reach_project import stored_rules
 from registry import lifecycle, secrets
-from registry.admin.sheets import Button, Notice, url
-from registry.admin.tools import suspects
+from registry.admin.sheets import Button, Notice, few, url
 from registry.models import Agent, ClientSecret, Connector, Patrol, Tool
 from registry.visibility import Person, may, may_list, visible
+
+MOST_LISTED = 20
 
 
 def home(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
@@ -51,11 +53,7 @@ def _notices(request: HttpRequest) -> list[Notice]:
             found.append(Notice(_("The connector %s is disabled.") % connector, Button(_("Open"), url(connector)), ""))
         elif secrets.problems(connector):
             found.append(Notice(_("The connector %s needs a secret.") % connector, Button(_("Open"), url(connector))))
-    if may(person, "change", Tool) and (count := len(suspects(visible(person, Tool)))):
-        text = ngettext(
-            "%d tool looks dangerous and is not classified.", "%d tools look dangerous and are not classified.", count
-        )
-        found.append(Notice(text % count, Button(_("Review"), url(Tool, looks="any"))))
+    found += _rules(person)
     for agent in visible(person, Agent).filter(suspended=True):
         found.append(Notice(_("The agent %s is suspended.") % agent, Button(_("Open"), url(agent)), ""))
     return found
@@ -71,6 +69,27 @@ def _unheard() -> list[Notice]:
             failure.count,
         )
         found.append(Notice(text % vars(failure), tone="bad"))
+    return found
+
+
+def _rules(person: Person) -> list[Notice]:
+    """Refused rules, grants that an upgrade marked, and tools that are held until they are classified."""
+    found = []
+    shown = {model: set(visible(person, model).values_list("pk", flat=True)) for model in (Grant, Tool)}
+    for listing in (stored_rules.refused(), stored_rules.marked()):
+        entries = [entry for entry in listing if entry.row.pk in shown[type(entry.row)]]
+        for entry in entries[:MOST_LISTED]:
+            found.append(Notice(entry.text, Button(_("Open"), url(entry.row)), "bad" if entry.blocks else "warn"))
+        if len(entries) > MOST_LISTED:
+            found.append(Notice(_("`reach doctor` lists %d more like these.") % (len(entries) - MOST_LISTED)))
+    if held := stored_rules.held(visible(person, Tool)):
+        text = ngettext(
+            "%(count)d tool looks dangerous and is not classified, so its calls are held: %(names)s.",
+            "%(count)d tools look dangerous and are not classified, so their calls are held: %(names)s.",
+            len(held),
+        )
+        about = {"count": len(held), "names": few(held, MOST_LISTED)}
+        found.append(Notice(text % about, Button(_("Review"), url(Tool, looks="any"))))
     return found
 
 

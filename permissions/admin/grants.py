@@ -74,12 +74,6 @@ def table(title: str, grants: QuerySet[Grant], empty: str) -> Table:
     return Table(title, [_("Grant"), _("Role"), _("Tools"), _("Limits"), _("Granted by")], rows, empty)
 
 
-def overlap_note(lift: overlaps.Lift) -> str:
-    if lift.kept:
-        return _("%s The upgrade marked it `overrides`, until either grant changes.") % lift
-    return str(lift)
-
-
 class Granting:
     """The part of a form that names a grant's role and rules, and saves it."""
 
@@ -176,7 +170,7 @@ class GrantPages(SheetPages):
         )
         if (ends := row.rules.expires) and ends <= timezone.now():
             sheet.badges.append(badge(_("expired")))
-        warnings = [overlap_note(lift) for lift in overlaps.find([row])]
+        warnings = [str(lift) for lift in overlaps.find([row])]
         sheet.notices = [Notice(warning) for warning in warnings[:MOST_WARNINGS]]
         if row.patterns:
             renew = self.buttons(request, row, renew=_("Ask for fresh signatures"))

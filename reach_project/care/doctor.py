@@ -21,7 +21,7 @@ from audit import chain, conf, crypto
 from audit.models import Pending
 from gateway import health
 from gateway.links import Links
-from reach_project import broker, database
+from reach_project import broker, database, stored_rules
 from reach_project.care import keyring, pulse
 from reach_project.care.backup import fetch
 from reach_project.celery import app
@@ -30,6 +30,7 @@ from registry import catalogue
 from registry.adapters.base import BadConfig, Fault
 from registry.adapters.messages import alerting
 from registry.catalogue import LiveConnector
+from registry.models import Tool
 
 T = TypeVar("T")
 
@@ -61,6 +62,7 @@ def examine(wait: float) -> Iterator[Finding]:
             yield from _background(wait)
             yield _sealer()
             yield _checkpoint_file()
+            yield from _rules()
             if keys.verdict == "FAIL":
                 yield Finding("skip", "alerts, connectors", "They need the keys.")
             else:
@@ -207,6 +209,14 @@ def _alerts() -> Iterator[Finding]:
         yield Finding(
             "ok", "alerts", f"None has failed. Email is {email}, and {len(channels)} chat channel(s) are set."
         )
+
+
+def _rules() -> list[Finding]:
+    findings = [Finding("warn", "rules", entry.text) for entry in [*stored_rules.refused(), *stored_rules.marked()]]
+    if held := stored_rules.held(Tool.objects.all()):
+        text = f"These look dangerous, and their calls are held until staff classify them: {', '.join(held)}."
+        findings.append(Finding("warn", "rules", f"{text} Give each a `risk`, in the admin or in reach.yaml."))
+    return findings or [Finding("ok", "rules", "Every stored rule is in force as it is written.")]
 
 
 def _connectors() -> list[Finding]:

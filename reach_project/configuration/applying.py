@@ -296,11 +296,7 @@ def _nearest(name: str, names: Iterable[str]) -> str:
 
 
 def _grant_warnings(roles: list[Role]) -> list[str]:
-    warnings = [
-        f"{lift} The upgrade marked it `overrides`, until either grant changes."
-        for lift in overlaps.kept_by_upgrade()
-        if lift.wide.role in roles
-    ]
+    warnings = [str(lift) for lift in overlaps.kept_by_upgrade() if lift.wide.role in roles]
     gone = GrantedTool.objects.filter(grant__role__in=roles, tool__removed=True).values_list("tool__name", flat=True)
     if gone:
         warnings.append(f"These tools are granted but no longer offered: {summarise(sorted(set(gone)))}.")
