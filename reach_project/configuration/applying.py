@@ -68,14 +68,16 @@ def apply(
         key = ("connectors", name)
         save = partial(_save, name, entry, described=described[name], accept_breaking=accept_breaking)
         notes[key] = _connector(name, entry, save, applied.get(key, {}), outcome.warnings)
+    # Before the grants, whose scenes and tenants are checked against those that agents have.
+    agents = [services.save_agent(name, agent.settings, by=OPERATOR) for name, agent in wanted.agents.items()]
     roles = {name: permissions.save_role(name, role.description, by=OPERATOR) for name, role in wanted.roles.items()}
     places: dict[int, str] = {}
     for name, role in roles.items():
         with _unless_waiting():
             places |= _grants(role, wanted.roles[name].grants)
         permissions.set_exemption(role, wanted.roles[name].exempt, by=OPERATOR)
-    for name, agent in wanted.agents.items():
-        _agent(name, agent, outcome.warnings)
+    for agent in agents:
+        _agent(agent, wanted.agents[agent.name], outcome.warnings)
 
     after = state.current()
     found = differences.conflicts(applied, before, after) + revocations.restored(applied, before, after, left, narrowed)
@@ -269,8 +271,8 @@ def _grants(role: Role, wanted: list[GrantEntry]) -> dict[int, str]:
     return places
 
 
-def _agent(name: str, entry: AgentEntry, warnings: list[str]) -> None:
-    agent = services.save_agent(name, entry.settings, by=OPERATOR)
+def _agent(agent: Agent, entry: AgentEntry, warnings: list[str]) -> None:
+    name = agent.name
     roles = {role.name: role for role in Role.objects.filter(name__in=entry.roles)}
     for role in entry.roles:
         if role not in roles:

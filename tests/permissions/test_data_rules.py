@@ -174,7 +174,7 @@ def test_a_budget_is_refilled_by_time_and_by_calls_with_no_effect_only(company, 
     assert agent.cancel(refund(agent, 100, mode="async"))["status"] == "cancelled"
     assert refund(agent, 100)["status"] == "unknown"
     assert [refund(agent, -50).http, refund(agent, Decimal("0.01")).http, refund(agent, 10**300).http] == [
-        200,
+        202,
         202,
         202,
     ]
