@@ -27,7 +27,8 @@ def of_preview(data: JSON, allowed: Allowed) -> JSON:
     if redactor is None:
         return data
     ours = {key: data[key] for key in ("statement", "count") if key in data}  # No record is in them.
-    return ours | redactor.result({key: value for key, value in data.items() if key not in ours})
+    records: JSON = redactor.result({key: value for key, value in data.items() if key not in ours})
+    return ours | records
 
 
 def facts_to_keep(result: Any, allowed: Allowed) -> Any:

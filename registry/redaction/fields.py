@@ -205,7 +205,7 @@ class Redactor:
             return MASK
         return value
 
-    def _object(self, value: JSON, place: _Place) -> JSON | None:
+    def _object(self, value: JSON, place: _Place) -> Any:
         if self._hide and value.keys() == {"content_type", "base64"}:
             return self._withhold()
         shown: JSON = {}
@@ -221,7 +221,7 @@ class Redactor:
                 shown[key] = self._show(item, _Place(name or ".", parents, place.record))
         return shown
 
-    def _text(self, text: str, place: _Place) -> str | None:
+    def _text(self, text: str, place: _Place) -> Any:
         if not place.field:  # It is not even a field, so it may be anything.
             return self._withhold()
         if text in self._sent and not self._values.is_distinctive(text):
