@@ -34,9 +34,11 @@ def bind(data: Any, steps: list[str], value: Any, *, final: bool = False) -> Any
 
 
 def normal_at(normalise: Callable[[JSON], JSON], steps: list[str], value: Any) -> Any:
-    """The normal form that a value has as the parameter at this path."""
+    """The normal form that a value has as the parameter at this path. Raises `KeyError` if it has no such path."""
     found: Any = normalise(bind({}, steps, value))
     for step in steps:
+        if not isinstance(found, dict):
+            raise KeyError(step)
         found = found[step]
     return found
 

@@ -17,6 +17,7 @@ from registry.checker import CheckedTool, RuleProblem, check_tags, path_problem
 from registry.resolver import Fit, Resolved, Resolver, best
 
 _AMOUNTS = {"number", "integer", "string"}  # Some APIs take amounts as strings.
+_EXACT = ("==", "!=", "in", "endsWith", "contains")
 
 
 class Named(NamedTuple):
@@ -84,7 +85,7 @@ def check_on_tool(rules: Rules, tool: CheckedTool, lookup: CheckedTool | None) -
     schemas = {"params": tool.spec.input_schema, "result": lookup.spec.output_schema if lookup else None}
     for key, source in rules.conditions.items():
         problems += [RuleProblem(key, f"in {tool.name}, {error}") for error in compiled(source).type_errors(schemas)]
-        problems += _check_spelling_of_texts(key, source, tool)
+        problems += _check_normal_form(key, source, tool)
     for path in rules.hide:
         if _is_lost(path, tool):
             cause = f"{tool.name} has no result field '{path}' any more, and may give it under another name."
@@ -197,13 +198,18 @@ def _as_renamed(path: str, tool: CheckedTool) -> str:
     return ".".join(renamed.get(step.casefold(), step) for step in path.split("."))
 
 
-def _check_spelling_of_texts(key: str, source: str, tool: CheckedTool) -> Iterator[RuleProblem]:
-    """A parameter in its normal form never equals a text that is spelt another way."""
+def _check_normal_form(key: str, source: str, tool: CheckedTool) -> Iterator[RuleProblem]:
+    """Conditions read parameters in their normal form, so one about another spelling would never see it."""
     normalise = partial(tool.adapter.normalise, tool.spec.operation)
-    texts = _texts(syntax.parse(source))
-    for path in compiled(source).paths("params"):
-        for text in texts:
-            normal = normal_at(normalise, path.split("."), text)
+    tests = [node for node in syntax.parse(source).walk() if node.name in _EXACT and node.kind in ("binary", "method")]
+    for path in compiled(source).paths("params", tool.spec.input_schema):
+        texts = [text for node in tests if path.rpartition(".")[2] in node.text for text in _texts(node)]
+        try:
+            spellings = {text: normal_at(normalise, path.split("."), text) for text in ("1", *texts)}
+        except KeyError:
+            yield RuleProblem(key, f"{tool.name} takes '{path}' for another spelling.", path.rpartition(".")[0])
+            continue
+        for text, normal in spellings.items():
             if isinstance(normal, str) and normal != text:
                 yield RuleProblem(key, f"'{path}' of {tool.name} is never spelt '{text}'.", normal)
 

@@ -9,13 +9,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, ValidationError, field_serializer
 
 from permissions.conditions import compiled
-from registry import paths, spelling
-from registry.adapters.base import JSON, Adapter, Strict, ToolSpec
+from registry import spelling
+from registry.adapters.base import JSON, Strict
 from registry.secrets import digest_of
 from registry.settings import AS_IT_LOOKS, Duration, FieldPath, Name, between
 
 SESSION_FIELDS = ("agent", "user", "verified", "tenant", "scene", "claims")
-LIMITING = ("scenes", "bind", "when", "approve_when", "require", "budget", "expires")
 
 
 def _session_field(source: str) -> str:
@@ -141,16 +140,6 @@ class Rules(Strict):
         found = {"when": self.when, "approve_when": self.approve_when}
         found["require"] = self.require.when if self.require else ""
         return {key: source for key, source in found.items() if source}
-
-    def missing_fields(self, spec: ToolSpec, adapter: type[Adapter[Any]]) -> list[tuple[str, str]]:
-        """Each parameter that a rule names and this tool does not have, with the rule's key."""
-        missing = [
-            ("bind", name)
-            for name in self.bind
-            if not (places := adapter.bound_at(spec.operation, name))
-            or any(paths.schemas(spec.input_schema, steps) == [] for steps in places)
-        ]
-        return missing + [(key, path) for key, path in self.reads() if paths.schemas(spec.input_schema, path) == []]
 
     def reads(self, schema: JSON | None = None) -> list[tuple[str, str]]:
         """Each parameter that a condition, the lookup or the budget reads, with the rule's key."""

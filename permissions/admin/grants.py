@@ -16,7 +16,7 @@ from django.utils.translation import gettext_lazy, ngettext
 
 from audit.admin import EVENT_LINKS
 from audit.models import Event
-from permissions import access, overlaps, services, signing
+from permissions import access, checking, overlaps, services, signing
 from permissions.admin import signatures
 from permissions.models import Grant, GrantedTool, Role
 from permissions.rules import Rules
@@ -72,6 +72,19 @@ def table(title: str, grants: QuerySet[Grant], empty: str) -> Table:
     found = summarised(Grant.objects.filter(pk__in=grants.values("pk")))
     rows = [[link(each), link(each.role), tools_of(each), limits_of(each), each.granted_by] for each in found]
     return Table(title, [_("Grant"), _("Role"), _("Tools"), _("Limits"), _("Granted by")], rows, empty)
+
+
+def unjudged_paths(grant: Grant) -> Table:
+    rows = []
+    for named, matched_at in checking.unjudged(grant).items():
+        if matched_at:
+            state = format_html("{} {}", badge(_("matched"), "good"), when(matched_at))
+        elif named.key == "bind":
+            state = badge(_("never matched: it is sent, but the system may not read it"), "warn")
+        else:
+            state = badge(_("never matched"), "warn")
+        rows.append([code(named.key), code(named.path), state])
+    return Table(_("Paths that no schema describes"), [_("Rule"), _("Path"), _("In calls so far")], rows)
 
 
 class Granting:
@@ -172,6 +185,8 @@ class GrantPages(SheetPages):
             sheet.badges.append(badge(_("expired")))
         warnings = [str(lift) for lift in overlaps.find([row])]
         sheet.notices = [Notice(warning) for warning in warnings[:MOST_WARNINGS]]
+        refusals = checking.refused(Grant.objects.filter(pk=row.pk))[:MOST_WARNINGS]
+        sheet.notices[:0] = [Notice(_("This rule allows nothing. %s") % each, tone="bad") for each in refusals]
         if row.patterns:
             renew = self.buttons(request, row, renew=_("Ask for fresh signatures"))
             sheet.notices[:0] = signatures.notices(signing.WILDCARD, row, renew)
@@ -187,6 +202,7 @@ class GrantPages(SheetPages):
         tools = [[link(tool), risk_badge(tool), code(f"{tool.method} {tool.path}")] for tool in shown]
         sheet.tables = [
             Table(_("More warnings"), [], [[warning] for warning in warnings[MOST_WARNINGS:]]),
+            unjudged_paths(row),
             Table(
                 _("Tools (%s)") % f"{row.tools.count():,}", [_("Tool"), _("Risk"), _("Operation")], tools, pagers=pagers
             ),

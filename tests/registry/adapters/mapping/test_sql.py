@@ -95,3 +95,20 @@ def test_a_mapping_does_not_shed_an_earlier_classification(company, bank, tmp_pa
     services.save_connector("twin", "sql", config | {"mapping": MAPPING}, {}, by=company.staff("sam", "security"))
     needs = Tool.objects.get(name="twin.account_update").floor["needs"]
     assert (needs["risk"], needs["quorum"]) == ("high", 2)
+
+
+def test_a_renamed_filter_has_one_form_for_conditions_and_bindings(company, bank):
+    agent = company.agent(TOOLS[0], when="params.where.owner != 'ben'")
+    bound = company.agent(TOOLS[0], name="b", session={"user": "ana"}, bind={"owner": "session.user"})
+
+    def owners(client, spelt):
+        answer = client.call(TOOLS[0], {"where": {"owner": spelt, "state": "open"}})
+        return answer.code or [row["owner"] for row in answer["result"]["rows"]]
+
+    for client in (agent, bound):
+        assert [owners(client, spelt) for spelt in ("ben", {"eq": "ben"}, {"in": ["ben"]})] == ["not_granted"] * 3
+        assert owners(client, {"eq": "ana"}) == ["ana"]
+    with pytest.raises(BadConfig, match=r"another spelling\. Did you mean 'where\.owner'"):
+        company.grant("other", TOOLS[0], when="!has(params.where.owner.eq)")
+    with pytest.raises(BadConfig, match="Did you mean 'pin'"):
+        company.grant("other", TOOLS[1], hide=["pni"])
