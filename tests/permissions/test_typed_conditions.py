@@ -1,0 +1,98 @@
+"""A value of another type never gets past a condition, and a condition of the wrong type is never saved."""
+
+import copy
+
+import pytest
+
+from permissions.models import Grant
+from registry.adapters.base import BadConfig
+from tests.harness import events
+from tests.system import ERP
+
+
+def document():
+    """The ERP, with a refund that has lines and fields of open type, and an order that has a schema."""
+    api = copy.deepcopy(ERP)
+    line = {"type": "object", "properties": {"qty": {"type": "integer"}}}
+    refund = api["paths"]["/refunds"]["post"]["requestBody"]["content"]["application/json"]["schema"]
+    refund["properties"] |= {
+        "account": {"type": ["string", "integer"]},
+        "reference": {},
+        "lines": {"type": "array", "items": line},
+    }
+    order = {"type": "object", "properties": {"customer_id": {"type": "integer"}, "state": {"type": "string"}}}
+    api["paths"]["/orders/{id}"]["get"]["responses"]["200"]["content"] = {"application/json": {"schema": order}}
+    return api
+
+
+@pytest.fixture
+def erp(company, system):
+    company.connector("erp", system.url, document())
+    return system
+
+
+def lookup(when):
+    return {"tool": "erp.getOrder", "params": {"id": "params.body.order_id"}, "when": when}
+
+
+def refund(agent, **body):
+    return agent.call("erp.refund", {"body": {"amount": 1, **body}}).http
+
+
+def test_a_condition_of_the_wrong_type_is_refused_with_its_fix(company, erp):
+    cases = [
+        ("erp.getFile", {"when": "params.name != 1"}, "`params.name` is a string and `1` is an integer"),
+        ("erp.getOrder", {"when": "params.id != session.user"}, "Write `string(params.id)`"),
+        ("erp.refund", {"approve_when": 'params.body.order_id == "4711"'}, "Write 4711 without quotes"),
+        ("erp.listOrders", {"when": "params.state != 'Paid'"}, "Did you mean 'paid'?"),
+        ("erp.refund", {"when": "params.body.lines.all(l, l.qty != '0')"}, "`l.qty` is an integer"),
+        ("erp.refund", {"when": "params.body.lines.all(l, !has(l.qyt))"}, "qty"),
+        ("erp.refund", {"when": "!('ntoe' in params.body)"}, "note"),
+        ("erp.refund", {"require": lookup("result.customer_id != session.user")}, "`result.customer_id` is an integer"),
+        ("erp.refund", {"approve_when": "params.body.amount"}, "not a boolean"),
+        ("erp.refund", {"when": ""}, "empty"),
+        ("erp.refund", {"approve_when": " "}, "empty"),
+    ]
+    for tool, rules, cause in cases:
+        with pytest.raises(BadConfig) as refused:
+            company.grant("support", tool, **rules)
+        assert cause in str(refused.value)
+        assert next(iter(rules)) in str(refused.value)
+    assert not Grant.objects.exists()
+
+
+def test_a_stored_condition_of_the_wrong_type_allows_nothing(company, erp):
+    agent = company.agent("erp.getOrder", session={"user": "7"})
+    Grant.objects.update(stored_rules={"when": "params.id != session.user || params.id == 8"})
+    company.grant("another", "erp.getFile")  # Any change makes the gateway read its grants again.
+
+    assert ([agent.call("erp.getOrder", {"id": n}).http for n in (7, 8)], erp.seen) == ([403, 403], [])
+
+
+def test_where_the_schema_leaves_a_type_open_another_type_is_refused(company, erp):
+    when = "params.body.reference != 1 && !(params.body.reference in [2, 3])"
+    agent = company.agent("erp.refund", when=when, approve_when='params.body.account == "4711"')
+
+    assert {refund(agent, account="1", reference=each) for each in (1, "1", "2", [1], True, None, {"eq": 1})} == {403}
+    assert [refund(agent, account=each, reference=4) for each in (4711, "4711", "4712")] == [403, 202, 200]
+    assert [seen.json["account"] for seen in erp.seen] == ["4712"]
+    assert "cannot be evaluated" in events("call.refused")[-1]["why"]
+
+
+def test_a_claim_or_a_lookups_result_of_another_type_allows_nothing(company, erp, provider):
+    rules = {"when": "!(params.body.order_id in session.claims.barred)", "require": lookup("result.state != 'closed'")}
+    agent = provider.agent(company, "erp.refund", **rules)
+    states = {"/orders/1": "open", "/orders/2": ["closed"], "/orders/3": None}
+    erp.reply = lambda seen: {"state": states.get(seen.path, "open")}
+    as_text, as_numbers = (agent.session(**provider.session(barred=barred)) for barred in (["7"], [7]))
+
+    assert [refund(as_text, order_id=7), refund(as_numbers, order_id=7)] == [403, 403]
+    assert [refund(as_numbers, order_id=n) for n in (1, 2, 3)] == [200, 403, 403]
+    assert [seen.json["order_id"] for seen in erp.seen if seen.method == "POST"] == [1]
+
+
+def test_size_counts_characters(company, erp):
+    agent = company.agent("erp.refund", when="size(params.body.note) >= 3", approve_when="params.body.note.size() > 3")
+
+    assert [refund(agent, note=note) for note in ("退", "退款单", "退款单据")] == [403, 200, 202]
+    assert [seen.json["note"] for seen in erp.seen] == ["退款单"]
