@@ -119,7 +119,8 @@ class EmailAdapter(common.MessageAdapter[EmailConfig]):
         super().__init__(config, secrets, limits)
         self._tokens: Tokens | None = None
         if config.auth:
-            self._tokens = Tokens(config.auth, HttpConfig(tls=config.tls, proxy=config.auth.proxy), secrets)
+            route = HttpConfig.model_validate({"tls": config.tls, "proxy": config.auth.proxy})
+            self._tokens = Tokens(config.auth, route, secrets)
 
     preview_reads = False
 
