@@ -59,7 +59,7 @@ def test_no_canary_is_stored_logged_sent_or_exported(tmp_path, system, mailbox):
     listener = System()
     system.reply = lambda seen: {"echo": json.loads(seen.body), "sent_with": seen.headers["Authorization"]}
     (tmp_path / "erp.json").write_text(json.dumps(ERP))
-    masked = {"mask": ["body.note"]}
+    masked = {"mask": ["body.note"], "risk": "write"}
     connector = {
         "type": "rest",
         "openapi": "erp.json",

@@ -13,6 +13,8 @@ from registry import services
 from registry.adapters.base import Business, Invocation, NotDelivered, OutcomeUnknown, Outdated, Permanent, Temporary
 from registry.adapters.http import addresses
 from registry.adapters.messages import mail
+from registry.models import Connector as StoredConnector
+from tests.admin.test_stale_forms import opened
 from tests.harness import events, work
 from tests.registry.adapters.conftest import using
 from tests.registry.adapters.messages.conftest import PASSWORD, Connector, smtp_server
@@ -308,3 +310,16 @@ def test_oauth_needs_tls_and_is_part_of_the_destination_only_where_it_is_used():
     assert connector(keys).config.destination()["auth"]["token_url"] == "http://127.0.0.1/token"
     # Stored secrets and approvals are bound to digests of these.
     assert "auth" not in connector().config.destination() | connector().config.route()
+
+
+@pytest.mark.parametrize("client_id", ["", "shop"])
+def test_staff_add_an_email_connector_with_or_without_oauth(company, client, client_id):
+    client.force_login(company.staff("sam", "security"))
+    page = "/admin/registry/connector/add/?type=email"
+    typed = {"name": "mail", "set-host": "127.0.0.1", "set-sender": "shop@example.com", "set-allow": "*@example.com"}
+    if client_id:
+        auth = {"type": "oauth2", "token_url": "http://127.0.0.1/token", "client_id": client_id, "secret": "client"}
+        typed |= {f"set-auth.{key}": value for key, value in auth.items()}
+    client.post(page, opened(client, page) | typed)
+    auth = StoredConnector.objects.get(name="mail").config.auth
+    assert (auth.client_id if auth else "") == client_id
