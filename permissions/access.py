@@ -21,6 +21,7 @@ from audit.masking import DEFAULT
 from permissions import overlaps, services
 from permissions.live import Caller
 from permissions.models import Role
+from permissions.sessions import user_claims
 from registry.adapters.base import JSON, BadConfig
 from registry.models import Agent, Tool
 
@@ -49,7 +50,7 @@ def request(agent_id: int, tool: object, reason: object, *, by: User | Caller) -
     if isinstance(by, Caller):
         if recent.count() >= MOST:
             raise TooMany
-        actor, user, aliases = f"agent:{agent.name}", by.user, eligibility.aliases(by.claims or {})
+        actor, user, aliases = f"agent:{agent.name}", by.user, eligibility.aliases(user_claims(by))
     else:
         actor, user, aliases = events.actor_of(by), by.username, []
     terms = {"agent": agent.name, "tool": tool, "reason": DEFAULT.text(reason), "asked_by": actor}
