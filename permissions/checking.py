@@ -54,9 +54,10 @@ def refused(grants: QuerySet[Grant] | None = None) -> list[Refused]:
     if grants is not None:
         rows = rows.filter(pk__in=GrantedTool.objects.filter(grant__in=grants).values("tool"))
     tools = _load(rows)
-    granted = defaultdict(list)
+    granted: dict[int, list[CheckedTool]] = defaultdict(list)
     for grant_id, tool_id in GrantedTool.objects.filter(grant__in=chosen, tool__in=rows).values_list("grant", "tool"):
-        granted[grant_id] += [tools[tool_id]] if tool_id in tools else []
+        if tool_id in tools:
+            granted[grant_id].append(tools[tool_id])
     found = [each for grant in chosen.select_related("role") for each in _of_grant(grant, granted[grant.pk])]
     if grants is None:
         found += _of_tools(tools)

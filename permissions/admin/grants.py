@@ -76,6 +76,7 @@ def table(title: str, grants: QuerySet[Grant], empty: str) -> Table:
 
 def unjudged_paths(grant: Grant) -> Table:
     rows = []
+    state: str
     for named, matched_at in checking.unjudged(grant).items():
         if matched_at:
             state = format_html("{} {}", badge(_("matched"), "good"), when(matched_at))
