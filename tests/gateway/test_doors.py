@@ -15,7 +15,7 @@ from tests.harness import events
 
 HOLE = "hole"
 VARYING = {"id", "at", "seq", "call_id", "session_id", "trace_id", "duration_ms", "challenge", "retry_after"}
-VARYING |= {"actor", "agent", "grants", "sealed", "upstream_ms"}
+VARYING |= {"actor", "agent", "grants", "sealed", "upstream_ms", "kept_params", "kept_result"}
 
 
 @dataclass
