@@ -1,13 +1,18 @@
 """Rules on a database mean what they say: one form for each value, generated columns, and foreign keys."""
 
+import importlib
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
+from django.apps import apps
+from django.db import connection
 
 from permissions.models import Grant
 from permissions.services import save_grant
 from registry import services
 from registry.adapters.base import Business
+from registry.adapters.sql import normal
 from registry.adapters.sql.adapter import SqlAdapter
 from registry.validation import Invalid
 from tests.harness import work
@@ -18,7 +23,7 @@ UUID = "c0a8012e-7f00-4000-8000-00000000000a"
 
 
 @pytest.mark.parametrize(
-    ("column", "spellings", "normal"),
+    ("column", "spellings", "form"),
     [
         ({"kind": "text"}, ["US", {"eq": "US"}, {"in": ["US"]}, {"in": ["US", "US"]}], "US"),
         ({"kind": "text", "padded": True}, ["US  ", {"eq": "US "}], "US"),
@@ -32,10 +37,10 @@ UUID = "c0a8012e-7f00-4000-8000-00000000000a"
         ({"kind": "datetime", "zoned": True}, ["2026-01-31T10:30:00+01:00"], "2026-01-31T09:30:00Z"),
     ],
 )
-def test_spellings_of_one_filter_get_one_form(column, spellings, normal):
+def test_spellings_of_one_filter_get_one_form(column, spellings, form):
     operation = {"dialect": "postgresql", "columns": {"a": column}}
-    for spelling in (*spellings, normal):
-        assert SqlAdapter.normalise(operation, {"where": {"a": spelling}}) == {"where": {"a": normal}}
+    for spelling in (*spellings, form):
+        assert SqlAdapter.normalise(operation, {"where": {"a": spelling}}) == {"where": {"a": form}}
     for invalid in ({"where": 1}, {"where": {"a": {"eq": {"ne": "x"}}, "b": "1"}}, {"set": {"a": ["1"]}}):
         assert SqlAdapter.normalise(operation, invalid) == invalid
 
@@ -142,3 +147,26 @@ def test_conditions_and_budgets_read_every_spelling(company, staff):
     assert {update("ana", pay) for pay in (501, "500.01")} == {"refused"}
     assert (update({"eq": "ana"}, "499.50"), update("ana", "101")) == ("succeeded", "pending_approval")
     assert staff.sql("SELECT pay FROM person") == [(499.5,)]
+
+
+def test_calls_that_were_stored_in_another_spelling_still_run_and_match(company, staff, ben, monkeypatch):
+    company.tool("hr.person_insert", idempotency={"fields": ["values.pay"]})
+    agent = company.agent("hr.person_insert", "hr.person_update", "hr.person_delete")
+
+    def calls():
+        return [
+            agent.call("hr.person_insert", {"values": {"id": 2, "pay": "19.90"}}),
+            agent.call("hr.person_update", {"where": {"id": {"eq": 2}}, "set": {"name": "ben"}}, idempotency_key="k"),
+            agent.call("hr.person_delete", {"where": {"pay": {"in": ["10.00"]}}}),
+        ]
+
+    with monkeypatch.context() as released:
+        released.setattr(normal, "params", lambda operation, given: given)
+        first = calls()
+    migration = importlib.import_module("gateway.migrations.0004_sql_fingerprints")
+    migration.digest_normal_forms(apps, SimpleNamespace(connection=connection))
+
+    assert [(call["id"], call["status"]) for call in calls()] == [(call["id"], call["status"]) for call in first]
+    company.approve(first[2], ben)
+    work()
+    assert staff.sql("SELECT id, name FROM person") == [(2, "ben")]
