@@ -157,7 +157,7 @@ def test_calls_that_were_stored_in_another_spelling_still_run_and_match(company,
         return [
             agent.call("hr.person_insert", {"values": {"id": 2, "pay": "19.90"}}),
             agent.call("hr.person_update", {"where": {"id": {"eq": 2}}, "set": {"name": "ben"}}, idempotency_key="k"),
-            agent.call("hr.person_delete", {"where": {"pay": {"in": ["10.00"]}}}),
+            agent.call("hr.person_delete", {"where": {"pay": {"in": ["10.00"]}}}, idempotency_key="d"),
         ]
 
     with monkeypatch.context() as released:
