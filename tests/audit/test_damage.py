@@ -1,5 +1,6 @@
 """No export, feed or checkpoint vouches for a damaged log."""
 
+import json
 from datetime import timedelta
 
 import pytest
@@ -12,6 +13,7 @@ from tests.audit.conftest import as_owner, call, exported, person, reach_audit
 from tests.audit.test_admin import EXPORT, page_of
 from tests.audit.test_export import feed
 from tests.audit.test_tampering import CUT, row
+from tests.harness import at_once
 
 
 @pytest.fixture
@@ -147,3 +149,14 @@ def test_the_feed_serves_nothing_of_a_cut_log(log, client):
     as_owner(CUT)
     grow()
     assert feed(client, token, after=12).json()["error"]["code"] == "log_damaged"
+
+
+def test_exports_that_race_with_calls_and_sealers_raise_no_false_alarm(committed_db):
+    def work():
+        for _ in range(5):
+            call(result={"ok": True})
+            assert exported("--calls")
+
+    assert at_once(work, work, work) == [None] * 3
+    published = [json.loads(line)["last"] for line in conf.checkpoint_file().read_text().splitlines()]
+    assert published == sorted(set(published))
