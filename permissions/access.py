@@ -116,8 +116,8 @@ class AccessRequest(Change):
         asker = terms["asked_by"].removeprefix("staff:")
         whose = _("The agent's own words") if asker == terms["asked_by"] else _("The words of %s") % asker
         shown: dict[str, Any] = {"terms": facts, "words": (whose, terms["reason"])}
-        if approval.is_open:
-            shown["obstacle"] = self._objection(approval)
+        if approval.is_open and (objection := self._objection(approval)):
+            shown["obstacle"] = objection
         return shown
 
     def release(self, approval: Approval, approvers: Sequence[User]) -> None:

@@ -85,8 +85,8 @@ def set_roles(agent: Agent, roles: Iterable[Role], *, compare: bool = True, by: 
     return _meant(overlaps.find(Grant.objects.filter(role__in=after - before), agent))
 
 
-def _meant(lifts: list[overlaps.Lift]) -> list[str]:
-    overlaps.check(lifts)
+def _meant(lifts: list[overlaps.Lift], places: Mapping[int, str] | None = None) -> list[str]:
+    overlaps.check(lifts, places)
     return [str(lift) for lift in lifts]
 
 
@@ -152,7 +152,7 @@ def save_grant(
         signing.follow(role.pk, by=by)
     if not compare:
         return grant, []
-    return grant, _meant(overlaps.find([grant]))
+    return grant, _meant(overlaps.find([grant]), {grant.pk: "this grant"})
 
 
 def _confirm_override(grant: Grant, rules: JSON, *, by: Actor) -> None:

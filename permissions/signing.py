@@ -148,7 +148,8 @@ class Wildcard(Timed[Grant]):
         shown: dict[str, Any] = {"terms": self._common(terms) + own, "lists": lists}
         if approval.is_open:
             lifts = self._lifts(approval)
-            shown["obstacle"] = overlaps.objection(lifts)
+            if objection := overlaps.objection(lifts):
+                shown["obstacle"] = objection
             shown["warnings"] = [str(lift) for lift in lifts if lift.is_meant][: overlaps.MOST_LINES]
         return shown
 

@@ -107,9 +107,12 @@ class Granting:
             Rules, grant.stored_rules if grant else {}, ["when", "approve_when", "expires", "reason", "overrides"]
         )
 
-    def save(self, names: Sequence[str]) -> None:
+    def save(self, names: Sequence[str], agent: Agent | None = None) -> None:
+        """`agent` also gets the role."""
         rules, by = self.form.settings[Rules], person(self.request)
         role = self.grant.role if self.grant else self._role()
+        if agent:
+            services.set_roles(agent, [*agent.roles.all(), role], by=by)
         self.saved, _lifts = services.save_grant(role, names, rules, grant=self.grant, place="grant", by=by)
 
     def _role(self) -> Role:
@@ -240,9 +243,7 @@ class GrantPages(SheetPages):
             intro = _("The agent %s also gets the role, if it lacks it. No other agent has the one filled in.") % agent
 
         def save() -> None:
-            granting.save(form.cleaned_data["tools"].split())
-            if agent:
-                services.set_roles(agent, [*agent.roles.all(), granting.saved.role], by=person(request))
+            granting.save(form.cleaned_data["tools"].split(), agent)
 
         if form.attempt(save, "grant"):
             said = _("Saved.") if granting.saved.patterns else _("Saved. It holds from the next call.")

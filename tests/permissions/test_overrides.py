@@ -8,7 +8,7 @@ from django.utils import timezone
 from approvals.services import ApprovalRefused
 from audit.models import Event
 from permissions import overrides, services, signing
-from permissions.models import Grant, Role
+from permissions.models import Grant, KeptOverride, Role
 from registry.adapters.base import BadConfig
 from registry.admin.sheets import url
 from tests.admin.conftest import browse, submit
@@ -89,7 +89,8 @@ def test_the_admin_refuses_a_lift_and_grant_this_leads_to_the_grant_that_refused
     assert f'href="{url(Grant.objects.get())}"' in page and url(Grant, "add") not in page
 
     form = url(Grant, "add", tools="erp.getOrder", agent="helpdesk")
-    assert "without the when" in submit(ana, form).text
+    assert "this grant allows helpdesk to call erp.getOrder without the when" in submit(ana, form).text
+    assert "begins a YAML tag" in submit(ana, form, **{"set-overrides": "on", "set-bind": "!id"}).text
     assert (order(agent, 9).http, erp.seen, Role.objects.count()) == (403, [], 1)
     submit(ana, form, **{"set-overrides": "on"})
     order(agent, 9)
@@ -133,6 +134,18 @@ def test_a_narrowed_wildcard_stays_narrow_when_it_is_renewed_or_edited(company, 
     sign(*pair)
     assert set(agent.tools()) == {"erp.getOrder", "erp.listOrders"}
     assert (agent.call("erp.getFile", {"name": "a"}).http, erp.seen, waiting()) == (403, [], [])
+
+
+def test_confirming_the_mark_of_an_upgrade_keeps_an_exemption_signed(company, erp, pair):
+    agent, wide = company.agent("erp.cancelOrder"), Grant.objects.get()
+    narrow = services.save_grant(wide.role, ["erp.cancelOrder"], {"when": SMALL}, compare=False, by="operator")[0]
+    KeptOverride.objects.create(wide=wide, narrow=narrow)
+    services.set_exemption(wide.role, {"reason": "Month end"}, by="operator")
+    sign(*pair)
+
+    services.save_grant(wide.role, ["erp.cancelOrder"], {"overrides": True}, grant=wide, by="operator")
+    agent.call("erp.cancelOrder", {"id": 9})
+    assert (paths(erp), waiting(), KeptOverride.objects.count()) == (["/orders/9"], [], 0)
 
 
 def test_a_new_grant_that_has_expired_is_refused(company, erp):

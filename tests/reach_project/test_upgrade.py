@@ -1,6 +1,7 @@
 """A home that the last release made and used, after `reach migrate`. These tests share it, and run in order."""
 
 import json
+import re
 from types import SimpleNamespace
 
 import httpx
@@ -121,7 +122,9 @@ print(json.dumps(sorted(line for (line,) in connection.cursor().execute({SCHEMA!
     with Stack() as other:
         fresh = json.loads(shell(other, dump))
     assert {line.split()[0] for line in fresh} == {"relation", "column", "constraint", "index", "function", "trigger"}
-    assert json.loads(shell(home.stack, dump)) == fresh
+    differing = set(json.loads(shell(home.stack, dump))).symmetric_difference(fresh)
+    # The broker makes its queue's tables with the first message, which the fresh one has not had.
+    assert [line for line in sorted(differing) if not re.search(r"pgmq\.\w*_celery", line)] == []
 
 
 def test_a_keyed_call_and_an_unknown_one_are_not_sent_again(home):
