@@ -8,14 +8,15 @@ from collections import defaultdict
 from datetime import datetime
 from fnmatch import fnmatchcase
 from itertools import permutations
+from typing import Any
 
 from django.db import migrations
 from django.utils import timezone
 
-ON_CALLS = ("bind", "when", "approve_when", "require", "budget", "hide")
+ON_CALLS = ["bind", "when", "approve_when", "require", "budget", "hide"]
 
 
-def note_narrowing(apps, schema_editor):
+def note_narrowing(apps: Any, schema_editor: Any) -> None:
     tools = apps.get_model("registry", "Tool").objects
     for grant in apps.get_model("permissions", "Grant").objects.exclude(patterns=[]):
         kept = set(grant.tools.values_list("name", flat=True))
@@ -27,16 +28,16 @@ def note_narrowing(apps, schema_editor):
             grant.save(update_fields=["narrowed"])
 
 
-def has_expired(grant):
+def has_expired(grant: Any) -> bool:
     expires = grant.stored_rules.get("expires")
     return bool(expires) and datetime.fromisoformat(expires) <= timezone.now()
 
 
-def lacking(wide, narrow, kinds):
+def lacking(wide: Any, narrow: Any, kinds: list[str]) -> bool:
     return any(narrow.stored_rules.get(kind) and not wide.stored_rules.get(kind) for kind in kinds)
 
 
-def lifts(wide, narrow):
+def lifts(wide: Any, narrow: Any) -> bool:
     one, other = wide.stored_rules.get("scenes"), narrow.stored_rules.get("scenes")
     if one and other and set(one).isdisjoint(other):
         return False
@@ -46,9 +47,9 @@ def lifts(wide, narrow):
     return lacking(wide, narrow, bounds) and not lacking(narrow, wide, ON_CALLS)
 
 
-def covered(apps, grants):
+def covered(apps: Any, grants: dict[int, Any]) -> dict[int, set[str]]:
     """By grant id, the names of the tools that it has in force, or waits to have signed."""
-    now, names, by_name = timezone.now(), defaultdict(set), defaultdict(set)
+    now, names, by_name = timezone.now(), defaultdict[int, set[str]](set), defaultdict[int, set[str]](set)
     for pk, name in apps.get_model("permissions", "GrantedTool").objects.values_list("grant", "tool__name"):
         grant = grants[pk]
         if not grant.patterns:
@@ -66,7 +67,7 @@ def covered(apps, grants):
     return names
 
 
-def mark_overrides(apps, schema_editor):
+def mark_overrides(apps: Any, schema_editor: Any) -> None:
     grants = apps.get_model("permissions", "Grant").objects.in_bulk()
     tools, of_role = covered(apps, grants), defaultdict(list)
     for grant in grants.values():

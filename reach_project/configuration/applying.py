@@ -240,7 +240,7 @@ def _grants(role: Role, wanted: list[GrantEntry]) -> dict[int, str]:
 
     Returns each grant's place in the file, by id.
     """
-    either = {"overrides": True}  # Adding or dropping that alone does not make it another grant.
+    either: JSON = {"overrides": True}  # Adding or dropping that alone does not make it another grant.
     spare = {grant: permissions.grant_state(grant) | either for grant in role.grants.prefetch_related("tools")}
     matched: dict[str, Grant] = {}
     for exactly in (True, False):

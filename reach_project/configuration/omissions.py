@@ -11,8 +11,8 @@ from registry.models import Agent
 
 def left(wanted: Configuration) -> set[Key]:
     """Several files may share a home, so only what came from this one counts, wherever it was kept then."""
-    rows = Applied.objects.exclude(source=None).values_list("section", "name", "source")
-    sources = {(section, name): source for section, name, source in rows}
+    rows = Applied.objects.values_list("section", "name", "source")
+    sources = {(section, name): source for section, name, source in rows if source is not None}
     named, same_file = wanted.names(), {wanted.source}
     for key in named & sources.keys():
         # Two files may well describe one connector, but a role or an agent belongs to one.
