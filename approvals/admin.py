@@ -10,7 +10,7 @@ from uuid import UUID
 from django.contrib import admin, messages
 from django.contrib.auth.models import User
 from django.core.paginator import Paginator
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import URLPattern, reverse
@@ -119,12 +119,13 @@ class ApprovalAdmin(Pages):
         person, now, closed = person_of(request), timezone.now(), request.GET.get("show") == "closed"
         waits = Q(state=State.OPEN, expires_at__gt=now)
         listed = eligibility.visible_to(person).filter(~waits if closed else waits)
-        found = _filtered(request, listed).select_related("agent").annotate(signed=Count("signatures"))
+        found = _filtered(request, listed).select_related("agent")
         ordered = found.order_by("-closed_at" if closed else "expires_at", "pk")
         page = Paginator(ordered, PAGE).get_page(request.GET.get("page"))
         ids = [approval.pk for approval in page]
         mine = set(eligibility.decided_by(person).filter(pk__in=ids).values_list("pk", flat=True))
         tickable = set(eligibility.waiting_for(person).filter(pk__in=ids).values_list("pk", flat=True))
+        signed = set(Signature.objects.filter(approval__in=ids).values_list("approval", flat=True))
         glances = {
             approval.pk: display.table(values.data, KEY_VALUES)
             for approval, values in _values([approval for approval in page if approval.pk in mine])
@@ -135,7 +136,7 @@ class ApprovalAdmin(Pages):
                 "mine": approval.pk in mine,
                 "tickable": approval.pk in tickable,
                 "glance": glances.get(approval.pk),
-                "counted": len(services.counted(approval)) if approval.signed and not closed else 0,
+                "counted": len(services.counted(approval)) if approval.pk in signed and not closed else 0,
                 "soon": approval.expires_at < now + timedelta(hours=1),
             }
             for approval in page

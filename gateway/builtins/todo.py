@@ -109,7 +109,7 @@ class TodoCard(HeldCall):
             raise ApprovalRefused(_("Choose one of the answers."))
         if not (stored.choices or comment):
             raise ApprovalRefused(_("Write your answer."))
-        answer = {"staff": [by.pk], "text": comment}
+        answer: JSON = {"staff": [by.pk], "text": comment}
         if stored.choices:
             answer["choice"] = choice
         counted = {person.pk for person in services.counted(approval)}
