@@ -16,14 +16,21 @@ from gateway.models import Call
 from gateway.runtime import Gateway, SessionEnded, check
 from gateway.states import Kind, Status
 from permissions.live import Policy
-from permissions.verdicts import NeedsLookup
+from permissions.verdicts import Allowed, NeedsLookup
 from registry.adapters.base import JSON, Business, Fault, Preview
 
 FIRST_EVENT = {Status.PENDING_APPROVAL: "call.held", Status.QUEUED: "call.queued", Status.RUNNING: "call.started"}
 
 
-async def accept(gateway: Gateway, policy: Policy, job: Job) -> str | None:
-    """Write a decided call into the ledger, or give the id of the earlier call that it repeats. Raises `Refusal`."""
+class Repeats(Exception):
+    """The request repeats an earlier call, and gets that call's answer."""
+
+    def __init__(self, earlier: str) -> None:
+        self.earlier = earlier
+
+
+async def accept(gateway: Gateway, policy: Policy, job: Job) -> None:
+    """Write a decided call into the ledger. Raises `Refusal` or `Repeats`."""
     if job.allowed.waits and not job.lookup_for:
         job.status = Status.PENDING_APPROVAL
         job.preview = await preview_of(gateway, policy, job)
@@ -41,16 +48,11 @@ async def accept(gateway: Gateway, policy: Policy, job: Job) -> str | None:
         while (verdict := check(await gateway.ledger.admit(item))) == "busy" and await traffic.patiently(since):
             pass
 
-    if verdict.startswith("repeat:"):
-        return verdict.removeprefix("repeat:")
+    _raise_if_met(job, verdict)
     if verdict == "over_budget":
         job.allowed = meters.past_budget(job)
-        return await accept(gateway, policy, job)
-    if verdict == "conflict":
-        message = "This idempotency key was used with other parameters. A new operation needs a new key."
-        if fields := job.tool.key_fields:
-            message += f" This tool's key is made of {', '.join(fields)}."
-        raise Refusal("idempotency_conflict", message)
+        await accept(gateway, policy, job)
+        return
     if verdict == "crowded":
         raise Refusal("rate_limited", "Too many of this agent's calls already wait for a person.", retry_after=60)
     if verdict == "delegating":
@@ -61,7 +63,40 @@ async def accept(gateway: Gateway, policy: Policy, job: Job) -> str | None:
         raise meters.refusal(verdict)
     if job.status == Status.QUEUED:
         doorbell.ring(job.id)
-    return None
+
+
+def _raise_if_met(job: Job, verdict: str) -> None:
+    kind, _, earlier = verdict.partition(":")
+    if kind == "repeat":
+        raise Repeats(earlier)
+    if kind == "twin":
+        message = (
+            f"The identical call {earlier} was made under another key, so nothing was done for this one. If this "
+            "repeats it, poll that call. If it is a second operation, make its parameters differ, as by a reference."
+        )
+        raise Refusal("idempotency_conflict", message, call=earlier)
+    if kind == "conflict":
+        message = "This idempotency key was used with other parameters. A new operation needs a new key."
+        if fields := job.tool.key_fields:
+            message += f" This tool's key is made of {', '.join(fields)}."
+        raise Refusal("idempotency_conflict", message)
+
+
+def _check_item(policy: Policy, job: Job) -> JSON:
+    keys = job.keys()
+    call = {"agent_id": job.caller.agent_id, "fingerprint": job.fingerprint(), "digest": job.digest()}
+    item: JSON = {"step": "check", "epoch": policy.epoch, "session": job.caller.id, "call": call}
+    item["locks"] = [f"agent:{job.caller.agent_id}", *(key["digest"] for key in keys)]
+    if keys:
+        item["keys"] = keys
+    if job.replaces:
+        item["replaces"] = job.replaces
+    return item
+
+
+async def check_new(gateway: Gateway, policy: Policy, job: Job) -> None:
+    """Raise `Repeats` or `Refusal` where the call would meet an earlier one."""
+    _raise_if_met(job, check(await gateway.ledger.admit(await job.compute(_check_item, policy, job))))
 
 
 def new_call(policy: Policy, job: Job) -> JSON:
@@ -122,10 +157,15 @@ def _may_act(job: Job) -> bool:
 
 
 async def preview_of(gateway: Gateway, policy: Policy, job: Job) -> Preview:
-    # A preview may read from the system, which a revoked agent must not cause.
-    item: JSON = {"epoch": policy.epoch, "session": job.caller.id}
+    """A preview may read from the system. A revoked agent must not cause that, and a repeat must not depend on it."""
+    item = await job.compute(_check_item, policy, job)
     meters.count_preview(item, policy, job)
-    if (verdict := check(await gateway.ledger.admit(item))) != "ok":
+    if job.tool.connector.adapter_class.preview_reads:
+        await job.compute(job.describe, job.allowed)
+        item["event"] = events.build("call.previewed", actor=f"agent:{job.caller.agent}", **job.facts)
+    verdict = check(await gateway.ledger.admit(item))
+    _raise_if_met(job, verdict)
+    if verdict != "ok":
         raise meters.refusal(verdict)
     try:
         async with asyncio.timeout(job.timeout + 1), gateway.links.to(job.tool.connector) as adapter:
@@ -189,10 +229,15 @@ async def retry(gateway: Gateway, job: Job, attempt: int, cause: str) -> bool:
     terms, held = job.terms(), job.allowed.waits
 
     async def confirm(policy: Policy) -> bool:
-        again = Job(job.caller, job.request, job.trace, final=job.final, lookups=job.lookups)
+        asker = job.needed_by or job
+        again = Job(job.caller, asker.request, job.trace, final=asker.final, lookups=asker.lookups)
         try:
             again.decide(policy)
-        except (Refusal, NeedsLookup):
+        except Refusal:
+            return False
+        except NeedsLookup as need:
+            again.allowed = Allowed(need.tool, need.params, (), frozenset(), "")
+        if bool(again.allowed.matches) == bool(job.needed_by):
             return False
         same = (again.terms(), again.allowed.params, again.tool.writes) == (terms, job.allowed.params, job.tool.writes)
         if not same or (again.allowed.waits and not held):

@@ -38,11 +38,11 @@ def error(code: str, message: str, *, retryable: bool = False, details: Sequence
     return {"code": code, "message": message, "retryable": retryable, "details": list(details), **more}
 
 
-def outcome_unknown(cause: str) -> JSON:
+def outcome_unknown(cause: str, **more: Any) -> JSON:
     advice = (
         "The write may have happened. Do not send it again: a person will check, and this call will show the result."
     )
-    return error("outcome_unknown", f"{cause} {advice}")
+    return error("outcome_unknown", f"{cause} {advice}", **more)
 
 
 class Refusal(Exception):
@@ -67,6 +67,11 @@ class Outcome:
     result: Any = None
     error: JSON | None = None
     notices: Sequence[str] = ()
+
+    @property
+    def unproven(self) -> bool:
+        """It failed, and yet an effect is not ruled out."""
+        return bool(self.error and self.error.get("may_have_acted"))
 
 
 @dataclass(slots=True)

@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 
 from approvals.notifications import retract
 from approvals.services import MAX_COMMENT
+from audit import events
 from audit.masking import DEFAULT
 from gateway import admission, answers, doorbell, holds, lookups, meters
 from gateway.announcements import dead_key
@@ -29,6 +30,10 @@ from registry.staff import Actor
 
 class LetterRefused(Exception):
     """Nothing was changed. The message is for the person who tried."""
+
+    def __init__(self, message: str, later: str = "") -> None:
+        super().__init__(message)
+        self.later = later  # The id of the identical call that stands in the way.
 
 
 @transaction.atomic
@@ -67,18 +72,23 @@ def resubmit(
 ) -> Job:
     """Make a new async call of the stored request, through the decision and admission. A dry run is rolled back."""
     call = _letter(call_id)
-    if call.status == Status.UNKNOWN and not even_unknown:
-        raise LetterRefused(_("Its outcome is unknown. Resubmit it from its own page, and tick that you have checked."))
+    if call.needs_check and not even_unknown:
+        raise LetterRefused(_("It may have acted. Resubmit it from its own page, and tick that you have checked."))
     verdict = ""
     for _attempt in range(5):
         policy, job = snapshot.load(), _job_like(call)
+        job.resubmitted_by = events.actor_of(by)
         try:
             asyncio.run(_decide_again(policy, job, call, over_budget=verdict == "over_budget"))
             item = admission.new_call(policy, job)
+        except admission.Repeats as repeat:
+            raise _refused(f"repeat:{repeat.earlier}") from None
         except Refusal as refusal:
+            if twin := refusal.error.get("call"):
+                raise _refused(f"twin:{twin}") from None
             raise LetterRefused(f"{_('Not allowed now:')} {refusal.why or refusal}") from None
         except SessionEnded:
-            raise LetterRefused(_why_not("ended")) from None
+            raise _refused("ended") from None
         except (Stale, Unavailable):
             verdict = "stale"
             continue
@@ -97,13 +107,13 @@ def resubmit(
             return job
         if verdict not in ("stale", "over_budget"):
             break
-    raise LetterRefused(_why_not(verdict))
+    raise _refused(verdict)
 
 
 def _job_like(call: Call) -> Job:
     session = Session.objects.select_related("agent").filter(pk=call.session_id, ended_at=None).first()
     if session is None:
-        raise LetterRefused(_why_not("ended"))
+        raise _refused("ended")
     stored = Stored.of(call)
     assert stored is not None  # The ledger keeps the request of every call that can become a dead letter.
     request = msgspec.structs.replace(stored.request, mode="async")
@@ -132,14 +142,16 @@ async def _decide_again(policy: Policy, job: Job, call: Call, *, over_budget: bo
         await gateway.stop()
 
 
-def _why_not(verdict: str) -> str:
+def _refused(verdict: str) -> LetterRefused:
     kind, _colon, twin = verdict.partition(":")
-    return {
+    message = {
         "ended": _("Its session has ended, so nothing may be sent in its name."),
         "repeat": _("It would repeat the call %s. Deal with that one first.") % twin,
+        "twin": _("The identical call %s was made since, so this would do the work twice.") % twin,
         "conflict": _("Its idempotency key now belongs to a call with other parameters."),
         "crowded": _("Too many of this agent's calls already wait for approval."),
     }.get(kind, _("The gateway cannot admit it at the moment (%s). Try again.") % kind)
+    return LetterRefused(message, twin if kind in ("repeat", "twin") else "")
 
 
 def _letter(call_id: UUID | str, *, lock: bool = False) -> Call:

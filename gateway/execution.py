@@ -9,7 +9,7 @@ from typing import Any
 
 from audit import crypto, events, exactjson
 from audit.masking import Pass
-from gateway import admission, announcements, answers, call_tokens, delegation, meters, shaping
+from gateway import admission, announcements, answers, call_tokens, delegation, matches, meters, shaping
 from gateway.answers import Outcome
 from gateway.batching import Unavailable
 from gateway.builtins.base import BuiltIn
@@ -19,6 +19,7 @@ from gateway.runtime import Gateway
 from gateway.states import Kind, Status
 from registry.adapters.base import (
     JSON,
+    Ambiguous,
     Business,
     Fault,
     NotDelivered,
@@ -26,6 +27,7 @@ from registry.adapters.base import (
     Outdated,
     Permanent,
     Result,
+    Risk,
     Temporary,
 )
 
@@ -53,6 +55,7 @@ async def run(gateway: Gateway, job: Job) -> Outcome:
         details = {"attempts": attempts, "upstream_ms": round(seconds * 1000), "cached": job.cached and True}
         outcome = await _finish(gateway, job, outcome, **details)
         gateway.telemetry.executed(job, outcome.status, outcome.error, attempts, seconds)
+        await matches.note_call(gateway, job, outcome.result)
         return outcome
     finally:
         del gateway.ledger.leases[job.id]
@@ -105,7 +108,20 @@ async def _execute(gateway: Gateway, job: Job) -> tuple[Outcome, int]:
     # The breaker must not open on what one caller can bring about: its own short deadline, or a bad request.
     if not (shadow or isinstance(fault, Permanent | Outdated) or (fault.timed_out and job.timeout < tool.timeout)):
         job.healthy = isinstance(fault, Business)
+    if tool.writes and not (shadow or acted) and isinstance(fault, Ambiguous) and not tool.is_refusal(fault):
+        return _ambiguous(job, fault), attempt
     return _failure(fault, acted=acted), attempt
+
+
+def _ambiguous(job: Job, fault: Ambiguous) -> Outcome:
+    """The system may have refused the write, or crashed after it. Where that matters, a person finds out which."""
+    budgeted = any(match.rules.budget for match in job.allowed.matches)
+    dangerous = job.tool.risk == Risk.HIGH or job.tool.danger(job.allowed.params)
+    if dangerous or budgeted or job.tool.key_fields:
+        return Outcome(Status.UNKNOWN, error=answers.outcome_unknown(str(fault), upstream=fault.body, ambiguous=True))
+    message = f"{fault} An effect is not ruled out, so check the system before you send it again."
+    error = answers.error("upstream_rejected", message, upstream=fault.body, ambiguous=True, may_have_acted=True)
+    return Outcome(Status.FAILED, error=error)
 
 
 async def _send(gateway: Gateway, job: Job, timeout: float, shadow: bool) -> Result:
@@ -134,7 +150,8 @@ async def _send(gateway: Gateway, job: Job, timeout: float, shadow: bool) -> Res
 def _failure(fault: Fault, *, acted: bool) -> Outcome:
     """Once any try may have acted, no later refusal proves that the write did not happen."""
     if acted:
-        return Outcome(Status.UNKNOWN, error=answers.outcome_unknown(str(fault)))
+        words: JSON = {"upstream": fault.body} if isinstance(fault, Business) else {}
+        return Outcome(Status.UNKNOWN, error=answers.outcome_unknown(str(fault), **words))
     if isinstance(fault, Business):
         return Outcome(Status.FAILED, error=answers.error("upstream_rejected", str(fault), upstream=fault.body))
     more: JSON = {"retry_after": fault.retry_after} if fault.retry_after else {}
@@ -157,13 +174,17 @@ async def _finish(gateway: Gateway, job: Job, outcome: Outcome, **details: Any) 
     item: JSON = {"step": "finish", "id": job.id, "lease": job.lease, "status": outcome.status, "event": event}
     if job.background or job.keyed or outcome.status == Status.UNKNOWN:
         item |= {"keep": True, "outcome": seal(job.id, "outcome", outcome)}
-    elif (facts := job.tool.settings.facts) and outcome.status == Status.SUCCEEDED and not job.lookup_for:
-        kept = Outcome(outcome.status, shaping.facts(outcome.result, facts), notices=["Only its facts are kept."])
+    elif job.tool.settings.facts and outcome.status == Status.SUCCEEDED and not job.lookup_for:
+        kept = Outcome(
+            outcome.status, shaping.facts_to_keep(outcome.result, job.allowed), notices=["Only its facts are kept."]
+        )
         item |= {"keep": True, "outcome": seal(job.id, "outcome", kept)}
     elif error:
         item["outcome"] = seal(job.id, "outcome", Outcome(outcome.status, error=_without_upstream(error)))
     if error and error["retryable"]:
         item["retryable"] = True
+    if outcome.unproven:
+        item["unproven"] = True
     # Unless it succeeded, it may give back what it reserved.
     item["locks"] = [] if outcome.status == Status.SUCCEEDED else [meter["key"] for meter in meters.budgets(job)]
     if job.healthy is not None:

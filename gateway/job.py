@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from audit import crypto, events, exactjson
+from audit.ids import Finder
 from audit.masking import DEFAULT, Masker
 from gateway.answers import Refusal
 from gateway.discovery import names
@@ -22,7 +23,7 @@ from gateway.veiling import Veiled
 from permissions import policy as decision
 from permissions.live import Caller, Policy
 from permissions.verdicts import Allowed, Denied, Why
-from registry import paths
+from registry import ids, paths
 from registry.adapters.base import JSON, Invocation, Preview, Problem, Result
 from registry.catalogue import LiveTool
 from registry.settings import PRODUCTION
@@ -102,7 +103,8 @@ class Job:
     notices: list[str] = field(default_factory=list)
     facts: JSON = field(default_factory=dict)  # Arguments of `events.build` that all its events share.
     lookups: dict[str, bool] = field(default_factory=dict)  # Which of its grants' lookups passed.
-    lookup_for: str = ""  # The call whose decision waits on this one.
+    needed_by: "Job | None" = None  # The call whose decision waits on this lookup.
+    resubmitted_by: str = ""
     slot: str = ""  # The connector whose share of this process it takes up.
     probe: int | None = None  # The opening of the breaker that it probes.
     healthy: bool | None = None  # What it tells the breaker about the system, if anything.
@@ -129,6 +131,10 @@ class Job:
     def __post_init__(self) -> None:
         if self.caller.trace_id not in ("", self.trace.id):  # A delegated task stays in its trace.
             self.trace = Trace(self.caller.trace_id)
+
+    @property
+    def lookup_for(self) -> str:
+        return self.needed_by.id if self.needed_by else ""
 
     @property
     def kind(self) -> str | None:
@@ -213,7 +219,7 @@ class Job:
 
     def fingerprint(self) -> str:
         """Without the context, or a model could pass off a repeat as new by changing that."""
-        return key_digest(self.caller, self.tool, "fingerprint", self.allowed.params)
+        return key_digest(self.caller, self.tool, "fingerprint", self.tool.normalise(self.allowed.params))
 
     def keys(self) -> list[JSON]:
         """Its idempotency keys: the caller's, and the one that its tool derives from business fields."""
@@ -224,7 +230,7 @@ class Job:
             found.append({"digest": key_digest(self.caller, self.tool, "key", given), "derived": False})
         if fields := self.tool.key_fields:
             read = paths.values if self.tool.settings.idempotency.fields else folded
-            values = [read(self.allowed.params, path) for path in fields]
+            values = [read(self.tool.normalise(self.allowed.params), path) for path in fields]
             if not any(values):
                 # With no key a retry would run twice, and with an empty one all such calls would count as one.
                 problems = [
@@ -275,12 +281,14 @@ class Job:
             self.allowed.hide,
             self.preview,
             timeout,
+            writes=self.tool.writes,
         )
 
     def describe(self, allowed: Allowed | None) -> None:
         """Work out, once, what its events will say."""
         caller, request, tool = self.caller, self.request, self.found
         params = allowed.params if allowed else request.params
+        finder = ids.finder(tool.version) if tool else Finder(request.tool)
         self.facts = {
             "call_id": self.id,
             "session_id": caller.id,
@@ -289,12 +297,14 @@ class Job:
             "tenant": caller.tenant,
             "tool": tool.name if tool else DEFAULT.text(request.tool),
             "trace_id": self.trace.id,
-            "described": events.describe(self.masker, params, request.reason or "", request.context),
+            "described": events.describe(self.masker, params, request.reason or "", request.context, finder),
         }
         if caller.user:
             self.facts["user_verified"] = caller.verified
         if self.lookup_for:
             self.facts["lookup_for"] = self.lookup_for
+        if self.replaces:
+            self.facts |= {"replaces": self.replaces, "resubmitted_by": self.resubmitted_by}
         if self.lineage:
             self.facts |= self.lineage
         if caller.chain:

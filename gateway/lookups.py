@@ -1,6 +1,9 @@
 """The reads that a grant's `require` asks for. Each is a call of its own, recorded, whose result no agent sees."""
 
-from gateway import admission, execution
+from collections import defaultdict
+from dataclasses import replace
+
+from gateway import admission, execution, matches
 from gateway.answers import Refusal
 from gateway.job import Job
 from gateway.requests import CallRequest
@@ -24,13 +27,30 @@ async def decide(gateway: Gateway, policy: Policy, job: Job) -> None:
         try:
             return await job.compute(job.decide, policy)
         except NeedsLookup as need:
+            if not (job.lookups or job.final):
+                await _check_new(gateway, policy, job)
             job.lookups[need.requirement.key] = await _passes(gateway, policy, job, need)
+
+
+async def _check_new(gateway: Gateway, policy: Policy, job: Job) -> None:
+    """A repeat must not depend on a lookup, whose answer the first call may have changed."""
+    hoped = replace(job, lookups=defaultdict(lambda: True))
+    try:
+        await job.compute(hoped.decide, policy)
+    except Refusal:
+        return
+    if hoped.tool.writes or hoped.request.idempotency_key:
+        try:
+            await admission.check_new(gateway, policy, hoped)
+        except admission.Repeats:
+            job.found, job.allowed = hoped.found, hoped.allowed
+            raise
 
 
 async def _passes(gateway: Gateway, policy: Policy, parent: Job, need: NeedsLookup) -> bool:
     if not need.tool.connector.enabled or need.tool.drifted:
         raise LookupFailed
-    job = Job(parent.caller, CallRequest(need.tool.name, mode="sync"), parent.trace, lookup_for=parent.id)
+    job = Job(parent.caller, CallRequest(need.tool.name, mode="sync"), parent.trace, needed_by=parent)
     job.found = need.tool
     job.allowed, job.masker = Allowed(need.tool, need.params, (), frozenset(), ""), need.tool.masker
     try:
@@ -42,4 +62,5 @@ async def _passes(gateway: Gateway, policy: Policy, parent: Job, need: NeedsLook
         gateway.slots.give_back(job)
     if outcome.error and outcome.error["code"] != "upstream_rejected":
         raise LookupFailed
+    await matches.note_lookup(gateway, need, outcome.result)
     return outcome.status == Status.SUCCEEDED and need.passes(outcome.result)

@@ -54,7 +54,6 @@ def count_preview(item: JSON, policy: Policy, job: Job) -> None:
         meter(f"previews:{caller.id}", limits.session),
         meter(f"previews:{caller.agent_id}", limits.agent),
     ]
-    item["locks"] = [f"agent:{caller.agent_id}"]
 
 
 def guard_system(item: JSON, job: Job) -> None:

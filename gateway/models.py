@@ -8,7 +8,7 @@ from django.db.models import Q
 from django.db.models.functions import Now
 from django.utils.translation import gettext_lazy as _
 
-from gateway.states import OPEN, TRANSITIONS, Status
+from gateway.states import OPEN, TRANSITIONS, Kind, Status
 
 _LABELS = {
     Status.PENDING_APPROVAL: _("pending approval"),
@@ -60,6 +60,7 @@ class Call(models.Model):
 
     reserved = models.TextField(null=True)  # noqa: DJ001 - What it took from a budget, as JSON.
     retryable = models.BooleanField(db_default=False)  # It failed with no effect, so its keys are free again.
+    unproven = models.BooleanField(db_default=False)  # It failed, yet may have acted, so it keeps its budget and keys.
     dead = models.BooleanField(db_default=False)  # A dead letter: it waits for a person.
     unannounced = models.BooleanField(db_default=False)  # Its outcome has yet to reach the outbox.
     resubmitted_as = models.UUIDField(_("resubmitted as"), null=True)
@@ -101,6 +102,11 @@ class Call(models.Model):
     def __str__(self) -> str:
         return f"{self.tool} ({self.id})"
 
+    @property
+    def needs_check(self) -> bool:
+        """Whether sending it again could do its work twice. A workflow's steps have keys, so none of them repeats."""
+        return self.status == Status.UNKNOWN or (self.unproven and self.kind != Kind.WORKFLOW)
+
 
 class DeadLetter(Call):
     class Meta:
@@ -116,6 +122,7 @@ class Key(models.Model):
     digest = models.CharField(max_length=64, primary_key=True)
     call = models.ForeignKey(Call, models.CASCADE, db_constraint=False, related_name="keys")
     derived = models.BooleanField()  # From business fields, not chosen by the caller.
+    foreign = models.BooleanField(db_default=False)  # It only met its call, which was made under another key.
 
     class Meta:
         default_permissions = ()

@@ -8,7 +8,7 @@ authenticate → resolve tool → decide → admit ─┬→ execute → finish 
 
 from functools import partial
 
-from gateway import admission, answers, execution, holds, lookups, recall, shaping, stops
+from gateway import admission, answers, execution, holds, lookups, matches, recall, shaping, stops
 from gateway.answers import Answer, Outcome, Refusal
 from gateway.batching import Unavailable
 from gateway.builtins import progress
@@ -33,10 +33,11 @@ async def submit(gateway: Gateway, job: Job, malformed: Refusal | None = None) -
 async def _submit(gateway: Gateway, job: Job, malformed: Refusal | None) -> Answer:
     try:
         try:
-            earlier = await gateway.on_current_policy(partial(_admit, gateway, job, malformed))
-            if earlier:
+            try:
+                await gateway.on_current_policy(partial(_admit, gateway, job, malformed))
+            except admission.Repeats as repeat:
                 gateway.slots.give_back(job)
-                return await recall.repeat(gateway, job, earlier)
+                return await recall.repeat(gateway, job, repeat.earlier)
         except SessionEnded:
             gateway.forget(job.caller)
             await gateway.ledger.admit({"event": admission.refusal_event(job, answers.unauthenticated())})
@@ -56,15 +57,16 @@ async def _submit(gateway: Gateway, job: Job, malformed: Refusal | None) -> Answ
     return shaping.fill(answer, outcome, job.allowed, job.request.fields)
 
 
-async def _admit(gateway: Gateway, job: Job, malformed: Refusal | None, policy: Policy) -> str | None:
+async def _admit(gateway: Gateway, job: Job, malformed: Refusal | None, policy: Policy) -> None:
     try:
         if malformed:
             raise malformed
         await lookups.decide(gateway, policy, job)
-        return await admission.accept(gateway, policy, job)
+        await admission.accept(gateway, policy, job)
     except Refusal as refusal:
         # A refusal too stands only if the policy is current: the grant may have just been made.
         await gateway.record(policy, job.caller, await job.compute(admission.refusal_event, job, refusal))
+        await matches.note_refusal(gateway, policy, job)
         raise
 
 

@@ -143,6 +143,7 @@ async def repeat(gateway: Gateway, job: Job, earlier: str) -> Answer:
     """The first call's answer, for a request that repeats it. A caller that waits waits for that call."""
 
     async def replay(policy: Policy) -> Answer:
+        await job.compute(job.describe, job.allowed)
         job.facts["call_id"] = earlier
         event = job.event("call.replayed", Status(call.status))
         await gateway.record(policy, job.caller, event)
@@ -173,7 +174,10 @@ async def search(
     if status:
         calls = calls.filter(status=status)
     if key:
-        calls = calls.filter(keys__digest__in=[key_digest(caller, tool, "key", key) for tool in tools])
+        digests = [key_digest(caller, tool, "key", key) for tool in tools]
+        calls = calls.filter(keys__digest__in=digests, keys__foreign=False)
+    elif not caller.user:  # Nothing else tells one person's conversation from another's.
+        calls = calls.filter(session_id=caller.id)
     found, last = await gateway.orm(_page, policy, caller, calls, tools, before)
     return [each for _, each in found], last
 

@@ -58,13 +58,17 @@ def idle(calls: QuerySet[Call]) -> QuerySet[Call]:
 
 
 def acted(steps: dict[str, Call]) -> bool:
-    return any(call.writes and call.status not in HARMLESS for call in steps.values())
+    return any(_may_have_acted(call) for call in steps.values())
+
+
+def _may_have_acted(step: Call) -> bool:
+    return step.writes and (step.unproven or step.status not in HARMLESS)
 
 
 def stopped(steps: dict[str, Call], why: str, cause: JSON | None = None) -> Outcome:
     """The end of a workflow that cannot go on. It says which steps took effect, since none is undone."""
     listed = [{"step": name, "tool": c.tool, "id": str(c.id), "status": c.status} for name, c in steps.items()]
-    writes = {name: call.status for name, call in steps.items() if call.writes and call.status not in HARMLESS}
+    writes = {name: call.status for name, call in steps.items() if _may_have_acted(call)}
     done = [name for name, status in writes.items() if status == Status.SUCCEEDED]
     message = f"{why} " + (
         f"These steps took effect: {', '.join(done)}." if done else "No step is known to have taken effect."
@@ -73,4 +77,6 @@ def stopped(steps: dict[str, Call], why: str, cause: JSON | None = None) -> Outc
     if unsure := [name for name, status in writes.items() if status in (Status.UNKNOWN, *OPEN)]:
         error = answers.outcome_unknown(f"{message} The step {unsure[0]} may have.")
         return Outcome(Status.UNKNOWN, error=error | more)
+    if writes:
+        more["may_have_acted"] = True
     return Outcome(Status.FAILED, error=answers.error("step_failed", message, **more))

@@ -6,11 +6,13 @@
 CREATE OR REPLACE FUNCTION gateway_holds_key(call gateway_call, derived boolean) RETURNS boolean
 LANGUAGE sql IMMUTABLE AS $$
     SELECT NOT (call.status = 'refused' OR call.retryable
-                OR derived AND call.status IN ('failed', 'rejected', 'expired', 'cancelled', 'shadowed'))
+                OR derived AND NOT call.unproven
+                   AND call.status IN ('failed', 'rejected', 'expired', 'cancelled', 'shadowed'))
 $$;
 
--- A call has at most two keys: the caller's and a derived one.
-CREATE OR REPLACE FUNCTION gateway_claim_keys(keys jsonb, owner uuid) RETURNS void LANGUAGE plpgsql AS $$
+-- A call has at most two keys: the caller's and a derived one. They are `foreign` where the call has another's key.
+CREATE OR REPLACE FUNCTION gateway_claim_keys(keys jsonb, owner uuid, is_foreign boolean) RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
     -- The caller has tried again, so the failure that held the key no longer needs a person.
     UPDATE gateway_call c SET resubmitted_as = owner, unannounced = c.unannounced OR c.dead
@@ -18,41 +20,64 @@ BEGIN
     WHERE k.digest IN (keys->0->>'digest', keys->1->>'digest')
       AND c.id = k.call_id AND c.id <> owner AND c.status = 'failed'
       AND c.fingerprint = (SELECT fingerprint FROM gateway_call WHERE id = owner);
-    INSERT INTO gateway_key (digest, call_id, derived)
-    SELECT key->>'digest', owner, (key->'derived')::boolean FROM jsonb_array_elements(keys) key
-    ON CONFLICT (digest) DO UPDATE SET call_id = owner;
+    INSERT INTO gateway_key AS k (digest, call_id, derived, "foreign")
+    SELECT key->>'digest', owner, (key->'derived')::boolean, is_foreign AND NOT (key->'derived')::boolean
+    FROM jsonb_array_elements(keys) key
+    ON CONFLICT (digest) DO UPDATE SET call_id = owner, "foreign" = excluded."foreign" WHERE k.call_id <> owner;
 END $$;
 
--- The earlier call that a new one repeats, as 'repeat:<id>', or 'conflict', or null.
+-- What a new call runs into, or null:
+--   'repeat:<id>'  It is that call again, and gets that call's answer.
+--   'twin:<id>'    That call is identical but another request, so its answer would not be true of this one.
+--   'conflict'     Its key was used with other parameters.
 CREATE OR REPLACE FUNCTION gateway_earlier(item jsonb) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     same text := item->'call'->>'fingerprint';
+    replaces uuid := item->>'replaces';
     earlier uuid;
+    state text;
     differs boolean;
+    is_foreign boolean;
 BEGIN
+    IF replaces IS NOT NULL THEN  -- The agent may have tried again by itself, with no key to tell by.
+        SELECT c.id INTO earlier FROM gateway_call c
+        WHERE c.agent_id = (item->'call'->'agent_id')::bigint AND c.id > replaces AND c.fingerprint = same AND c.writes
+          AND (c.unproven OR c.status IN ('pending_approval', 'queued', 'running', 'succeeded', 'unknown'))
+        ORDER BY c.id LIMIT 1;
+        IF FOUND THEN
+            RETURN 'twin:' || earlier;
+        END IF;
+    END IF;
     IF item ? 'keys' THEN
-        SELECT c.id, c.fingerprint <> same INTO earlier, differs
+        SELECT c.id, c.status, c.fingerprint <> same, k."foreign" INTO earlier, state, differs, is_foreign
         FROM gateway_key k JOIN gateway_call c ON c.id = k.call_id
         WHERE k.digest IN (item->'keys'->0->>'digest', item->'keys'->1->>'digest')
-          AND gateway_holds_key(c, k.derived) AND c.id IS DISTINCT FROM (item->>'replaces')::uuid
-        ORDER BY 2 DESC, k.derived LIMIT 1;
+          AND gateway_holds_key(c, k.derived) AND c.id IS DISTINCT FROM replaces
+        ORDER BY 3 DESC, k.derived LIMIT 1;
         IF differs THEN
             RETURN 'conflict';
         END IF;
     END IF;
     IF earlier IS NULL THEN
-        SELECT c.id INTO earlier FROM gateway_call c
+        SELECT c.id, c.status, item->'keys' @> '[{"derived": false}]'
+                               AND EXISTS (SELECT FROM gateway_key k WHERE k.call_id = c.id AND NOT k.derived)
+        INTO earlier, state, is_foreign
+        FROM gateway_call c
         WHERE c.fingerprint = same AND (c.status NOT IN ('succeeded', 'failed', 'shadowed') OR c.stands_in)
           AND CASE WHEN c.status = 'unknown' OR c.status = 'running' AND c.writes AND c.lease_until < now() THEN true
                    WHEN c.status IN ('pending_approval', 'queued', 'running')
                        THEN c.stands_in OR c.held AND c.digest = item->'call'->>'digest'
                    ELSE c.status IN ('rejected', 'succeeded') AND c.finished_at > now() - interval '15 minutes' END
-          AND c.id IS DISTINCT FROM (item->>'replaces')::uuid
+          AND c.id IS DISTINCT FROM replaces
         ORDER BY c.id DESC LIMIT 1;
+    END IF;
+    -- Two keys are two requests. They may share an answer only where it reports no success.
+    IF is_foreign AND state NOT IN ('unknown', 'rejected') THEN
+        RETURN 'twin:' || earlier;
     END IF;
     IF earlier IS NOT NULL AND item ? 'keys' THEN
         -- A new key that led to an old call must keep leading there, or its next use would run the write.
-        PERFORM gateway_claim_keys(item->'keys', earlier);
+        PERFORM gateway_claim_keys(item->'keys', earlier, is_foreign);
     END IF;
     RETURN 'repeat:' || earlier;
 END $$;
@@ -96,7 +121,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE TRIGGER give_back AFTER UPDATE OF status ON gateway_call FOR EACH ROW
-WHEN (NEW.reserved IS NOT NULL AND NEW.status <> OLD.status
+WHEN (NEW.reserved IS NOT NULL AND NEW.status <> OLD.status AND NOT NEW.unproven
       AND NEW.status IN ('failed', 'refused', 'rejected', 'expired', 'cancelled', 'shadowed'))
 EXECUTE FUNCTION gateway_give_back();
 
@@ -242,7 +267,7 @@ BEGIN
         PERFORM gateway_reserve(call_id, budget);
     END IF;
     IF item ? 'keys' THEN
-        PERFORM gateway_claim_keys(item->'keys', call_id);
+        PERFORM gateway_claim_keys(item->'keys', call_id, false);
     END IF;
     IF item ? 'challenge' THEN
         INSERT INTO gateway_key (digest, call_id, derived) VALUES (item->>'challenge', call_id, false);
@@ -299,7 +324,7 @@ BEGIN
     END IF;
     UPDATE gateway_call
     SET status = ending, finished_at = now(), lease = NULL, lease_until = NULL,
-        retryable = item ? 'retryable',
+        retryable = item ? 'retryable', unproven = item ? 'unproven',
         dead = ending = 'unknown' OR background AND ending = 'failed',
         unannounced = 'unknown' IN (ending, status) OR background,
         facts = CASE WHEN item ? 'keep' THEN facts END,
@@ -364,6 +389,8 @@ BEGIN
             verdict := gateway_start(item);
         ELSIF item->>'step' = 'retry' THEN
             verdict := CASE WHEN gateway_is_ours(item) THEN gateway_pass(item) ELSE 'gone' END;
+        ELSIF item->>'step' = 'check' THEN
+            verdict := coalesce(gateway_earlier(item), gateway_pass(item));
         ELSE
             verdict := gateway_pass(item);
         END IF;

@@ -6,7 +6,7 @@ from typing import Any
 from uuid import UUID
 
 from django.db import connection, transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
 
@@ -104,6 +104,7 @@ def end(
             finished_at=now,
             outcome=seal(call.id, "outcome", outcome),
             retryable=bool(outcome.error and outcome.error["retryable"]),
+            unproven=outcome.unproven,
             dead=unknown or (call.background and outcome.status == Status.FAILED and not by_a_person),
             unannounced=unknown or by_a_person or call.background,
             lease=call.lease if keep_lease else None,
@@ -124,7 +125,8 @@ def note_late(call_id: str, outcome: Outcome, event: events.Row) -> Call | None:
         if call.writes and (call.status, outcome.status) == (Status.FAILED, Status.SUCCEEDED):
             message = "A person found that it had no effect, but the system has since confirmed it. Do not repeat it."
             amended = Outcome(Status.FAILED, error=answers.error("upstream_error", message))
-            Call.objects.filter(pk=call_id).update(retryable=False, outcome=seal(call_id, "outcome", amended))
+            sealed = seal(call_id, "outcome", amended)
+            Call.objects.filter(pk=call_id).update(retryable=False, unproven=True, outcome=sealed)
     return call
 
 
@@ -182,6 +184,9 @@ def purge(batch: int = 5000) -> None:
     # A workflow that may yet go on needs its steps, or it would repeat them.
     unfinished = Call.objects.filter(Q(status=Status.RUNNING) | Q(dead=True), kind=Kind.WORKFLOW)
     old = old.exclude(session_id__in=unfinished.values("session_id"))
+    # A dead letter needs the later calls like it, or a person could resubmit what the agent has done since.
+    letters = Call.objects.filter(dead=True, fingerprint=OuterRef("fingerprint"), id__lt=OuterRef("id"))
+    old = old.exclude(Exists(letters))
     while ids := list(old.values_list("pk", flat=True)[:batch]):
         Call.objects.filter(pk__in=ids).only("pk").delete()
 

@@ -39,5 +39,5 @@ def _digest(call: Any, kind: str, value: Any) -> str:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("gateway", "0002_functions"), ("registry", "0001_initial")]
+    dependencies = [("gateway", "0003_unproven_failures"), ("registry", "0001_initial")]
     operations = [migrations.RunPython(digest_normal_forms, migrations.RunPython.noop)]

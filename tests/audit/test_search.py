@@ -12,7 +12,11 @@ from audit import chain, digests, events, ids, retention
 from audit.masking import DEFAULT, MAX_FOUND, Masker
 from audit.models import Event
 from audit.search import Search
+from gateway import dead_letters
+from tests.approvals.conftest import read
 from tests.audit.conftest import call, exported, person, reach_audit
+from tests.harness import work
+from tests.system import CLOSE
 
 LIST = "/admin/audit/event/"
 
@@ -181,3 +185,37 @@ def test_export_pressed_before_search_takes_the_typed_filters(auditor):
     assert "example" not in str(download.redirect_chain)
     assert "Write a date" in auditor.post(LIST, {"since": "soon", "export": "csv"}).text
     assert Event.objects.filter(type="audit.exported").count() == 1
+
+
+def test_a_search_by_id_finds_calls_of_every_tool_and_every_end_with_no_setting(company, system):
+    company.connector("erp", system.url, mapping={"updateOrder": {"params": {"id": "ticket"}}})
+    agent = company.agent("erp.getOrder", "erp.updateOrder", "erp.cancelOrder", "erp.refund", hide=["id"])
+    calls = [
+        agent.call("erp.getOrder", {"id": "7"}),
+        agent.call("erp.updateOrder", {"ticket": 7, "body": {}}),
+        agent.call("erp.refund", {"body": {"amount": 5, "order_id": 7}}, idempotency_key="once"),
+        agent.call("erp.cancelOrder", {"id": 7}),
+        agent.call("erp.replaceOrder", {"id": 7, "body": {}}),
+        agent.call("erp.refund", {"body": {"order_id": 7}}),
+        agent.call("erp.dropOrder", {"id": 7}),
+    ]
+    agent.call("erp.refund", {"body": {"amount": 7, "order_id": 8, "customer_id": "7"}})
+    assert [seen.path for seen in system.seen] == ["/orders/7", "/orders/7", "/refunds", "/refunds"]
+
+    rows = exported("--calls", "--subject", "order:7")
+    assert [row["call_id"] for row in rows] == [each["id"] for each in calls]
+    assert [row["status"] for row in rows] == ["succeeded"] * 3 + ["pending_approval"] + ["refused"] * 3
+
+
+def test_one_row_per_call_shows_a_resubmission_and_who_sent_it(company, erp):
+    agent, sam = company.agent("erp.refund"), company.staff("sam", "security")
+    erp.script.append(CLOSE)
+    first = agent.call("erp.refund", {"body": {"amount": 5, "order_id": 7}})
+    second = dead_letters.resubmit(first["id"], by=sam, even_unknown=True)
+    work()
+    assert (first["status"], len(erp.seen)) == ("unknown", 2)
+
+    old, new = exported("--calls", "--subject", "order:7")
+    assert (old["status"], old["resubmitted_as"]) == ("failed", second.id)
+    assert (new["status"], new["replaces"], new["resubmitted_by"]) == ("succeeded", first["id"], "staff:sam")
+    assert "Resubmitted by staff:sam" in read(sam, f"{LIST}?calls=on")

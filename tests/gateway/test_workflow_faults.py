@@ -82,6 +82,18 @@ def test_settling_a_workflow_never_invites_a_repeat_of_its_steps(company, erp):
     assert not error["retryable"] and "These steps took effect: note." in error["message"]
 
 
+def test_a_workflow_that_failed_after_a_step_took_effect_keeps_its_budget(company, erp):
+    declare(NOTE, READ)
+    agent = company.agent("erp.updateOrder", "erp.getOrder")
+    company.grant("helpdesk", "flows.settle", budget={"max": 1, "every": "1d"})
+    erp.script += [{}, (404, {})]
+
+    first, second = (agent.call("flows.settle", {"id": order}) for order in (7, 8))
+
+    assert (first.code, first["error"]["may_have_acted"], second["status"]) == ("step_failed", True, "pending_approval")
+    assert sent(erp) == ["PATCH /orders/7", "GET /orders/7"]
+
+
 @pytest.mark.parametrize("change", ["hidden", "revoked", "returns"])
 def test_a_stored_result_follows_the_grants_of_its_steps(company, erp, change):
     inner = declared(READ, result={"name": "steps.order.holder"})

@@ -5,11 +5,12 @@ import copy
 import pytest
 
 from permissions import checking, services
-from permissions.models import Grant
+from permissions.models import Grant, MatchedPath
 from registry.adapters.base import BadConfig
 from registry.admin.sheets import url
 from registry.models import Tool
 from tests.admin.conftest import browse
+from tests.harness import work
 from tests.system import ERP
 
 TEXT, NUMBER = {"type": "string"}, {"type": "number"}
@@ -189,3 +190,27 @@ def test_a_grant_outlives_the_review_that_takes_away_the_tool_with_its_hidden_fi
     services.narrow(Grant.objects.get(), ["bank.listOrders"], by="operator")
 
     assert agent.call("bank.listOrders").http == 200 and checking.refused() == []
+
+
+def test_a_grants_page_shows_whether_a_path_that_no_schema_describes_has_matched(company, erp, sam):
+    require = {"tool": "erp.getOrder", "params": {"id": "params.id"}, "when": "!has(result.locked)"}
+    agent = company.agent("erp.updateOrder", hide=["phone", "mobile"], when="!has(params.body.force)", require=require)
+    erp.reply = lambda seen: {"customer": {"phone": "555"}} | ({"locked": True} if seen.path == "/orders/2" else {})
+
+    def never_matched():
+        tables = sam.get(url(Grant.objects.get())).context["sheet"].tables
+        (rows,) = [table.rows for table in tables if table.title == "Paths that no schema describes"]
+        return " ".join(path for _key, path, state in rows if "never" in state)
+
+    assert all(path in never_matched() for path in ("phone", "mobile", "body.force", "locked"))
+    assert agent.call("erp.updateOrder", {"id": 1, "body": {"force": True}}).http == 403
+    assert agent.call("erp.updateOrder", {"id": 2, "body": {}}).http == 403
+    agent.call("erp.updateOrder", {"id": 1, "body": {}}, mode="async")
+    work()
+    assert "mobile" in never_matched()
+    assert not any(path in never_matched() for path in ("phone", "body.force", "locked"))
+
+    agent.call("erp.updateOrder", {"id": 3, "body": {}})
+    MatchedPath.objects.all().delete()
+    assert agent.call("erp.updateOrder", {"id": 4, "body": {}})["result"] == {"customer": {}}
+    assert not MatchedPath.objects.exists()  # Only the first match costs a commit.

@@ -50,6 +50,24 @@ def test_a_new_file_is_written_at_once_and_replacing_or_deleting_it_waits(area, 
     assert not any(content in str(events()) for content in ("draft", "audited"))
 
 
+@on("local")
+def test_a_preview_is_recorded_before_it_reads_and_a_repeat_needs_none(area, company, ben, tmp_path):
+    root = area.config()["root"]
+    apply_yaml(tmp_path, f'connectors: {{reports: {{type: files, root: "{root}", allow: [write, delete]}}}}')
+    agent = company.agent("reports.write", "reports.delete")
+    agent.call("reports.write", {"path": "q1.txt", "content": "draft"})
+    held = agent.call("reports.delete", {"path": "q1.txt"}, idempotency_key="k")
+    company.approve(held, ben)
+    work()
+
+    again = agent.call("reports.delete", {"path": "q1.txt"}, idempotency_key="k")
+    assert (again["id"], again["status"], area.files()) == (held["id"], "succeeded", {})
+    assert [str(event["call_id"]) for event in events("call.previewed")] == [held["id"]]
+
+    missing = agent.call("reports.delete", {"path": "q1.txt"})
+    assert [event["type"] for event in events(call_id=missing["id"])] == ["call.previewed", "call.refused"]
+
+
 @on("local", "s3", "sftp", "ftp")
 def test_the_admins_form_makes_a_connector(area, company, client):
     config = area.config() | {"allow": "list\nread"}

@@ -1,0 +1,232 @@
+DROP FUNCTION gateway_claim_keys(jsonb, uuid);
+
+CREATE OR REPLACE FUNCTION gateway_holds_key(call gateway_call, derived boolean) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT NOT (call.status = 'refused' OR call.retryable
+                OR derived AND NOT call.unproven
+                   AND call.status IN ('failed', 'rejected', 'expired', 'cancelled', 'shadowed'))
+$$;
+
+CREATE OR REPLACE FUNCTION gateway_claim_keys(keys jsonb, owner uuid, is_foreign boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    -- The caller has tried again, so the failure that held the key no longer needs a person.
+    UPDATE gateway_call c SET resubmitted_as = owner, unannounced = c.unannounced OR c.dead
+    FROM gateway_key k
+    WHERE k.digest IN (keys->0->>'digest', keys->1->>'digest')
+      AND c.id = k.call_id AND c.id <> owner AND c.status = 'failed'
+      AND c.fingerprint = (SELECT fingerprint FROM gateway_call WHERE id = owner);
+    INSERT INTO gateway_key AS k (digest, call_id, derived, "foreign")
+    SELECT key->>'digest', owner, (key->'derived')::boolean, is_foreign AND NOT (key->'derived')::boolean
+    FROM jsonb_array_elements(keys) key
+    ON CONFLICT (digest) DO UPDATE SET call_id = owner, "foreign" = excluded."foreign" WHERE k.call_id <> owner;
+END $$;
+
+CREATE OR REPLACE FUNCTION gateway_earlier(item jsonb) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    same text := item->'call'->>'fingerprint';
+    replaces uuid := item->>'replaces';
+    earlier uuid;
+    state text;
+    differs boolean;
+    is_foreign boolean;
+BEGIN
+    IF replaces IS NOT NULL THEN  -- The agent may have tried again by itself, with no key to tell by.
+        SELECT c.id INTO earlier FROM gateway_call c
+        WHERE c.agent_id = (item->'call'->'agent_id')::bigint AND c.id > replaces AND c.fingerprint = same AND c.writes
+          AND (c.unproven OR c.status IN ('pending_approval', 'queued', 'running', 'succeeded', 'unknown'))
+        ORDER BY c.id LIMIT 1;
+        IF FOUND THEN
+            RETURN 'twin:' || earlier;
+        END IF;
+    END IF;
+    IF item ? 'keys' THEN
+        SELECT c.id, c.status, c.fingerprint <> same, k."foreign" INTO earlier, state, differs, is_foreign
+        FROM gateway_key k JOIN gateway_call c ON c.id = k.call_id
+        WHERE k.digest IN (item->'keys'->0->>'digest', item->'keys'->1->>'digest')
+          AND gateway_holds_key(c, k.derived) AND c.id IS DISTINCT FROM replaces
+        ORDER BY 3 DESC, k.derived LIMIT 1;
+        IF differs THEN
+            RETURN 'conflict';
+        END IF;
+    END IF;
+    IF earlier IS NULL THEN
+        SELECT c.id, c.status, item->'keys' @> '[{"derived": false}]'
+                               AND EXISTS (SELECT FROM gateway_key k WHERE k.call_id = c.id AND NOT k.derived)
+        INTO earlier, state, is_foreign
+        FROM gateway_call c
+        WHERE c.fingerprint = same AND (c.status NOT IN ('succeeded', 'failed', 'shadowed') OR c.stands_in)
+          AND CASE WHEN c.status = 'unknown' OR c.status = 'running' AND c.writes AND c.lease_until < now() THEN true
+                   WHEN c.status IN ('pending_approval', 'queued', 'running')
+                       THEN c.stands_in OR c.held AND c.digest = item->'call'->>'digest'
+                   ELSE c.status IN ('rejected', 'succeeded') AND c.finished_at > now() - interval '15 minutes' END
+          AND c.id IS DISTINCT FROM replaces
+        ORDER BY c.id DESC LIMIT 1;
+    END IF;
+    -- Two keys are two requests. They may share an answer only where it reports no success.
+    IF is_foreign AND state NOT IN ('unknown', 'rejected') THEN
+        RETURN 'twin:' || earlier;
+    END IF;
+    IF earlier IS NOT NULL AND item ? 'keys' THEN
+        -- A new key that led to an old call must keep leading there, or its next use would run the write.
+        PERFORM gateway_claim_keys(item->'keys', earlier, is_foreign);
+    END IF;
+    RETURN 'repeat:' || earlier;
+END $$;
+
+CREATE OR REPLACE TRIGGER give_back AFTER UPDATE OF status ON gateway_call FOR EACH ROW
+WHEN (NEW.reserved IS NOT NULL AND NEW.status <> OLD.status AND NOT NEW.unproven
+      AND NEW.status IN ('failed', 'refused', 'rejected', 'expired', 'cancelled', 'shadowed'))
+EXECUTE FUNCTION gateway_give_back();
+
+CREATE OR REPLACE FUNCTION gateway_accept(item jsonb) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    call jsonb := item->'call';
+    call_id uuid := item->>'id';
+    verdict text;
+    budget jsonb;
+BEGIN
+    IF call ? 'fingerprint' THEN
+        verdict := gateway_earlier(item);
+        IF verdict IS NOT NULL THEN
+            RETURN verdict;
+        END IF;
+    END IF;
+    IF item ? 'challenge' THEN
+        IF item->>'challenge' = '' OR EXISTS (SELECT FROM gateway_key WHERE digest = item->>'challenge') THEN
+            RETURN 'challenge';
+        END IF;
+    END IF;
+    IF item ? 'open_approvals' THEN
+        IF (item->'open_approvals')::int <= (SELECT count(*) FROM gateway_call
+                                             WHERE status = 'pending_approval' AND agent_id = (call->'agent_id')::bigint)
+        THEN
+            RETURN 'crowded';
+        END IF;
+    END IF;
+    IF item ? 'open_delegations' THEN
+        IF (item->'open_delegations')::int <= (
+            SELECT count(*) FROM gateway_call WHERE status IN ('pending_approval', 'queued', 'running')
+                                                AND agent_id = (call->'agent_id')::bigint AND kind = 'delegation')
+        THEN
+            RETURN 'delegating';
+        END IF;
+    END IF;
+    IF item ? 'budgets' THEN
+        SELECT one INTO budget FROM jsonb_array_elements(item->'budgets') one
+        WHERE gateway_full(jsonb_build_array(one)) IS NULL LIMIT 1;
+        IF budget IS NULL THEN
+            RETURN 'over_budget';
+        END IF;
+    END IF;
+    verdict := gateway_pass(item);
+    IF verdict NOT LIKE 'ok%' THEN
+        RETURN verdict;
+    END IF;
+
+    INSERT INTO gateway_call (
+        id, status, agent_id, agent, session_id, "user", tenant, connector, system, tool, trace_id, writes, held,
+        background, stands_in, kind, parent, fingerprint, digest, run_after, start_by, lease, lease_until, facts, request)
+    VALUES (
+        call_id, call->>'status', (call->'agent_id')::bigint, call->>'agent', (item->>'session')::uuid, call->>'user',
+        call->>'tenant', call->>'connector', call->>'system', call->>'tool', call->>'trace_id',
+        (call->'writes')::boolean, call->>'status' = 'pending_approval', call->>'status' <> 'running',
+        item ? 'replaces', call->>'kind', (call->>'parent')::uuid, call->>'fingerprint', call->>'digest',
+        CASE call->>'status' WHEN 'queued' THEN now() END, (call->>'start_by')::timestamptz, (item->'lease')::bigint,
+        now() + make_interval(secs => (item->'lease_seconds')::int), call->>'facts', decode(call->>'request', 'base64'));
+    IF budget IS NOT NULL THEN
+        PERFORM gateway_reserve(call_id, budget);
+    END IF;
+    IF item ? 'keys' THEN
+        PERFORM gateway_claim_keys(item->'keys', call_id, false);
+    END IF;
+    IF item ? 'challenge' THEN
+        INSERT INTO gateway_key (digest, call_id, derived) VALUES (item->>'challenge', call_id, false);
+    END IF;
+    RETURN verdict;
+END $$;
+
+CREATE OR REPLACE FUNCTION gateway_finish(item jsonb) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    ending text := item->>'status';
+BEGIN
+    IF ending = 'running' THEN  -- A workflow is parked. With no step to wait for, it goes on after a pause.
+        UPDATE gateway_call
+        SET lease = NULL, lease_until = NULL, background = true, waits_on = (item->>'waits_on')::uuid,
+            run_after = CASE WHEN item ? 'waits_on' THEN now() ELSE greatest(run_after, now() + interval '5 seconds') END,
+            outcome = decode(item->>'outcome', 'base64')
+        WHERE id = (item->>'id')::uuid AND lease = (item->'lease')::bigint;
+        RETURN CASE WHEN FOUND THEN 'ok' ELSE 'done' END;
+    END IF;
+    UPDATE gateway_call
+    SET status = ending, finished_at = now(), lease = NULL, lease_until = NULL,
+        retryable = item ? 'retryable', unproven = item ? 'unproven',
+        dead = ending = 'unknown' OR background AND ending = 'failed',
+        unannounced = 'unknown' IN (ending, status) OR background,
+        facts = CASE WHEN item ? 'keep' THEN facts END,
+        request = CASE WHEN item ? 'keep' THEN request END,
+        outcome = decode(item->>'outcome', 'base64')
+    WHERE id = (item->>'id')::uuid AND lease = (item->'lease')::bigint;
+    IF FOUND THEN
+        IF item ? 'healthy' THEN
+            PERFORM gateway_report(item->'guard', (item->'healthy')::boolean, (item->>'probe')::int);
+        END IF;
+        RETURN 'ok';
+    END IF;
+    PERFORM FROM gateway_call WHERE id = (item->>'id')::uuid AND status = ending;
+    RETURN CASE WHEN FOUND THEN 'done' ELSE 'gone' END;
+END $$;
+
+CREATE OR REPLACE FUNCTION gateway_commit(batch jsonb) RETURNS text[] LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    item jsonb;
+    epoch bigint;
+    live text[];
+    verdict text;
+    verdicts text[] := '{}';
+    events jsonb[] := '{}';
+BEGIN
+    PERFORM pg_advisory_xact_lock(lock)
+    FROM (SELECT DISTINCT hashtextextended(name #>> '{}', 0) AS lock
+          FROM jsonb_path_query(batch, '$[*].locks[*]') name ORDER BY 1) sorted;
+    SELECT coalesce((SELECT value FROM registry_epoch), 0),
+           ARRAY(SELECT id::text FROM permissions_session
+                 WHERE id = ANY (ARRAY(SELECT (id #>> '{}')::uuid FROM jsonb_path_query(batch, '$[*].session') id))
+                   AND ended_at IS NULL)
+    INTO epoch, live;
+
+    FOR item IN SELECT jsonb_array_elements(batch) LOOP
+        IF item ? 'again' THEN
+            IF gateway_was_done(item) THEN
+                verdicts := verdicts || 'done'::text;
+                CONTINUE;
+            END IF;
+        END IF;
+        IF item->>'step' = 'finish' THEN
+            verdict := gateway_finish(item);
+        ELSIF item ? 'session' AND NOT item->>'session' = ANY (live) THEN
+            verdict := 'ended';
+        ELSIF (item->'epoch')::bigint <> epoch THEN
+            verdict := 'stale';
+        ELSIF item->>'step' = 'accept' THEN
+            verdict := gateway_accept(item);
+        ELSIF item->>'step' = 'start' THEN
+            verdict := gateway_start(item);
+        ELSIF item->>'step' = 'retry' THEN
+            verdict := CASE WHEN gateway_is_ours(item) THEN gateway_pass(item) ELSE 'gone' END;
+        ELSIF item->>'step' = 'check' THEN
+            verdict := coalesce(gateway_earlier(item), gateway_pass(item));
+        ELSE
+            verdict := gateway_pass(item);
+        END IF;
+        verdicts := verdicts || verdict;
+        IF verdict LIKE 'ok%' AND item ? 'event' THEN
+            events := events || (item->'event');
+        END IF;
+    END LOOP;
+    IF cardinality(events) > 0 THEN
+        PERFORM audit_append(to_jsonb(events));
+    END IF;
+    RETURN verdicts;
+END $$;

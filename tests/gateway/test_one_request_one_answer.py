@@ -1,0 +1,144 @@
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from gateway import dead_letters
+from gateway.dead_letters import LetterRefused
+from gateway.ledger import moves
+from gateway.models import Call
+from permissions import services
+from permissions.models import Grant
+from tests.harness import at_once, events, work
+from tests.system import CLOSE
+
+REFUND = {"body": {"amount": 10, "order_id": 7}}
+NOTE = {"id": 7, "body": {"note": "x"}}
+OPEN_ORDER = {"tool": "erp.getOrder", "params": {"id": "params.id"}, "when": "result.open"}
+
+
+def writes(erp):
+    return [seen for seen in erp.seen if seen.method != "GET"]
+
+
+def dead_letter(agent, erp, **more):
+    erp.script.append((429, {}))
+    call = agent.call("erp.updateOrder", NOTE, mode="async", retries=0, **more)
+    work()
+    return call
+
+
+def test_two_held_payments_under_two_keys_never_become_one(company, erp, ben):
+    agent = company.agent("erp.refund", approve_when="params.body.amount > 5")
+    first = agent.call("erp.refund", REFUND, idempotency_key="invoice-1")
+
+    second = agent.call("erp.refund", REFUND, idempotency_key="invoice-2")
+    assert (second.http, second.code, second["error"]["call"]) == (409, "idempotency_conflict", first["id"])
+    assert first["id"] in second["error"]["message"]
+    assert agent.call("erp.refund", REFUND)["id"] == first["id"]
+
+    company.approve(first, ben)
+    assert agent.call("erp.refund", REFUND, idempotency_key="invoice-2").http == 409
+    work()
+    assert len(erp.seen) == 1
+
+    company.approve(agent.call("erp.refund", REFUND, idempotency_key="invoice-2"), ben)
+    work()
+    assert len(erp.seen) == 2
+
+
+def test_a_second_key_that_met_an_unknown_write_neither_shares_its_success_nor_sends_it_again(company, erp):
+    agent = company.agent("erp.updateOrder")
+    erp.script.append(CLOSE)
+    first = agent.call("erp.updateOrder", NOTE, idempotency_key="invoice-1")
+    assert agent.call("erp.updateOrder", NOTE, idempotency_key="invoice-2")["status"] == "unknown"
+
+    dead_letters.settle(first["id"], succeeded=True, by="operator", note="It is there.")
+
+    assert agent.call("erp.updateOrder", NOTE, idempotency_key="invoice-1")["status"] == "succeeded"
+    assert agent.call("erp.updateOrder", NOTE, idempotency_key="invoice-2")["error"]["call"] == first["id"]
+    assert agent.get("/v1/calls", idempotency_key="invoice-2")["results"] == []
+    assert len(erp.seen) == 1
+
+
+@pytest.mark.parametrize("keys", [(None, None), ("first", "invented")])
+def test_a_dead_letter_that_the_agent_has_since_done_itself_is_not_resubmitted(company, erp, monkeypatch, keys):
+    agent = company.agent("erp.updateOrder")
+    letter = dead_letter(agent, erp, idempotency_key=keys[0])
+    retry = agent.session().call("erp.updateOrder", NOTE, idempotency_key=keys[1])
+    later = timezone.now() + timedelta(days=30)
+    with monkeypatch.context() as patch:
+        patch.setattr(timezone, "now", lambda: later)
+        moves.purge()
+
+    with pytest.raises(LetterRefused, match=retry["id"]) as refusal:
+        dead_letters.resubmit(letter["id"], by="operator")
+    work()
+
+    assert refusal.value.later == retry["id"]
+    assert len(erp.seen) == 2 and Call.objects.get(pk=letter["id"]).dead
+
+
+def test_a_resubmission_says_who_sent_it_and_a_retry_that_failed_too_is_no_obstacle(company, erp):
+    agent = company.agent("erp.updateOrder")
+    letter = dead_letter(agent, erp)
+    erp.script.append((400, {}))
+    agent.call("erp.updateOrder", NOTE)
+
+    new = dead_letters.resubmit(letter["id"], by=company.staff("sam", "security"))
+    work()
+
+    (finished,) = events("call.finished", call_id=new.id)
+    assert (finished["status"], finished["replaces"]) == ("succeeded", letter["id"])
+    assert finished["resubmitted_by"] == "staff:sam"
+
+
+def test_a_repeat_gets_its_answer_though_the_write_has_changed_what_its_lookup_says(company, erp):
+    erp.reply = lambda seen: {"open": not writes(erp)}
+    agent = company.agent("erp.updateOrder", require=OPEN_ORDER)
+    first = agent.call("erp.updateOrder", NOTE, idempotency_key="k")
+
+    again = agent.call("erp.updateOrder", NOTE, idempotency_key="k")
+
+    assert (again["id"], again["status"]) == (first["id"], "succeeded")
+    assert [seen.method for seen in erp.seen] == ["GET", "PATCH"]
+    assert agent.call("erp.updateOrder", NOTE, idempotency_key="other").code == "not_granted"
+
+
+def test_a_lookup_is_tried_again_after_a_429(company, erp):
+    agent = company.agent("erp.updateOrder", require=OPEN_ORDER)
+    erp.script += [(429, {}), {"open": True}]
+
+    assert agent.call("erp.updateOrder", NOTE)["status"] == "succeeded"
+    assert [seen.method for seen in erp.seen] == ["GET", "GET", "PATCH"]
+    assert [event["tool"] for event in events("call.retried")] == ["erp.getOrder"]
+
+
+def test_a_lookup_is_not_tried_again_once_its_grant_is_gone(company, erp):
+    agent = company.agent("erp.updateOrder", require=OPEN_ORDER)
+
+    def revoke_and_refuse(seen):
+        at_once(lambda: services.revoke(Grant.objects.all(), by="operator"))
+        return 429, {}
+
+    erp.reply = revoke_and_refuse
+
+    assert agent.call("erp.updateOrder", NOTE)["status"] == "refused"
+    assert len(erp.seen) == 1
+
+
+def test_a_session_with_no_user_lists_only_its_own_calls_unless_it_gives_the_key(company, erp):
+    one = company.agent("erp.getOrder")
+    other = one.session()
+    mine, theirs = (
+        each.call("erp.getOrder", {"id": at}, idempotency_key=f"k{at}") for at, each in enumerate([one, other])
+    )
+
+    def listed(session, **query):
+        return [call["id"] for call in session.get("/v1/calls", **query)["results"]]
+
+    assert listed(one) == listed(one, status="succeeded") == [mine["id"]]
+    assert listed(one, idempotency_key="k1") == [theirs["id"]]
+
+    anas = one.session(user="ana").call("erp.getOrder", {"id": 3})
+    assert listed(one.session(user="ana")) == [anas["id"]]
