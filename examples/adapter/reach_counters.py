@@ -1,4 +1,7 @@
-"""An adapter for a small line protocol: `PASSWORD GET name` or `PASSWORD ADD name 3`, then `OK 3` or `NO reason`."""
+"""An adapter for a small line protocol: `PASSWORD GET name` or `PASSWORD ADD name 3`, then `OK 3` or `NO reason`.
+
+The system says `NO` before it changes anything. It says `ERROR text` for any exception, whenever that comes.
+"""
 
 import asyncio
 from contextlib import closing
@@ -8,6 +11,7 @@ from pydantic import Field
 from registry.adapters.base import (
     JSON,
     Adapter,
+    Ambiguous,
     Business,
     Config,
     Description,
@@ -81,6 +85,8 @@ class CountersAdapter(Adapter[CountersConfig]):
                 raise Permanent("The system refused the gateway's password.")
             case ["NO", reason]:
                 raise Business("The system said no.", {"message": reason})
+            case ["ERROR", text]:
+                raise Ambiguous("The system reported an error.", {"message": text})
         raise OutcomeUnknown("The system's answer cannot be read.")
 
 

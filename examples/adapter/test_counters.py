@@ -20,7 +20,7 @@ class Counters(StreamRequestHandler):
                 answer = f"OK {counters[name]}"
             case [_, "ADD", name, amount] if name in counters:
                 counters[name] += int(amount)
-                answer = f"OK {counters[name]}"
+                answer = "ERROR the journal is full" if name == "orders" else f"OK {counters[name]}"
             case _:
                 answer = "NO such counter"
         self.wfile.write(f"{answer}\n".encode())
@@ -29,7 +29,7 @@ class Counters(StreamRequestHandler):
 @pytest.fixture
 def server():
     with ThreadingTCPServer(("127.0.0.1", 0), Counters) as server:
-        server.counters, server.port = {"visits": 0}, server.server_address[1]
+        server.counters, server.port = {"visits": 0, "orders": 0}, server.server_address[1]
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -46,5 +46,6 @@ class TestCounters(AdapterSuite):
             write=("add", {"name": "visits", "amount": 1}),
             read=("get", {"name": "visits"}),
             refused=("get", {"name": "missing"}),
-            count=lambda: server.counters["visits"],
+            crashing=("add", {"name": "orders", "amount": 1}),
+            count=lambda: sum(server.counters.values()),
         )

@@ -1,16 +1,18 @@
 """The dead letters' pages. Owners see their own; only `gateway.settle_call` acts."""
 
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
 from django.contrib import admin, messages
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.core.paginator import Paginator
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
-from django.urls import URLPattern
+from django.urls import URLPattern, reverse
+from django.utils.html import escape, format_html
 from django.utils.translation import gettext as _
 
 from approvals import outbox
@@ -18,7 +20,10 @@ from approvals.models import Delivery, Message
 from approvals.pages import PAGE, Pages, person_of
 from approvals.subjects import connectors_naming
 from audit.masking import DEFAULT
-from gateway import dead_letters
+from gateway import dead_letters, error_groups
+from gateway.admin import letter_outcomes
+from gateway.admin.error_groups import group_page
+from gateway.admin.letter_outcomes import Closed
 from gateway.announcements import Callback
 from gateway.dead_letters import LetterRefused
 from gateway.job import unseal
@@ -39,13 +44,33 @@ def _calls(request: HttpRequest) -> QuerySet[Call]:
 
 
 def _callbacks(request: HttpRequest) -> QuerySet[Message]:
-    dead = Message.objects.filter(channel=Callback.name, state=Delivery.DEAD)
+    return _all_callbacks(request).filter(state=Delivery.DEAD)
+
+
+def _all_callbacks(request: HttpRequest) -> QuerySet[Message]:
+    callbacks = Message.objects.filter(channel=Callback.name)
     if visibility.may(request.user, "view", Call):
-        return dead
+        return callbacks
     owned = Q(pk__in=[])
     for name in connectors_naming("own_connector", person_of(request)).values_list("name", flat=True):
         owned |= Q(payload__tool__startswith=f"{name}.")
-    return dead.filter(owned)
+    return callbacks.filter(owned)
+
+
+def _ticked(request: HttpRequest, model: type[Call | Message]) -> list[Any]:
+    """The primary keys among the ticks."""
+    found = []
+    for tick in request.POST.getlist("ticked"):
+        with suppress(ValidationError):
+            found.append(model._meta.pk.to_python(tick))
+    return found
+
+
+def _explained(refusal: LetterRefused) -> str:
+    if not refusal.later:
+        return escape(refusal)
+    url = reverse("admin:gateway_deadletter_change", args=[refusal.later])
+    return format_html('{} <a href="{}"><u>{}</u></a>', refusal, url, _("See that call"))
 
 
 def _error(call: Call) -> str:
@@ -62,6 +87,7 @@ class DeadLetterAdmin(Pages):
         return [
             self.route("", self.list_view, "changelist"),
             self.route("<uuid:object_id>/change/", self.letter_view, "change"),
+            self.route("<uuid:object_id>/error/", self.group_view, "error"),
         ]
 
     def _check(self, request: HttpRequest) -> None:
@@ -74,45 +100,77 @@ class DeadLetterAdmin(Pages):
         letters = _callbacks(request) if callbacks else _calls(request).defer("request", "outcome", "facts")
         page = Paginator(letters.order_by("pk"), PAGE).get_page(request.GET.get("page"))
         if decision in ("resubmit", "discard"):
-            ticks = set(request.POST.getlist("ticked"))
-            ticked = [pk for pk in letters.values_list("pk", flat=True) if str(pk) in ticks]
-            self._act_on_many(request, ticked, callbacks=callbacks, again=decision == "resubmit")
+            self._act_on_many(request, callbacks=callbacks, again=decision == "resubmit")
             return redirect(request.get_full_path())
         counts = {"call_count": _calls(request).count(), "callback_count": _callbacks(request).count()}
         context = {"page": page, "callbacks": callbacks, "may_act": request.user.has_perm(SETTLE), **counts}
+        if not callbacks:
+            context["groups"] = error_groups.among(_calls(request))
         return self.render(request, "dead_letters", _("Dead letters"), **context)
 
-    def _act_on_many(self, request: HttpRequest, ticked: list[Any], *, callbacks: bool, again: bool) -> None:
-        person, refusals = person_of(request), Counter[str]()
+    def _act_on_many(self, request: HttpRequest, *, callbacks: bool, again: bool) -> None:
+        """Acts, then says what is true now. After a double tap, the browser shows the request that did only a part."""
         if callbacks:
-            done = len(outbox.settle_dead(Message.objects.filter(pk__in=ticked), again=again, by=person))
+            outcomes = self._act_on_callbacks(request, again=again)
         else:
-            for call_id in ticked:
-                try:
-                    (dead_letters.resubmit if again else dead_letters.discard)(call_id, by=person)
-                except LetterRefused as refusal:
-                    refusals[str(refusal)] += 1
-            done = len(ticked) - refusals.total()
-        if done:
-            messages.success(request, (_("Resubmitted %d.") if again else _("Discarded %d.")) % done)
-        elif not refusals:
+            outcomes = self._act_on_calls(request, again=again)
+        asked = Closed.RESUBMITTED if again else Closed.DISCARDED
+        for outcome, count in Counter(outcomes).items():
+            level = messages.SUCCESS if outcome == asked else messages.WARNING
+            messages.add_message(request, level, outcome.of_many(count))
+        if not outcomes and not messages.get_messages(request):
             messages.warning(request, _("Nothing that still waits was ticked."))
-        for why, count in refusals.items():
-            messages.error(request, _("%(count)d left in place. %(why)s") % {"count": count, "why": why})
+
+    def _act_on_callbacks(self, request: HttpRequest, *, again: bool) -> list[Closed]:
+        ticked = _all_callbacks(request).filter(pk__in=_ticked(request, Message))
+        outbox.settle_dead(ticked, again=again, by=person_of(request))
+        states = ticked.exclude(state=Delivery.DEAD).values_list("state", flat=True)
+        return [Closed.DISCARDED if state == Delivery.DISCARDED else Closed.RESUBMITTED for state in states]
+
+    def _act_on_calls(self, request: HttpRequest, *, again: bool) -> list[Closed]:
+        ticked = visibility.visible(request.user, Call).filter(pk__in=_ticked(request, Call)).order_by("pk")
+        act = dead_letters.resubmit if again else dead_letters.discard
+        refusals = {}
+        for call_id in list(ticked.filter(dead=True).values_list("pk", flat=True)):
+            try:
+                act(call_id, by=person_of(request))
+            except LetterRefused as refusal:
+                refusals[call_id] = refusal
+        calls = list(ticked.only("dead"))
+        left = Counter(_explained(refusals[call.pk]) for call in calls if call.dead and call.pk in refusals)
+        for why, count in left.items():
+            messages.error(request, format_html(_("{count} left in place. {why}"), count=count, why=why))
+        return letter_outcomes.of([call for call in calls if not call.dead])
+
+    def group_view(self, request: HttpRequest, object_id: UUID) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        return group_page(self, request, object_id, may_settle=request.user.has_perm(SETTLE))
 
     def letter_view(self, request: HttpRequest, object_id: UUID) -> HttpResponse:
         self._check(request)
-        call = get_object_or_404(visibility.visible(request.user, Call).defer("request"), pk=object_id)
+        call = get_object_or_404(visibility.visible(request.user, Call), pk=object_id)
         note = request.POST.get("note", "").replace("\r\n", "\n").strip()
         if request.method == "POST":
             try:
                 messages.success(request, self._act(request, call, note))
                 return redirect("admin:gateway_deadletter_changelist")
             except LetterRefused as refusal:
-                messages.error(request, str(refusal))
                 call.refresh_from_db()
+                if not call.dead:  # A second tap, or a stale tab.
+                    self._say_how_it_closed(request, call)
+                    return redirect(request.path)
+                messages.error(request, _explained(refusal))
         context = {"call": call, "facts": moves.facts(call), "cause": _error(call), "note": note}
+        context["words"] = error_groups.error_of(call) if call.dead else None
         return self.render(request, "dead_letter", call.tool, may_act=request.user.has_perm(SETTLE), **context)
+
+    def _say_how_it_closed(self, request: HttpRequest, call: Call) -> None:
+        (outcome,) = letter_outcomes.of([call])
+        decision = request.POST.get("decision")
+        asked = {"resubmit": Closed.RESUBMITTED, "discard": Closed.DISCARDED, call.status: Closed.SETTLED}
+        level = messages.SUCCESS if asked.get(decision or "") == outcome else messages.WARNING
+        messages.add_message(request, level, outcome.of_one(call))
 
     def _act(self, request: HttpRequest, call: Call, note: str) -> str:
         person = person_of(request)

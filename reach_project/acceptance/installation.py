@@ -66,15 +66,16 @@ class Caller:
         permissions.set_roles(agent, [self._role], by="operator")
         self._secret = services.issue_client_secret(agent, by="operator")
 
-    def grant_write(self) -> None:
-        """Grant the sample write, as a `write` so that no call waits for a person."""
+    def grant_write(self, sample: Sample | None = None, **rules: object) -> None:
+        """Grant a sample, by default the write, as a `write` so that no call waits for a person."""
         from permissions import services as permissions
         from registry import services
         from registry.models import Tool
 
-        tool = Tool.objects.get(name=f"{self._name}.{self._subject.write[0]}")
+        name, _params = sample or self._subject.write
+        tool = Tool.objects.get(name=f"{self._name}.{name}")
         services.configure_tool(tool, {"risk": "write"}, by="operator")
-        permissions.save_grant(self._role, [tool.name], {}, by="operator")
+        permissions.save_grant(self._role, [tool.name], rules, by="operator")
 
     def call(self, sample: Sample, key: str) -> JSON:
         """The answer to one call, in a new session."""

@@ -29,6 +29,7 @@ class Subject:
     port: int = 0  # Where the system listens.
     read: Sample | None = None
     refused: Sample | None = None  # Valid by its schema, and the system says no.
+    crashing: Sample | None = None  # A write that the system carries out, and then answers with an error.
     secrets: Mapping[str, str] = field(default_factory=dict)
     document: Document | None = None
     limits: Limits = field(default_factory=Limits)

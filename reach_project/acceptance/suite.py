@@ -14,8 +14,8 @@ from django.test import override_settings
 from audit import exactjson
 from reach_project.acceptance.installation import Caller, throw_away_gateway
 from reach_project.acceptance.relay import Relay, dead_port
-from reach_project.acceptance.subject import PATIENCE, Rig, Subject, until
-from registry.adapters.base import Business, NotDelivered, OutcomeUnknown, Risk
+from reach_project.acceptance.subject import PATIENCE, Rig, Sample, Subject, until
+from registry.adapters.base import Ambiguous, Business, NotDelivered, OutcomeUnknown, Risk
 from registry.adapters.schemas import compile_schema
 
 SHORT = 0.25  # A deadline that a check lets run out.
@@ -51,6 +51,12 @@ class LocalAdapterSuite:
         ):
             yield Caller(http, rig.subject, rig.port)
 
+    @pytest.fixture
+    def crashing(self, subject: Subject) -> Sample:
+        if not subject.crashing:
+            pytest.skip("the subject has no call on which its system crashes")
+        return subject.crashing
+
     def test_tools_have_safe_names_and_schemas_that_stand_alone(self, rig: Rig) -> None:
         subject, specs = rig.subject, {spec.name: spec for spec in rig.specs}
         assert len(specs) == len(rig.specs), "Two tools share a name."
@@ -59,7 +65,7 @@ class LocalAdapterSuite:
             assert spec.input_schema.get("type") == "object"
             compile_schema(spec.input_schema)  # It fetches nothing, so an outside reference raises.
             compile_schema(spec.output_schema or {})
-        for name, params in filter(None, [subject.write, subject.read, subject.refused]):
+        for name, params in filter(None, [subject.write, subject.read, subject.refused, subject.crashing]):
             compile_schema(specs[name].input_schema).validate(params)
             assert rig.adapter.vet(specs[name].operation, params) == []
         assert specs[subject.write[0]].risk != Risk.READ, "The gateway would send this write again."
@@ -100,6 +106,21 @@ class LocalAdapterSuite:
             await rig.execute(rig.subject.write)
 
         rig.run(work)
+        assert rig.writes() == 1
+
+    def test_a_crash_after_acting_is_not_taken_for_a_refusal(self, rig: Rig) -> None:
+        if not (crashing := rig.subject.crashing):
+            pytest.skip("the subject has no call on which its system crashes")
+        fault = rig.run(lambda: rig.fault(rig.execute(crashing)))
+        assert rig.writes() == 1, "The system must carry the sample out once before it fails."
+        assert isinstance(fault, Ambiguous | OutcomeUnknown), "The system acted, and the fault says that it did not."
+
+    def test_the_gateway_keeps_the_budget_of_a_write_that_crashed(
+        self, crashing: Sample, rig: Rig, caller: Caller
+    ) -> None:
+        caller.grant_write(crashing, budget={"max": 1, "per": "agent", "every": "1d"})
+        first, *_others = [caller.call(crashing, key) for key in ("one", "two", "three")]
+        assert first["status"] == "unknown", first
         assert rig.writes() == 1
 
     def test_the_gateway_denies_by_default_and_runs_a_key_once(self, rig: Rig, caller: Caller) -> None:

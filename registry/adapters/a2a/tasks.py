@@ -11,7 +11,7 @@ from a2a.types import Message, Part, Role, Task, TaskState
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from audit import exactjson
-from registry.adapters.base import JSON, Business, Crashed, Invocation, Problem, Result
+from registry.adapters.base import JSON, Ambiguous, Business, Crashed, Invocation, Problem, Result
 
 DELEGATION = "agent-reach/delegation"
 DEEPEST = 20  # Protobuf allows 100 levels, and spends three on each level of JSON.
@@ -85,13 +85,17 @@ def has_stopped(task: Task) -> bool:
 
 
 def outcome(task: Task) -> Result:
-    """What a task that has stopped gave. Raises `Crashed` if it broke off, and `Business` if it was declined."""
+    """What a task that has stopped gave. Only one that was rejected with nothing made has had no effect."""
     made, said = [part for artifact in task.artifacts for part in artifact.parts], task.status.message.parts
     if task.status.state == TaskState.TASK_STATE_COMPLETED:
         return Result(content([*made, *said], task.id))
     state, explanation = _STOPPED[task.status.state]
-    fault = Crashed if task.status.state in _HALFWAY else Business
-    raise fault(explanation, {"state": state} | content([*made, *said], task.id))
+    body = {"state": state} | content([*made, *said], task.id)
+    if task.status.state in _HALFWAY:
+        raise Crashed(explanation, body)
+    if task.status.state == TaskState.TASK_STATE_REJECTED and not made:
+        raise Business(explanation, body)
+    raise Ambiguous(explanation, body)  # An agent may ask for more, or give up, after it has done a part.
 
 
 def content(parts: Iterable[Part], task_id: str | None) -> JSON:

@@ -1,15 +1,15 @@
 """What a GraphQL reply means. The status says little: errors come inside a 200."""
 
-import re
 from collections.abc import Collection
 from typing import Any
 
-from registry.adapters.base import JSON, Business, Fault, OutcomeUnknown, Permanent
+from registry.adapters.base import JSON, Ambiguous, Business, Crashed, Fault, Permanent
 from registry.adapters.http import replies, rpc
 from registry.adapters.http.replies import Reply
 
 MOST_ERRORS = 20
-_BEFORE_EXECUTION = ("GRAPHQL_PARSE_FAILED", "GRAPHQL_VALIDATION_FAILED")
+# Apollo's and Hasura's codes for a request that was never executed.
+_BEFORE_EXECUTION = ("GRAPHQL_PARSE_FAILED", "GRAPHQL_VALIDATION_FAILED", "parse-failed", "validation-failed")
 _NOT_LET_IN = "UNAUTHENTICATED"
 
 
@@ -34,29 +34,36 @@ def _fault(body: JSON, operation: JSON, refusal_codes: Collection[str], *, rejec
     errors = [error if isinstance(error, dict) else {"message": error} for error in given]
     data = body.get("data")
     has_data = any(value is not None for value in data.values()) if isinstance(data, dict) else data is not None
+    shown = [_shown(error) for error in errors[:MOST_ERRORS]]
+    said = {"message": shown[0].get("message"), "errors": shown}
+
+    def may_be_refusal(error: JSON) -> bool:
+        """Below the top field, or with several steps, a mutation may have been carried out before the error."""
+        path = error.get("path")
+        if path:
+            return isinstance(path, list) and len(path) == 1 and operation["steps"] == 1
+        return operation["steps"] == 1 or data is None
 
     def proves_no_effect(error: JSON) -> bool:
-        code, path = _code(error), error.get("path")
-        refusal = code in (*refusal_codes, _NOT_LET_IN)
-        if path:
-            # A resolver ran. Below the top, or with several steps, a mutation may have been carried out before it.
-            return refusal and isinstance(path, list) and len(path) == 1 and operation["steps"] == 1
-        if refusal:
+        code = _code(error)
+        if code in (*refusal_codes, _NOT_LET_IN):
             return operation["steps"] == 1 or "data" not in body
-        if data is not None or code == "INTERNAL_SERVER_ERROR":
+        if error.get("path") or data is not None or code == "INTERNAL_SERVER_ERROR":
             return False
-        # By the specification there is no `data` if execution never began. Many servers send null, with a location.
-        return rejected or code in _BEFORE_EXECUTION or "data" not in body or bool(error.get("locations"))
+        # A missing `data` proves nothing: servers also leave it out when a resolver or its database times out.
+        return rejected or code in _BEFORE_EXECUTION
 
-    if operation["kind"] == "mutation" and (has_data or not all(map(proves_no_effect, errors))):
-        # The system's words may quote a parameter, so only its codes go into a message.
-        codes = sorted({code for code in map(_code, errors[:MOST_ERRORS]) if re.fullmatch(r"[A-Z_]{1,40}", code)})
-        how = "ran and gave errors, so it may have taken effect in part" if has_data else "failed while it ran"
-        return OutcomeUnknown(f"The mutation {how}{' (' + ', '.join(codes) + ')' if codes else ''}.")
+    if operation["kind"] == "mutation":
+        if has_data or not all(map(may_be_refusal, errors)):
+            return Crashed("The mutation ran and gave errors, so it may have taken effect in part.", said)
+        if not all(map(proves_no_effect, errors)):
+            # A declared refusal must account for every error, and for every step.
+            if len(errors) > MOST_ERRORS or (operation["steps"] > 1 and "data" in body):
+                return Crashed("The mutation gave errors, and may have taken effect in part.", said)
+            return Ambiguous("The system answered with errors.", said)
     if all(_code(error) == _NOT_LET_IN for error in errors):
         return Permanent("The system refused the gateway's credentials.")
-    shown = [_shown(error) for error in errors[:MOST_ERRORS]]
-    return Business("The system answered with errors.", {"message": shown[0].get("message"), "errors": shown})
+    return Business("The system answered with errors.", said)
 
 
 def _code(error: JSON) -> str:

@@ -128,7 +128,7 @@ def classify(reply: Reply, body: Any, *, reads: bool) -> Fault:
         # 307 and 308 ask for the request to be repeated. The others may follow a write that was carried out.
         kind = Permanent if reads or status in (307, 308) else OutcomeUnknown
         return kind(f"The system answered with a redirect (HTTP {status}), which the gateway does not follow.")
-    if 400 <= status < 500 and status != 408:
+    if 400 <= status < 500 and status not in (408, 499):  # With 499, a proxy says that it stopped waiting.
         return Business(f"The system rejected the call (HTTP {status}).", body)
     return OutcomeUnknown(
         f"The system failed (HTTP {status}).", timed_out=status in (408, 504), retry_after=_retry_after(reply)

@@ -11,9 +11,8 @@ from audit import exactjson
 from registry.adapters.base import (
     JSON,
     Adapter,
+    Ambiguous,
     BadConfig,
-    Business,
-    Crashed,
     Description,
     Document,
     Invocation,
@@ -25,7 +24,7 @@ from registry.adapters.base import (
 from registry.adapters.http import rpc
 from registry.adapters.http.replies import Unusable
 from registry.adapters.mcp import tools
-from registry.adapters.mcp.client import CRASH, McpClient
+from registry.adapters.mcp.client import McpClient
 from registry.adapters.mcp.config import McpConfig
 from registry.adapters.mcp.streams import json_in
 
@@ -62,9 +61,8 @@ class McpAdapter(Adapter[McpConfig]):
             raise OutcomeUnknown("The tool stopped to ask for input, which the gateway cannot give.")
         value = self._value(result)
         if result.get("isError"):
-            if isinstance(value, str) and CRASH.search(value):
-                raise Crashed("The tool failed while it ran.", {"message": value})
-            raise Business("The tool reported an error.", {"message": value} if isinstance(value, str) else value)
+            # SDKs report an exception that nothing caught just as they report a tool's own refusal.
+            raise Ambiguous("The tool reported an error.", {"message": value} if isinstance(value, str) else value)
         return Result(value)
 
     async def aclose(self) -> None:

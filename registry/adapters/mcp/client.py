@@ -20,7 +20,9 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERS
 from audit import exactjson
 from registry.adapters.base import (
     JSON,
+    Ambiguous,
     Business,
+    Crashed,
     Fault,
     Invocation,
     Limits,
@@ -43,13 +45,11 @@ _ENVELOPE = {
     types.CLIENT_CAPABILITIES_META_KEY: {},
     types.CLIENT_INFO_META_KEY: _US,
 }
-# The errors that a server gives before it runs a tool.
+# The errors that a server gives before it runs a tool. Not INVALID_PARAMS: SDKs also give it for a tool's bad result.
 _REFUSALS = (
-    *(jsonrpc.PARSE_ERROR, jsonrpc.INVALID_REQUEST, jsonrpc.METHOD_NOT_FOUND, jsonrpc.INVALID_PARAMS),
+    *(jsonrpc.PARSE_ERROR, jsonrpc.INVALID_REQUEST, jsonrpc.METHOD_NOT_FOUND),
     *(jsonrpc.HEADER_MISMATCH, jsonrpc.MISSING_REQUIRED_CLIENT_CAPABILITY, jsonrpc.UNSUPPORTED_PROTOCOL_VERSION),
 )
-# How the official SDKs word an exception that nothing caught, and a result that its own server refused.
-CRASH = re.compile(r"^(Error executing tool \S+ ?)++$|^(MCP error -32602: )*+Output validation error")
 
 
 @dataclass(frozen=True)
@@ -204,7 +204,12 @@ def _result(reply: Reply, answer: JSON) -> JSON:
         case {"result": dict(result)} if reply.status == 200:
             return result
         case {"error": {"code": int(code)} as error} if reply.status in (200, 400, 404):
-            if code in _REFUSALS and not CRASH.search(str(error.get("message"))):
-                raise Business("The server refused the request.", {"code": code, "message": error.get("message")})
-            raise OutcomeUnknown(f"The server failed (MCP error {code}).", timed_out=code == jsonrpc.REQUEST_TIMEOUT)
+            said = {"code": code, "message": error.get("message")}
+            if code in _REFUSALS:
+                raise Business("The server refused the request.", said)
+            if code == jsonrpc.REQUEST_TIMEOUT:
+                raise OutcomeUnknown(f"The server failed (MCP error {code}).", timed_out=True)
+            if code == jsonrpc.INTERNAL_ERROR:
+                raise Crashed(f"The server failed (MCP error {code}).", said)
+            raise Ambiguous(f"The server answered with an error (MCP error {code}).", said)
     raise rpc.no_verdict(reply, "holds no MCP answer", reads=False)

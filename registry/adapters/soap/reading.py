@@ -10,7 +10,7 @@ from email import policy
 from email.parser import BytesParser
 from typing import Any
 
-from registry.adapters.base import JSON, Business, Crashed, Fault, Limits, OutcomeUnknown, Permanent, Result
+from registry.adapters.base import JSON, Ambiguous, Business, Crashed, Fault, Limits, OutcomeUnknown, Permanent, Result
 from registry.adapters.http import replies
 from registry.adapters.http.replies import Reply, Unusable
 from registry.adapters.soap import files, simple
@@ -19,7 +19,8 @@ from registry.adapters.soap.types import TEXT, TYPE
 
 _OURS = (XSI, ENCODING, ENCODING_12, *ENVELOPES.values())  # Attributes in these namespaces are not data.
 _CREDENTIALS = re.compile(r"\b(FailedAuthentication|FailedCheck|(Invalid|Unsupported)Security(Token)?)$")
-_UNCAUGHT = re.compile(r"\bInternalServiceFault$")  # WCF's code for an exception. Most stacks send a bare `Server`.
+_UNCAUGHT = re.compile(r"\bInternalServiceFault$")  # WCF's code for an exception.
+_BAD_REQUEST = ("Client", "Sender", "DataEncodingUnknown")
 _SHORTEST_SECRET = 6  # Anything shorter would also match ordinary data.
 
 
@@ -100,10 +101,14 @@ class _Reader:
                 found["detail"] = self.value(detail, simple.ANY, 1)
             except Unusable:
                 found["detail"] = None
-        unexplained = found["code"] in ("Server", "Receiver") and not found.get("detail")
-        if (unexplained or _UNCAUGHT.search(found["code"])) and found["code"] not in refusal_codes:
+        if found["code"] in refusal_codes:
+            return Business("The system answered with a fault.", found)
+        if _UNCAUGHT.search(found["code"]):
             return Crashed("The system failed while it ran the call.", found)
-        return Business("The system answered with a fault.", found)
+        if found["code"].partition(".")[0] in _BAD_REQUEST:
+            return Business("The system answered with a fault.", found)
+        # Stacks send `Server` for a declared fault and for a null pointer alike, with or without a detail.
+        return Ambiguous("The system answered with a fault.", found)
 
     def clean(self, text: str) -> str:
         for secret in self.secrets:

@@ -12,15 +12,15 @@ from xml.sax.saxutils import escape
 from defusedxml.ElementTree import fromstring  # type: ignore[import-untyped]
 
 from audit import exactjson
-from registry.adapters.base import JSON, Business, Crashed, Problem
+from registry.adapters.base import JSON, Ambiguous, Business, Crashed, Problem
 from registry.adapters.http.replies import Unusable
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _INTEGERS = ("int", "i1", "i2", "i4", "i8", "biginteger")
 _DECLARED = re.compile(rb"""<\?xml[^>]{0,100}encoding\s*=\s*["']([\w.-]+)""")
-_CRASH_CODES = (-32603, -32400, -32300)  # By convention: an internal, a system and a transport error.
-# How Python's server reports an exception that nothing caught. It reports an unknown method in the same way.
-_UNCAUGHT = re.compile(r"""<(class|type) '[\w.]+'>:(?!method ".*" is not supported$)""")
+# XML-RPC defines no fault codes. These are from the specification for fault code interoperability.
+_CRASH_CODES = (-32603, -32400, -32300)  # An internal, a system and a transport error.
+_BAD_REQUEST_CODES = (-32700, -32701, -32702, -32600, -32601, -32602)  # The method was never called.
 
 
 class Unsendable(Exception):
@@ -111,9 +111,11 @@ class Reader:
                 case Element(tag="methodResponse"), [Element(tag="fault") as holder]:
                     fault = self._value(holder[0], 0)
                     said = {"code": fault["faultCode"], "message": fault["faultString"]}
-                    if said["code"] in _CRASH_CODES or _UNCAUGHT.match(str(said["message"])):
+                    if said["code"] in _CRASH_CODES:
                         raise Crashed("The method failed while it ran.", said)
-                    raise Business("The system answered with a fault.", said)
+                    if said["code"] in _BAD_REQUEST_CODES:
+                        raise Business("The system answered with a fault.", said)
+                    raise Ambiguous("The system answered with a fault.", said)
         except (ParseError, ValueError, LookupError, TypeError):
             pass
         raise Unusable("is not XML-RPC")

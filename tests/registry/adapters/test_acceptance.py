@@ -19,9 +19,15 @@ from tests.system import ERP
 TOKEN = "s3cret-of-the-erp"
 
 
+def status(seen):
+    if seen.method == "DELETE":
+        return 404
+    return 500 if b"crash" in seen.body else 200
+
+
 @pytest.fixture
 def subject(system):
-    system.answer = lambda seen: (404 if seen.method == "DELETE" else 200, {}, b"{}")
+    system.answer = lambda seen: (status(seen), {}, b"{}")
     return Subject(
         type="rest",
         port=system.server_port,
@@ -31,6 +37,7 @@ def subject(system):
         write=("replaceOrder", {"id": 7, "body": {"note": "rush"}}),
         read=("getOrder", {"id": 7}),
         refused=("cancelOrder", {"id": 8}),
+        crashing=("replaceOrder", {"id": 7, "body": {"note": "crash"}}),
         count=lambda: sum(seen.method == "PUT" for seen in system.seen),
     )
 
@@ -99,6 +106,7 @@ class RefersOutside(RestAdapter):
         (mistaking(NotDelivered, OutcomeUnknown("Lost.")), "nothing_listening", "NotDelivered"),
         (mistaking(NotDelivered, NotDelivered(f"No {TOKEN}.")), "nothing_listening", "holds a secret"),
         (mistaking(Business, Permanent("No.")), "the_systems_refusal", "Business"),
+        (mistaking(OutcomeUnknown, Business("No.")), "a_crash_after", "The system acted"),
         (SendsAgain, "a_lost_reply", "2 == 1"),
         (IgnoresDeadlines, "a_silent_system", "past its deadline"),
         (SwallowsCancellation, "a_cancelled_call", "swallowed"),

@@ -7,7 +7,17 @@ import graphql as gql
 import pytest
 
 from reach_project.acceptance import AdapterSuite, Subject
-from registry.adapters.base import BadConfig, Business, Document, Limits, NeedsSecret, OutcomeUnknown, Permanent
+from registry.adapters.base import (
+    Ambiguous,
+    BadConfig,
+    Business,
+    Crashed,
+    Document,
+    Limits,
+    NeedsSecret,
+    OutcomeUnknown,
+    Permanent,
+)
 from registry.adapters.graphql.adapter import GraphqlAdapter
 from registry.adapters.graphql.config import GraphqlConfig
 from tests.registry.adapters.conftest import accepts, add_in_admin, apply_yaml, call, tools_of, using
@@ -80,6 +90,7 @@ class TestGraphql(AdapterSuite):
             write=("refund", TEN),
             read=("getOrder", {"id": "7"}),
             refused=("refund", {"id": "8", "amount": 10}),
+            crashing=("refund", {"id": "7", "amount": 0}),
             count=lambda: len(shop.refunds),
         )
 
@@ -195,11 +206,10 @@ def test_a_querys_errors_are_errors_without_partial_data_or_traces(shop):
 @pytest.mark.parametrize(
     ("text", "params"),
     [
-        (REFUND % "id", {"id": "7", "amount": 0}),
         (REFUND % "id broken", TEN),
         ("mutation { a: refund(id: 7, amount: 1) { id } b: refund(id: 8, amount: 1) { id } }", {}),
     ],
-    ids=["its resolver fails", "its result fails", "its second step is refused"],
+    ids=["its result fails", "its second step is refused"],
 )
 def test_a_mutation_that_ran_and_gave_errors_is_unknown(shop, text, params):
     with pytest.raises(OutcomeUnknown):
@@ -220,15 +230,19 @@ def error(code=None, **more):
 @pytest.mark.parametrize(
     ("status", "body", "fault"),
     [
-        (200, {"errors": error()}, Business),
+        (200, {"errors": error()}, Ambiguous),
+        (200, {"errors": error("unexpected")}, Ambiguous),
+        (200, {"errors": error(locations=[{"line": 1}]), "data": None}, Ambiguous),
+        (200, {"errors": error(path=["refund"]) * 21, "data": None}, Crashed),
+        (200, {"errors": error("validation-failed")}, Business),
         (400, {"errors": error(), "data": None}, Business),
         (200, {"errors": error("OUT_OF_STOCK", path=["refund"]), "data": None}, Business),
         (200, {"errors": error("UNAUTHENTICATED")}, Permanent),
-        (200, {"errors": error("OUT_OF_STOCK", path=["refund", "id"]), "data": None}, OutcomeUnknown),
-        (400, {"errors": error(path=["refund"])}, OutcomeUnknown),
-        (200, {"errors": error(), "data": None}, OutcomeUnknown),
-        (200, {"errors": error("INTERNAL_SERVER_ERROR")}, OutcomeUnknown),
-        (200, {"errors": error("OUT_OF_STOCK"), "data": {"refund": {"id": "7"}}}, OutcomeUnknown),
+        (200, {"errors": error("OUT_OF_STOCK", path=["refund", "id"]), "data": None}, Crashed),
+        (400, {"errors": error(path=["refund"])}, Ambiguous),
+        (200, {"errors": error(), "data": None}, Ambiguous),
+        (200, {"errors": error("INTERNAL_SERVER_ERROR")}, Ambiguous),
+        (200, {"errors": error("OUT_OF_STOCK"), "data": {"refund": {"id": "7"}}}, Crashed),
         (500, {"errors": error()}, OutcomeUnknown),
         (200, "<html>", OutcomeUnknown),
         (404, "<html>", Permanent),
@@ -236,8 +250,9 @@ def error(code=None, **more):
 )
 def test_which_replies_prove_that_a_mutation_had_no_effect(system, status, body, fault):
     system.answer = (status, {}, json.dumps(body).encode())
-    with pytest.raises(fault):
+    with pytest.raises(fault) as caught:
         call(connector(system.url, refusal_codes=["OUT_OF_STOCK"]), tool(REFUND % "id"), TEN)
+    assert caught.type is fault
 
 
 def test_it_is_made_from_reach_yaml_and_from_the_admin(company, client, shop, tmp_path):

@@ -17,7 +17,17 @@ from pydantic import BaseModel, Field
 from reach_project.acceptance import AdapterSuite, Subject
 from reach_project.acceptance.relay import Relay
 from registry import services
-from registry.adapters.base import BadConfig, Business, Invocation, Limits, NotDelivered, OutcomeUnknown, Permanent
+from registry.adapters.base import (
+    Ambiguous,
+    BadConfig,
+    Business,
+    Crashed,
+    Invocation,
+    Limits,
+    NotDelivered,
+    OutcomeUnknown,
+    Permanent,
+)
 from registry.adapters.mcp import adapter as limits
 from registry.adapters.mcp import client as sessions
 from registry.adapters.mcp.adapter import McpAdapter
@@ -108,6 +118,7 @@ class TestMcp(AdapterSuite):
             write=("save", {"title": "Home"}),
             read=("pages_read", {"title": "Home"}),
             refused=("save", {"title": "locked"}),
+            crashing=("save", {"title": "crash"}),
             count=lambda: len(wiki.saved),
         )
 
@@ -116,6 +127,7 @@ class TestCurrentMcp(TestMcp):
     kind = "current"
     # The gateway acts on the class of a fault, which the other checks establish for this revision.
     test_the_gateway_denies_by_default_and_runs_a_key_once = None
+    test_the_gateway_keeps_the_budget_of_a_write_that_crashed = None
     test_the_gateway_does_not_repeat_a_write_whose_reply_was_lost = None
 
 
@@ -269,19 +281,22 @@ def test_a_result_is_one_copy_with_fields_where_it_has_any(system, result, value
 @pytest.mark.parametrize(
     ("answer", "fault"),
     [
-        ({"error": {"code": -32602, "message": "No such tool."}}, Business),
-        ({"error": {"code": -32603, "message": "It broke."}}, OutcomeUnknown),
+        ({"error": {"code": -32601, "message": "No such method."}}, Business),
+        ({"error": {"code": 7, "message": "No funds."}}, Ambiguous),
+        ({"result": {"isError": True, "content": [{"type": "text", "text": "No funds."}]}}, Ambiguous),
+        ({"error": {"code": -32603, "message": "It broke."}}, Crashed),
         ({"result": {"resultType": "input_required", "content": []}}, OutcomeUnknown),
         ({"result": {"content": []}, "id": "another"}, OutcomeUnknown),
         ({"result": {}}, OutcomeUnknown),
-        ({"error": {"code": -32602, "message": "Output validation error: no id."}}, OutcomeUnknown),
+        ({"error": {"code": -32602, "message": "Output validation error: no id."}}, Ambiguous),
         ((202, {}, b""), OutcomeUnknown),
         ((401, {}, b""), Permanent),
     ],
 )
 def test_only_a_refusal_proves_that_a_tool_did_not_run(system, answer, fault):
-    with pytest.raises(fault):
+    with pytest.raises(fault) as caught:
         execute(stand_in(system, lambda request: answer))
+    assert caught.type is fault
     assert len(system.seen) == 2
 
 
@@ -339,8 +354,10 @@ def test_hide_reaches_json_that_a_tool_returns_as_a_string(writer):
 
 
 def test_a_tool_that_crashes_may_have_acted(writer, wikis):
-    assert [writer.call("wiki.save", {"title": "crash"})["status"] for _ in range(2)] == ["unknown"] * 2
-    assert wikis["current"].saved.count("crash") == 1
+    before = wikis["current"].saved.count("crash")
+    errors = [writer.call("wiki.save", {"title": "crash"}, idempotency_key="k")["error"] for _ in range(2)]
+    assert [(error["retryable"], error["may_have_acted"]) for error in errors] == [(False, True)] * 2
+    assert wikis["current"].saved.count("crash") == before + 1
     assert writer.call("wiki.save", {"title": "locked"}).code == "upstream_rejected"
 
 

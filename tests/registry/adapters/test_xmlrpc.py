@@ -34,6 +34,8 @@ def stock():
         if (password, sku) != (PASSWORD, "nail"):
             raise Fault(4, f"No {sku} for {password}.")
         server.taken.append(count)
+        if not count:
+            raise Fault(2, "Division by zero")
         return True
 
     with SimpleXMLRPCServer(("127.0.0.1", 0), logRequests=False, allow_none=True, use_builtin_types=True) as server:
@@ -84,6 +86,7 @@ class TestXmlRpc(AdapterSuite):
             write=("stock_take", {"sku": "nail", "count": 1}),
             read=("stock_level", {"sku": "nail"}),
             refused=("stock_take", {"sku": "bolt", "count": 1}),
+            crashing=("stock_take", {"sku": "nail", "count": 0}),
             count=lambda: len(stock.taken),
         )
 
@@ -258,7 +261,8 @@ def test_a_method_that_crashes_may_have_acted(company, stock):
     stock.allow_none = False  # The server's default, under which `keep` acts and then cannot give its result.
     methods = {"keep": {}, "gone": {}, "look": {"method": "stock.level", "risk": "read"}}
     services.save_connector("stock", "xmlrpc", {"base_url": stock.url, "methods": methods}, {}, by="operator")
-    agent = company.agent("stock.keep", "stock.gone", "stock.look")
+    agent = company.agent("stock.keep", budget={"max": 5, "per": "agent", "every": "1d"})
+    company.grant("helpdesk", "stock.gone", "stock.look")
     assert [agent.call("stock.keep")["status"] for _ in range(2)] == ["unknown"] * 2 and len(stock.kept) == 1
     assert agent.call("stock.gone").code == "upstream_rejected"
     assert "TypeError" in agent.call("stock.look", retries=0)["error"]["upstream"]["message"]

@@ -46,6 +46,7 @@ class TestAcceptance(AdapterSuite):
             secrets=SECRETS,
             write=("delegate", {"text": "Refund it."}),
             refused=("delegate", {"text": "reject"}),
+            crashing=("delegate", {"text": "fail"}),
             count=lambda: len(colleague.messages),
         )
 
@@ -94,6 +95,7 @@ def test_a_task_that_stops_short_says_why_and_is_not_left_open(colleague, text, 
     with pytest.raises(Business) as caught:
         delegate(connector(colleague), text)
     assert (caught.value.body["state"], caught.value.body["text"]) == (state, "Which invoice?")
+    assert (caught.type is Business) == (state == "rejected")  # Only that proves that nothing was done.
     assert colleague.methods.count("CancelTask") == withdrawn
 
 

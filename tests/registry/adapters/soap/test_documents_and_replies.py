@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from registry.adapters.base import BadConfig, Business, Crashed, Limits, OutcomeUnknown, Permanent, Temporary
+from registry.adapters.base import Ambiguous, BadConfig, Business, Crashed, Limits, OutcomeUnknown, Permanent, Temporary
 from tests.registry.adapters.conftest import call
 from tests.registry.adapters.soap.conftest import CRM, collect, describe, soap, tools
 
@@ -96,10 +96,12 @@ def paying(system):
 @pytest.mark.parametrize(
     ("status", "body", "kind"),
     [
-        (500, fault("e:Server", "<detail><Closed/></detail>"), Business),
-        (500, fault("e:Server.NoFunds"), Business),
-        (500, fault("e:Server"), Crashed),
-        (500, fault("e:Server", "<detail/>"), Crashed),
+        (500, fault("e:Server", "<detail><Closed/></detail>"), Ambiguous),
+        (500, fault("e:Server.NoFunds"), Ambiguous),
+        (500, fault("e:Server"), Ambiguous),
+        (500, fault("e:Server", "<detail/>"), Ambiguous),
+        (500, fault("app:Oops"), Ambiguous),
+        (500, fault("e:Client.NoFunds"), Business),
         (500, fault("a:InternalServiceFault", "<detail><ExceptionDetail/></detail>"), Crashed),
         (200, fault("e:Client"), Business),
         (500, fault("wsse:FailedAuthentication"), Permanent),
@@ -153,7 +155,7 @@ def test_a_reply_past_a_limit_is_left_out_of_a_call_that_succeeded(paying, syste
 def test_staff_can_say_that_a_systems_server_faults_are_refusals(paying):
     with pytest.raises(Business) as caught:
         paying(500, fault("e:Server"), refusal_codes=["Server"])
-    assert not isinstance(caught.value, OutcomeUnknown)
+    assert caught.type is Business
 
 
 def test_a_wsdl_is_read_as_editors_save_it_or_the_cause_is_named(edited):

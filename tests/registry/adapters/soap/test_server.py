@@ -46,6 +46,7 @@ class TestSoap(AdapterSuite):
             write=("Pay", {"account": "a", "amount": 5}),
             read=("Add", {"a": 1, "b": 2}),
             refused=("Pay", {"account": "closed", "amount": 5}),
+            crashing=("Pay", {"account": "crash", "amount": 5}),
             count=lambda: len(server[1]()),
         )
 

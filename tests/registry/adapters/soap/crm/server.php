@@ -13,6 +13,9 @@ class Crm {
             throw new SoapFault($code, "The account is closed.", null, (object) ["since" => "2020"]);
         }
         file_put_contents(getenv("LEDGER"), "$request->amount\n", FILE_APPEND);
+        if ($request->account == "crash") {  // As Axis reports an exception.
+            throw new SoapFault("Server", "java.lang.NullPointerException", null, (object) ["hostname" => "crm-1"]);
+        }
         return ["amount" => $request->amount, "line" => [1], "seen" => implode(" ", [$request->account, ...$this->seen])];
     }
 

@@ -1,0 +1,116 @@
+"""Errors that may be a refusal or a crash: their dead letters, and how staff declare them to be refusals."""
+
+import json
+
+import pytest
+
+from approvals.models import Approval
+from gateway.models import Call
+from permissions import snapshot
+from reach_project.configuration import exporting
+from registry import services
+from registry.adapters.base import BadConfig, Document
+from registry.models import Connector
+from tests.approvals.conftest import read, visit
+from tests.harness import events, log_in, work
+from tests.permissions.signers import sign
+from tests.system import ERP
+
+LETTERS = "/admin/gateway/deadletter/"
+MAPPING = {"refund": {"error": {"field": "error", "undeclared": True}}}
+BUDGET = {"sum": "params.body.amount", "max": 1000, "per": "agent", "every": "1d"}
+FROZEN = {"tool": "refund", "text": "* is frozen"}
+
+
+@pytest.fixture
+def bank(company, system):
+    company.connector("erp", system.url, mapping=MAPPING)
+    company.tool("erp.refund", risk="write")
+    return system
+
+
+@pytest.fixture
+def pair(company):
+    return company.staff("ana", "security", is_superuser=True), company.staff("sam", "security")
+
+
+def refund(agent, bank, error, amount=100, note="x", **more):
+    bank.script[:] = [(200, {"error": error})]
+    return agent.call("erp.refund", {"body": {"amount": amount, "note": note}}, **more)
+
+
+def connect(url, by, document=ERP, **settings):
+    files = Document("api.json", {"api.json": json.dumps(document).encode()})
+    services.save_connector("erp", "rest", {"base_url": url, "mapping": MAPPING}, settings, document=files, by=by)
+
+
+def in_force(tool="erp.refund"):
+    return [refusal.text for refusal in snapshot.load().catalogue.tools[tool].refusals]
+
+
+def test_an_error_is_declared_from_its_dead_letters_and_counts_once_two_have_signed(company, bank, pair):
+    agent, sam = company.agent("erp.refund", budget=BUDGET), pair[0]
+    first = refund(agent, bank, "Account 17 of Ana Lind is frozen", note="Ana Lind")
+    second = refund(agent, bank, "Account 9042 of kim@example.com is frozen", note="y")
+    crashed = refund(agent, bank, "Null pointer", note="z")
+    listing = visit(sam).get(LETTERS)
+    groups = [(group.error.text, len(group.calls)) for group in listing.context["groups"]]
+    assert groups == [("Account * of * is frozen", 2), ("Null pointer", 1)]
+    assert "Ana Lind" not in listing.text and "kim@" not in listing.text
+
+    page = f"{LETTERS}{first['id']}/error/"
+    for text, problem in [("*", "match a crash"), ("No funds", "does not match"), ("*Ana Lind*", "personal data")]:
+        assert problem in visit(sam).post(page, {"code": "", "text": text}).text
+    assert visit(company.staff("al", "auditors")).post(page, {"text": "* is frozen"}).status_code == 403
+    for _tap in range(2):
+        assert "two people in security sign" in visit(sam).post(page, {"text": "* is frozen"}, follow=True).text
+    assert Connector.objects.get().stored_settings["refusals"] == [FROZEN]
+    assert events("connector.changed")[-1]["after"]["refusals"] == [FROZEN]
+    assert "frozen" not in exporting.export()[0]
+    assert refund(agent, bank, "It is frozen", note="a")["status"] == "unknown"
+
+    assert "* is frozen" in read(pair[1], f"/admin/approvals/approval/{Approval.objects.get(state='open').pk}/change/")
+    sign(*pair)
+    assert "frozen" in exporting.export()[0]
+    refusals = [refund(agent, bank, "It is frozen", 600, note) for note in "bc"]  # Each gives its budget back.
+    assert [(each.code, each["error"].get("may_have_acted")) for each in refusals] == [("upstream_rejected", None)] * 2
+
+    visit(sam).post(page, {"decision": "settle"})
+    assert [agent.poll(call)["status"] for call in (first, second, crashed)] == ["failed", "failed", "unknown"]
+    assert len(bank.seen) == 6
+
+
+def test_a_refusal_is_dropped_at_once_and_does_not_follow_a_connector_to_another_system(bank, pair):
+    everywhere = [{"text": "* is frozen"}]
+    connect(bank.url, "operator", refusals=everywhere)
+    grown = ERP | {"paths": ERP["paths"] | {"/gifts": {"post": {"operationId": "gift", "responses": {}}}}}
+    connect(bank.url, pair[0], grown, refusals=everywhere)
+    assert in_force() == in_force("erp.gift") == ["* is frozen"] and not Approval.objects.exists()
+    connect(bank.url, pair[0])
+    assert in_force() == []
+
+    connect(bank.url, "operator", refusals=[FROZEN])
+    assert (in_force(), in_force("erp.getOrder")) == (["* is frozen"], [])
+    connect(f"{bank.url}/v2", pair[0], refusals=[FROZEN])
+    assert in_force() == []
+    with pytest.raises(BadConfig, match="no tool 'refnud'"):
+        connect(bank.url, "operator", refusals=[FROZEN | {"tool": "refnud"}])
+
+
+def test_an_unproven_failure_is_resubmitted_only_after_a_check(company, bank, pair, browser, web):
+    agent = company.agent("erp.refund")
+    call = refund(agent, bank, "Null pointer at line 7", mode="async")
+    work()
+    assert agent.poll(call)["status"] == "failed"
+
+    page = log_in(browser, f"{web.url}{LETTERS}", pair[0].username, java_script_enabled=False)
+    assert page.get_by_text("An effect is not ruled out").is_visible() and not page.locator("[name=ticked]").count()
+    page.goto(f"{web.url}{LETTERS}{call['id']}/change/")
+    assert page.get_by_text("Null pointer at line *").is_visible()
+    page.get_by_role("button", name="Resubmit").click()
+    assert page.get_by_text("tick that you have checked").is_visible() and Call.objects.count() == 1
+    page.get_by_label("I have checked").check()
+    page.get_by_role("button", name="Resubmit").click()
+    page.get_by_text("Resubmitted as").wait_for()
+    work()
+    assert len(bank.seen) == 2
