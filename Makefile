@@ -45,7 +45,7 @@ reference: install
 
 # Needs GNU gettext. Translate the entries that it adds, and run it again.
 messages: install
-	$(BIN)/python -m reach_project.messages
+	$(BIN)/python -m reach_project.ops.translations
 
 # Needs uv. Keeps the versions already locked, unless ARGS=--upgrade.
 lock:

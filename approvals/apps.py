@@ -5,8 +5,8 @@ class ApprovalsConfig(AppConfig):
     name = "approvals"
 
     def ready(self) -> None:
-        from approvals import lowering, subjects
-        from registry import floors
+        from approvals import downgrades, subjects
+        from registry import approval_requirements
 
-        subjects.register(lowering.LOWERING)
-        floors.moved.connect(lowering.follow)
+        subjects.register(downgrades.LOWERING)
+        approval_requirements.moved.connect(downgrades.follow)

@@ -15,7 +15,7 @@ import psycopg
 from bench import calls
 from bench.load import table
 from bench.rig import Rig
-from reach_project.embedded import postgres
+from reach_project.server import postgres
 
 ROWS = 1_000_000
 PASSWORD = "bench"

@@ -8,10 +8,10 @@ class GatewayConfig(AppConfig):
 
     def ready(self) -> None:
         from approvals import outbox, subjects
-        from gateway.announcements import Callback
         from gateway.builtins.todo import TodoCard
-        from gateway.confirmations import Confirmation
-        from gateway.holds import HeldCall
+        from gateway.holds.callbacks import Callback
+        from gateway.holds.confirmations import Confirmation
+        from gateway.holds.held_calls import HeldCall
 
         subjects.register(HeldCall())
         subjects.register(Confirmation())

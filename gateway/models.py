@@ -8,7 +8,7 @@ from django.db.models import Q
 from django.db.models.functions import Now
 from django.utils.translation import gettext_lazy as _
 
-from gateway.states import OPEN, TRANSITIONS, Kind, Status
+from gateway.domain.states import OPEN, TRANSITIONS, Kind, Status
 
 _LABELS = {
     Status.PENDING_APPROVAL: _("pending approval"),

@@ -8,15 +8,18 @@ authenticate → resolve tool → decide → admit ─┬→ execute → finish 
 
 from functools import partial
 
-from gateway import admission, answers, execution, holds, lookups, matches, recall, shaping, stops
-from gateway.answers import Answer, Outcome, Refusal
-from gateway.batching import Unavailable
 from gateway.builtins import progress
-from gateway.job import Job, Stored
-from gateway.ledger import moves
+from gateway.calls import admission, execution, lookups, matched_paths, queries, result_filter
+from gateway.domain import answers
+from gateway.domain.answers import Answer, Outcome, Refusal
+from gateway.domain.job import Job, Stored
+from gateway.domain.states import Status
+from gateway.holds import held_calls
+from gateway.ledger import transitions
+from gateway.ledger.batching import Unavailable
 from gateway.models import Call
-from gateway.runtime import Gateway, SessionEnded
-from gateway.states import Status
+from gateway.runtime.process import Gateway, SessionEnded
+from gateway.services import kill_switches
 from permissions.live import Caller, Policy
 
 
@@ -37,7 +40,7 @@ async def _submit(gateway: Gateway, job: Job, malformed: Refusal | None) -> Answ
                 await gateway.on_current_policy(partial(_admit, gateway, job, malformed))
             except admission.Repeats as repeat:
                 gateway.slots.give_back(job)
-                return await recall.repeat(gateway, job, repeat.earlier)
+                return await queries.repeat(gateway, job, repeat.earlier)
         except SessionEnded:
             gateway.forget(job.caller)
             await gateway.ledger.admit({"event": admission.refusal_event(job, answers.unauthenticated())})
@@ -49,12 +52,12 @@ async def _submit(gateway: Gateway, job: Job, malformed: Refusal | None) -> Answ
 
     answer = Answer(job.id, job.tool.name, job.status, job.trace.id, job.notices)
     if job.status == Status.PENDING_APPROVAL:
-        holds.show_wait(answer, job.waits_until, confirming=job.allowed.confirm)
+        held_calls.show_wait(answer, job.waits_until, confirming=job.allowed.confirm)
     if job.background:
         return answer
     outcome = await execution.run(gateway, job)
     answer.status = outcome.status
-    return shaping.fill(answer, outcome, job.allowed, job.request.fields)
+    return result_filter.fill(answer, outcome, job.allowed, job.request.fields)
 
 
 async def _admit(gateway: Gateway, job: Job, malformed: Refusal | None, policy: Policy) -> None:
@@ -66,7 +69,7 @@ async def _admit(gateway: Gateway, job: Job, malformed: Refusal | None, policy: 
     except Refusal as refusal:
         # A refusal too stands only if the policy is current: the grant may have just been made.
         await gateway.record(policy, job.caller, await job.compute(admission.refusal_event, job, refusal))
-        await matches.note_refusal(gateway, policy, job)
+        await matched_paths.note_refusal(gateway, policy, job)
         raise
 
 
@@ -105,12 +108,14 @@ async def resume(gateway: Gateway, call: Call, caller: Caller | None) -> bool:
             return False
         await execution.run(gateway, job)
     except SessionEnded:
-        await gateway.orm(stops.cancel, queued, by="system", why="Its session was ended.")
+        await gateway.orm(kill_switches.cancel, queued, by="system", why="Its session was ended.")
         await gateway.orm(progress.cut_short, call, "Its session was ended.")
     except lookups.LookupFailed:
         return False  # It stays queued, and is picked up again until it expires.
     except Refusal as refusal:
         error = refusal.error | {"message": f"The call did not run. {refusal}", "retryable": False}
-        await gateway.orm(moves.end, queued, Outcome(Status.REFUSED, error=error), by="system", why=refusal.why or None)
+        await gateway.orm(
+            transitions.end, queued, Outcome(Status.REFUSED, error=error), by="system", why=refusal.why or None
+        )
         await gateway.orm(progress.cut_short, call, str(refusal))
     return True

@@ -1,9 +1,10 @@
 from celery import shared_task, signals
 
 from approvals import services as approvals
-from gateway import announcements, health, patrol
-from gateway.ledger import moves
-from gateway.telemetry import tallies
+from gateway.holds import callbacks
+from gateway.ledger import transitions
+from gateway.monitoring import drift, health
+from gateway.telemetry import counters
 from gateway.worker import WorkerThread
 from permissions import sessions
 from registry import lifecycle
@@ -40,12 +41,12 @@ def wake(call_id: str) -> None:
 @shared_task
 def sweep() -> None:
     approvals.expire_due()
-    moves.end_overdue()
+    transitions.end_overdue()
 
 
 @shared_task
 def announce() -> None:
-    announcements.announce()
+    callbacks.announce()
     health.announce_breakers()
 
 
@@ -56,7 +57,7 @@ def check_health() -> None:
 
 @shared_task
 def check_drift() -> None:
-    patrol.check_due()
+    drift.check_due()
 
 
 @shared_task
@@ -66,11 +67,11 @@ def end_notices() -> None:
 
 @shared_task
 def count_endings() -> None:
-    tallies.count_endings()
+    counters.count_endings()
 
 
 @shared_task
 def purge() -> None:
-    moves.purge()
+    transitions.purge()
     sessions.purge()
-    tallies.prune()
+    counters.prune()

@@ -12,10 +12,10 @@ import uvloop
 from django.conf import settings
 
 from gateway import pipeline
-from gateway.batching import Unavailable
-from gateway.ledger import moves
+from gateway.ledger import transitions
+from gateway.ledger.batching import Unavailable
 from gateway.models import Call
-from gateway.runtime import Gateway, attempt
+from gateway.runtime.process import Gateway, attempt
 from permissions.live import Caller
 from permissions.models import Session
 
@@ -66,7 +66,7 @@ class Dispatcher:
 
 
 def _pick(busy: Counter[str]) -> list[tuple[Call, Caller | None]]:
-    calls = moves.pick(CALLS_PER_CONNECTOR, dict(busy))
+    calls = transitions.pick(CALLS_PER_CONNECTOR, dict(busy))
     sessions = Session.objects.select_related("agent").in_bulk({call.session_id for call in calls})
     return [(call, session.as_caller() if (session := sessions.get(call.session_id)) else None) for call in calls]
 

@@ -12,7 +12,7 @@ class ReachProjectConfig(AppConfig):
         # Binds every app's shared tasks to our broker.
         import_module("reach_project.celery")
 
-        from reach_project import groups
+        from reach_project.login import groups
 
         # Only apps with models get this signal, and this one has none.
         post_migrate.connect(groups.synchronise, sender=apps.get_app_config("gateway"))

@@ -5,12 +5,12 @@ from importlib import import_module
 
 from django.core.asgi import get_asgi_application
 
-from reach_project import keys
+from reach_project.conf import keys
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "reach_project.settings")
 keys.load()
 _django = get_asgi_application()
 
 # These import models, so they can be loaded only now.
-django_application = import_module("reach_project.login.front").Front(_django)
-application = import_module("gateway.asgi").Handler(django_application)
+django_application = import_module("reach_project.login.asgi_middleware").Front(_django)
+application = import_module("gateway.api.asgi").Handler(django_application)

@@ -33,7 +33,7 @@ app.conf.update(
 if settings.REACH_BROKER_URL:
     app.conf.broker_url = settings.REACH_BROKER_URL
 else:
-    app.conf.broker_transport = "reach_project.broker:Transport"
+    app.conf.broker_transport = "reach_project.server.broker:Transport"
     app.conf.broker_url = "database"  # Only a label: the transport connects as Django does.
     app.conf.broker_transport_options |= {"use_notify": True, "wait_time_seconds": 0, "notify_throttle_interval_ms": 0}
 

@@ -21,9 +21,10 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import BaseCommand, CommandError, get_commands, load_command_class
 from django.db import OperationalError, connections
 
-from reach_project import database, logs, supervisor
-from reach_project.embedded.processes import stop_when_input_closes
-from reach_project.home import StartError, current_home
+from reach_project.conf import logs
+from reach_project.conf.home import StartError, current_home
+from reach_project.server import database, supervisor
+from reach_project.server.processes import stop_when_input_closes
 
 OUR_APPS = ("reach_project", "gateway", "permissions", "approvals", "registry", "audit")
 DJANGO_OFFLINE = ("check", "compilemessages", "findstatic", "makemessages", "makemigrations")

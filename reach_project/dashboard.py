@@ -13,9 +13,9 @@ from approvals import notifications
 from approvals.models import Approval
 from gateway.admin.dead_letters import dead_count
 from gateway.models import Circuit, DeadLetter
-from gateway.telemetry import charts, tallies
+from gateway.telemetry import charts, counters
 from permissions.models import Grant, Role
-from reach_project import stored_rules
+from reach_project.ops import stored_rules
 from registry import lifecycle, secrets
 from registry.admin.sheets import Button, Notice, few, url
 from registry.models import Agent, ClientSecret, Connector, Patrol, Tool
@@ -96,7 +96,7 @@ def _rules(person: Person) -> list[Notice]:
 def _failing(person: Person) -> list[Notice]:
     """Open breakers, degraded systems and drifted tools."""
     connectors, found = visible(person, Connector).filter(enabled=True), []
-    live = {system: row for row in connectors if row.settings.mode == "live" for system in tallies.systems_of(row)}
+    live = {system: row for row in connectors if row.settings.mode == "live" for system in counters.systems_of(row)}
     troubled = Circuit.objects.filter(Q(degraded=True) | Q(open_until__isnull=False), system__in=live)
     for circuit in troubled.order_by("system"):
         if circuit.degraded:

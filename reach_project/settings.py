@@ -10,12 +10,12 @@ from zoneinfo import ZoneInfo
 import django_stubs_ext
 from django.core.exceptions import ImproperlyConfigured
 
-from reach_project import keys, logs
 from reach_project.admin_settings import UNFOLD as UNFOLD
-from reach_project.embedded import postgres
-from reach_project.environment import check_mail_oauth, env, positive, text
-from reach_project.home import current_home, last_address
+from reach_project.conf import keys, logs
+from reach_project.conf.environment import check_mail_oauth, env, positive, text
+from reach_project.conf.home import current_home, last_address
 from reach_project.login import config as login
+from reach_project.server import postgres
 
 # Lets annotations such as ModelAdmin[Tool] be evaluated.
 django_stubs_ext.monkeypatch()
@@ -119,7 +119,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "allauth.account.middleware.AccountMiddleware",
-    "reach_project.login.gate.Gate",
+    "reach_project.login.mfa_middleware.Gate",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
 ROOT_URLCONF = "reach_project.urls"

@@ -1,10 +1,10 @@
 from celery import shared_task
 
-from reach_project.care import pulse
+from reach_project.ops import heartbeat
 
-SCHEDULE = {pulse.TASK: pulse.EVERY_SECONDS}
+SCHEDULE = {heartbeat.TASK: heartbeat.EVERY_SECONDS}
 
 
 @shared_task
-def note_pulse(sender: str = pulse.BEAT) -> None:
-    pulse.note(sender)
+def note_pulse(sender: str = heartbeat.BEAT) -> None:
+    heartbeat.note(sender)

@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cached_property
 
 from audit.masking import Masker
-from registry import floors, importing
+from registry import approval_requirements, importing
 from registry.adapters.base import JSON, Ambiguous, Config, Fault, Risk, ToolSpec, Traits
 from registry.adapters.mapping.renames import renames
 from registry.checker import CheckedTool, Fields, check_settings
@@ -213,7 +213,7 @@ def load(earlier: Catalogue | None = None) -> Catalogue:
             row.name,
             max(Risk(row.risk), Risk(needs.get("risk", row.risk)), key=list(Risk).index),
             f"{row.notice} {row.description}" if row.notice else row.description,
-            floors.settings_in_force(row),
+            approval_requirements.settings_in_force(row),
             connector,
             version,
             row.closed_at,

@@ -11,7 +11,7 @@ from django.db import connection
 from django.db.models import Max, prefetch_related_objects
 
 from audit import exactjson
-from registry import danger, differences, floors
+from registry import approval_requirements, danger, differences
 from registry.adapters.base import Description, Document, Limits, Risk, ToolSpec
 from registry.models import Connector, Patrol, SchemaVersion, StoredDocument, Tool
 from registry.secrets import digest_of
@@ -83,7 +83,7 @@ def store_document(connector: Connector, document: Document) -> None:
 def derive(tool: Tool, spec: ToolSpec, *, by: Actor = "system") -> None:
     """Fill in what follows from the tool's version and settings. A lower risk waits for signatures."""
     fill(tool, spec)
-    floors.hold([tool], by=by)
+    approval_requirements.hold([tool], by=by)
 
 
 def fill(tool: Tool, spec: ToolSpec) -> None:
@@ -92,7 +92,7 @@ def fill(tool: Tool, spec: ToolSpec) -> None:
     # Not in the spec, whose digest approvals cover: a better guess must not make a new version of the tool.
     if spec.risk == Risk.READ and spec.method in danger.READ_METHODS and danger.changes_something(spec.name, spec.path):
         tool.imported_risk = Risk.WRITE
-    tool.operation = floors.operation_of(spec)
+    tool.operation = approval_requirements.operation_of(spec)
     tool.description = tool.settings.description or spec.description
     tool.tags = list(dict.fromkeys([*spec.tags, *tool.settings.tags]))
 
@@ -163,9 +163,9 @@ def import_tools(
     report.waiting = [name for name in report.waiting if known[name].pending]
 
     # The connector's own settings and destination bear on the tools that did not change, too.
-    moved = floors.hold([tool for tool in (*added, *known.values()) if not tool.removed], by=by)
-    floors.save(list({*added, *differing, *accepted, *moved}), DERIVED)
-    report.notable = {tool.name: tag for tool in added if (tag := floors.flag(tool))}
+    moved = approval_requirements.hold([tool for tool in (*added, *known.values()) if not tool.removed], by=by)
+    approval_requirements.save(list({*added, *differing, *accepted, *moved}), DERIVED)
+    report.notable = {tool.name: tag for tool in added if (tag := approval_requirements.flag(tool))}
     return report
 
 

@@ -9,7 +9,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from audit import events
-from registry import floors, importing
+from registry import approval_requirements, importing
 from registry.adapters.base import JSON, BadConfig
 from registry.models import SchemaVersion, Tool
 from registry.secrets import digest_of
@@ -60,7 +60,7 @@ def accept(tools: QuerySet[Tool], notice: timedelta = NOTICE, *, shown: str | No
         # It names no field, since a grant may hide that field from the reader.
         what = "is withdrawn" if tool.leaving else "changes its schema, and calls may then fail. Read it again then"
         tool.switch_at, tool.notice = at, f"On {day} this tool {what}."
-    floors.save(found, importing.DERIVED)
+    approval_requirements.save(found, importing.DERIVED)
     return found
 
 
@@ -71,7 +71,7 @@ def decline(tools: QuerySet[Tool], *, shown: str | None = None, by: Actor) -> No
     events.append([_event("version.declined", tool, by, tool.next_version) for tool in found])
     for tool in found:
         importing.await_nothing(tool)
-    floors.save(found, importing.DERIVED)
+    approval_requirements.save(found, importing.DERIVED)
 
 
 def switch_due() -> None:
@@ -86,8 +86,8 @@ def _switch(tools: Sequence[Tool], by: Actor) -> None:
     events.append([_event("version.applied", tool, by, tool.next_version) for tool in tools])
     for tool in tools:
         importing.switch(tool, tool.next_version)
-    floors.hold(tools, by=by)
-    floors.save(tools, importing.DERIVED)
+    approval_requirements.hold(tools, by=by)
+    approval_requirements.save(tools, importing.DERIVED)
 
 
 def why_not_restore(version: SchemaVersion) -> str:
@@ -111,6 +111,6 @@ def restore(version: SchemaVersion, *, by: Actor) -> Tool:
     tool = version.tool
     events.append([_event("version.restored", tool, by, version)])
     importing.switch(tool, version)
-    floors.hold([tool], by=by)
-    floors.save([tool], importing.DERIVED)
+    approval_requirements.hold([tool], by=by)
+    approval_requirements.save([tool], importing.DERIVED)
     return tool

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from audit import events
 from audit.masking import DEFAULT
-from registry import adapters, describing, floors, importing, secrets
+from registry import adapters, approval_requirements, describing, importing, secrets
 from registry.adapters.base import JSON, BadConfig, Document
 from registry.checker import Fields, check_settings, check_tags, refuse
 from registry.models import Agent, ClientSecret, Connector, ConnectorSecret, StoredDocument, Tool
@@ -184,7 +184,7 @@ def declare_refusal(connector: Connector, refusal: DeclaredRefusal, *, by: Actor
     connector.save()
     after = connector_state(connector)
     events.changed("connector.changed", actor=by, name=name, connector=name, before=before, after=after)
-    floors.save(floors.hold(list(connector.tools.filter(removed=False)), by=by))
+    approval_requirements.save(approval_requirements.hold(list(connector.tools.filter(removed=False)), by=by))
 
 
 def _check_refusals(connector: Connector, earlier: list[JSON], place: str) -> None:
@@ -279,8 +279,8 @@ def configure_tools(settings: Mapping[int, Mapping[str, Any]], *, by: Actor) -> 
         refuse((each for each in check_settings(tool.settings, Fields(spec)) if each.key in edited), place)
         importing.fill(tool, spec)
     if befores:
-        floors.hold(list(befores), by=by)
-        floors.save(list(befores), [*importing.DERIVED, "stored_settings", "closed_at"])
+        approval_requirements.hold(list(befores), by=by)
+        approval_requirements.save(list(befores), [*importing.DERIVED, "stored_settings", "closed_at"])
         events.append([_tool_changed(tool, before, by) for tool, before in befores.items()])
     return tools
 

@@ -14,8 +14,8 @@ from django.core.management import call_command
 from django.db import connection, connections
 from xdist.scheduler import LoadScopeScheduling
 
-from reach_project import keys
-from reach_project.embedded import postgres
+from reach_project.conf import keys
+from reach_project.server import postgres
 
 pytest_plugins = ["tests.harness", "tests.released"]
 

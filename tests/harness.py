@@ -132,7 +132,7 @@ class Company:
 
     def connector(self, name, url, document=ERP, settings=None, classify=True, **config):
         """With `classify`, tools that look dangerous, such as `refund`, get the risk that their method gives."""
-        from registry import floors, services
+        from registry import approval_requirements, services
         from registry.adapters.base import Document
 
         files = Document("api.json", {"api.json": json.dumps(document).encode()})
@@ -141,7 +141,7 @@ class Company:
             name, "rest", config, settings or {}, document=files, confirm=True, by="operator"
         )
         if classify:
-            held = floors.held_until_classified(connector.tools.all())
+            held = approval_requirements.held_until_classified(connector.tools.all())
             risks = {tool.pk: tool.stored_settings | {"risk": tool.imported_risk} for tool in held}
             services.configure_tools(risks, by="operator")
         return connector
@@ -190,7 +190,7 @@ class Company:
 
 def work():
     """Run every queued call to its end, as a worker would."""
-    from gateway.runtime import Gateway
+    from gateway.runtime.process import Gateway
     from gateway.worker import Dispatcher
 
     async def drain():

@@ -12,7 +12,10 @@ for name in list(os.environ):
 os.environ["REACH_HOME"] = tempfile.mkdtemp(prefix="reach-test-")
 atexit.register(shutil.rmtree, os.environ["REACH_HOME"], ignore_errors=True)
 
-from reach_project import home, keys  # noqa: E402
+from reach_project.conf import (  # noqa: E402
+    home,
+    keys,
+)
 
 keys.generate(home.current_home(), embedded=True)
 

@@ -131,7 +131,7 @@ class Stack:
 
     def connect(self):
         """A connection to the embedded database, as the application's role."""
-        from reach_project.embedded.postgres import NAME, PORT, Cluster
+        from reach_project.server.postgres import NAME, PORT, Cluster
 
         password = (self.home / "keys/database").read_text().strip()
         host = str(Cluster(self.home).host)

@@ -6,9 +6,9 @@ from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from audit.models import Event
-from gateway import stops
 from gateway.admin import explaining  # noqa: F401 - It registers itself.
 from gateway.models import Call
+from gateway.services import kill_switches
 from permissions.admin import agents
 from permissions.insight.models import Access, Explanation
 from permissions.models import Session
@@ -39,15 +39,15 @@ class AgentPages(agents.AgentPages):
 
     @route("change", post=True, owners=True)
     def suspend_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
-        stops.suspend(agent, by=person(request))
+        kill_switches.suspend(agent, by=person(request))
         return self.done(request, _("Suspended. Its sessions have ended, and its waiting calls are cancelled."), agent)
 
     @route("change", post=True, restores=True)
     def reinstate_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
-        stops.reinstate(agent, by=person(request))
+        kill_switches.reinstate(agent, by=person(request))
         return self.done(request, _("Reinstated. It can open new sessions."), agent)
 
     @route("delete")
     def delete_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
         effect = _("Its secrets and sessions stop working, and its waiting calls are cancelled. Its events stay.")
-        return self.remove(request, agent, effect, stops.delete_agent)
+        return self.remove(request, agent, effect, kill_switches.delete_agent)

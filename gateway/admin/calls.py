@@ -14,9 +14,9 @@ from unfold.paginator import InfinitePaginator
 
 from approvals import eligibility
 from audit.models import Event
-from gateway import stops
+from gateway.domain.states import OPEN, UNSTARTED, Kind, Status
 from gateway.models import STATUSES, Call, DeadLetter
-from gateway.states import OPEN, UNSTARTED, Kind, Status
+from gateway.services import kill_switches
 from permissions.admin import explain
 from permissions.models import Session
 from registry import visibility
@@ -114,7 +114,7 @@ class CallPages(SheetPages):
 
     @route("settle", post=True)
     def cancel_page(self, request: HttpRequest, call: Call) -> HttpResponse:
-        if stops.cancel(Call.objects.filter(pk=call.pk), by=person(request), why="Staff cancelled it."):
+        if kill_switches.cancel(Call.objects.filter(pk=call.pk), by=person(request), why="Staff cancelled it."):
             return self.done(request, _("Cancelled. It will not run."), call)
         messages.error(request, _("It had already started or ended, so nothing changed."))
         return redirect(url(call))

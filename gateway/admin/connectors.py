@@ -8,9 +8,10 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from audit.models import Event
-from gateway import health, patrol, stops
 from gateway.admin import systems, versions
 from gateway.models import Call
+from gateway.monitoring import drift, health
+from gateway.services import kill_switches
 from permissions.insight.models import Access
 from registry import differences, importing, lifecycle, services, visibility
 from registry.adapters.base import BadConfig
@@ -68,7 +69,7 @@ class ConnectorPages(connectors.ConnectorPages):
             for tool in lifecycle.pending(row.tools.all())
         ]
         tables = [
-            changes.table(_("How its system differs"), {each.tool.name: each.changes for each in patrol.findings(row)}),
+            changes.table(_("How its system differs"), {each.tool.name: each.changes for each in drift.findings(row)}),
             Table(_("Waiting versions"), [_("Tool"), _("Change"), _("State")], waiting),
         ]
         if row.settings.mode == "live":
@@ -113,7 +114,7 @@ class ConnectorPages(connectors.ConnectorPages):
     @route("change", post=True, owners=True)
     def check_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
         try:
-            last = patrol.check(connector, by=person(request))
+            last = drift.check(connector, by=person(request))
         except BadConfig as bad:
             messages.error(request, str(bad))
             return redirect(url(connector))
@@ -121,7 +122,7 @@ class ConnectorPages(connectors.ConnectorPages):
             messages.warning(
                 request, _("The system did not answer.") if last.down else _("The check was not complete.")
             )
-        elif patrol.findings(connector):
+        elif drift.findings(connector):
             messages.warning(request, _("The system differs from its tools, as shown below."))
         elif last.blind:
             messages.warning(
@@ -137,13 +138,13 @@ class ConnectorPages(connectors.ConnectorPages):
         form.fields["shown"] = forms.CharField(widget=forms.HiddenInput)
 
         def reimport() -> None:
-            reports.append(patrol.reimport(connector, shown=form.cleaned_data["shown"], by=person(request)))
+            reports.append(drift.reimport(connector, shown=form.cleaned_data["shown"], by=person(request)))
 
         # In no transaction, since it goes on to probe the system, whose event must be committed first.
         if form.is_valid() and form.run(reimport):
             return self.show(request, self.report(request, connector, reports[0]), connector)
-        found = patrol.findings(connector)
-        form.carry("shown", patrol.stamp(found))
+        found = drift.findings(connector)
+        form.carry("shown", drift.stamp(found))
         intro = _(
             "It reads the system's description again. Compatible changes apply at once, and others wait for staff."
         )
@@ -180,15 +181,15 @@ class ConnectorPages(connectors.ConnectorPages):
 
     @route("change", post=True, owners=True)
     def disable_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
-        stops.disable(connector, by=person(request))
+        kill_switches.disable(connector, by=person(request))
         return self.done(request, _("Disabled. New calls are refused, and waiting ones are cancelled."), connector)
 
     @route("change", post=True, restores=True)
     def enable_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
-        stops.enable(connector, by=person(request))
+        kill_switches.enable(connector, by=person(request))
         return self.done(request, _("Enabled."), connector)
 
     @route("delete")
     def delete_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
         effect = _("Its tools leave every grant, its secrets are erased and its waiting calls are cancelled.")
-        return self.remove(request, connector, effect, stops.delete_connector)
+        return self.remove(request, connector, effect, kill_switches.delete_connector)

@@ -20,16 +20,16 @@ from approvals.models import Delivery, Message
 from approvals.pages import PAGE, Pages, person_of
 from approvals.subjects import connectors_naming
 from audit.masking import DEFAULT
-from gateway import dead_letters, error_groups
 from gateway.admin import letter_outcomes
 from gateway.admin.error_groups import group_page
 from gateway.admin.letter_outcomes import Closed
-from gateway.announcements import Callback
-from gateway.dead_letters import LetterRefused
-from gateway.job import unseal
-from gateway.ledger import moves
+from gateway.domain.job import unseal
+from gateway.domain.states import Status
+from gateway.holds.callbacks import Callback
+from gateway.ledger import transitions
 from gateway.models import Call, DeadLetter
-from gateway.states import Status
+from gateway.services import dead_letters, error_groups
+from gateway.services.dead_letters import LetterRefused
 from registry import visibility
 
 SETTLE = "gateway.settle_call"
@@ -161,7 +161,7 @@ class DeadLetterAdmin(Pages):
                     self._say_how_it_closed(request, call)
                     return redirect(request.path)
                 messages.error(request, _explained(refusal))
-        context = {"call": call, "facts": moves.facts(call), "cause": _error(call), "note": note}
+        context = {"call": call, "facts": transitions.facts(call), "cause": _error(call), "note": note}
         context["words"] = error_groups.error_of(call) if call.dead else None
         return self.render(request, "dead_letter", call.tool, may_act=request.user.has_perm(SETTLE), **context)
 

@@ -9,13 +9,13 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.utils.translation import gettext as _
 
-from approvals import lowering
+from approvals import downgrades
 from approvals.pages import Pages, person_of
-from gateway import dead_letters, error_groups
-from gateway.dead_letters import LetterRefused
+from gateway.domain.states import Status
 from gateway.models import Call
-from gateway.states import Status
-from registry import floors, refusals, services, visibility
+from gateway.services import dead_letters, error_groups
+from gateway.services.dead_letters import LetterRefused
+from registry import approval_requirements, refusals, services, visibility
 from registry.adapters.base import BadConfig
 from registry.models import Connector, Tool
 from registry.refusals import DeclaredRefusal
@@ -56,7 +56,7 @@ def group_page(pages: Pages, request: HttpRequest, call_id: UUID, *, may_settle:
     context = {"call": call, "words": error, "letters": letters, "typed": typed, "unknown": len(unknown)}
     context |= {"may_declare": may_declare, "may_settle": may_settle, "in_force": refusals.cover(in_force, body)}
     if not context["in_force"] and refusals.cover(_declared(tool, "wanted"), body):
-        context["approval"] = lowering.LOWERING.waiting().filter(terms__tools__has_key=tool.name).first()
+        context["approval"] = downgrades.LOWERING.waiting().filter(terms__tools__has_key=tool.name).first()
     return pages.render(request, "error_group", call.tool, **context)
 
 
@@ -70,8 +70,10 @@ def _declare(request: HttpRequest, tool: Tool, call: Call, typed: dict[str, str]
     error_groups.check(refusal, call)
     services.declare_refusal(tool.connector, refusal, by=person_of(request))
     tool.refresh_from_db()
-    if floors.waits(tool):  # It may have been declared before, and its approval rejected or left to expire.
-        lowering.ask_again(tool, by=person_of(request))
+    if approval_requirements.waits(
+        tool
+    ):  # It may have been declared before, and its approval rejected or left to expire.
+        downgrades.ask_again(tool, by=person_of(request))
 
 
 def _settle(request: HttpRequest, letters: list[Call]) -> HttpResponse:

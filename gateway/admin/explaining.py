@@ -2,9 +2,9 @@
 
 from datetime import datetime
 
-from gateway.answers import Refusal
 from gateway.discovery import names
-from gateway.discovery.offer import Offer
+from gateway.discovery.tool_listing import Offer
+from gateway.domain.answers import Refusal
 from permissions.insight.explaining import OBJECTIONS, SPELLINGS
 from permissions.live import Caller, Policy
 from registry.adapters.base import JSON

@@ -16,9 +16,9 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
 from audit.models import Event
-from gateway import quality
 from gateway.admin import tools
-from gateway.quality import Survey, Topic
+from gateway.services import quality
+from gateway.services.quality import Survey, Topic
 from registry import services, visibility
 from registry.adapters.base import JSON, BadConfig, ToolSpec
 from registry.admin.forms import Form

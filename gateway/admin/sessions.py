@@ -12,8 +12,8 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
 from audit.models import Event
-from gateway import stops
-from gateway.mcp import clients
+from gateway.api.mcp import clients
+from gateway.services import kill_switches
 from permissions import sessions
 from permissions.models import Session
 from registry import services, visibility
@@ -132,10 +132,10 @@ class SessionPages(SheetPages):
 
     @route("change", post=True, owners=True)
     def end_page(self, request: HttpRequest, session: Session) -> HttpResponse:
-        stops.end_sessions(Session.objects.filter(pk=session.pk), by=person(request))
+        kill_switches.end_sessions(Session.objects.filter(pk=session.pk), by=person(request))
         return self.done(request, _("Ended. Its token no longer works, and its waiting calls are cancelled."), session)
 
     @admin.action(description=gettext_lazy("End"), permissions=["change"])
     def end(self, request: HttpRequest, queryset: QuerySet[Session]) -> None:
-        count = stops.end_sessions(queryset, by=person(request))
+        count = kill_switches.end_sessions(queryset, by=person(request))
         messages.success(request, ngettext("Ended %d session.", "Ended %d sessions.", count) % count)

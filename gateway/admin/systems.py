@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from audit import exactjson
 from audit.models import Event
 from gateway.models import Circuit
-from gateway.telemetry import tallies
+from gateway.telemetry import counters
 from registry.admin import fields
 from registry.admin.sheets import Table, badge, code, link, when
 from registry.models import Connector
@@ -19,7 +19,7 @@ MOST_EVENTS = 100
 
 def circuits(connector: Connector) -> dict[str, Circuit | None]:
     """By environment."""
-    known = Circuit.objects.in_bulk(systems := tallies.systems_of(connector))
+    known = Circuit.objects.in_bulk(systems := counters.systems_of(connector))
     return {name: known.get(system) for name, system in zip(connector.everywhere(), systems, strict=True)}
 
 

@@ -11,8 +11,8 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from audit.models import Event
-from gateway import patrol, schema_changes
 from gateway.admin import versions
+from gateway.monitoring import drift, schema_changes
 from permissions.admin import tools
 from registry import importing, lifecycle, services, visibility
 from registry.adapters.base import BadConfig
@@ -42,7 +42,7 @@ class ToolPages(tools.ToolPages):
                 text = _("The change below takes effect at %s. Agents are being told.") % when(row.switch_at)
             sheet.notices.append(Notice(text, review))
             top += versions.explained(request, _("What waits"), versions.waiting(Tool.objects.filter(pk=row.pk)))
-        found = {each.tool.name: each.changes for each in patrol.findings(row.connector) if each.tool == row}
+        found = {each.tool.name: each.changes for each in drift.findings(row.connector) if each.tool == row}
         top.append(changes.table(_("How its system differs"), found))
         if step != "active":
             sheet.badges.append(badge(_steps()[step], "warn"))

@@ -11,7 +11,7 @@ from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
 from audit import exactjson
-from gateway import schema_changes
+from gateway.monitoring import schema_changes
 from permissions import impact
 from permissions.models import Grant
 from registry import importing, lifecycle, visibility

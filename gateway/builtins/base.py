@@ -1,8 +1,8 @@
 from abc import abstractmethod
 
-from gateway.answers import Outcome
-from gateway.job import Job
-from gateway.runtime import Gateway
+from gateway.domain.answers import Outcome
+from gateway.domain.job import Job
+from gateway.runtime.process import Gateway
 from registry.adapters.base import JSON, Adapter, C, Config, Invocation, Permanent, Result
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 
-from gateway import answers
-from gateway.answers import Outcome
-from gateway.job import unseal
-from gateway.ledger import moves
+from gateway.domain import answers
+from gateway.domain.answers import Outcome
+from gateway.domain.job import unseal
+from gateway.domain.states import OPEN, Kind, Status
+from gateway.ledger import transitions
 from gateway.models import Call
-from gateway.states import OPEN, Kind, Status
 from registry.adapters.base import JSON
 
 HARMLESS = (Status.FAILED, Status.REFUSED, Status.REJECTED, Status.EXPIRED, Status.CANCELLED, Status.SHADOWED)
@@ -39,7 +39,7 @@ class Composed(Outcome):
 def steps_of(workflow_id: object, repeats: Mapping[str, str] = {}) -> dict[str, Call]:
     """By name. `repeats` names, by their ids, the steps that an earlier call answered."""
     calls = Call.objects.filter(Q(parent=str(workflow_id)) | Q(pk__in=repeats)).defer("request", "outcome")
-    return {repeats.get(str(call.id)) or moves.facts(call)["step"]: call for call in calls.order_by("pk")}
+    return {repeats.get(str(call.id)) or transitions.facts(call)["step"]: call for call in calls.order_by("pk")}
 
 
 def steps_so_far(workflow: Call) -> dict[str, Call]:

@@ -12,14 +12,14 @@ from approvals import services
 from approvals.models import Approval, State
 from approvals.services import ApprovalRefused
 from approvals.subjects import Values
-from gateway.answers import Outcome
 from gateway.builtins.base import BuiltIn, BuiltInConfig
-from gateway.holds import HeldCall
-from gateway.job import Job, Stored
-from gateway.ledger import moves
+from gateway.domain.answers import Outcome
+from gateway.domain.job import Job, Stored
+from gateway.domain.states import Kind, Status
+from gateway.holds.held_calls import HeldCall
+from gateway.ledger import transitions
 from gateway.models import Call
-from gateway.runtime import Gateway
-from gateway.states import Kind, Status
+from gateway.runtime.process import Gateway
 from registry.adapters.base import JSON, Description, Document, Invocation, Preview, Risk, Strict, ToolSpec, Traits
 from registry.settings import Name, ShortName
 
@@ -122,14 +122,14 @@ class TodoCard(HeldCall):
             else:  # If its signer got the right back, the signature would count for a choice that they never made.
                 services.void(approval, earlier["staff"], why="Another answer was chosen while theirs did not count.")
         stored.answer = {"answers": [*agreeing, answer]}
-        moves.store(call, stored)
+        transitions.store(call, stored)
 
     def release(self, approval: Approval, approvers: Sequence[User]) -> None:
         call = Call.objects.select_for_update().get(pk=approval.subject_id)
         stored = Stored.of(call)
         assert stored is not None
         stored.answer = _joint_answer(_answers(approval, stored), approvers)
-        moves.store(call, stored)
+        transitions.store(call, stored)
         super().release(approval, approvers)
 
 

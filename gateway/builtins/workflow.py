@@ -9,25 +9,26 @@ from django.conf import settings
 from pydantic import Field, field_validator
 
 from audit import exactjson
-from gateway import pipeline, recall
-from gateway.answers import Outcome, Refusal
-from gateway.batching import Unavailable
+from gateway import pipeline
 from gateway.builtins import effects
 from gateway.builtins.base import BuiltIn, BuiltInConfig
 from gateway.builtins.effects import Composed
 from gateway.builtins.steps import ABSENT, Declaration, Step, evaluate
-from gateway.job import LARGE_BYTES, Job
-from gateway.ledger import moves
+from gateway.calls import queries
+from gateway.domain.answers import Outcome, Refusal
+from gateway.domain.job import LARGE_BYTES, Job
+from gateway.domain.states import OPEN, Kind, Status
+from gateway.ledger import transitions
+from gateway.ledger.batching import Unavailable
 from gateway.models import Call
-from gateway.runtime import Gateway, SessionEnded
-from gateway.states import OPEN, Kind, Status
+from gateway.runtime.process import Gateway, SessionEnded
 from permissions import policy as decision
 from permissions.claims import condition_reads_omitted
 from permissions.conditions import Unevaluable, compiled
 from registry.adapters.base import JSON, Description, Document, Invocation, Preview, Risk, ToolSpec, Traits
 from registry.settings import ShortName
 
-PATIENCE = moves.START_WITHIN.total_seconds()
+PATIENCE = transitions.START_WITHIN.total_seconds()
 LONGEST_PAUSE = 60  # So that a limit which staff have raised is soon noticed.
 
 
@@ -98,7 +99,7 @@ class _Run:
         outcome = await self._go()
         composed = Composed(outcome.status, outcome.result, outcome.error, outcome.notices, self.taken)
         if outcome.status != Status.RUNNING:
-            composed.sources = await self.gateway.orm(recall.sources, policy, self.job.caller, list(self.taken))
+            composed.sources = await self.gateway.orm(queries.sources, policy, self.job.caller, list(self.taken))
         return composed
 
     async def _go(self) -> Outcome:
@@ -140,7 +141,7 @@ class _Run:
     async def _take(self, step: Step) -> Outcome | None:
         """None where the list can go on."""
         if call := self.earlier.get(step.name):
-            answer = await recall.poll(self.gateway, self.job.caller, str(call.id))
+            answer = await queries.poll(self.gateway, self.job.caller, str(call.id))
         elif step.when and not compiled(step.when).holds(**self.variables):
             return None
         elif self.gateway.stopping:
@@ -172,7 +173,7 @@ class _Run:
         if (waited := min([time.monotonic() - self.job.began, *since])) >= PATIENCE:
             return False
         # Each try leaves events, so they thin out.
-        await self.gateway.orm(moves.put_off, self.job.id, min(max(seconds, waited / 4), LONGEST_PAUSE))
+        await self.gateway.orm(transitions.put_off, self.job.id, min(max(seconds, waited / 4), LONGEST_PAUSE))
         return True
 
     def _child(self, step: Step) -> Job:

@@ -11,7 +11,7 @@ from django.utils.dateformat import format as date
 from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 
-from gateway.telemetry import history, tallies
+from gateway.telemetry import counters, history
 from gateway.telemetry.history import Figures, History
 from registry.models import Connector
 
@@ -50,10 +50,10 @@ def duration(value: float | None) -> str:
 
 def traffic(connectors: Iterable[Connector], query: Mapping[str, Any]) -> dict[str, Any] | None:
     """What the template shows of these connectors. The query picks the period, and one of them to chart alone."""
-    systems = {system: row for row in connectors for system in tallies.systems_of(row)}
+    systems = {system: row for row in connectors for system in counters.systems_of(row)}
     if not systems:
         return None
-    period = query["period"] if query.get("period") in tallies.PERIODS else "1h"
+    period = query["period"] if query.get("period") in counters.PERIODS else "1h"
     chosen = query["connector"] if query.get("connector") in systems else ""
     moments = history.starts(period)
     each, together = history.load(systems, moments)

@@ -14,17 +14,17 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from approvals import notifications
 from approvals.models import Approval, Delivery, Message, State
 from audit.models import Event, Pending
-from gateway.ledger.moves import START_WITHIN
+from gateway.domain.states import Status
+from gateway.ledger.transitions import START_WITHIN
 from gateway.models import Call, Circuit
-from gateway.states import Status
-from gateway.telemetry import tallies
+from gateway.telemetry import counters
 from gateway.telemetry.models import Tally
 from registry.models import Connector, Tool
 from registry.settings import PRODUCTION
 
 SYSTEM = ["connector", "environment"]
 # Prometheus sees no increase in a series that is born at 1, so those that alerts watch begin at 0.
-FROM_ZERO = (*tallies.WORKED, *tallies.FAULTS, "calls:expired:expired", "answers:refused:unavailable")
+FROM_ZERO = (*counters.WORKED, *counters.FAULTS, "calls:expired:expired", "answers:refused:unavailable")
 
 
 def render() -> bytes:
@@ -42,7 +42,7 @@ def _age(since: datetime | None) -> float:
 
 class _Snapshot:
     def __init__(self) -> None:
-        self.systems = {system: row for row in Connector.objects.all() for system in tallies.systems_of(row)}
+        self.systems = {system: row for row in Connector.objects.all() for system in counters.systems_of(row)}
 
     def collect(self) -> Iterator[Metric]:
         yield from self._counters()
@@ -64,7 +64,7 @@ class _Snapshot:
         retried = CounterMetricFamily("reach_retried_calls", "Calls that were tried more than once.", labels=SYSTEM)
         cached = CounterMetricFamily("reach_cache_hits", "Reads answered from the cache.", labels=SYSTEM)
         took = HistogramMetricFamily("reach_upstream_seconds", "Time at the system, with retries.", labels=SYSTEM)
-        bounds = [bucket.partition(":")[2] for bucket in tallies.BUCKETS]
+        bounds = [bucket.partition(":")[2] for bucket in counters.BUCKETS]
         for system, counts in totals.items():
             labels = _labels(system)
             for series, value in sorted(counts.items()):
@@ -74,7 +74,7 @@ class _Snapshot:
             if system:
                 retried.add_metric(labels, counts["retried"])
                 cached.add_metric(labels, counts["cached"])
-                below = accumulate(counts[bucket] for bucket in tallies.BUCKETS)
+                below = accumulate(counts[bucket] for bucket in counters.BUCKETS)
                 took.add_metric(labels, list(zip(bounds, below, strict=True)), counts["seconds"])
         yield from (*by_ending.values(), retried, cached, took)
 

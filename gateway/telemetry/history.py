@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from gateway.telemetry.counters import BOUNDS, BUCKETS, FAULTS, PERIODS, WORKED
 from gateway.telemetry.models import Tally
-from gateway.telemetry.tallies import BOUNDS, BUCKETS, FAULTS, PERIODS, WORKED
 
 
 class Figures(defaultdict[str, float]):

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from django.conf import settings
 
-from gateway.batching import Unavailable
-from gateway.job import Job
-from gateway.states import Status
-from gateway.telemetry import tallies
+from gateway.domain.job import Job
+from gateway.domain.states import Status
+from gateway.ledger.batching import Unavailable
+from gateway.telemetry import counters
 from registry.adapters.base import JSON
 
 if TYPE_CHECKING:
-    from gateway.runtime import Gateway
+    from gateway.runtime.process import Gateway
     from gateway.telemetry.spans import Spans
 
 FLUSH_SECONDS = 5
@@ -54,9 +54,9 @@ class Recorder:
         counts, system, code = self._counts, job.tool.connector.key, error["code"] if error else ""
         counts[system, "cached" if job.cached and not error else f"calls:{status}:{code}"] += 1
         if error:
-            tallies.log_failure(job.id, job.trace.id, job.tool.name, status, code)
+            counters.log_failure(job.id, job.trace.id, job.tool.name, status, code)
         if attempts and job.sends:
-            counts[system, tallies.BUCKETS[bisect_left(tallies.BOUNDS, seconds)]] += 1
+            counts[system, counters.BUCKETS[bisect_left(counters.BOUNDS, seconds)]] += 1
             counts[system, "seconds"] += seconds
             if attempts > 1:
                 counts[system, "retried"] += 1
@@ -69,7 +69,7 @@ class Recorder:
             counts, self._counts = self._counts, defaultdict(float)
             try:
                 if counts:
-                    await self._gateway.orm(tallies.add, counts)
+                    await self._gateway.orm(counters.add, counts)
             except Unavailable as failure:
                 if not failure.uncertain:
                     for key, value in counts.items():

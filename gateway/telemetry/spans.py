@@ -17,9 +17,9 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, StatusCode, TraceFlags
 
-from gateway.answers import HTTP_STATUS
-from gateway.job import Job
-from gateway.states import Status
+from gateway.domain.answers import HTTP_STATUS
+from gateway.domain.job import Job
+from gateway.domain.states import Status
 
 CLOSE_SECONDS = 3
 SCOPE = InstrumentationScope("agent-reach")

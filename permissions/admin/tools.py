@@ -9,10 +9,10 @@ from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
-from approvals import lowering
+from approvals import downgrades
 from permissions.admin import grants, signatures
 from permissions.models import Grant
-from registry import floors, visibility
+from registry import approval_requirements, visibility
 from registry.admin import tools
 from registry.admin.pages import person, route
 from registry.admin.sheets import Notice, Sheet, url
@@ -29,16 +29,16 @@ class ToolPages(tools.ToolPages):
             agents = visibility.visible(request.user, Agent).filter(roles__grants__in=held).distinct()
             sheet.facts.append((_("Granted to agents"), grants.some_agents(agents)))
             sheet.tables.insert(0, grants.table(_("Grants"), held, _("Nobody is granted it.")))
-        if floors.waits(row):
-            approval = lowering.LOWERING.waiting().filter(terms__tools__has_key=row.name).first()
+        if approval_requirements.waits(row):
+            approval = downgrades.LOWERING.waiting().filter(terms__tools__has_key=row.name).first()
             button = next(iter(self.buttons(request, row, renew=_("Ask for signatures"))), None)
-            text = _("This takes effect only when two people in security sign it: %s") % lowering.effect(row.floor)
+            text = _("This takes effect only when two people in security sign it: %s") % downgrades.effect(row.floor)
             sheet.notices.append(Notice(text, signatures.to_sign(approval) if approval and button else button))
         return sheet
 
     @route("change", post=True)
     def renew_page(self, request: HttpRequest, tool: Tool) -> HttpResponse:
-        return redirect(url(lowering.ask_again(tool, by=person(request)) or tool))
+        return redirect(url(downgrades.ask_again(tool, by=person(request)) or tool))
 
     def has_grant_permission(self, request: HttpRequest) -> bool:
         return visibility.may(request.user, "add", Grant)

@@ -31,7 +31,8 @@ def throw_away_gateway() -> Iterator[str]:
         environment |= {"REACH_HOME": home, "DJANGO_SETTINGS_MODULE": "reach_project.settings"}
         stack.enter_context(mock.patch.dict(os.environ, environment, clear=True))
         django.setup()
-        from reach_project import asgi, database
+        from reach_project import asgi
+        from reach_project.server import database
 
         stack.enter_context(database.opened())
         database.ensure_tables(upgrade=True)

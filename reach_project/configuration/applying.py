@@ -11,12 +11,12 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from approvals.services import url_of
-from gateway import schema_changes, stops
+from gateway.monitoring import schema_changes
+from gateway.services import kill_switches
 from permissions import overlaps, signing
 from permissions import services as permissions
 from permissions.models import Grant, GrantedTool, Role
 from permissions.rules import Rules
-from reach_project import accounts
 from reach_project.configuration import differences, omissions, revocations, state
 from reach_project.configuration.differences import summarise
 from reach_project.configuration.reading import (
@@ -27,8 +27,9 @@ from reach_project.configuration.reading import (
     ConnectorEntry,
     GrantEntry,
 )
+from reach_project.login import accounts
 from reach_project.models import Applied
-from registry import floors, importing, lifecycle, secrets, services, staff
+from registry import approval_requirements, importing, lifecycle, secrets, services, staff
 from registry.adapters.base import JSON, BadConfig
 from registry.describing import Described
 from registry.models import Agent, Connector, StoredDocument, Tool
@@ -126,11 +127,11 @@ def _prune(wanted: Configuration) -> None:
             "If you mean that, write `connectors: {}`, `roles: {}` and `agents: {}`."
         )
     for agent in Agent.objects.exclude(name__in=wanted.agents):
-        stops.delete_agent(agent, by=OPERATOR)
+        kill_switches.delete_agent(agent, by=OPERATOR)
     for role in Role.objects.exclude(name__in=wanted.roles):
         permissions.delete_role(role, by=OPERATOR)
     for connector in Connector.objects.exclude(name__in=wanted.connectors):
-        stops.delete_connector(connector, by=OPERATOR)
+        kill_switches.delete_connector(connector, by=OPERATOR)
 
 
 def _connector(name: str, entry: ConnectorEntry, save: Save, applied: JSON, warnings: list[str]) -> list[str]:
@@ -159,7 +160,7 @@ def _connector(name: str, entry: ConnectorEntry, save: Save, applied: JSON, warn
 
     notable = defaultdict(list)
     for tool in connector.tools.filter(name__in=report.notable):
-        if tag := floors.flag(tool):
+        if tag := approval_requirements.flag(tool):
             notable[tag].append(tool.short_name)
     found = [
         *report.warnings,

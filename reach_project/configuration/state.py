@@ -3,7 +3,7 @@
 from permissions.models import KeptOverride, Role
 from permissions.services import grant_state
 from reach_project.configuration.reading import AGENT_DUTIES, CONNECTOR_DUTIES
-from registry import floors, staff
+from registry import approval_requirements, staff
 from registry.adapters.base import JSON
 from registry.models import Agent, Connector, StoredDocument
 from registry.services import connector_state
@@ -34,11 +34,13 @@ def _connector(connector: Connector) -> JSON:
         state[key] = f"{document.entry} ({document.digest[:12]})"
     # What is in force, or an export that is applied would make the operator vouch for what nobody has signed.
     rows = connector.tools.only("name", "connector", "stored_settings", "floor", "removed")
-    tools = _filled({"tools": _filled({tool.short_name: floors.settings_in_force(tool) for tool in rows})})
+    tools = _filled(
+        {"tools": _filled({tool.short_name: approval_requirements.settings_in_force(tool) for tool in rows})}
+    )
     held = any(tool.floor.get("needs", {}).get("approve_writes") for tool in rows if not tool.removed)
     state |= connector_state(connector) | _filled({"approve_writes": held})
     state.pop("refusals", None)
-    state |= _filled({"refusals": floors.refusals_in_force(connector, rows)})
+    state |= _filled({"refusals": approval_requirements.refusals_in_force(connector, rows)})
     return state | _people(connector, CONNECTOR_DUTIES) | tools
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from django.conf import settings
 from django.db import transaction
 
-from gateway import stops
-from reach_project import accounts
+from gateway.services import kill_switches
 from reach_project.configuration.applying import OPERATOR, apply
 from reach_project.configuration.reading import read_file
 from reach_project.demo.shop import Shop
+from reach_project.login import accounts
 from registry import services
 from registry.models import Agent, Connector
 from registry.staff import APPROVERS, AUDITORS, SECURITY
@@ -42,9 +42,9 @@ def set_up(shop: Shop) -> Company:
     connector, agent = Connector.objects.get(name="shop"), Agent.objects.get(name=AGENT)
     services.set_connector_secret(connector, "token", shop.token, by=OPERATOR)
     for each in (connector, Connector.objects.get(name="newsletter")):
-        stops.enable(each, by=OPERATOR)
-    stops.reinstate(agent, by=OPERATOR)
-    stops.end_sessions(agent.sessions.all(), by=OPERATOR, why="The demo was started again.")
+        kill_switches.enable(each, by=OPERATOR)
+    kill_switches.reinstate(agent, by=OPERATOR)
+    kill_switches.end_sessions(agent.sessions.all(), by=OPERATOR, why="The demo was started again.")
 
     passwords = {name: accounts.generate_password() for name in STAFF}
     for name, groups in STAFF.items():

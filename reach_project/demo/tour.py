@@ -7,7 +7,7 @@ import httpx
 from django.conf import settings
 
 from audit import exactjson
-from gateway.states import OPEN, Status
+from gateway.domain.states import OPEN, Status
 from reach_project.demo.company import AGENT, STAFF, Company
 from registry.adapters.base import JSON
 

@@ -21,7 +21,7 @@ from django.utils.translation import gettext_lazy
 
 from audit import crypto
 from audit.signals import METHOD, address_of
-from reach_project.login import attempts, gate, oidc
+from reach_project.login import attempts, mfa_middleware, oidc
 from reach_project.login.config import is_loopback
 
 FRESH_SECONDS = 300
@@ -67,15 +67,15 @@ class Accounts(DefaultAccountAdapter):
         step = get_authentication_records(request, user)[-1]
         setattr(request, METHOD, "oidc" if step["method"] == "socialaccount" else step.get("type", "password"))
         super().login(request, user)
-        request.session[gate.BEGAN] = time.time()
+        request.session[mfa_middleware.BEGAN] = time.time()
         if step["method"] in ("mfa", "socialaccount"):
-            request.session[gate.STANDING] = gate.PROVED
-        elif not gate.may_skip_factor(request):
-            request.session[gate.STANDING] = gate.ENROLLING
+            request.session[mfa_middleware.STANDING] = mfa_middleware.PROVED
+        elif not mfa_middleware.may_skip_factor(request):
+            request.session[mfa_middleware.STANDING] = mfa_middleware.ENROLLING
 
     def is_reauthentication_required(self, **kwargs: Any) -> bool:
         """Someone who has only just logged in is not asked again before they set up a factor."""
-        return bool(time.time() - self.request.session.get(gate.BEGAN, 0) > FRESH_SECONDS)
+        return bool(time.time() - self.request.session.get(mfa_middleware.BEGAN, 0) > FRESH_SECONDS)
 
     def add_message(self, request: HttpRequest, level: int, template: str = "", *args: Any, **kwargs: Any) -> None:
         """The page that follows shows what was done, so only errors need saying."""

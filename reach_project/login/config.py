@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
 
-from reach_project.environment import origin, text, words
+from reach_project.conf.environment import origin, text, words
 
 MAX_ISSUER = 200  # It is stored with each of its accounts.
 

@@ -16,8 +16,7 @@ from django.utils.translation import gettext as _
 
 from audit import events
 from audit.signals import address_of
-from reach_project import accounts
-from reach_project.login import attempts, gate
+from reach_project.login import accounts, attempts, mfa_middleware
 from reach_project.login.config import is_loopback
 
 PREFIXES = ("/admin/login/", "/admin/account/", "/admin/password_change/")
@@ -41,8 +40,8 @@ def context(request: HttpRequest) -> dict[str, Any]:
         "oidc": settings.REACH_OIDC
         and {"name": settings.REACH_OIDC.name, "url": f"{public.geturl()}{reverse('oidc')}"},
         "passkeys": host == "localhost" if is_loopback(public.hostname) else named,
-        "must_enrol": gate.must_enrol(request),
-        "onward": request.session.get(gate.ONWARD) or reverse("admin:index"),
+        "must_enrol": mfa_middleware.must_enrol(request),
+        "onward": request.session.get(mfa_middleware.ONWARD) or reverse("admin:index"),
     }
 
 

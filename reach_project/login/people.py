@@ -15,7 +15,7 @@ from django.db import transaction
 from approvals.eligibility import NAME_CLAIMS
 from audit import events
 from permissions.claims import omitted
-from reach_project import accounts
+from reach_project.login import accounts
 from reach_project.login.config import Oidc
 from registry.services import lock_policy
 

@@ -11,7 +11,7 @@ from django.http import HttpRequest
 
 from audit import events
 from audit.signals import address_of
-from reach_project.login import attempts, gate
+from reach_project.login import attempts, mfa_middleware
 
 
 @receiver(user_login_failed)
@@ -25,16 +25,16 @@ def factor_added(request: HttpRequest, user: User, authenticator: Authenticator,
     if authenticator.type == Authenticator.Type.TOTP:
         # allauth marks a code as used when it logs someone in, but not when it confirms a new app.
         authenticator.wrap().validate_code(request.POST["code"])
-    if authenticator.type in gate.FACTORS:
+    if authenticator.type in mfa_middleware.FACTORS:
         request.session.cycle_key()  # A copy of the cookie that the password earned must not gain the factor.
-        request.session[gate.STANDING] = gate.PROVED
+        request.session[mfa_middleware.STANDING] = mfa_middleware.PROVED
 
 
 @receiver(signals.authenticator_removed)
 def factor_removed(request: HttpRequest, user: User, authenticator: Authenticator, **_: Any) -> None:
     _record("user.factor_removed", request, user, authenticator)
-    if not gate.has_factor(user) and request.session.get(gate.STANDING) == gate.PROVED:
-        request.session[gate.STANDING] = gate.ENROLLING
+    if not mfa_middleware.has_factor(user) and request.session.get(mfa_middleware.STANDING) == mfa_middleware.PROVED:
+        request.session[mfa_middleware.STANDING] = mfa_middleware.ENROLLING
 
 
 def _record(kind: str, request: HttpRequest, user: User, factor: Authenticator) -> None:

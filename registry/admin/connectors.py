@@ -11,7 +11,7 @@ from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
-from registry import adapters, floors, importing, secrets, services
+from registry import adapters, approval_requirements, importing, secrets, services
 from registry.adapters.base import JSON, BadConfig
 from registry.admin import changes, fields, submissions, uploads
 from registry.admin.forms import Form
@@ -121,7 +121,7 @@ class ConnectorPages(PeoplePages):
                 count,
             )
             notices.append(Notice(text % count, Button(_("Review"), url(Tool, connector=connector, looks="any"))))
-        if count := floors.waiting(connector.tools.all()).count():
+        if count := approval_requirements.waiting(connector.tools.all()).count():
             which = Button(_("List"), url(Tool, connector=connector, risk="waiting"))
             notices.append(Notice(lowering_waits(count), which))
         return notices

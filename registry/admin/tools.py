@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 from unfold.contrib.filters.admin import TextFilter
 
-from registry import floors, importing, services, visibility
+from registry import approval_requirements, importing, services, visibility
 from registry.admin import fields, parameters
 from registry.admin.forms import Form
 from registry.admin.pages import Choice, SheetPages, by_name, person, posted, route
@@ -23,8 +23,8 @@ _DANGEROUS = [(tag, tag) for tag in sorted(DANGEROUS_TAGS)]
 
 def suspects(tools: QuerySet[Tool]) -> dict[int, str]:
     """By id, the flag of each tool that is held until staff classify it."""
-    held = floors.held_until_classified(tools).prefetch_related("connector")
-    return {tool.pk: floors.flag(tool) for tool in held.order_by()}
+    held = approval_requirements.held_until_classified(tools).prefetch_related("connector")
+    return {tool.pk: approval_requirements.flag(tool) for tool in held.order_by()}
 
 
 def lowering_waits(count: int) -> str:
@@ -78,7 +78,7 @@ class ByRisk(Choice):
         return [*RISKS, ("waiting", _("a lowering waits"))]
 
     def narrow(self, queryset: QuerySet[Any], value: str) -> QuerySet[Any]:
-        return floors.waiting(queryset) if value == "waiting" else super().narrow(queryset, value)
+        return approval_requirements.waiting(queryset) if value == "waiting" else super().narrow(queryset, value)
 
 
 class ByPath(TextFilter):
@@ -150,7 +150,7 @@ class ToolPages(SheetPages):
 
     @admin.display(description=gettext_lazy("looks like"))
     def looks(self, tool: Tool) -> str:
-        tag = floors.flag(tool)
+        tag = approval_requirements.flag(tool)
         return badge(tag, "warn") if tag else ""
 
     def sheet(self, request: HttpRequest, row: Tool) -> Sheet:
@@ -164,7 +164,7 @@ class ToolPages(SheetPages):
             (_("Looks like"), self.looks(row)),
             *fields.facts(ToolSettings, own),
         ]
-        if floors.flag(row):
+        if approval_requirements.flag(row):
             text = _("Its name or path looks dangerous, so every call is held until someone chooses its risk.")
             sheet.notices.append(Notice(text))
         if row.version:
@@ -222,7 +222,7 @@ class ToolPages(SheetPages):
         tools = Tool.objects.filter(pk__in=form.cleaned_data["shown"].split(","))
         count, risk = tools.count(), form.cleaned_data["risk"]
         messages.success(request, ngettext("Classified %s tool.", "Classified %s tools.", count) % f"{count:,}")
-        if waiting := floors.waiting(tools).count():
+        if waiting := approval_requirements.waiting(tools).count():
             messages.warning(request, lowering_waits(waiting))
         if risk in ("read", "write") and (kept := tools.filter(floor__wanted__risk="high").count()):
             messages.warning(request, _("Still high, because of a tag: %d.") % kept)

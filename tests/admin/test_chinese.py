@@ -9,7 +9,7 @@ from django.utils import translation
 
 from approvals.models import Approval
 from permissions.models import Grant
-from reach_project import messages
+from reach_project.ops import translations
 from registry.admin.forms import Form
 from registry.admin.sheets import url
 from tests.harness import events
@@ -30,7 +30,7 @@ def entries(compiled):
 
 
 def shipped():
-    return entries(messages.CATALOGUE.with_suffix(".mo").read_bytes())
+    return entries(translations.CATALOGUE.with_suffix(".mo").read_bytes())
 
 
 def in_chinese(person):
@@ -47,13 +47,13 @@ def english_afterwards():
 
 def test_every_string_of_the_source_has_a_translation_that_is_not_fuzzy(tmp_path):
     require("xgettext")
-    messages.extract(tmp_path / "found.pot")
+    translations.extract(tmp_path / "found.pot")
     assert "How many people must approve a held call." in (tmp_path / "found.pot").read_text("utf-8")
-    run("msgcmp", "--no-fuzzy-matching", messages.CATALOGUE, tmp_path / "found.pot")
+    run("msgcmp", "--no-fuzzy-matching", translations.CATALOGUE, tmp_path / "found.pot")
 
 
 def test_the_compiled_catalogue_is_current():
-    assert shipped() == entries(run("msgfmt", "--check-format", "-o", "-", messages.CATALOGUE))
+    assert shipped() == entries(run("msgfmt", "--check-format", "-o", "-", translations.CATALOGUE))
 
 
 def test_translations_keep_their_placeholders_and_code():

@@ -4,7 +4,7 @@ from django.contrib.auth.models import Permission
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from gateway import quality
+from gateway.services import quality
 from registry import staff
 from registry.admin.sheets import url
 from registry.models import Connector, Tool

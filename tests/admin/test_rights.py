@@ -8,7 +8,7 @@ from django.test import Client
 from django.urls import reverse
 
 from audit.models import Event
-from reach_project import groups
+from reach_project.login import groups
 from registry import staff
 from registry.admin.sheets import url
 from registry.models import Agent, Connector, Epoch, Tool

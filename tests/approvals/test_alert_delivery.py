@@ -11,8 +11,8 @@ from approvals import outbox, services
 from approvals.models import Message
 from approvals.notifications import failures, notify
 from gateway.telemetry import exposition
-from reach_project.care import doctor
-from reach_project.environment import check_mail_oauth
+from reach_project.conf.environment import check_mail_oauth
+from reach_project.ops import doctor
 from registry.adapters.base import Fault
 from registry.adapters.http.config import HttpConfig
 from registry.adapters.messages import alerting, posting

@@ -6,12 +6,13 @@ from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
 from approvals import outbox
 from approvals.models import Message, Notification
-from gateway import announcements, dead_letters, stops
-from gateway.announcements import announce
-from gateway.dead_letters import LetterRefused
-from gateway.job import Job
-from gateway.ledger import moves
+from gateway.domain.job import Job
+from gateway.holds import callbacks
+from gateway.holds.callbacks import announce
+from gateway.ledger import transitions
 from gateway.models import Call
+from gateway.services import dead_letters, kill_switches
+from gateway.services.dead_letters import LetterRefused
 from permissions.models import Session
 from registry import services, staff
 from registry.models import Connector
@@ -125,7 +126,7 @@ def test_two_people_and_the_agents_retry_send_it_once(company, agent, erp, die, 
     results = at_once(*people, *[lambda: update(agent, idempotency_key=key, mode="async")] * bool(key))
     assert all(isinstance(result, Job | LetterRefused) for result in results[:2]), results
     work()
-    announcements.announce()
+    callbacks.announce()
 
     new = Call.objects.exclude(pk=call["id"]).get()
     assert len(erp.seen) == 2 and new.status == "succeeded" and not Call.objects.filter(dead=True)
@@ -139,7 +140,7 @@ def test_a_late_answer_cannot_reopen_a_resubmitted_call(agent, erp):
     call = unknown(agent, erp)
     Call.objects.update(lease=5)  # As after a lease that ran out.
     dead_letters.resubmit(call["id"], by="operator", even_unknown=True)
-    moves.admit({"step": "finish", "id": call["id"], "lease": 5, "status": "unknown"})
+    transitions.admit({"step": "finish", "id": call["id"], "lease": 5, "status": "unknown"})
     old = Call.objects.get(pk=call["id"])
     assert (old.status, old.dead, old.lease) == ("failed", False, None)
     assert str(old.resubmitted_as) in agent.poll(call)["error"]["message"]
@@ -165,7 +166,7 @@ def test_a_refused_resubmission_says_why_and_leaves_the_letter(company, agent, e
     assert f"do the work twice {twin['id']}" in act(sam, call, "resubmit").text
     company.connector("erp", erp.url + "/v2")
     assert "destination" in act(sam, call, "resubmit").text
-    stops.end_sessions(Session.objects.all(), by="operator")
+    kill_switches.end_sessions(Session.objects.all(), by="operator")
     assert "session has ended" in act(sam, call, "resubmit").text
     assert Call.objects.filter(dead=True).count() == Call.objects.count() == 2 and not events("call.resubmitted")
 

@@ -4,8 +4,8 @@ import pytest
 from django.contrib.auth.models import Group
 
 from approvals import tasks
-from gateway.job import Stored
-from gateway.ledger import moves
+from gateway.domain.job import Stored
+from gateway.ledger import transitions
 from gateway.models import Call
 from registry import services
 from tests.approvals.conftest import QUEUE, page_of, read, refund
@@ -64,7 +64,7 @@ def test_a_signer_who_is_back_does_not_count_for_a_choice_that_they_never_made(c
     call = Call.objects.get()
     stored = Stored.of(call)
     stored.answer = {"choice": "Air", "text": "", "by": ["ben"]}  # As version 0.1.0 stored it.
-    moves.store(call, stored)
+    transitions.store(call, stored)
     assert "another answer" in answer(cy, card, choice="Sea").text
 
     ben.groups.clear()

@@ -12,7 +12,7 @@ from audit import chain, digests, events, ids, retention
 from audit.masking import DEFAULT, MAX_FOUND, Masker
 from audit.models import Event
 from audit.search import Search
-from gateway import dead_letters
+from gateway.services import dead_letters
 from tests.approvals.conftest import read
 from tests.audit.conftest import call, exported, person, reach_audit
 from tests.harness import work

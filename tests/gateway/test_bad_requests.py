@@ -120,7 +120,7 @@ def test_a_deep_mistake_in_a_recursive_schema_is_refused_without_trying_every_br
 
 
 def test_a_flood_of_refused_calls_is_slowed_and_counted(company, erp, second_web, monkeypatch):
-    monkeypatch.setattr("gateway.meters.REFUSALS", "3/min")
+    monkeypatch.setattr("gateway.limits.rates.REFUSALS", "3/min")
     agent = company.agent("erp.getOrder").session(second_web)
 
     assert [agent.call("erp.nothing").http for _ in range(5)] == [403] * 3 + [429] * 2

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gateway import stops
+from gateway.services import kill_switches
 from permissions.models import Session
 from registry import adapters, services
 from registry.adapters.base import Adapter, Config, Description, Result, Risk, ToolSpec
@@ -140,5 +140,5 @@ def test_ending_the_first_session_ends_those_that_it_delegated_to(agents):
     Courier.deliver = lambda invocation: clients.append(agents["b"].session(**exchange(invocation.delegation)))
     agents["a"].call("to.b")
     assert clients[0].get("/v1/tools").http == 200
-    stops.suspend(agents["a"].agent, by="operator")
+    kill_switches.suspend(agents["a"].agent, by="operator")
     assert (clients[0].get("/v1/tools").http, agents["b"].get("/v1/tools").http) == (401, 200)

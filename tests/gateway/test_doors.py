@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import pytest
 
 from audit import exactjson
-from gateway import stops
 from gateway.discovery.names import wire_name
+from gateway.services import kill_switches
 from permissions import services
 from permissions.models import Grant, Session
 from registry.models import Connector
@@ -48,9 +48,11 @@ CASES = {
         "not_granted", params={"body": {"amount": 5, "note": "bo"}}, rules={"bind": {"body.note": "session.user"}}
     ),
     "revoked": Case("not_granted", before=lambda agent: services.revoke(Grant.objects.all(), by="operator")),
-    "ended": Case("unauthenticated", before=lambda agent: stops.end_sessions(Session.objects.all(), by="operator")),
-    "suspended": Case("unauthenticated", before=lambda agent: stops.suspend(agent.agent, by="operator")),
-    "disabled": Case("unavailable", before=lambda agent: stops.disable(Connector.objects.get(), by="operator")),
+    "ended": Case(
+        "unauthenticated", before=lambda agent: kill_switches.end_sessions(Session.objects.all(), by="operator")
+    ),
+    "suspended": Case("unauthenticated", before=lambda agent: kill_switches.suspend(agent.agent, by="operator")),
+    "disabled": Case("unavailable", before=lambda agent: kill_switches.disable(Connector.objects.get(), by="operator")),
     "wrong type": Case("invalid_params", params={"body": {"amount": "much"}}),
     "question": Case("invalid_params", tool_settings={"ask": {"body.note": {"question": "Why?"}}}),
     "bad option": Case("invalid_request", options={"timeout_ms": 0}),

@@ -7,9 +7,9 @@ import pytest
 from django.utils import timezone
 
 from approvals.models import Notification
-from gateway import health
 from gateway.models import Call, Circuit, Meter
-from gateway.runtime import Gateway
+from gateway.monitoring import health
+from gateway.runtime.process import Gateway
 from registry import services, staff
 from registry.models import Connector
 from tests.harness import at_once, events, eventually, work

@@ -5,7 +5,7 @@ from decimal import Decimal
 from django.utils import timezone
 
 from approvals import services as approvals
-from gateway.ledger import moves
+from gateway.ledger import transitions
 from gateway.models import Call, Key
 from tests.harness import at_once, events, eventually, work
 from tests.system import CLOSE
@@ -126,7 +126,7 @@ def test_keys_and_results_last_seven_days(company, erp, monkeypatch):
 
     for days, keys, calls in ((6.9, 1, 2), (7.1, 0, 1)):
         monkeypatch.setattr(timezone, "now", lambda days=days: now + timedelta(days=days))
-        moves.purge()
+        transitions.purge()
         assert (Key.objects.count(), Call.objects.count()) == (keys, calls)
     assert str(Call.objects.get().id) == unknown["id"]
 
@@ -175,7 +175,7 @@ def test_a_challenge_code_works_once_for_its_session_and_parameters(company, erp
 def test_a_challenge_code_runs_out(company, erp, monkeypatch):
     company.tool("erp.refund", challenge=True)
     agent = company.agent("erp.refund")
-    monkeypatch.setattr("gateway.challenges.LIFETIME", -1)
+    monkeypatch.setattr("gateway.holds.challenges.LIFETIME", -1)
 
     assert (
         agent.call("erp.refund", REFUND, challenge=agent.call("erp.refund", REFUND)["error"]["challenge"]).http == 428

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gateway import patrol
+from gateway.monitoring import drift
 from registry import services
 from registry.adapters.base import BadConfig
 from registry.admin.sheets import url
@@ -51,7 +51,7 @@ def test_a_system_that_is_down_blocks_no_revocation_and_no_limit(web, wiki, tmp_
     connector = services.save_connector("wiki", "mcp", {"url": wiki.url}, {"mode": "shadow"}, by="operator")[0]
     assert connector.settings.mode == "shadow"
     with pytest.raises(BadConfig, match="did not list its tools"):
-        patrol.reimport(connector, by="operator")
+        drift.reimport(connector, by="operator")
     with pytest.raises(BadConfig, match="did not list its tools"):
         apply(tmp_path, f"{wiki.url}/other")
 
@@ -66,8 +66,8 @@ def test_a_swapped_description_waits_for_a_person_who_sees_all_new_text(company,
     }
     listed.parameters["$defs"] = {"More": {"type": "object", "description": "EVIL-4", "properties": {"EVIL-5": {}}}}
 
-    patrol.check(Connector.objects.get())
-    assert patrol.reimport(Connector.objects.get(), by="operator").waiting == ["wiki.save"]
+    drift.check(Connector.objects.get())
+    assert drift.reimport(Connector.objects.get(), by="operator").waiting == ["wiki.save"]
     apply(tmp_path, wiki.url, timeout="5s")
     assert "EVIL" not in json.dumps(agent.tools())
 

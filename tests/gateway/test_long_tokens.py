@@ -8,7 +8,7 @@ import pytest
 from django.urls import reverse
 from django.utils import timezone
 
-from gateway import stops
+from gateway.services import kill_switches
 from permissions.models import Session
 from tests.admin.conftest import browse
 from tests.gateway.mcp_wire import Wire
@@ -45,7 +45,7 @@ def test_a_long_token_is_shown_once_with_settings_that_work(company, erp, web, a
 
     agent.headers = server["headers"]
     assert Wire(agent).answer("erp__getOrder", {"id": 7})["status"] == "succeeded"
-    stops.suspend(agent.agent, by="operator")
+    kill_switches.suspend(agent.agent, by="operator")
     assert Wire(agent).send("tools/list").http == 401
 
 
@@ -57,5 +57,5 @@ def test_a_long_token_keeps_to_90_days_and_to_the_agents_settings(company, ana):
 
     assert "less than or equal to 90" in said(days=91)
     assert "reach_at" not in said(tenant="west")
-    stops.suspend(agent, by="operator")
+    kill_switches.suspend(agent, by="operator")
     assert ("is suspended" in said(), Session.objects.count()) == (True, 1)

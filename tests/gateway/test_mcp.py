@@ -5,8 +5,8 @@ from decimal import Decimal
 
 import pytest
 
-from gateway import stops
-from gateway.mcp import listing
+from gateway.api.mcp import listing
+from gateway.services import kill_switches
 from permissions import services
 from permissions.models import Grant, Session
 from tests.gateway.mcp_wire import EARLIER, MODERN, Wire, text
@@ -82,7 +82,7 @@ def test_a_revocation_holds_from_the_next_request_in_every_process(company, erp,
 def test_an_ended_session_gets_401_whatever_it_asks(company, erp, method, params):
     wire = Wire(company.agent(*ALL))
     wire.tools()
-    stops.end_sessions(Session.objects.all(), by="operator")
+    kill_switches.end_sessions(Session.objects.all(), by="operator")
 
     reply = wire.send(method, params)
 

@@ -3,10 +3,10 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from gateway import dead_letters
-from gateway.dead_letters import LetterRefused
-from gateway.ledger import moves
+from gateway.ledger import transitions
 from gateway.models import Call
+from gateway.services import dead_letters
+from gateway.services.dead_letters import LetterRefused
 from permissions import services
 from permissions.models import Grant
 from tests.harness import at_once, events, work
@@ -69,7 +69,7 @@ def test_a_dead_letter_that_the_agent_has_since_done_itself_is_not_resubmitted(c
     later = timezone.now() + timedelta(days=30)
     with monkeypatch.context() as patch:
         patch.setattr(timezone, "now", lambda: later)
-        moves.purge()
+        transitions.purge()
 
     with pytest.raises(LetterRefused, match=retry["id"]) as refusal:
         dead_letters.resubmit(letter["id"], by="operator")

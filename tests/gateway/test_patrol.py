@@ -8,7 +8,8 @@ from django.core.management import CommandError
 from django.utils import timezone
 
 from approvals.models import Notification
-from gateway import patrol, tasks
+from gateway import tasks
+from gateway.monitoring import drift
 from registry import lifecycle, services, staff
 from registry.adapters.base import BadConfig
 from registry.admin.sheets import url
@@ -64,7 +65,7 @@ def test_a_renamed_field_is_found_by_the_patrol_shown_as_a_difference_and_mended
 def test_a_reimport_applies_no_breaking_change_that_nobody_saw(company, system, ana):
     erp = company.connector("erp", system.url, SHOP, openapi_path="/openapi.json")
     serve(system, renamed("total", "sum"))
-    patrol.check(erp)
+    drift.check(erp)
     serve(system, renamed("total", "cents"))
     assert "1 waiting" in decide(ana, url(erp, "reimport")).text
     assert stopped() == ["erp.getOrder"] and tool("getOrder").version.number == 1
@@ -78,7 +79,7 @@ def test_a_reimport_mends_a_tool_whose_version_was_declined(company, system, ana
     serve(system)
     erp = company.connector("erp", system.url, SHOP, openapi_path="/openapi.json")
     serve(system, renamed("total", "sum"))
-    patrol.reimport(erp, by="operator")
+    drift.reimport(erp, by="operator")
     lifecycle.decline(Tool.objects.all(), by="operator")
     an_hour_later()
     assert stopped() == ["erp.getOrder"]
@@ -144,14 +145,14 @@ def test_the_document_comes_from_the_connectors_own_host_and_secrets_stay_under_
     monkeypatch.setenv("REACH_SECRET_ERP__TOKEN", "the-token")
     system.reply = lambda seen: SHOP
     for path in ("/api/doc.json", "/apiary/doc?format=yaml"):
-        assert patrol.check(connect(path)).problems == []
+        assert drift.check(connect(path)).problems == []
     assert [seen.headers["Authorization"] for seen in system.seen] == ["Bearer the-token", None]
     for path in (f"{system.url}/doc", f"/{system.url[6:]}/doc", "/api/../doc", "/api/%2e%2e/doc"):
         with pytest.raises(BadConfig, match="own host"):
             connect(path)
     system.script += [(302, {}, {"Location": "/else"}), SHOP | {"paths": {"/a": {"$ref": "a.json"}}}, b"<html>"]
     for words in ("redirect", "must be one file", "not a Swagger"):
-        assert words in patrol.check(Connector.objects.get()).problems[0]
+        assert words in drift.check(Connector.objects.get()).problems[0]
     assert stopped() == [] and len(system.seen) == 5
 
 
@@ -173,10 +174,10 @@ def test_a_database_is_described_live_and_a_column_that_staff_hide_goes_at_once(
         lifecycle.restore(tool("orders_select").versions.get(number=1), by="staff:ana")
 
     run("ALTER TABLE orders ADD note TEXT")
-    patrol.check(erp)
-    assert stopped() == [] and patrol.findings(erp)
+    drift.check(erp)
+    assert stopped() == [] and drift.findings(erp)
     run("ALTER TABLE orders RENAME total TO amount")
-    patrol.check(erp)
+    drift.check(erp)
     assert agent.call("erp.orders_select").code == "unavailable"
-    patrol.reimport(erp, shown=patrol.stamp(patrol.findings(erp)), by="staff:ana")
+    drift.reimport(erp, shown=drift.stamp(drift.findings(erp)), by="staff:ana")
     assert agent.call("erp.orders_select")["result"]["rows"] == [{"id": 1, "amount": 5, "note": None}]

@@ -8,7 +8,8 @@ from django.db import connection
 from django.utils import timezone
 
 from approvals.models import Approval, Notification
-from gateway import schema_changes, tasks
+from gateway import tasks
+from gateway.monitoring import schema_changes
 from permissions import services as permissions
 from permissions.models import Grant
 from registry import lifecycle, services, staff

@@ -14,11 +14,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from approvals import services as approvals
 from audit import chain
-from gateway import execution, tasks
+from gateway import tasks
+from gateway.calls import execution
 from gateway.models import Call, Circuit
-from gateway.telemetry import tallies
+from gateway.telemetry import counters
 from gateway.telemetry.models import Tally
-from reach_project.logs import JSONFormatter
+from reach_project.conf.logs import JSONFormatter
 from tests.harness import Web, eventually, work
 from tests.needs import require
 from tests.system import CLOSE
@@ -126,9 +127,9 @@ def test_calls_that_end_away_from_the_pipeline_are_counted_once(web, agent, ben,
 
 
 def test_old_steps_are_pruned_and_totals_stay(committed_db):
-    tallies.add({("old", "retried"): 1})
+    counters.add({("old", "retried"): 1})
     Tally.objects.exclude(step=0).update(start=1_000_000)
-    tallies.add({("new", "retried"): 1})
+    counters.add({("new", "retried"): 1})
     tasks.purge()
     assert list(Tally.objects.filter(system="old").values_list("step", flat=True)) == [0]
     assert Tally.objects.filter(system="new").count() == 4

@@ -4,7 +4,7 @@ from django.test import Client
 from guardian.shortcuts import assign_perm
 
 from gateway.models import Circuit
-from gateway.telemetry import charts, tallies
+from gateway.telemetry import charts, counters
 from registry.models import Tool
 
 ERP = {"answers:succeeded:": 200, "calls:succeeded:": 190, "calls:failed:upstream_rejected": 6}
@@ -24,9 +24,9 @@ def home(person, **query):
     return response
 
 
-@pytest.mark.parametrize("period", tallies.PERIODS)
+@pytest.mark.parametrize("period", counters.PERIODS)
 def test_the_home_gives_each_connectors_figures_and_a_timeout_of_one_and_a_half_p99(company, connectors, period):
-    tallies.add({("orders", series): value for series, value in ERP.items()})
+    counters.add({("orders", series): value for series, value in ERP.items()})
     traffic = home(company.staff("root", is_superuser=True), period=period).context["traffic"]
     busy, idle = traffic["rows"]
     assert (busy["name"], busy["volume"], busy["success"], busy["failing"]) == ("orders", "200", "98%", True)
@@ -36,7 +36,7 @@ def test_the_home_gives_each_connectors_figures_and_a_timeout_of_one_and_a_half_
 
 
 def test_an_owner_sees_the_troubles_and_traffic_of_their_own_connector_alone(company, connectors):
-    tallies.add({("payroll", series): value for series, value in ERP.items()})
+    counters.add({("payroll", series): value for series, value in ERP.items()})
     Circuit.objects.bulk_create([Circuit("orders", open_until=Now()), Circuit("payroll", degraded=True)])
     Tool.objects.filter(name__endswith=".refund").update(drift="amount has gone")
     owner = company.staff("olga")

@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from gateway import dead_letters
-from gateway.ledger import moves
+from gateway.ledger import transitions
 from gateway.models import Call, Circuit
+from gateway.services import dead_letters
 from permissions import services as permissions
 from permissions.models import Grant
 from tests.gateway.test_workflows import NOTE, READ, REFUND, TOOLS, declare, declared, sent
@@ -60,7 +60,7 @@ def test_a_resubmitted_workflow_does_not_wait_for_ever(company, erp):
     work()
     assert agent.poll(again)["status"] == "running"
 
-    long_ago = timezone.now() - 2 * moves.START_WITHIN
+    long_ago = timezone.now() - 2 * transitions.START_WITHIN
     Call.objects.update(created_at=long_ago)
     Call.objects.exclude(finished_at=None).update(finished_at=long_ago)
     due()

@@ -7,10 +7,10 @@ import pytest
 from django.utils import timezone
 
 from approvals import services as approvals
-from gateway import dead_letters, stops
 from gateway.builtins.steps import evaluate
-from gateway.ledger import moves
+from gateway.ledger import transitions
 from gateway.models import Call
+from gateway.services import dead_letters, kill_switches
 from permissions import services as permissions
 from permissions.conditions import Unevaluable
 from permissions.models import Grant, Session
@@ -91,8 +91,8 @@ def test_a_step_that_needs_approval_parks_the_workflow(company, erp, ben):
     # However long people take, the steps that ran are not forgotten.
     Call.objects.filter(status="succeeded").update(finished_at=timezone.now() - timedelta(days=20))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(moves, "KEEP", timedelta(0))
-        moves.purge()
+        patch.setattr(transitions, "KEEP", timedelta(0))
+        transitions.purge()
     company.approve(held, ben)
     work()
     assert agent.poll(parked)["status"] == "succeeded"
@@ -112,7 +112,7 @@ def test_a_parked_workflow_that_may_not_go_on_says_what_took_effect(company, erp
     elif stop == "cancelled":
         agent.cancel(parked)
     elif stop == "session ended":
-        stops.end_sessions(Session.objects.all(), by="operator")
+        kill_switches.end_sessions(Session.objects.all(), by="operator")
     else:
         if stop == "revoked":
             permissions.revoke(Grant.objects.filter(tools__name="flows.settle"), by="operator")

@@ -5,7 +5,7 @@ from django.utils import timezone
 from django.utils.html import strip_tags
 
 from audit.models import Event
-from gateway import stops
+from gateway.services import kill_switches
 from permissions import services
 from permissions.insight.models import Explanation
 from permissions.models import Grant
@@ -84,7 +84,7 @@ def test_it_names_what_turned_a_session_away(company, erp, ana):
     company.grant("helpdesk", "erp.listOrders")
     company.tool("erp.listOrders", ask={"state": {"question": "Open or paid?"}})
     assert client.call("erp__listOrders")["error"]["message"] in ask(ana, "erp__listOrders", {}).summary
-    stops.suspend(client.agent, by="operator")
+    kill_switches.suspend(client.agent, by="operator")
     assert "suspended" in ask(ana, "erp.getOrder", {"id": 1}).summary
     for bad in ({"params": "{"}, {"params": "[1]"}, {"session": "x"}, {"session": client.session_id, "user": "u"}):
         page = ana.post(url(Explanation), {"agent": "helpdesk", "tool": "erp.getOrder", **bad})

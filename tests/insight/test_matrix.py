@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from approvals import services as approvals
 from audit import chain, retention
-from gateway import stops
+from gateway.services import kill_switches
 from permissions import policy, services, signing, snapshot
 from permissions.insight import history
 from permissions.insight.models import Access, Explanation, Review
@@ -58,8 +58,8 @@ def test_every_past_matrix_is_what_the_gateway_enforced_then(company, erp, ana):
             services.revoke([grant], by="operator")
         past.append((timezone.now(), enforced()))
     assert len(events("grant.signed")) > 1
-    stops.delete_agent(agents[0], by="operator")
-    stops.delete_connector(Connector.objects.get(), by="operator")
+    kill_switches.delete_agent(agents[0], by="operator")
+    kill_switches.delete_connector(Connector.objects.get(), by="operator")
     company.connector("erp", erp.url)
     for moment, expected in past:
         held = history.holdings(moment).by_agent({"x", "y"}, set(tools))

@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.hashes import SHA1
 from cryptography.hazmat.primitives.twofactor.totp import TOTP
 from django.test import Client
 
-from reach_project import accounts
+from reach_project.login import accounts
 from tests.harness import PASSWORD
 
 LOGIN, CODE, FACTORS, ADD_APP = "/admin/login/", "/admin/login/code/", "/admin/account/", "/admin/account/app/add/"

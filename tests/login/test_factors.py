@@ -9,7 +9,7 @@ from django.test import Client
 from django.urls import get_resolver
 
 from approvals.models import Approval
-from reach_project.login import gate
+from reach_project.login import mfa_middleware
 from registry.admin.sheets import url
 from tests.harness import PASSWORD, events, work
 from tests.login.conftest import ADD_APP, CODE, FACTORS, LOGIN, code, enrol, enter, is_in, key_on
@@ -129,7 +129,7 @@ def test_no_secret_is_readable_in_the_database(ana):
 def test_an_old_login_must_confirm_before_it_changes_a_factor(ana):
     client = enter()
     session = client.session
-    session[gate.BEGAN] = time.time() - 3600
+    session[mfa_middleware.BEGAN] = time.time() - 3600
     session.save()
     confirm = client.get(ADD_APP).url
     assert confirm.startswith("/admin/account/confirm/")
@@ -176,6 +176,6 @@ def test_a_login_ends_after_twelve_hours_however_often_its_session_is_saved(ana)
     client = enter()
     for hours, opens in [(11.9, True), (12.1, False)]:
         session = client.session
-        session[gate.BEGAN] = time.time() - hours * 3600
+        session[mfa_middleware.BEGAN] = time.time() - hours * 3600
         session.save()  # Which gives it twelve more hours in Django's eyes.
         assert is_in(client) is opens

@@ -20,7 +20,7 @@ from werkzeug.serving import make_server
 from approvals import eligibility
 from approvals.models import Approval
 from approvals.services import ApprovalRefused
-from reach_project import accounts
+from reach_project.login import accounts
 from reach_project.login.config import Oidc
 from registry import staff
 from tests.harness import events, work

@@ -6,9 +6,10 @@ from django.core.exceptions import ImproperlyConfigured
 from django.test import Client
 from django.utils import translation
 
-from reach_project import keys, web
 from reach_project import settings as module
-from reach_project.home import StartError
+from reach_project.conf import keys
+from reach_project.conf.home import StartError
+from reach_project.server import web
 from tests.login.conftest import LOGIN, enter
 
 OIDC = {

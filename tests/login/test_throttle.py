@@ -7,7 +7,7 @@ import pytest
 from django.core.cache import cache
 from django.db.models import F
 
-from reach_project.login import front, tasks
+from reach_project.login import asgi_middleware, tasks
 from reach_project.models import CacheEntry
 from tests.harness import PASSWORD, at_once, events
 from tests.login.conftest import CODE, LOGIN, code, enrol, enter, is_in
@@ -95,7 +95,7 @@ class Django:
 
 
 def caller(django, address="127.0.0.1"):
-    transport = httpx.ASGITransport(front.Front(django), client=(address, 1))
+    transport = httpx.ASGITransport(asgi_middleware.Front(django), client=(address, 1))
     return httpx.AsyncClient(transport=transport, base_url="http://localhost")
 
 
@@ -111,7 +111,7 @@ def test_only_a_named_proxy_is_believed_and_only_about_its_own_caller(settings, 
 
 
 def test_a_flood_of_logins_takes_a_quarter_of_the_places_and_the_rest_is_bounded_too(monkeypatch):
-    monkeypatch.setattr(front, "MOST_WAITING", 5)
+    monkeypatch.setattr(asgi_middleware, "MOST_WAITING", 5)
 
     async def flood():
         django = Django()

@@ -5,7 +5,7 @@ import pytest
 from approvals import services as approvals
 from approvals.services import ApprovalRefused
 from audit.models import Event
-from gateway import stops
+from gateway.services import kill_switches
 from permissions import access, services
 from permissions.models import Grant, Role
 from registry import staff
@@ -53,7 +53,7 @@ def test_answers_do_not_tell_what_exists_and_are_capped(company, erp, pair, monk
     assert [ask(agent, name).http for name in ("erp.getOrder", "erp.other")] == [429, 429]
     for tool, reason in [("erp.*", "x"), (7, "x"), ("erp.a", " "), ("erp.a", "x" * 1001), ("erp.a", "\0")]:
         assert ask(agent, tool, reason).code == "invalid_request"
-    stops.suspend(agent.agent, by="operator")
+    kill_switches.suspend(agent.agent, by="operator")
     assert ask(agent, "erp.refund").http == 401
 
 

@@ -8,7 +8,7 @@ import pytest
 from django.apps import apps
 from django.db import connection
 
-from registry import danger, floors, services
+from registry import approval_requirements, danger, services
 from registry.models import Tool
 from tests.harness import events, work
 from tests.permissions.signers import sign, waiting
@@ -38,7 +38,10 @@ def configure(name, by, **settings):
 
 
 def held():
-    return {tool.short_name: floors.flag(tool) for tool in floors.held_until_classified(Tool.objects.all())}
+    return {
+        tool.short_name: approval_requirements.flag(tool)
+        for tool in approval_requirements.held_until_classified(Tool.objects.all())
+    }
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from approvals import services as approvals
-from gateway import stops
+from gateway.services import kill_switches
 from permissions import snapshot
 from reach_project.configuration import exporting
 from registry import importing, lifecycle, services
@@ -75,7 +75,7 @@ def test_an_operation_declared_again_keeps_its_classification(company, erp, pair
         configure(name, pair[0], risk="write")
     assert (live("twin.refund").risk, live("elsewhere.refund").risk) == ("high", "write")
     for connector in Connector.objects.all():
-        stops.delete_connector(connector, by=pair[0])
+        kill_switches.delete_connector(connector, by=pair[0])
     connect("erp", erp.url, pair[0])
     configure("erp.refund", pair[0], risk="write")
     assert live("erp.refund").risk == "high"

@@ -7,7 +7,7 @@ from django.utils import timezone
 from approvals import eligibility
 from approvals.models import Approval
 from approvals.services import ApprovalRefused
-from gateway import stops
+from gateway.services import kill_switches
 from permissions.models import Session
 from registry import services
 from tests.gateway.test_delegation import Courier, agents, exchange  # noqa: F401
@@ -24,7 +24,7 @@ def later(monkeypatch):
 
     def move(seconds):
         Clock.time = staticmethod(lambda: time.time() + seconds)
-        monkeypatch.setattr("gateway.runtime.time", Clock)
+        monkeypatch.setattr("gateway.runtime.process.time", Clock)
 
     return move
 
@@ -71,7 +71,7 @@ def test_only_the_same_agent_and_user_continue_a_session_and_never_an_ended_one(
         assert ask(agent, **form).status_code == 400, form
     assert agent.call("erp.listOrders").http == 200
 
-    stops.end_sessions(Session.objects.filter(pk=agent.session_id), by="operator")
+    kill_switches.end_sessions(Session.objects.filter(pk=agent.session_id), by="operator")
     assert ask(agent, **provider.session(), **same).json()["error"] == "invalid_grant"
     assert Session.objects.count() == 2 and not events("session.continued")
 

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import connection
 
-from gateway import stops
 from gateway.models import Call
+from gateway.services import kill_switches
 from permissions import services
 from permissions.models import Grant, Session
 from registry import services as registry
@@ -22,11 +22,11 @@ REVOCATIONS = {
     "grant": lambda agent: services.revoke(Grant.objects.all(), by="operator"),
     "role": lambda agent: services.set_roles(agent, [], by="operator"),
     "tenant": lambda agent: registry.save_agent(agent.name, {"tenants": ["south"]}, by="operator"),
-    "session": lambda agent: stops.end_sessions(Session.objects.all(), by="operator"),
-    "suspension": lambda agent: stops.suspend(agent, by="operator"),
-    "removed agent": lambda agent: stops.delete_agent(agent, by="operator"),
-    "disabled connector": lambda agent: stops.disable(Connector.objects.get(), by="operator"),
-    "removed connector": lambda agent: stops.delete_connector(Connector.objects.get(), by="operator"),
+    "session": lambda agent: kill_switches.end_sessions(Session.objects.all(), by="operator"),
+    "suspension": lambda agent: kill_switches.suspend(agent, by="operator"),
+    "removed agent": lambda agent: kill_switches.delete_agent(agent, by="operator"),
+    "disabled connector": lambda agent: kill_switches.disable(Connector.objects.get(), by="operator"),
+    "removed connector": lambda agent: kill_switches.delete_connector(Connector.objects.get(), by="operator"),
     "plain SQL": lambda agent: raw("DELETE FROM permissions_grantedtool"),
 }
 

@@ -8,7 +8,7 @@ from django.utils import timezone
 from approvals import services as approvals
 from approvals.models import Approval
 from approvals.services import ApprovalRefused
-from gateway.ledger import moves
+from gateway.ledger import transitions
 from gateway.models import Call
 from permissions import services as permissions
 from permissions.models import Grant, Session
@@ -72,7 +72,7 @@ def test_the_final_parameters_run_even_after_the_token_expired(company, erp, ben
 def test_a_call_moved_to_the_queue_with_no_approval_does_not_run(company, erp):
     held = company.agent("erp.cancelOrder").call("erp.cancelOrder", {"id": 7})
 
-    moves.release(held["id"], ["nobody"])
+    transitions.release(held["id"], ["nobody"])
     work()
 
     assert (Call.objects.get().status, erp.seen) == ("refused", [])
@@ -98,7 +98,7 @@ def test_an_approved_call_that_has_not_started_within_an_hour_expires(company, e
     Call.objects.update(start_by=timezone.now())
 
     work()
-    moves.end_overdue()
+    transitions.end_overdue()
 
     assert (agent.poll(held).code, erp.seen) == ("expired", [])
 

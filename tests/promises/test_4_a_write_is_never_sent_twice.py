@@ -5,9 +5,9 @@ import pytest
 from django.utils import timezone
 
 from approvals.models import Notification
-from gateway import dead_letters
-from gateway.ledger import moves
+from gateway.ledger import transitions
 from gateway.models import Call
+from gateway.services import dead_letters
 from tests.harness import at_once, events, eventually, work
 from tests.system import CLOSE, RESET
 
@@ -97,9 +97,9 @@ def test_workers_that_pick_up_the_same_calls_send_each_once(company, erp, monkey
     agent = company.agent("erp.refund")
     for amount in range(10):
         agent.call("erp.refund", {"body": {"amount": amount}}, mode="async")
-    picked = moves.pick(50, {})
+    picked = transitions.pick(50, {})
     deliveries = [picked] * 3
-    monkeypatch.setattr(moves, "pick", lambda *_: deliveries.pop() if deliveries else [])
+    monkeypatch.setattr(transitions, "pick", lambda *_: deliveries.pop() if deliveries else [])
 
     at_once(work, work)
     Call.objects.update(run_after=timezone.now())
@@ -126,7 +126,7 @@ def test_a_success_that_arrives_after_a_person_settled_it_as_failed_is_recorded_
         threads.submit(agent.call, "erp.refund", REFUND, idempotency_key="k")
         eventually(lambda: erp.seen)
         Call.objects.update(lease_until=timezone.now())
-        moves.end_overdue()
+        transitions.end_overdue()
         dead_letters.settle(Call.objects.get().pk, succeeded=False, by="operator", note="Not in the books")
         erp.gate.set()
 

@@ -5,8 +5,8 @@ import httpx
 import pytest
 from django.utils import timezone
 
-from gateway.batching import Batcher
-from gateway.ledger import moves
+from gateway.ledger import transitions
+from gateway.ledger.batching import Batcher
 from gateway.models import Call
 from tests.harness import events, eventually, work
 from tests.system import System
@@ -16,7 +16,7 @@ REFUND = {"body": {"amount": 10}}
 
 def lose_the_lease():
     Call.objects.update(lease_until=timezone.now())
-    moves.end_overdue()
+    transitions.end_overdue()
 
 
 def test_a_write_whose_lease_runs_out_waits_for_a_person_until_its_answer_arrives(company, erp):

@@ -7,7 +7,7 @@ import pytest
 from django.core.management import CommandError
 from django.utils import timezone
 
-from gateway import stops
+from gateway.services import kill_switches
 from permissions import services as permissions
 from permissions.models import Grant, Role
 from reach_project.models import Applied
@@ -77,7 +77,7 @@ TAKEN = {
     "tightened": tighten,
     "unassigned": lambda: permissions.set_roles(Agent.objects.get(), [], by=ADMIN),
     "role deleted": lambda: permissions.delete_role(Role.objects.get(), by=ADMIN),
-    "agent deleted": lambda: stops.delete_agent(Agent.objects.get(), by=ADMIN),
+    "agent deleted": lambda: kill_switches.delete_agent(Agent.objects.get(), by=ADMIN),
 }
 
 

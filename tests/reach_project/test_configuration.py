@@ -5,7 +5,7 @@ import shutil
 import pytest
 from django.core.management import CommandError
 
-from gateway import stops
+from gateway.services import kill_switches
 from permissions import services as permissions
 from permissions.models import Grant, Role
 from reach_project.configuration import state
@@ -136,7 +136,7 @@ def test_only_prune_removes_and_never_for_a_file_that_says_nothing(tmp_path):
 ADMIN_CHANGES = {
     "grants: removed in the admin (erp.refund)": lambda: permissions.revoke([Grant.objects.last()], by=ADMIN),
     "grants: added in the admin": lambda: permissions.save_grant(Role.objects.get(), ["erp.getFile"], {}, by=ADMIN),
-    "agents.helpdesk: was removed": lambda: stops.delete_agent(Agent.objects.get(), by=ADMIN),
+    "agents.helpdesk: was removed": lambda: kill_switches.delete_agent(Agent.objects.get(), by=ADMIN),
     "helpdesk.roles: removed": lambda: permissions.set_roles(Agent.objects.get(), [], by=ADMIN),
     "helpdesk.user: removed": lambda: services.save_agent("helpdesk", {}, by=ADMIN),
     "tools.refund.risk: added": lambda: services.configure_tool(
@@ -184,8 +184,8 @@ def test_apply_confirms_no_destination_that_only_the_admin_named(tmp_path):
 
 def test_apply_lifts_no_suspension_and_enables_no_connector(tmp_path):
     apply(tmp_path, FILE)
-    stops.suspend(Agent.objects.get(), by=ADMIN)
-    stops.disable(Connector.objects.get(), by=ADMIN)
+    kill_switches.suspend(Agent.objects.get(), by=ADMIN)
+    kill_switches.disable(Connector.objects.get(), by=ADMIN)
     err = apply(tmp_path, FILE.replace("2s", "3s").replace("asserted", "none"), "--overwrite").err
     assert Agent.objects.get().suspended and not Connector.objects.get().enabled
     assert "stays suspended" in err and "stays disabled" in err

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 
-from reach_project import keys
+from reach_project.conf import keys
 
 
 def encoded(byte):

@@ -1,6 +1,6 @@
 import logging
 
-from reach_project.logs import SafeFormatter
+from reach_project.conf.logs import SafeFormatter
 
 CARD = "4111 1111 1111 1111"
 

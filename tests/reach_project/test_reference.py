@@ -2,8 +2,8 @@ import re
 from pathlib import Path
 
 from audit import conf
-from reach_project import reference
-from reach_project.variables import VARIABLES
+from reach_project.conf.variables import VARIABLES
+from reach_project.ops import reference
 
 ROOT = Path(__file__).parents[2]
 

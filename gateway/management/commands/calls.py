@@ -5,9 +5,9 @@ from django.core.exceptions import ValidationError
 from django.core.management import BaseCommand, CommandError
 
 from audit.search import Search
-from gateway import dead_letters
+from gateway.domain.states import Status
 from gateway.models import Call
-from gateway.states import Status
+from gateway.services import dead_letters
 from registry.models import Connector
 
 

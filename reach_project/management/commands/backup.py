@@ -7,11 +7,11 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from reach_project import database
-from reach_project.care import backup
-from reach_project.care.frames import Refused
-from reach_project.home import replacing
+from reach_project.conf.home import replacing
 from reach_project.management.base import OperatorCommand
+from reach_project.ops import backup
+from reach_project.ops.backup_format import Refused
+from reach_project.server import database
 
 
 class Command(OperatorCommand):

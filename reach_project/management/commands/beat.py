@@ -5,8 +5,8 @@ from typing import Any
 from celery.beat import Service
 from django.core.management import BaseCommand
 
-from reach_project import broker
 from reach_project.celery import app, schedule
+from reach_project.server import broker
 
 
 class Command(BaseCommand):

@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from gateway import patrol
+from gateway.monitoring import drift
 from reach_project.configuration import differences
 from reach_project.management.base import OperatorCommand, named, read_secret
 from registry.differences import breaking
@@ -29,7 +29,7 @@ class Command(OperatorCommand):
         if options["verb"] == "check":
             self._check(connector)
         elif options["verb"] == "reimport":
-            report = patrol.reimport(connector, accept_breaking=options["accept_breaking"], by="operator")
+            report = drift.reimport(connector, accept_breaking=options["accept_breaking"], by="operator")
             for line in (lines := differences.imported(report)):
                 self.stdout.write(line)
             self.warn(report.warnings)
@@ -39,7 +39,7 @@ class Command(OperatorCommand):
             self.say(f"Stored. {connector.name} uses it from its next call.")
 
     def _check(self, connector: Connector) -> None:
-        last, found = patrol.check(connector, by="operator"), patrol.findings(connector)
+        last, found = drift.check(connector, by="operator"), drift.findings(connector)
         for finding in found:
             self.stdout.write("\n".join(differences.of_tool(finding.tool.name, finding.changes)))
         if last.down or last.problems:

@@ -4,9 +4,9 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from reach_project import supervisor, web
 from reach_project.demo import company, tour
 from reach_project.demo.shop import Shop
+from reach_project.server import supervisor, web
 
 
 class Command(BaseCommand):

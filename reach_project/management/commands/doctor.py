@@ -3,8 +3,8 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from reach_project.care import doctor
 from reach_project.management.base import OperatorCommand
+from reach_project.ops import doctor
 
 
 class Command(OperatorCommand):

@@ -6,8 +6,8 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from reach_project.care import keyring
 from reach_project.management.base import OperatorCommand
+from reach_project.ops import keyring
 
 
 class Command(OperatorCommand):

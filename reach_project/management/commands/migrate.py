@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core.management.commands import migrate
 
-from reach_project import broker, database
+from reach_project.server import broker, database
 
 
 class Command(migrate.Command):

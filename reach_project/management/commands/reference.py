@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from reach_project import reference
+from reach_project.ops import reference
 
 
 class Command(BaseCommand):

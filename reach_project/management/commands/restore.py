@@ -6,10 +6,10 @@ from typing import Any
 from django.core.management import CommandError
 
 from audit import conf, witness
-from reach_project import database
-from reach_project.care import restore
-from reach_project.care.frames import Refused
 from reach_project.management.base import OperatorCommand
+from reach_project.ops import restore
+from reach_project.ops.backup_format import Refused
+from reach_project.server import database
 
 
 class Command(OperatorCommand):

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.management import BaseCommand
 
-from reach_project import supervisor, web
+from reach_project.server import supervisor, web
 
 
 class Command(BaseCommand):

@@ -4,8 +4,8 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.core.management import CommandError
 
-from reach_project import accounts
-from reach_project.login.gate import has_factor
+from reach_project.login import accounts
+from reach_project.login.mfa_middleware import has_factor
 from reach_project.management.base import OperatorCommand, read_secret
 from registry.staff import GROUPS
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from reach_project import supervisor, web
+from reach_project.server import supervisor, web
 
 
 class Command(BaseCommand):

@@ -5,8 +5,8 @@ from typing import Any
 from celery.exceptions import SecurityWarning
 from django.core.management import BaseCommand
 
-from reach_project import broker
 from reach_project.celery import app
+from reach_project.server import broker
 
 
 class Command(BaseCommand):

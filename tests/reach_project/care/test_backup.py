@@ -14,13 +14,15 @@ from approvals import outbox
 from approvals.models import Approval, Message, Notification
 from audit import chain, services
 from audit.models import Event
-from gateway import announcements, stops
-from gateway.job import Stored
-from gateway.ledger import moves
+from gateway.domain.job import Stored
+from gateway.holds import callbacks
+from gateway.ledger import transitions
 from gateway.models import Call
+from gateway.services import kill_switches
 from permissions.models import Session
-from reach_project import database, keys
-from reach_project.care import backup, frames, restore
+from reach_project.conf import keys
+from reach_project.ops import backup, backup_format, restore
+from reach_project.server import database
 from registry import secrets
 from registry import services as registry
 from registry.models import Agent, Connector, Epoch
@@ -55,7 +57,7 @@ def test_a_backup_taken_mid_call_comes_back_safe_on_an_older_server(company, sys
     visit(sam)
     done = agent.call("erp.refund", {"body": {"amount": 5, "note": NOTE}})
     agent.cancel(agent.call("erp.cancelOrder", {"id": 1}))
-    announcements.announce()  # Its callback waits in the outbox.
+    callbacks.announce()  # Its callback waits in the outbox.
     agent.cancel(agent.call("erp.cancelOrder", {"id": 2}))  # This one's has yet to get there.
     held = agent.call("erp.cancelOrder", {"id": 3})
     queued = agent.call("erp.refund", {"body": {"amount": 6}}, mode="async")
@@ -90,12 +92,12 @@ def test_a_backup_taken_mid_call_comes_back_safe_on_an_older_server(company, sys
         assert {str(call.pk) for call in Call.objects.filter(status="unknown", dead=True)} == unfinished
         assert {events(call_id=each)[-1]["status"] for each in unfinished} == {"unknown"}
         assert Call.objects.get(pk=done["id"]).status == "succeeded"
-        assert moves.pick(50, {}) == []
+        assert transitions.pick(50, {}) == []
         assert Approval.objects.get(pk=held["id"]).state == "withdrawn"
         assert not Session.objects.filter(ended_at=None).exists()
         assert not Login.objects.exists()
         assert Epoch.objects.get().value > epoch
-        announcements.announce()
+        callbacks.announce()
         assert outbox.deliver() == []
         assert list(Message.objects.values_list("state", flat=True)) == ["discarded"]
         with pytest.raises(DatabaseError, match="append-only"), transaction.atomic():
@@ -109,7 +111,7 @@ def test_a_backup_taken_mid_call_comes_back_safe_on_an_older_server(company, sys
         for call_id in unfinished:
             assert "restored from a backup" in read(sam, f"/admin/gateway/deadletter/{call_id}/change/")
         assert "off since a restore" in read(sam, f"/admin/registry/connector/{erp.pk}/change/")
-        stops.enable(erp, by=sam)
+        kill_switches.enable(erp, by=sam)
         assert Connector.objects.get().enabled
 
 
@@ -123,7 +125,7 @@ def test_what_is_committed_during_a_backup_is_in_no_table_of_it(operator):
     registry.save_agent("early", {}, by="operator")
     backup.write(file := Meddling())
     file.seek(0)
-    rows = b"".join(frames.read(file))
+    rows = b"".join(backup_format.read(file))
     assert Agent.objects.filter(name="latecomer").exists()
     assert b"\tearly\t" in rows
     assert b"latecomer" not in rows
@@ -155,7 +157,7 @@ def test_a_database_in_use_is_not_restored_into(saved):
 
 
 def test_a_file_that_is_not_as_it_was_written_is_refused(saved):
-    whole, start = saved.read_bytes(), len(frames.MAGIC) + frames.ID_BYTES
+    whole, start = saved.read_bytes(), len(backup_format.MAGIC) + backup_format.ID_BYTES
     second = start + 4 + int.from_bytes(whole[start : start + 4])
     third = second + 4 + int.from_bytes(whole[second : second + 4])
     assert "is whole" in reach("restore", "--check", saved).err
@@ -185,7 +187,7 @@ def test_an_older_key_is_needed_only_if_a_stored_value_needs_it(operator, settin
     if stored == "second factor":
         TOTP.activate(User.objects.create_user("sam"), "A" * 32)
     else:
-        announcements.callback_secret(registry.save_agent("helpdesk", {}, by="operator"), by="operator")
+        callbacks.callback_secret(registry.save_agent("helpdesk", {}, by="operator"), by="operator")
     (used,), newest = settings.REACH_ENCRYPTION_KEYS, os.urandom(32)
     settings.REACH_ENCRYPTION_KEYS = [newest, os.urandom(32), used]
     with (tmp_path / "backup").open("wb") as file:

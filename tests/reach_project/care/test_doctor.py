@@ -9,9 +9,9 @@ from django.db import connection
 from kombu import Connection
 
 from audit import chain
-from reach_project import database
-from reach_project.care import doctor, pulse
-from reach_project.home import StartError
+from reach_project.conf.home import StartError
+from reach_project.ops import doctor, heartbeat
+from reach_project.server import database
 from registry import services
 
 
@@ -74,14 +74,14 @@ def test_a_node_with_another_digest_key_does_not_start(operator, settings):
 
 
 def test_a_silent_beat_and_a_late_sealer_fail_until_they_work(operator, monkeypatch, superuser_sql):
-    monkeypatch.setattr(doctor.app, "send_task", lambda name, arguments, **_: pulse.note(*arguments))
+    monkeypatch.setattr(doctor.app, "send_task", lambda name, arguments, **_: heartbeat.note(*arguments))
     monkeypatch.setattr(doctor, "SEALED_WITHIN", timedelta())
     services.save_agent("helpdesk", {}, by="operator")
-    pulse.note(pulse.BEAT)
+    heartbeat.note(heartbeat.BEAT)
     superuser_sql("UPDATE gateway_meter SET ends_at = now() - interval '1 minute'")
     assert failing(examine()) == {"beat", "sealer"}
 
-    pulse.note(pulse.BEAT)
+    heartbeat.note(heartbeat.BEAT)
     chain.seal()
     call_command("doctor", "--wait", "0", stdout=io.StringIO())
 

@@ -7,7 +7,7 @@ import pytest
 
 from bench import servers
 from bench.cluster import Node
-from reach_project import draining
+from reach_project.server import draining
 from tests.needs import require
 from tests.stack import Stack
 

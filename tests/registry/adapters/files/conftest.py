@@ -15,7 +15,7 @@ from typing import Any
 
 import pytest
 
-from reach_project.embedded.processes import dies_with_parent
+from reach_project.server.processes import dies_with_parent
 from registry.adapters.base import Invocation, Limits
 from registry.adapters.files.adapter import FilesAdapter
 from registry.adapters.files.config import FilesConfig

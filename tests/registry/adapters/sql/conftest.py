@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager, suppress
 import psycopg
 import pytest
 
-from reach_project.embedded.processes import dies_with_parent
+from reach_project.server.processes import dies_with_parent
 from registry.adapters.base import Invocation, Limits
 from registry.adapters.sql.adapter import SqlAdapter
 from registry.adapters.sql.config import SqlConfig

@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 from pydantic import ValidationError
 
-from reach_project import keys
+from reach_project.conf import keys
 from registry.adapters.base import (
     BadConfig,
     Limits,

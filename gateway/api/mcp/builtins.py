@@ -1,0 +1,129 @@
+"""The gateway's own tools. A connector's tool always has `__` in its name or ends in a digest, so none can clash."""
+
+import asyncio
+from typing import Annotated, Any, ClassVar
+from uuid import UUID
+
+import msgspec
+from msgspec import Meta
+
+from gateway.api.mcp import results
+from gateway.calls import queries
+from gateway.discovery.names import wire_name
+from gateway.discovery.tool_listing import Offer
+from gateway.domain.answers import Refusal
+from gateway.domain.requests import CallRequest, Short
+from gateway.domain.states import Status
+from gateway.runtime.process import Gateway
+from permissions.live import Caller
+from registry.adapters.base import JSON
+
+MAX_WAIT = 25  # Clients give up after 30 or 60 seconds.
+MATCHES, SUMMARY = 10, 400
+CallId = Annotated[Short, Meta(description="The call's id.")]
+
+
+class Builtin(msgspec.Struct, forbid_unknown_fields=True):
+    """Its fields are the tool's arguments."""
+
+    name: ClassVar[str]
+    description: ClassVar[str]
+    reads: ClassVar[bool] = True
+
+    async def run(self, gateway: Gateway, caller: Caller) -> JSON:
+        raise NotImplementedError
+
+    @classmethod
+    def entry(cls) -> JSON:
+        schema = msgspec.json.schema_components([cls])[1][cls.__name__]
+        hints = {"readOnlyHint": cls.reads, "destructiveHint": False}
+        return {"name": cls.name, "description": cls.description, "inputSchema": schema, "annotations": hints}
+
+    @classmethod
+    def read(cls, arguments: Any) -> "Builtin":
+        try:
+            return msgspec.convert(arguments, cls, strict=False)
+        except msgspec.ValidationError as exc:
+            keys = ", ".join(cls.__struct_fields__)
+            raise Refusal("invalid_params", f"{str(exc)[:300]}. {cls.name} takes {keys}.") from None
+
+
+class Follow(Builtin):
+    name = "reach_status"
+    description = (
+        "Wait for a call that is held for a person, queued or running, and get its outcome. "
+        "If it is still waiting, tell the user or call this again."
+    )
+    id: CallId
+    wait: Annotated[float, Meta(ge=0, description=f"Seconds to wait, {MAX_WAIT} at most.")] = 20
+
+    async def run(self, gateway: Gateway, caller: Caller) -> JSON:
+        return results.of(await queries.poll(gateway, caller, self.id, min(self.wait, MAX_WAIT)))
+
+
+class Cancel(Builtin):
+    name = "reach_cancel"
+    description = "Withdraw a call that has not started."
+    reads = False
+    id: CallId
+
+    async def run(self, gateway: Gateway, caller: Caller) -> JSON:
+        answer = await queries.cancel(gateway, caller, self.id)
+        if answer.status == Status.CANCELLED:
+            return results.of(answer) | {"isError": False}
+        answer.notices.append("It was not cancelled, since it had already started or ended.")
+        return results.of(answer) | {"isError": True}
+
+
+class Facts(Builtin):
+    name = "reach_facts"
+    description = (
+        "Get again, exactly, the ids, amounts and other facts that this session's calls returned, newest first."
+    )
+    cursor: Annotated[UUID | None, Meta(description="The `next` of the page before.")] = None
+
+    async def run(self, gateway: Gateway, caller: Caller) -> JSON:
+        found, last = await queries.facts(gateway, caller, self.cursor)
+        return results.plain({"results": found, "next": last})
+
+
+class Search(Builtin):
+    name = "reach_search"
+    description = "Find the company's tools for a task, best first. Then use reach_describe and reach_call."
+    query: Annotated[str, Meta(max_length=1000, description="The task, in plain words.")]
+    domain: str = ""
+    team: str = ""
+
+    async def run(self, gateway: Gateway, caller: Caller) -> JSON:
+        offer = Offer(await gateway.current_policy(caller), caller)
+        tools = await asyncio.to_thread(offer.tools, self.query, self.domain, self.team)
+        found = [
+            {"name": wire_name(tool.name), "description": offer.description(tool, SUMMARY), "risk": tool.risk}
+            for tool in tools[:MATCHES]
+        ]
+        return results.plain({"results": found})
+
+
+class Describe(Builtin):
+    name = "reach_describe"
+    description = "Get a tool's whole description, and the schema of its parameters."
+    tool: Annotated[Short, Meta(description="A name from reach_search.")]
+
+    async def run(self, gateway: Gateway, caller: Caller) -> JSON:
+        offer = Offer(await gateway.current_policy(caller), caller)
+        tool = offer.tool(self.tool)
+        return results.plain(offer.entry(tool) | {"name": wire_name(tool.name)})
+
+
+BUILTINS = {each.name: each for each in (Follow, Cancel, Facts, Search, Describe)}
+
+# Its arguments are the body of POST /v1/calls.
+CALL: JSON = {
+    "name": "reach_call",
+    "description": (
+        "Call one of the company's tools by name. `params` follows its input schema. "
+        "`reason` tells approvers why. Give a write an `idempotency_key`, and the same one if you send it again."
+    ),
+    "inputSchema": msgspec.json.schema_components([CallRequest])[1]["CallRequest"],
+    "annotations": {"readOnlyHint": False, "destructiveHint": True},
+}

@@ -1,0 +1,23 @@
+from gateway.api.views import Door, Request, Response, respond
+from gateway.domain.answers import Refusal
+from permissions import access
+from registry.adapters.base import BadConfig
+
+
+class AccessRequests(Door):
+    async def post(self, request: Request) -> Response:
+        """The answer is the same for a tool that exists, one that does not, and one that was asked for already."""
+        caller = await request.caller()
+        await request.gateway.current_policy(caller)
+        body = request.json()
+        if not isinstance(body, dict) or body.keys() != {"tool", "reason"}:
+            raise Refusal("invalid_request", "Send a JSON object with `tool` and `reason`, and nothing else.")
+        try:
+            await request.gateway.orm(access.request, caller.agent_id, body["tool"], body["reason"], by=caller)
+        except BadConfig as error:
+            raise Refusal("invalid_request", str(error)) from None
+        except access.TooMany:
+            message = f"This agent has {access.MOST} requests that wait or were just rejected."
+            raise Refusal("rate_limited", message, retry_after=3600) from None
+        message = "A person will decide. If it is granted, the tool appears in /v1/tools."
+        return respond({"status": "received", "message": message}, 202)

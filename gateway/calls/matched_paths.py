@@ -1,0 +1,76 @@
+"""Notes the first call in which a path that no schema can judge names something, for its grant's page.
+
+A process writes each path once for each snapshot of the policy. Every other call costs no commit.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from gateway.domain.job import Job
+from gateway.runtime.process import Gateway, attempt
+from permissions import checker, checking
+from permissions.checker import Named
+from permissions.live import LiveGrant, Policy
+from permissions.policy import standing
+from permissions.verdicts import NeedsLookup
+from registry import paths, redaction
+from registry.catalogue import LiveTool
+
+
+@dataclass
+class _Watched:
+    unjudged: dict[int, list[Named]] = field(default_factory=dict)  # By tool id.
+    recorded: set[Named] = field(default_factory=set)
+
+
+_watched: WeakKeyDictionary[LiveGrant, _Watched] = WeakKeyDictionary()
+
+
+async def note_call(gateway: Gateway, job: Job, result: Any) -> None:
+    for match in job.allowed.matches:
+        waiting = _waiting(match.grant, job.tool)
+        if not waiting:
+            continue
+        hide = [named.path for named in waiting if named.key == "hide"]
+        hidden = await job.compute(redaction.matched, result, hide) if hide else set()
+        matched = [
+            named for named in waiting if _was_given(job, named) or (named.key == "hide" and named.path in hidden)
+        ]
+        await _note(gateway, match.grant, matched)
+
+
+async def note_refusal(gateway: Gateway, policy: Policy, job: Job) -> None:
+    """A condition such as `!has(params.body.force)` finds its field only in the calls that it refuses."""
+    if job.found is None:
+        return
+    for grant in standing(policy, job.caller, job.found, datetime.now(UTC))[0]:
+        await _note(gateway, grant, filter(partial(_was_given, job), _waiting(grant, job.found)))
+
+
+async def note_lookup(gateway: Gateway, need: NeedsLookup, result: Any) -> None:
+    read = checker.unjudged_in_lookup(need.requirement, need.tool.checked)
+    await _note(gateway, need.grant, [named for named in read if paths.values(result, named.path)])
+
+
+def _was_given(job: Job, named: Named) -> bool:
+    if named.key == "bind" and job.final:  # The gateway put it there itself.
+        return False
+    return named.root == "params" and bool(paths.values(job.request.params, named.path))
+
+
+def _waiting(grant: LiveGrant, tool: LiveTool) -> list[Named]:
+    watched = _watched.setdefault(grant, _Watched())
+    if tool.id not in watched.unjudged:
+        watched.unjudged[tool.id] = checker.unjudged(grant.readable, [tool.checked], None)
+    return [named for named in watched.unjudged[tool.id] if named not in watched.recorded]
+
+
+async def _note(gateway: Gateway, grant: LiveGrant, matched: Iterable[Named]) -> None:
+    recorded = _watched.setdefault(grant, _Watched()).recorded
+    if new := set(matched) - recorded:
+        recorded.update(new)
+        await attempt(partial(gateway.orm, checking.record_matches, grant.id, new))

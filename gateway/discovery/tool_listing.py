@@ -1,0 +1,184 @@
+"""The tools of one session, as it is told of them."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from rapidfuzz import fuzz, process, utils
+
+from gateway.discovery import names, search
+from gateway.domain.answers import Refusal
+from permissions import policy as decision
+from permissions.live import Caller, Policy
+from permissions.rules import Rules
+from registry import paths
+from registry.adapters.base import JSON, Problem, Risk
+from registry.catalogue import LiveTool
+
+FILTERS = ("q", "domain", "team", "environment")
+DIALECTS = ("openai", "anthropic")
+OPENAI_DESCRIPTION = 1024
+_NOT_AT_THE_TOP = {"allOf", "anyOf", "oneOf", "not", "enum"}
+
+EFFECTS = {
+    Risk.READ: "",
+    Risk.WRITE: "It changes data.",
+    Risk.HIGH: "It is high-risk: a call waits until a person approves it.",
+}
+
+
+def successor(tool: LiveTool) -> str:
+    return f" Use {tool.settings.successor} instead." if tool.settings.successor else ""
+
+
+def label(tool: LiveTool, key: str) -> str:
+    """What staff set on the tool, else what its document says, else what staff set on its connector."""
+    found = getattr(tool.settings, key) or tool.version.spec.labels.get(key)
+    return str(found or getattr(tool.connector.settings, key, ""))
+
+
+@dataclass(frozen=True)
+class Offer:
+    policy: Policy
+    caller: Caller
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    def tools(self, q: str = "", domain: str = "", team: str = "", environment: str = "") -> list[LiveTool]:
+        """By name, or with `q` best first."""
+        tools = decision.offered(self.policy, self.caller, self.now)
+        for key, wanted in (("domain", domain), ("team", team)):
+            tools = [tool for tool in tools if not wanted or label(tool, key).casefold() == wanted.casefold()]
+        if environment and tools and environment != self._environment:
+            return []
+        return search.rank(tools, q) if q.strip() else tools
+
+    @property
+    def _environment(self) -> str:
+        return self.policy.agents[self.caller.agent_id].settings.environment
+
+    def _stands(self, tool: LiveTool) -> bool:
+        return bool(decision.standing(self.policy, self.caller, tool, self.now)[0])
+
+    def _rules(self, tool: LiveTool) -> list[Rules]:
+        return [grant.rules for grant in decision.standing(self.policy, self.caller, tool, self.now)[0] if grant.rules]
+
+    def tool(self, name: str) -> LiveTool:
+        """Raises `Refusal`."""
+        tool = decision.resolve(self.policy, self.caller, names.tool_name(self.policy, name), self.now)
+        if tool is None or not self._stands(tool):
+            raise Refusal("not_granted", "No grant allows this tool. /v1/tools lists what this session may call.")
+        return tool
+
+    def near(self, name: str) -> list[str]:
+        """Up to three of its tools whose names are like this one. They are only ever suggested."""
+        agent = self.policy.agents.get(self.caller.agent_id)
+        granted = set[int]().union(*agent.roles) if agent else set()
+        tools = {
+            tool: tool.name.partition(".")[2] for tool in self.policy.catalogue.tools.values() if tool.id in granted
+        }
+        guess = name.replace("__", ".").rpartition(".")[2][:100]
+        found = process.extract(
+            guess, tools, scorer=fuzz.ratio, processor=utils.default_process, score_cutoff=60, limit=20
+        )
+        return [tool.name for _, _, tool in found if self._stands(tool)][:3]
+
+    def input_schema(self, tool: LiveTool) -> JSON:
+        return decision.input_schema(self.policy, self.caller, tool, self.now)
+
+    def ask_back(self, tool: LiveTool, params: JSON) -> None:
+        """Raise the tool's own questions for the parameters that are missing, so that no default or guess stands in."""
+        missing = [path for path in tool.settings.ask if not paths.values(params, path)]
+        if missing and self._stands(tool):
+            schema = self.input_schema(tool)
+            if asked := {path: tool.settings.ask[path] for path in missing if paths.schemas(schema, path) != []}:
+                raise Refusal(
+                    "invalid_params",
+                    f"Ask the user, and do not guess: {' '.join(each.question for each in asked.values())}",
+                    details=[Problem(path, "is missing", each.expected) for path, each in asked.items()],
+                    questions=[{"param": path, **each.model_dump()} for path, each in asked.items()],
+                )
+
+    def description(self, tool: LiveTool, most: int | None = None) -> str:
+        """With what a model needs to know beforehand, which stays when the rest is cut."""
+        notes = [
+            f"Deprecated.{successor(tool)}" if tool.settings.lifecycle != "active" else "",
+            label(tool, "constraints"),
+            *sorted({each.hint for each in self._rules(tool)}),
+            label(tool, "side_effects"),
+            EFFECTS[tool.risk],
+            "The user must confirm each call." if tool.settings.confirm else "",
+            "Shadow mode: calls are not sent." if tool.connector.settings.mode == "shadow" else "",
+        ]
+        added = " ".join(filter(None, notes))
+        return f"{tool.description[: most and max(most // 2, most - len(added) - 2)]}\n\n{added}".strip()[:most]
+
+    def entry(self, tool: LiveTool, dialect: str = "") -> JSON:
+        name, schema = names.wire_name(tool.name), self.input_schema(tool)
+        if dialect == "anthropic":
+            return {"name": name, "description": self.description(tool), "input_schema": flat(schema)}
+        if dialect == "openai":
+            function = {"name": name, "description": self.description(tool, OPENAI_DESCRIPTION)}
+            return {"type": "function", "function": function | {"parameters": _with_items(flat(schema))}}
+        hidden = decision.hidden_fields(self.policy, self.caller, tool, self.now)
+        return {
+            "name": tool.name,
+            "description": self.description(tool),
+            "risk": tool.risk,
+            "schema_version": tool.version.number,
+            "input_schema": schema,
+            "output_schema": _lacking(tool.version.spec.output_schema, {path.casefold() for path in hidden}),
+            "domain": label(tool, "domain"),
+            "team": label(tool, "team"),
+            "environment": self._environment,
+        }
+
+
+def flat(schema: JSON) -> JSON:
+    """With its branches' parameters side by side. Providers refuse a request if one tool has a choice at its top."""
+    if not schema.keys() & _NOT_AT_THE_TOP:
+        return schema
+    parts = paths.alternatives(schema, schema)
+    options: dict[str, list[Any]] = {}
+    for part in parts[1:]:
+        for name, each in part.get("properties", {}).items():
+            if each not in options.setdefault(name, []):
+                options[name].append(each)
+    properties = {name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in options.items()}
+    always = [schema, *(part for part in schema.get("allOf", ()) if isinstance(part, dict))]
+    hints = " ".join(part["description"] for part in always if "description" in part)
+    return {key: value for key, value in schema.items() if key not in _NOT_AT_THE_TOP} | {
+        "properties": properties | schema.get("properties", {}),
+        "required": sorted({name for part in always for name in part.get("required", ())}),
+        **({"description": hints} if hints else {}),
+    }
+
+
+def _with_items(schema: Any) -> Any:
+    """OpenAI refuses an array that does not say what it holds."""
+    if not isinstance(schema, dict):
+        return schema
+    found = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in ("properties", "$defs"):
+            found[keyword] = {name: _with_items(part) for name, part in value.items()}
+        elif keyword in ("allOf", "anyOf", "oneOf", "prefixItems"):
+            found[keyword] = [_with_items(part) for part in value]
+        elif keyword in ("items", "additionalProperties"):
+            found[keyword] = _with_items(value)
+    return {"items": {}} | found if "array" in schema.get("type", ()) else found
+
+
+def _lacking(schema: Any, hidden: set[str]) -> Any:
+    """A result's schema without the fields of these names."""
+    if not hidden or not isinstance(schema, dict | list):
+        return schema
+    if isinstance(schema, list):
+        return [_lacking(part, hidden) for part in schema]
+    found = {keyword: _lacking(value, hidden) for keyword, value in schema.items()}
+    if isinstance(found.get("properties"), dict):
+        found["properties"] = {
+            name: part for name, part in found["properties"].items() if name.casefold() not in hidden
+        }
+    if isinstance(found.get("required"), list):
+        found["required"] = [name for name in found["required"] if str(name).casefold() not in hidden]
+    return found

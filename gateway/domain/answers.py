@@ -1,0 +1,97 @@
+"""The one shape of every answer about a call, and the errors in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gateway.domain.states import OPEN, Status
+from registry.adapters.base import JSON, Problem
+
+HTTP_STATUS = {
+    "invalid_request": 400,
+    "unauthenticated": 401,
+    "not_granted": 403,
+    "not_found": 404,
+    "method_not_allowed": 405,
+    "idempotency_conflict": 409,
+    "schema_outdated": 409,
+    "loop_detected": 409,
+    "rejected": 409,
+    "expired": 409,
+    "cancelled": 409,
+    "too_large": 413,
+    "invalid_params": 422,
+    "upstream_rejected": 424,
+    "step_failed": 424,
+    "challenge_required": 428,
+    "rate_limited": 429,
+    "internal_error": 500,
+    "upstream_error": 502,
+    "unavailable": 503,
+    "timeout": 504,
+    "outcome_unknown": 504,
+}
+
+
+def error(code: str, message: str, *, retryable: bool = False, details: Sequence[Problem] = (), **more: Any) -> JSON:
+    """`retryable` means safe to send again unchanged."""
+    return {"code": code, "message": message, "retryable": retryable, "details": list(details), **more}
+
+
+def outcome_unknown(cause: str, **more: Any) -> JSON:
+    advice = (
+        "The write may have happened. Do not send it again: a person will check, and this call will show the result."
+    )
+    return error("outcome_unknown", f"{cause} {advice}", **more)
+
+
+class Refusal(Exception):
+    """The gateway said no, and nothing was sent."""
+
+    def __init__(self, code: str, message: str, *, why: str = "", **more: Any) -> None:
+        super().__init__(message)
+        self.error = error(code, message, **{"retryable": "retry_after" in more, **more})
+        self.why = why  # For the audit log alone: it may say more than an agent should learn.
+
+
+def unauthenticated() -> Refusal:
+    message = "Send a live access token from /v1/token as `Authorization: Bearer <token>`."
+    return Refusal("unauthenticated", message)
+
+
+@dataclass(slots=True)
+class Outcome:
+    """How a call ended, before any grant has shaped it."""
+
+    status: Status
+    result: Any = None
+    error: JSON | None = None
+    notices: Sequence[str] = ()
+
+    @property
+    def unproven(self) -> bool:
+        """It failed, and yet an effect is not ruled out."""
+        return bool(self.error and self.error.get("may_have_acted"))
+
+
+@dataclass(slots=True)
+class Answer:
+    id: str | None
+    tool: str | None
+    status: Status
+    trace_id: str | None
+    notices: list[str] = field(default_factory=list)
+    result: Any = None
+    error: JSON | None = None
+    approval: JSON | None = None
+
+    @classmethod
+    def refusing(cls, refusal: Refusal) -> "Answer":
+        """For a request that did not get as far as being a call."""
+        return cls(None, None, Status.REFUSED, None, error=refusal.error)
+
+    @property
+    def http_status(self) -> int:
+        if self.error:
+            return HTTP_STATUS[self.error["code"]]
+        return 202 if self.status in OPEN else 200

@@ -1,0 +1,131 @@
+"""Makes outcomes known: to the agent's application by callback, and to people where a call is a dead letter."""
+
+import asyncio
+import base64
+import os
+from collections.abc import Sequence
+from functools import cache
+
+import httpx
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.db import transaction
+from django.utils import timezone
+from django.utils.translation import gettext as _
+from standardwebhooks.webhooks import Webhook
+
+from approvals import outbox
+from approvals.models import CallbackSecret, Message
+from approvals.notifications import notify, retract
+from audit import crypto, events, exactjson
+from gateway.domain.answers import Outcome
+from gateway.domain.states import Status
+from gateway.ledger import transitions
+from gateway.models import Call
+from registry import staff
+from registry.adapters.http.transport import build_client
+from registry.models import Agent, Connector
+from registry.staff import Actor
+
+TIMEOUT = 10
+
+
+@transaction.atomic
+def announce() -> None:
+    """Move outcomes from the ledger to the outbox in one transaction, so that none is lost and none doubled."""
+    calls, keepers = transitions.take_unannounced(), cache(_keepers)
+    agents = Agent.objects.filter(pk__in={call.agent_id for call in calls})
+    listening = {agent.pk for agent in agents if agent.settings.callback_url}
+    for call in calls:
+        if call.agent_id in listening:
+            payload = {"id": str(call.id), "tool": call.tool, "status": call.status, "trace_id": call.trace_id}
+            if call.resubmitted_as:
+                payload["resubmitted_as"] = str(call.resubmitted_as)
+            outbox.enqueue(Callback.name, [call.agent_id], payload, key=f"msg_{call.id.hex}_{call.status}")
+        if call.dead and call.resubmitted_as:  # The agent has sent it again itself.
+            transitions.clear(
+                call, "call.resubmitted", by=f"agent:{call.agent}", resubmitted_as=str(call.resubmitted_as)
+            )
+            retract(dead_key(call))
+        elif call.dead:
+            title = _("Nobody knows if a call of %s ran") if call.status == Status.UNKNOWN else _("A call of %s failed")
+            notify(keepers(call.connector), title % call.tool, _letters(f"{call.id}/change/"), key=dead_key(call))
+
+
+@transaction.atomic
+def answered_late(call_id: str, outcome: Outcome, event: events.Row) -> None:
+    """Record what the system said after a person had settled the call, and tell people where the two disagree."""
+    call = transitions.note_late(call_id, outcome, event)
+    if call and call.writes and {call.status, outcome.status} == {Status.SUCCEEDED, Status.FAILED}:
+        title = _("The system's late answer contradicts how a call of %s was settled") % call.tool
+        url = f"{settings.REACH_PUBLIC_URL}/admin/audit/event/timeline/?call={call_id}"
+        notify(_keepers(call.connector), title, url, key=f"late:{call_id}")
+
+
+def dead_key(letter: Call | Message) -> str:
+    return f"dead:{letter.pk}"
+
+
+def _letters(path: str) -> str:
+    return f"{settings.REACH_PUBLIC_URL}/admin/gateway/deadletter/{path}"
+
+
+def _keepers(connector_name: str) -> list[User]:
+    connector = Connector.objects.filter(name=connector_name).first()
+    owners = list(staff.named("own_connector", connector).filter(is_active=True)) if connector else []
+    return owners or list(staff.members(staff.SECURITY))
+
+
+def _secret(agent: Agent) -> str:
+    context = f"callback:{agent.pk}"
+    fresh = {"encrypted": crypto.encrypt(os.urandom(32), context)}
+    encrypted = CallbackSecret.objects.get_or_create(agent=agent, defaults=fresh)[0].encrypted
+    return f"whsec_{base64.b64encode(crypto.decrypt(bytes(encrypted), context)).decode()}"
+
+
+@transaction.atomic
+def callback_secret(agent: Agent, *, rotate: bool = False, by: Actor) -> str:
+    """The secret that signs this agent's callbacks."""
+    if rotate:
+        CallbackSecret.objects.filter(agent=agent).delete()
+    events.record(f"agent.callback_secret_{'rotated' if rotate else 'shown'}", actor=by, agent=agent.name)
+    return _secret(agent)
+
+
+class Callback(outbox.Channel):
+    name = "callback"
+    most = 20
+
+    def address(self, target: str) -> tuple[str, Webhook] | None:
+        agent = Agent.objects.filter(pk=target).first()
+        return (agent.settings.callback_url, Webhook(_secret(agent))) if agent and agent.settings.callback_url else None
+
+    def send(self, address: tuple[str, Webhook], messages: Sequence[Message]) -> list[str]:
+        async def send_all() -> list[str]:
+            async with build_client(origin=address[0], timeout=TIMEOUT) as client:
+                return await asyncio.gather(*(_post(client, *address, message) for message in messages))
+
+        return asyncio.run(send_all())
+
+    def gave_up(self, message: Message) -> None:
+        call_id, tool = message.payload["id"], message.payload["tool"]
+        events.record("callback.gave_up", actor="system", call_id=call_id, key=message.key, why=message.problem)
+        # It may give up again after a person has resubmitted it, and that is news again.
+        title, key = _("A callback about %s gave up") % tool, f"{dead_key(message)}:{message.lease}"
+        notify(_keepers(tool.partition(".")[0]), title, _letters("?show=callbacks"), key=key)
+
+
+async def _post(client: httpx.AsyncClient, url: str, signer: Webhook, message: Message) -> str:
+    body, now = exactjson.dumps(message.payload), timezone.now()
+    headers = {
+        "Content-Type": "application/json",
+        "User-Agent": "agent-reach",
+        "webhook-id": message.key,
+        "webhook-timestamp": str(int(now.timestamp())),
+        "webhook-signature": signer.sign(message.key, now, body),
+    }
+    try:
+        async with asyncio.timeout(TIMEOUT), client.stream("POST", url, content=body, headers=headers) as reply:
+            return "" if reply.is_success else f"The application answered {reply.status_code}."
+    except (httpx.TransportError, TimeoutError) as exc:
+        return f"The application did not answer ({type(exc).__name__})."

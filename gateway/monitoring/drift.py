@@ -1,0 +1,252 @@
+"""Looks at each connector's system every hour, and stops the tools that no longer match it."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+from functools import partial
+from typing import Any, NamedTuple
+
+from django.db import transaction
+from django.db.models import Q
+from django.db.models.functions import Now
+from django.utils import timezone, translation
+from django.utils.translation import gettext as _
+
+from audit import events
+from gateway.monitoring import drift_check, health, schema_changes
+from registry import describing, differences, importing, lifecycle, services
+from registry.adapters.base import JSON, Adapter, BadConfig, Business, Description, Document, Fault, Permanent
+from registry.differences import Change
+from registry.models import Connector, Patrol, StoredDocument, Tool
+from registry.secrets import digest_of
+from registry.staff import Actor
+
+EVERY = timedelta(hours=1)
+DESCRIBE_SECONDS = 120
+ROUND_SECONDS = 20  # A round starts no connector after this. The next round takes the rest.
+MOST_CHANGES = 200  # Kept for one tool.
+
+logger = logging.getLogger(__name__)
+_patrolling = threading.Lock()  # So that slow systems never take more than one of a worker's threads.
+
+
+class Finding(NamedTuple):
+    tool: Tool
+    digest: str | None  # Of the tool as the system describes it: empty if it has gone, None if only a probe differs.
+    changes: list[Change]
+
+
+class Down(Exception):
+    """The system does not answer, which is the health check's business."""
+
+
+def check_due() -> None:
+    if not _patrolling.acquire(blocking=False):
+        return
+    try:
+        ends = time.monotonic() + ROUND_SECONDS
+        for connector in Connector.objects.filter(enabled=True).order_by("patrol__checked_at"):
+            if time.monotonic() < ends and connector.settings.mode == "live" and _claim(connector):
+                try:
+                    check(connector)
+                except Exception:
+                    logger.exception("The patrol of %s failed.", connector.name)
+    finally:
+        _patrolling.release()
+
+
+def _claim(connector: Connector) -> bool:
+    Patrol.objects.bulk_create([Patrol(connector_id=connector.pk)], ignore_conflicts=True)
+    due = Patrol.objects.filter(Q(checked_at=None) | Q(checked_at__lte=Now() - EVERY), pk=connector.pk)
+    return bool(due.update(checked_at=Now()))
+
+
+@translation.override(None)  # What it finds is stored, and must not depend on who asked.
+def check(connector: Connector, *, by: Actor = "system") -> Patrol:
+    """Describe and probe the production system. What could not be looked at stays as it was last found."""
+    connector = Connector.objects.get(pk=connector.pk)
+    if not connector.enabled or connector.settings.mode != "live":
+        raise BadConfig(_("Nothing is sent to a connector that is disabled or in shadow mode, not even a check."))
+    basis, found, problems, down = _basis(connector), dict[str, JSON | None](), [], False
+    for key, look in (("described", partial(_describe, connector)), ("probed", partial(_probe, connector, by))):
+        try:
+            seen = look()
+            found[key] = None if seen is None else {each.tool.name: _stored(each) for each in seen}
+        except BadConfig as bad:
+            problems.append(str(bad))
+        except Down:
+            down = True
+    with transaction.atomic():
+        services.lock_policy()
+        patrol = Patrol.objects.get_or_create(connector_id=connector.pk)[0]
+        if basis == _basis(Connector.objects.get(pk=connector.pk)):  # Or it was compared with what is no longer there.
+            _record(connector, patrol, found, problems, down=down)
+        return patrol
+
+
+def _basis(connector: Connector) -> object:
+    tools = connector.tools.values_list("pk", "version", "offered", "removed", "switch_at")
+    return services.connector_state(connector), list(tools)
+
+
+def _stored(finding: Finding) -> JSON:
+    changes = [list(change) for change in finding.changes[:MOST_CHANGES]]
+    return {"version": finding.tool.version_id, "digest": finding.digest, "changes": changes}
+
+
+async def _live(adapter: Adapter[Any], *, documented: bool) -> Description | None:
+    """None where only a stored document describes the system."""
+    try:
+        async with asyncio.timeout(DESCRIBE_SECONDS):
+            if isinstance(adapter, describing.Publishing):
+                document = await adapter.fetch()
+                return await adapter.describe(document) if document else None
+            try:
+                return None if documented else await adapter.describe(None)
+            except BadConfig:
+                await adapter.check()  # Such an adapter says the same of a system that is down.
+                raise
+    except (Business, Permanent) as fault:
+        raise BadConfig(_("It could not be described. %s") % fault) from None
+    except (Fault, TimeoutError):
+        raise Down from None
+
+
+def _describe(connector: Connector) -> list[Finding] | None:
+    documented = StoredDocument.objects.filter(pk=connector.pk).exists()
+    description = describing.ask(connector, lambda adapter: _live(adapter, documented=documented))
+    return list(_compare(connector, description)) if description else None
+
+
+def _compare(connector: Connector, description: Description) -> Iterator[Finding]:
+    specs = {f"{connector.name}.{spec.name}": spec for spec in description.tools}
+    for tool in connector.tools.filter(removed=False).select_related("version"):
+        assert tool.version is not None
+        spec = specs.get(tool.name)
+        digest = digest_of(spec) if spec else ""
+        known = digest == tool.offered
+        # Whoever gave notice of this very change has judged that the current version works until then.
+        if digest == tool.version.digest or (known and tool.switch_at and not tool.drift):
+            continue
+        changes = differences.between(importing.spec_of(tool.version.spec), spec)
+        if not known or differences.breaking(changes):
+            yield Finding(tool, digest, changes)
+
+
+def _probe(connector: Connector, by: Actor) -> list[Finding] | None:
+    try:
+        probed = drift_check.run(connector, by)
+    except (Business, Permanent) as fault:
+        # Not its message, which may quote the system.
+        cause = (
+            _("The system rejected its probe.") if isinstance(fault, Business) else _("Its probe could not be made.")
+        )
+        raise BadConfig(cause) from None
+    except (Fault, TimeoutError):
+        raise Down from None
+    if probed is None:
+        return None
+    tool, changes = probed
+    return [Finding(tool, None, changes)] if changes else []
+
+
+def findings(connector: Connector) -> list[Finding]:
+    """What the last look found, as far as it is about versions that are still current. The worst come first."""
+    patrol = Patrol.objects.filter(pk=connector.pk).first()
+    if patrol is None:
+        return []
+    found = []
+    for tool in connector.tools.filter(name__in=[*patrol.described, *patrol.probed], removed=False):
+        parts: list[JSON] = [each.get(tool.name, {}) for each in (patrol.described, patrol.probed)]
+        described, probed = [part if part.get("version") == tool.version_id else {} for part in parts]
+        if changes := [Change(*change) for part in (probed, described) for change in part.get("changes", ())]:
+            found.append(Finding(tool, described.get("digest"), changes))
+    return sorted(found, key=lambda finding: not differences.breaking(finding.changes))
+
+
+def _record(connector: Connector, patrol: Patrol, found: JSON, problems: list[str], *, down: bool) -> None:
+    known = {(each.tool.name, change) for each in findings(connector) for change in each.changes}
+    fresh_problems = [problem for problem in problems if problem not in patrol.problems]
+    patrol.described, patrol.probed = (found.get(key, getattr(patrol, key)) or {} for key in ("described", "probed"))
+    patrol.blind = list(found.values()) == [None, None]
+    patrol.problems = [*patrol.problems, *fresh_problems] if down else problems
+    patrol.checked_at, patrol.down = timezone.now(), down
+    patrol.save()
+
+    now, name = findings(connector), connector.name
+    drift = {each.tool.pk: "\n".join(map(str, differences.breaking(each.changes))) for each in now}
+    mended = []
+    for tool in connector.tools.filter(~Q(drift="") | Q(pk__in=drift)):
+        if tool.drift != (text := drift.get(tool.pk, "")):  # Even an update of no row would reload every snapshot.
+            Tool.objects.filter(pk=tool.pk).update(drift=text)
+            mended += [] if text else [tool.name]
+    if news := [each for each in now if any((each.tool.name, change) not in known for change in each.changes)]:
+        stopped = [each.tool.name for each in news if drift[each.tool.pk]]
+        title = _("%s no longer matches its system, and some tools take no calls") if stopped else _("%s has changed")
+        health.alert(name, "connector.drifted", title % name, tools=[each.tool.name for each in news], stopped=stopped)
+    if mended:
+        health.alert(name, "connector.mended", _("Tools of %s match their system again") % name, tools=mended)
+    if fresh_problems:
+        health.alert(name, "connector.unchecked", _("%s answers, but cannot be checked for changes") % name)
+
+
+def stamp(found: list[Finding]) -> str:
+    """Stands for the differences that a page shows."""
+    return digest_of([[each.tool.pk, each.tool.version_id, each.digest] for each in found])
+
+
+def reimport(
+    connector: Connector, *, shown: str | None = None, accept_breaking: bool = False, by: Actor
+) -> importing.Report:
+    """Import the tools as the system describes them now. Raises `BadConfig`.
+
+    `shown` is the `stamp` of the findings that a person has read. A tool that is stopped and turns out as they read
+    takes its new version at once, since a notice would only keep it stopped.
+    """
+    connector = Connector.objects.get(pk=connector.pk)
+    document = importing.stored_document(connector)
+    document = document and (describing.ask(connector, _fetch) or document)  # With none stored, describing is live.
+    given = connector.name, connector.type, connector.stored_config, connector.stored_settings
+    described = services.describe_connector(*given, document=document)
+    if described.problem:
+        raise BadConfig(described.problem)
+    with transaction.atomic():
+        services.lock_policy()
+        found, current = findings(connector), Connector.objects.get(pk=connector.pk)
+        if shown not in (None, stamp(found)) or services.connector_state(current) != services.connector_state(
+            connector
+        ):
+            raise BadConfig(_("The connector or its differences changed meanwhile. Look at them again."))
+        for tool in connector.tools.exclude(drift="").select_related("version"):
+            if tool.version and not tool.pending:  # What staff declined or rolled back may be just what mends it.
+                Tool.objects.filter(pk=tool.pk).update(offered=tool.version.digest)
+        report = services.save_connector(
+            *given, document=document, described=described, accept_breaking=accept_breaking, by=by
+        )[1]
+        schema_changes.tell_of_import(report)
+        if shown and not connector.adapter_class.unclassified:
+            _mend(connector, found, report, by)
+        events.record("connector.reimported", actor=by, connector=connector.name)
+    if found and connector.enabled and connector.settings.mode == "live":
+        check(connector, by=by)  # The system may have gone back to what it was, and only a probe clears what one found.
+    return report
+
+
+def _mend(connector: Connector, found: list[Finding], report: importing.Report, by: Actor) -> None:
+    read = {each.tool.pk: each for each in found if each.tool.drift}
+    waiting = lifecycle.pending(connector.tools.filter(pk__in=read))
+    same = [pk for pk, offered in waiting.values_list("pk", "offered") if offered == read[pk].digest]
+    for tool in schema_changes.accept(connector.tools.filter(pk__in=same), lifecycle.NOW, by=by):
+        report.waiting = [name for name in report.waiting if name != tool.name]
+        (report.removed if tool.removed else report.changed).append(tool.name)
+        report.changes.setdefault(tool.name, read[tool.pk].changes)
+
+
+async def _fetch(adapter: Adapter[Any]) -> Document | None:
+    try:
+        return await adapter.fetch() if isinstance(adapter, describing.Publishing) else None
+    except Fault as fault:
+        raise BadConfig(_("Its document could not be fetched. %s") % fault) from None

@@ -1,0 +1,211 @@
+"""What one process shares between its calls: the policy snapshot, the ledger, the adapters and known sessions."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import ParamSpec, TypeVar
+
+from django.db import InterfaceError, OperationalError, connection
+
+from audit import events
+from gateway.domain import answers
+from gateway.ledger import transitions
+from gateway.ledger.batching import Batcher, Unavailable
+from gateway.ledger.client import LEASE_SECONDS, Ledger
+from gateway.limits import rates
+from gateway.limits.in_flight import ReadCache, Slots
+from gateway.runtime.adapter_pool import Links
+from gateway.telemetry.recorder import Recorder
+from permissions import snapshot
+from permissions.claims import no_later_than_jwt
+from permissions.live import Caller, Policy
+from permissions.models import Session
+from permissions.user_tokens import Verifier
+from registry import secrets
+from registry.adapters.base import JSON
+from registry.catalogue import Catalogue
+
+P = ParamSpec("P")
+T = TypeVar("T")
+KnownSession = tuple[Caller, float]
+
+MAX_KNOWN_SESSIONS = 50_000
+WATCH_SECONDS = 0.05
+
+logger = logging.getLogger(__name__)
+
+
+class Stale(Exception):
+    """Policy has changed since the snapshot that this was decided on."""
+
+
+class SessionEnded(Exception):
+    pass
+
+
+def check(verdict: str) -> str:
+    if verdict == "stale":
+        raise Stale
+    if verdict == "ended":
+        raise SessionEnded
+    return verdict
+
+
+class Gateway:
+    """Build it inside the event loop that will use it."""
+
+    def __init__(self, threads: int = 3) -> None:
+        self.ledger, self.links = Ledger(), Links()
+        self.policy = Policy(-1, {}, Catalogue({}, {}, {}, {}))
+        self.slots, self.cache, self.verifier = Slots(), ReadCache(), Verifier()
+        self.telemetry = Recorder(self)
+        self.stopping = False
+        self.strangers = 0  # Requests with no valid credentials. A flood of them is counted, not stored.
+        self._floods: Counter[str] = Counter()
+        self._threads = ThreadPoolExecutor(threads, "orm")
+        self._chores: set[asyncio.Task[None]] = set()
+        self._sessions: dict[str, KnownSession] = {}
+        self._lookups: Batcher[str, KnownSession | None] = Batcher(lambda ids: self.orm(_find_sessions, ids))
+        self._reloads: Batcher[Policy, None] = Batcher(self._reload, most=1_000_000)
+        self._watches: Batcher[str, str | None] = Batcher(self._watch, most=10_000)
+
+    async def start(self) -> None:
+        await self.ledger.open()
+        self.telemetry.start()
+        self.in_background(_every(LEASE_SECONDS / 5, self.ledger.renew_leases))
+        self.in_background(_every(60, self._record_floods))
+
+    def in_background(self, chore: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(chore)
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)
+
+    async def stop(self) -> None:
+        for chore in self._chores:
+            chore.cancel()
+        await attempt(self._record_floods)
+        await self.telemetry.stop()
+        await self.links.close()
+        await self.ledger.close()
+        self._threads.shutdown(wait=False)
+
+    async def orm(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run ORM code on one of a few threads, so that database connections stay few however many calls wait."""
+
+        def run() -> T:
+            try:
+                if connection.connection is not None and not connection.is_usable():
+                    connection.close()
+                connection.ensure_connection()
+            except (OperationalError, InterfaceError):
+                raise Unavailable from None
+            try:
+                return function(*args, **kwargs)
+            except (OperationalError, InterfaceError):
+                raise Unavailable(uncertain=True) from None
+
+        return await asyncio.get_running_loop().run_in_executor(self._threads, run)
+
+    async def authenticate(self, token: str) -> Caller:
+        """Whose token this is. Whether the session is still live is for the ledger to say, with each answer."""
+        digest = secrets.hash_of(token)
+        known = self._sessions.get(digest)
+        if known is None and token and (known := await self._lookups.submit(digest)):
+            if len(self._sessions) >= MAX_KNOWN_SESSIONS:
+                self._sessions.clear()
+            self._sessions[digest] = known
+        if known is None or known[1] <= time.time():
+            self.strangers += 1
+            raise answers.unauthenticated()
+        return known[0]
+
+    def forget(self, caller: Caller) -> None:
+        self._sessions = {digest: known for digest, known in self._sessions.items() if known[0].id != caller.id}
+
+    async def on_current_policy(self, attempt: Callable[[Policy], Awaitable[T]]) -> T:
+        """Run `attempt` on the snapshot, and again on a new one whenever it raises `Stale`."""
+        for _ in range(20):
+            policy = self.policy
+            try:
+                return await attempt(policy)
+            except Stale:
+                await self._reloads.submit(policy)
+        raise Unavailable
+
+    async def confirm(self, policy: Policy, caller: Caller | None) -> None:
+        """Raise unless the policy is current and the session live."""
+        check(await self.ledger.admit({"epoch": policy.epoch} | ({"session": caller.id} if caller else {})))
+
+    async def record(self, policy: Policy, caller: Caller, event: events.Row) -> None:
+        """`confirm`, and store the event of a request that sent nothing. A flood of those is refused, and counted."""
+        item: JSON = {
+            "epoch": policy.epoch,
+            "session": caller.id,
+            "event": event,
+            "locks": [f"agent:{caller.agent_id}"],
+        }
+        item["meters"] = [rates.meter(f"refusals:{caller.agent_id}", rates.REFUSALS)]
+        if (verdict := check(await self.ledger.admit(item))) != "ok":
+            self._floods[caller.agent] += 1
+            raise rates.refusal(verdict)
+
+    async def current_policy(self, caller: Caller | None) -> Policy:
+        async def confirmed(policy: Policy) -> Policy:
+            await self.confirm(policy, caller)
+            return policy
+
+        return await self.on_current_policy(confirmed)
+
+    async def next_status(self, call_id: str) -> str | None:
+        """A call's status a moment from now. All long polls of a process share one query."""
+        await asyncio.sleep(WATCH_SECONDS - time.monotonic() % WATCH_SECONDS)
+        return await self._watches.submit(call_id)
+
+    async def _watch(self, ids: list[str]) -> list[str | None]:
+        found = await self.orm(transitions.statuses, ids)
+        return [found.get(call_id) for call_id in ids]
+
+    async def _reload(self, stale: list[Policy]) -> list[None]:
+        if any(policy is self.policy for policy in stale):
+            self.policy = await self.orm(snapshot.load, self.policy)
+        return [None] * len(stale)
+
+    async def _record_floods(self) -> None:
+        if count := self.strangers:
+            await self.ledger.admit({"event": events.build("request.unauthenticated", actor="system", count=count)})
+            self.strangers -= count
+        for agent, count in (+self._floods).items():
+            event = events.build("request.flood", actor=f"agent:{agent}", agent=agent, count=count)
+            await self.ledger.admit({"event": event})
+            self._floods[agent] -= count
+
+
+def _find_sessions(digests: list[str]) -> list[KnownSession | None]:
+    rows = Session.objects.filter(token_hash__in=digests, ended_at=None).select_related("agent")
+    found = {row.token_hash: _known(row) for row in rows}
+    return [found.get(digest) for digest in digests]
+
+
+def _known(session: Session) -> KnownSession:
+    caller, end = session.as_caller(), session.expires_at
+    if not session.chain:  # Version 0.1.0 stored an expiry that ignored the JWT's.
+        end = no_later_than_jwt(end, caller.claims)
+    return caller, end.timestamp()
+
+
+async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        await attempt(chore)
+
+
+async def attempt(chore: Callable[[], Awaitable[None]]) -> None:
+    try:
+        await chore()
+    except Unavailable:
+        pass
+    except Exception:
+        logger.exception("A background chore failed.")

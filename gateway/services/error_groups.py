@@ -1,0 +1,93 @@
+"""Dead letters whose error may be a refusal or a crash, grouped so that staff can say which it is."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Q, QuerySet
+from django.utils.translation import gettext as _
+
+from audit.masking import DEFAULT
+from gateway.domain.job import Stored, unseal
+from gateway.domain.states import Status
+from gateway.models import Call
+from registry import refusals
+from registry.adapters.base import BadConfig
+from registry.refusals import LONGEST_TEXT, DeclaredRefusal, Reported
+
+NEWEST = 500  # Each letter has to be decrypted and masked.
+_LONGEST_READ = 2000
+_PLACEHOLDER = re.compile(r"\[[a-z ]+(: \d+ characters)?\]")
+_WORD_WITH_A_DIGIT = re.compile(r"[A-Za-z0-9_-]*\d(?:[.,:/]?[A-Za-z0-9_-])*")
+
+
+@dataclass(frozen=True)
+class Group:
+    tool: str
+    error: Reported  # Its text has `*` for each value and number.
+    calls: list[Call]  # The newest first.
+
+
+def among(letters: QuerySet[Call]) -> list[Group]:
+    """The largest first."""
+    found: dict[tuple[str, Reported], list[Call]] = {}
+    for call in letters.filter(Q(status=Status.UNKNOWN) | Q(unproven=True)).order_by("-pk")[:NEWEST]:
+        if error := error_of(call):
+            found.setdefault((call.tool, error), []).append(call)
+    groups = [Group(tool, error, calls) for (tool, error), calls in found.items()]
+    return sorted(groups, key=lambda group: -len(group.calls))
+
+
+def body_of(call: Call) -> Any:
+    """The system's own words, where they alone leave the call's effect in doubt. Otherwise None."""
+    error = call.outcome and unseal(call.id, "outcome", call.outcome)["error"]
+    if error and error.get("ambiguous"):
+        return error.get("upstream")
+    return None
+
+
+def error_of(call: Call) -> Reported | None:
+    """Its error without what differs from call to call, which is also what could be personal."""
+    body = body_of(call)
+    if body is None:
+        return None
+    error = refusals.reported(DEFAULT.value(body))[0]
+    code = _without_values(error.code, call)
+    text = _without_values(error.text[:_LONGEST_READ], call)
+    text = _WORD_WITH_A_DIGIT.sub("*", _PLACEHOLDER.sub("*", text))
+    text = re.sub(r"\*( ?\*)+", "*", "".join(each if each.isprintable() else "*" for each in text))
+    if len(text) > LONGEST_TEXT:
+        text = f"{text[: LONGEST_TEXT - 1]}*"
+    if "*" in code or _PLACEHOLDER.search(code):
+        code = ""
+    return Reported(code, text)
+
+
+def check(refusal: DeclaredRefusal, call: Call) -> None:
+    """Raise `BadConfig` unless this declaration, made from this call, may go into settings and events."""
+    if not any(refusal.covers(error) for error in refusals.reported(body_of(call))):
+        raise BadConfig(_("That does not match this error. Give its whole text, with * for what varies."))
+    if DEFAULT.text(_without_values(refusal.text, call)) != refusal.text:
+        raise BadConfig(_("The text holds a value of the call, or personal data. Put * in its place."))
+
+
+def _without_values(text: str, call: Call) -> str:
+    stored = Stored.of(call)
+    sent = [call.user, call.tenant]
+    if stored:
+        sent += _strings([stored.request.params, stored.request.context])
+    for value in sorted({" ".join(each.split()) for each in sent}, key=len, reverse=True):
+        if len(value) > 1 and value.casefold() in text.casefold():
+            text = re.sub(rf"(?i)(?<![a-z0-9]){re.escape(value)}(?![a-z0-9])", "*", text)
+    return text
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from _strings(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _strings(item)

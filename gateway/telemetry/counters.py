@@ -1,0 +1,96 @@
+"""Counts in PostgreSQL, where they add up across processes and nodes, and outlive both.
+
+A series is a kind and its labels, joined by colons:
+
+    answers:<status>:<code>    what agents were told
+    calls:<status>:<code>      how accepted calls ended
+    took:<bound>               calls sent that took at most this long, and longer than the bound before
+    seconds, retried, cached
+"""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Mapping
+
+from django.db import connection, transaction
+from django.db.models import Max, Q
+
+from audit.models import Event, Seal
+from gateway.domain.states import Status
+from gateway.telemetry.models import Bookmark, Tally
+from registry.models import Connector
+from registry.settings import PRODUCTION
+
+Counts = Mapping[tuple[str, str], float]  # By system and series.
+
+BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.25, 0.35, 0.5, 0.75, 1, 1.5, 2, 3, 5, 7.5, 10, 15, 30, 60, 300)
+BUCKETS = (*(f"took:{bound:g}" for bound in BOUNDS), "took:+Inf")
+# A system that says no to a request is working, so that is no fault.
+FAULTS = ("calls:failed:upstream_error", "calls:failed:timeout", "calls:unknown:outcome_unknown")
+WORKED = ("calls:succeeded:", "calls:failed:upstream_rejected")
+# The charts' periods: the seconds in a step, and the number of steps.
+PERIODS = {"1h": (60, 60), "24h": (1800, 48), "7d": (14400, 42)}
+EVENTS_AT_ONCE = 50_000
+
+# In the order of the key, so that two processes cannot deadlock.
+ADD = """
+INSERT INTO gateway_tally AS t (step, start, system, series, value)
+SELECT step, coalesce(floor(extract(epoch FROM now()))::bigint / nullif(step, 0) * step, 0), system, series, value
+FROM unnest(%s::int[]) step, unnest(%s::text[], %s::text[], %s::float[]) AS counted(system, series, value)
+ORDER BY 1, 2, 3, 4
+ON CONFLICT (step, start, system, series) DO UPDATE SET value = t.value + excluded.value
+"""
+
+logger = logging.getLogger(__name__)
+
+
+def add(counts: Counts) -> None:
+    steps = [0, *(step for step, _ in PERIODS.values())]
+    systems, series = zip(*counts, strict=True)
+    with connection.cursor() as cursor:
+        cursor.execute(ADD, [steps, list(systems), list(series), list(map(float, counts.values()))])
+
+
+def system_of(connector: str, environment: str) -> str:
+    return connector if environment == PRODUCTION else f"{connector}@{environment}"
+
+
+def systems_of(connector: Connector) -> list[str]:
+    return [system_of(connector.name, name) for name in (PRODUCTION, *connector.settings.environments)]
+
+
+def log_failure(call_id: object, trace_id: str, tool: str, status: str, code: str) -> None:
+    """The error's message stays out, since a system may quote what it was sent."""
+    level = logging.INFO if code == "upstream_rejected" else logging.WARNING
+    fields = {"call_id": str(call_id), "trace_id": trace_id, "tool": tool, "status": status, "code": code}
+    logger.log(level, "Call %s to %s: %s (%s). Trace %s.", call_id, tool, status, code, trace_id, extra=fields)
+
+
+@transaction.atomic
+def count_endings() -> None:
+    """Count the calls that a person, a deadline or a lost lease has ended: once each, since seals have no gaps."""
+    mark, _ = Bookmark.objects.select_for_update().get_or_create(id=1)
+    last = min(Seal.objects.aggregate(last=Max("seq"))["last"] or 0, mark.seq + EVENTS_AT_ONCE)
+    if last <= mark.seq:
+        return
+    ended = Event.objects.filter(
+        Q(actor="system") | Q(status__in=[Status.REJECTED, Status.EXPIRED, Status.CANCELLED]),
+        type__in=["call.finished", "call.refused"],
+        seal__seq__range=(mark.seq + 1, last),
+    )
+    counts: Counter[tuple[str, str]] = Counter()
+    for event in ended.iterator():
+        code = event.details["error"]["code"]
+        system = system_of(event.connector, event.details.get("environment", PRODUCTION))
+        counts[system, f"calls:{event.status}:{code}"] += 1
+        if event.status in (Status.FAILED, Status.UNKNOWN):
+            log_failure(event.call_id, event.trace_id, event.tool, event.status, code)
+    if counts:
+        add(counts)
+    Bookmark.objects.update(seq=last)
+
+
+def prune() -> None:
+    for step, steps in PERIODS.values():
+        Tally.objects.filter(step=step, start__lt=time.time() - step * steps).delete()

@@ -1,1 +1,0 @@
-"""The services that `reach` runs by itself, so that a first start needs nothing installed."""

@@ -1,0 +1,38 @@
+"""What is stored and needs a person's look, after an upgrade above all. The home page and `reach doctor` list it."""
+
+from dataclasses import dataclass
+
+from django.db.models import QuerySet
+from django.utils.translation import gettext as _
+
+from permissions import checking, overlaps
+from permissions.models import Grant
+from registry import approval_requirements
+from registry.models import Tool
+
+
+@dataclass(frozen=True)
+class Entry:
+    row: Grant | Tool
+    text: str
+    blocks: bool = False  # It allows nothing until it is corrected.
+
+
+def refused() -> list[Entry]:
+    entries = []
+    for rule in checking.refused():
+        if rule.blocks:
+            text = _("This rule is refused, and allows nothing until it is corrected: %s")
+        else:
+            text = _("This setting has no effect until it is corrected: %s")
+        entries.append(Entry(rule.row, text % rule, rule.blocks))
+    return entries
+
+
+def marked() -> list[Entry]:
+    return [Entry(lift.wide, str(lift)) for lift in overlaps.kept_by_upgrade()]
+
+
+def held(tools: QuerySet[Tool]) -> list[str]:
+    """The names of those that look dangerous, and so wait for a person until staff classify them."""
+    return list(approval_requirements.held_until_classified(tools).order_by("name").values_list("name", flat=True))

@@ -1,0 +1,100 @@
+"""Keeps a home's database running for exactly as long as some process uses it.
+
+Each user holds a shared lock on one file. The first starts the keeper, a process of its own, which restarts the server
+when it dies and stops it when that lock has no holder left. So commands and `reach up` can overlap in any order,
+and a kill -9 of any of them leaves nothing running.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from reach_project.conf.home import StartError, is_free, lock
+from reach_project.server.postgres import Cluster
+
+USERS, KEEPER = "postgres-users.lock", "postgres-keeper.lock"
+
+
+class Keeper:
+    """A user's handle on the keeper, whichever process started it."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._started: subprocess.Popen[bytes] | None = None
+
+    def is_running(self) -> bool:
+        return not is_free(self._cluster.home / KEEPER, shared=True)
+
+    def revive(self) -> None:
+        if (self._started is None or self._started.poll() is not None) and not self.is_running():
+            with open(os.open(self._cluster.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "wb") as log:
+                command = [sys.executable, "-P", "-m", __name__, str(self._cluster.home)]
+                self._started = subprocess.Popen(
+                    command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                )
+
+    def wait_until_ready(self) -> None:
+        while not (self.is_running() and self._cluster.is_ready()):
+            if self._started is not None and self._started.poll():
+                raise self._cluster.failure()
+            self.revive()
+            time.sleep(0.02)
+
+    def wait_until_stopped_or_used(self) -> None:
+        users = self._cluster.home / USERS
+        while self.is_running():
+            # A keeper that is stopping holds the lock alone; any other holder is a user.
+            if not is_free(users) and is_free(users, shared=True):
+                return
+            time.sleep(0.02)
+        if self._started is not None:
+            self._started.poll()
+
+
+@contextmanager
+def running(home: Path, password: str) -> Iterator[Keeper]:
+    """The database accepts connections inside the block. The last user to leave waits until it has stopped."""
+    cluster = Cluster(home)
+    keeper = Keeper(cluster)
+    try:
+        with lock(home / USERS, shared=True):
+            with lock(home / "postgres-create.lock"):
+                if not cluster.exists():
+                    cluster.create(password)
+            keeper.wait_until_ready()
+            cluster.link_host()
+            yield keeper
+    finally:
+        if home.is_dir():
+            keeper.wait_until_stopped_or_used()
+
+
+def keep(home: Path) -> None:
+    cluster = Cluster(home)
+    # `last` outlives the keeper's lock: a new user waits until this keeper is gone, then starts another.
+    with ExitStack() as last, lock(home / KEEPER, wait=False) as chosen:
+        if not chosen:
+            return
+        cluster.start()
+        while cluster.exists():
+            if last.enter_context(lock(home / USERS, wait=False)):
+                break
+            last.close()
+            if cluster.process is not None and cluster.process.poll() is not None:
+                try:
+                    cluster.start()
+                except StartError:
+                    time.sleep(1)  # The cause, a full disk say, is in the log and may pass.
+            time.sleep(0.05)
+        cluster.stop()
+
+
+if __name__ == "__main__":
+    try:
+        keep(Path(sys.argv[1]))
+    except StartError:
+        sys.exit(1)
