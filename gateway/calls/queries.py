@@ -154,7 +154,9 @@ async def repeat(gateway: Gateway, job: Job, earlier: str) -> Answer:
         return answer(policy, job.caller, call, job.request.fields)
 
     try:
-        call = await _wait(gateway, job.caller, earlier, 0 if job.background else job.timeout + 1)
+        call = await _wait(gateway, job.caller, earlier, 0)
+        if call.status in (Status.QUEUED, Status.RUNNING) and not (job.allowed.waits or job.is_async):
+            call = await _wait(gateway, job.caller, earlier, job.timeout + 1)
         found = await gateway.on_current_policy(replay)
     except Unavailable:
         raise Refusal("unavailable", f"This repeats the call {earlier}. Poll it in a moment.", retry_after=2) from None
