@@ -1,4 +1,4 @@
-"""Hashes and signatures, as docs/audit-format.md describes them. Nothing here imports Django."""
+"""Hashes and signatures, as docs/auditors/audit-format.md describes them. Nothing here imports Django."""
 
 import base64
 import hashlib

@@ -1,4 +1,4 @@
-# The gateway on one Docker host. It needs .env and tls/ beside this file; docs/deployment.md makes both.
+# The gateway on one Docker host. It needs .env and tls/ beside this file; docs/operators/deployment.md makes both.
 name: agent-reach
 
 x-node: &node
@@ -15,8 +15,8 @@ x-node: &node
   env_file:
     - {path: connectors.env, required: false}  # REACH_SECRET_*, and any other setting.
   environment:
-    DATABASE_URL: postgresql://reach:${REACH_DATABASE_PASSWORD:?see docs/deployment.md}@postgres/reach
-    BROKER_URL: redis://:${REDIS_PASSWORD:?see docs/deployment.md}@redis/0
+    DATABASE_URL: postgresql://reach:${REACH_DATABASE_PASSWORD:?see docs/operators/deployment.md}@postgres/reach
+    BROKER_URL: redis://:${REDIS_PASSWORD:?see docs/operators/deployment.md}@redis/0
     REACH_PUBLIC_URL: ${REACH_PUBLIC_URL:?such as https://reach.example.com}
     REACH_TRUSTED_PROXIES: 172.29.84.10
     REACH_COOKIE_KEY: ${REACH_COOKIE_KEY:?from reach keys new}
@@ -35,8 +35,8 @@ services:
     # A failed statement and its DETAIL line quote values, which must stay out of logs.
     command: [postgres, -c, log_min_error_statement=panic, -c, log_error_verbosity=terse]
     environment:
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?see docs/deployment.md}
-      REACH_DATABASE_PASSWORD: ${REACH_DATABASE_PASSWORD:?see docs/deployment.md}
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?see docs/operators/deployment.md}
+      REACH_DATABASE_PASSWORD: ${REACH_DATABASE_PASSWORD:?see docs/operators/deployment.md}
     volumes:
       - postgres:/var/lib/postgresql/data
       - ./postgres-init.sql:/docker-entrypoint-initdb.d/reach.sql:ro
@@ -49,7 +49,7 @@ services:
     image: redis:7
     restart: unless-stopped
     # A message is only a doorbell, so none is stored.
-    command: [redis-server, --save, "", --requirepass, "${REDIS_PASSWORD:?see docs/deployment.md}"]
+    command: [redis-server, --save, "", --requirepass, "${REDIS_PASSWORD:?see docs/operators/deployment.md}"]
 
   migrate:
     <<: *node

@@ -1,4 +1,4 @@
-# Scenarios, or `scenario:check`, that need what the gateway does not offer. docs/mcp.md gives the reasons.
+# Scenarios, or `scenario:check`, that need what the gateway does not offer. docs/agents/mcp.md gives the reasons.
 # The run fails on any other failure, and also when one of these starts to pass.
 "2025-11-25":
   # Resources, prompts, completion and logging

@@ -1,4 +1,4 @@
-"""The checks that every adapter must pass, for pytest. docs/adapters.md shows how to subclass them."""
+"""The checks that every adapter must pass, for pytest. docs/connectors/adapters.md shows how to subclass them."""
 
 import pytest
 

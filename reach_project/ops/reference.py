@@ -15,7 +15,8 @@ from registry.settings import AgentSettings, ConnectorSettings, ToolSettings
 INTRODUCTION = """\
 # Reference
 
-`reach reference` prints this page from the code. [Configuration](configuration.md) shows how the keys fit together.
+`reach reference` prints this page from the code.
+[Configuration](operators/configuration.md) shows how the keys fit together.
 
 ## Environment
 

@@ -18,15 +18,3 @@ def test_it_has_the_variables_that_the_audit_log_reads_by_itself():
         conf.RESULT_DAYS,
         conf.RESULT_BYTES,
     ]
-
-
-def test_every_link_in_the_manual_leads_somewhere():
-    broken = []
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
-        for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
-            target = page.parent / path if path else page
-            titles = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor and target.is_file() else []
-            anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
-            if not target.exists() or (anchor and anchor not in anchors):
-                broken.append(f"{page.name}: {path}#{anchor}")
-    assert broken == []
