@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 import django_stubs_ext
 from django.core.exceptions import ImproperlyConfigured
 
-from reach_project.admin_settings import UNFOLD as UNFOLD
 from reach_project.conf import keys, logs
+from reach_project.conf.admin_theme import UNFOLD as UNFOLD
 from reach_project.conf.environment import check_mail_oauth, env, positive, text
 from reach_project.conf.home import current_home, last_address
 from reach_project.login import config as login

@@ -13,9 +13,9 @@ from approvals import notifications
 from gateway.monitoring import health
 from permissions.impact import grants_on
 from registry import differences, importing, lifecycle, staff
-from registry.admin.sheets import few
 from registry.models import Agent, Connector, SchemaVersion, Tool
 from registry.staff import Actor
+from registry.wording import few
 
 
 @transaction.atomic

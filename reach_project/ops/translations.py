@@ -61,9 +61,9 @@ def update() -> None:
 
 def _words_of_forms() -> Iterator[str]:
     # These load models, so Django must be set up first.
+    from reach_project.admin import fields
     from reach_project.ops.reference import SECTIONS
     from registry import adapters
-    from registry.admin import fields
 
     for _title, _place, model in SECTIONS:
         yield from fields.words_of(model)

@@ -9,9 +9,9 @@ from django.utils import translation
 
 from approvals.models import Approval
 from permissions.models import Grant
+from reach_project.admin.display import url
+from reach_project.admin.forms import Form
 from reach_project.ops import translations
-from registry.admin.forms import Form
-from registry.admin.sheets import url
 from tests.harness import events
 from tests.needs import require
 

@@ -11,10 +11,10 @@ from pydantic import Field
 from gateway.models import Call
 from permissions import services as permissions
 from permissions.models import Grant, Role, Session
+from reach_project.admin.display import url
+from reach_project.admin.forms import Form
 from registry import services
 from registry.adapters.base import Strict
-from registry.admin.forms import Form
-from registry.admin.sheets import url
 from registry.models import Agent, Connector, SchemaVersion, Tool
 from registry.settings import Duration, plain, read
 from tests.admin.conftest import submit, untouched

@@ -5,8 +5,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from gateway.services import quality
+from reach_project.admin.display import url
 from registry import staff
-from registry.admin.sheets import url
 from registry.models import Connector, Tool
 from tests.admin.conftest import browse, submit
 from tests.harness import events, log_in

@@ -8,9 +8,9 @@ from django.test import Client
 from django.urls import reverse
 
 from audit.models import Event
+from reach_project.admin.display import url
 from reach_project.login import groups
 from registry import staff
-from registry.admin.sheets import url
 from registry.models import Agent, Connector, Epoch, Tool
 from tests.admin.conftest import browse, submit
 

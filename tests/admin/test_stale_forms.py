@@ -8,9 +8,9 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from permissions import services as permissions
 from permissions.insight.models import Review
 from permissions.models import Grant, Role
+from reach_project.admin import base, forms
+from reach_project.admin.display import url
 from registry import services, staff
-from registry.admin import forms, pages
-from registry.admin.sheets import url
 from registry.models import Connector, Tool
 from tests.admin.conftest import browse, submit, untouched
 from tests.harness import at_once, events
@@ -102,7 +102,7 @@ def test_every_form_that_edits_refuses_what_is_stale_or_has_no_token(company, wo
     checked_by_its_service = {"agent secret", "connector reimport", "review sign"}
     walked = set()
     for model, model_pages in admin.site._registry.items():
-        routes = model_pages.routes() if isinstance(model_pages, pages.Pages) else {}
+        routes = model_pages.routes() if isinstance(model_pages, base.Pages) else {}
         for name in (name for name, rule in routes.items() if rule.row and not rule.post):
             key, target = f"{model._meta.model_name} {name}", url(getattr(world, model._meta.model_name), name)
             page = ana.get(target)

@@ -1,5 +1,5 @@
+from reach_project.admin.display import url
 from registry import secrets
-from registry.admin.sheets import url
 from registry.models import Tool
 from tests.admin.conftest import submit
 

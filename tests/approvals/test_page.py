@@ -3,8 +3,8 @@ from django.db import connection
 from django.test import Client, RequestFactory
 from django.test.utils import CaptureQueriesContext
 
-from approvals.admin import open_count
 from approvals.models import Approval
+from reach_project.admin.approvals import open_count
 from registry import staff
 from registry.models import Connector
 from tests.approvals.conftest import QUEUE, page_of, read, refund, tick, visit

@@ -5,8 +5,9 @@ import pytest
 from django.contrib.auth.models import User
 from django.urls import reverse
 
-from audit import admin, conf, services
+from audit import conf, services
 from audit.models import Event, FeedToken
+from reach_project.admin import events
 from tests.audit.conftest import call, person
 
 pytestmark = pytest.mark.django_db
@@ -34,7 +35,7 @@ def test_each_page_needs_its_permission(client):
 
 
 def test_paging_shows_each_event_once_and_counts_nothing(auditor, monkeypatch, django_assert_max_num_queries):
-    monkeypatch.setattr(admin, "PAGE", 4)
+    monkeypatch.setattr(events, "PAGE", 4)
     for _ in range(5):
         call()
     seen, older = [], ""
@@ -78,7 +79,7 @@ def test_text_from_agents_stays_text(auditor):
 
 
 def test_a_timeline_goes_step_by_step(auditor, monkeypatch):
-    monkeypatch.setattr(admin, "STEPS", 3)
+    monkeypatch.setattr(events, "STEPS", 3)
     call(session_id="s"), call(), call(session_id="s", status="failed")
     first = auditor.get(TIMELINE, {"session": "s"}).context
     rest = auditor.get(TIMELINE, {"session": "s", "after": first["later"]}).context
@@ -87,7 +88,7 @@ def test_a_timeline_goes_step_by_step(auditor, monkeypatch):
 
 
 def test_higher_packages_can_link_from_the_event_page(auditor, monkeypatch):
-    monkeypatch.setattr(admin, "EVENT_LINKS", [lambda request, event: None, lambda request, event: ("Why", "/why")])
+    monkeypatch.setattr(events, "EVENT_LINKS", [lambda request, event: None, lambda request, event: ("Why", "/why")])
     assert 'href="/why">Why<' in auditor.get(page_of(call())).text
 
 

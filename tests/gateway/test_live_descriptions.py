@@ -5,9 +5,9 @@ import json
 import pytest
 
 from gateway.monitoring import drift
+from reach_project.admin.display import url
 from registry import services
 from registry.adapters.base import BadConfig
-from registry.admin.sheets import url
 from registry.models import Agent, Connector, Tool
 from tests.gateway.changing import decide
 from tests.harness import Client

@@ -10,9 +10,9 @@ from django.utils import timezone
 from approvals.models import Notification
 from gateway import tasks
 from gateway.monitoring import drift
+from reach_project.admin.display import url
 from registry import lifecycle, services, staff
 from registry.adapters.base import BadConfig
-from registry.admin.sheets import url
 from registry.models import Connector, Epoch, Patrol, Tool
 from tests.admin.conftest import browse
 from tests.gateway.changing import SHOP, decide, renamed, serve, tool

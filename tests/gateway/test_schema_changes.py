@@ -12,10 +12,10 @@ from gateway import tasks
 from gateway.monitoring import schema_changes
 from permissions import services as permissions
 from permissions.models import Grant
+from reach_project.admin.display import url
 from registry import lifecycle, services, staff
 from registry.adapters.base import BadConfig
 from registry.adapters.rest.adapter import RestAdapter
-from registry.admin.sheets import url
 from registry.models import Connector, Tool
 from tests.admin.conftest import browse, submit
 from tests.gateway.changing import SHOP, decide, renamed, tool, upload

@@ -4,7 +4,8 @@ from django.test import Client
 from guardian.shortcuts import assign_perm
 
 from gateway.models import Circuit
-from gateway.telemetry import charts, counters
+from gateway.telemetry import counters
+from reach_project.admin import charts
 from registry.models import Tool
 
 ERP = {"answers:succeeded:": 200, "calls:succeeded:": 190, "calls:failed:upstream_rejected": 6}

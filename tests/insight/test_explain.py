@@ -9,7 +9,7 @@ from gateway.services import kill_switches
 from permissions import services
 from permissions.insight.models import Explanation
 from permissions.models import Grant
-from registry.admin.sheets import url
+from reach_project.admin.display import url
 from tests.insight.conftest import cells
 from tests.permissions.granting import grant_anyway
 

@@ -13,8 +13,8 @@ from permissions.insight import history
 from permissions.insight.models import Access, Explanation, Review
 from permissions.live import Caller
 from permissions.models import Grant, Role
+from reach_project.admin.display import url
 from registry import services as registry
-from registry.admin.sheets import url
 from registry.models import Agent, Connector, Tool
 from tests.harness import events
 from tests.insight.conftest import cells, rows

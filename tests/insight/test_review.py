@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from permissions.insight.models import Review, ReviewLine
 from permissions.models import Grant, Role, Session
-from registry.admin.sheets import url
+from reach_project.admin.display import url
 from tests.admin.conftest import browse
 from tests.harness import events, log_in
 from tests.insight.conftest import cells, rows

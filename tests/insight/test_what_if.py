@@ -2,7 +2,7 @@ from permissions import services
 from permissions.insight import replay
 from permissions.insight.replay import Unknown
 from permissions.models import Grant, Role
-from registry.admin.sheets import url
+from reach_project.admin.display import url
 from registry.models import Agent, Epoch, Tool
 from tests.admin.conftest import browse
 from tests.harness import events

@@ -9,8 +9,8 @@ from django.test import Client
 from django.urls import get_resolver
 
 from approvals.models import Approval
+from reach_project.admin.display import url
 from reach_project.login import mfa_middleware
-from registry.admin.sheets import url
 from tests.harness import PASSWORD, events, work
 from tests.login.conftest import ADD_APP, CODE, FACTORS, LOGIN, code, enrol, enter, is_in, key_on
 from tests.reach_project.commands import reach

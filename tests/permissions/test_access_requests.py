@@ -8,8 +8,8 @@ from audit.models import Event
 from gateway.services import kill_switches
 from permissions import access, services
 from permissions.models import Grant, Role
+from reach_project.admin.display import url
 from registry import staff
-from registry.admin.sheets import url
 from tests.admin.conftest import browse
 from tests.permissions.signers import sign, waiting
 

@@ -8,9 +8,9 @@ from django.utils import timezone
 from permissions import services, snapshot
 from permissions.insight.explaining import explain
 from permissions.models import Role, Session
+from reach_project.admin.display import url
 from registry import lifecycle
 from registry import services as registry
-from registry.admin.sheets import url
 from registry.models import Tool
 from tests.admin.conftest import browse
 from tests.permissions.signers import sign, waiting

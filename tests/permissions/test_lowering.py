@@ -8,11 +8,11 @@ from django.test.utils import CaptureQueriesContext
 from approvals import services as approvals
 from gateway.services import kill_switches
 from permissions import snapshot
+from reach_project.admin.display import url
 from reach_project.configuration import exporting
 from registry import importing, lifecycle, services
 from registry.adapters.base import Document
 from registry.adapters.rest.adapter import RestAdapter
-from registry.admin.sheets import url
 from registry.models import Connector, Tool
 from tests.admin.conftest import browse, untouched
 from tests.permissions.signers import sign, waiting

@@ -9,8 +9,8 @@ from approvals.services import ApprovalRefused
 from audit.models import Event
 from permissions import overrides, services, signing
 from permissions.models import Grant, KeptOverride, Role
+from reach_project.admin.display import url
 from registry.adapters.base import BadConfig
-from registry.admin.sheets import url
 from tests.admin.conftest import browse, submit
 from tests.permissions.signers import sign, waiting
 from tests.system import ERP

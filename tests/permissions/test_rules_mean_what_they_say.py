@@ -6,8 +6,8 @@ import pytest
 
 from permissions import checking, services
 from permissions.models import Grant, MatchedPath
+from reach_project.admin.display import url
 from registry.adapters.base import BadConfig
-from registry.admin.sheets import url
 from registry.models import Tool
 from tests.admin.conftest import browse
 from tests.harness import work

@@ -10,9 +10,9 @@ from approvals.services import ApprovalRefused, url_of
 from permissions import policy, services, signing, snapshot
 from permissions.models import Grant, GrantedTool, Role, Session
 from permissions.verdicts import Denied
+from reach_project.admin.display import url
 from reach_project.configuration import applying, exporting, reading
 from registry.adapters.base import BadConfig
-from registry.admin.sheets import url
 from registry.models import Epoch, Tool
 from tests.admin.conftest import browse
 from tests.harness import at_once, events, log_in

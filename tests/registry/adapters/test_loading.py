@@ -7,9 +7,9 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import CommandError
 
+from reach_project.admin.display import url
 from registry import adapters
 from registry.adapters.base import BadConfig
-from registry.admin.sheets import url
 from registry.models import Connector, Tool
 from tests.admin.conftest import browse
 from tests.reach_project.commands import apply, reach

@@ -1,0 +1,21 @@
+"""The staff's pages: one class for each model, all on `base.BaseAdmin`. Importing a module registers its class."""
+
+from reach_project.admin import (  # noqa: F401
+    agents_gateway,
+    approvals,
+    calls,
+    connectors_gateway,
+    dead_letters,
+    events,
+    explain,
+    explaining,
+    grants,
+    matrix,
+    narrowing,
+    quality,
+    review,
+    sessions,
+    users,
+    versions,
+    what_if,
+)

@@ -1,0 +1,120 @@
+"""Calls, to read and to cancel. No page counts them: there are millions."""
+
+from typing import Any
+from uuid import UUID
+
+from django.contrib import admin, messages
+from django.db.models import F, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+from unfold.paginator import InfinitePaginator
+
+from approvals import eligibility
+from audit.models import Event
+from gateway.domain.states import OPEN, UNSTARTED, Kind, Status
+from gateway.models import STATUSES, Call, DeadLetter
+from gateway.services import kill_switches
+from permissions.models import Session
+from reach_project.admin import explain
+from reach_project.admin.base import Choice, SheetPages, by_name, person, route
+from reach_project.admin.display import Button, Notice, Sheet, Tone, badge, code, link, url, when
+from registry import visibility
+from registry.models import Agent, Connector, Tool
+
+TONES: dict[str, Tone] = {
+    Status.SUCCEEDED: "good",
+    Status.PENDING_APPROVAL: "warn",
+    Status.UNKNOWN: "warn",
+    Status.FAILED: "bad",
+    Status.REFUSED: "bad",
+    Status.REJECTED: "bad",
+}
+
+
+def with_status(calls: QuerySet[Call], status: str) -> QuerySet[Call]:
+    """Worded so that the statuses which people wait on are found by a partial index."""
+    if status == Status.UNKNOWN:
+        calls = calls.filter(dead=True)
+    elif status in OPEN:
+        calls = calls.filter(status__in=OPEN)
+    return calls.filter(status=status)
+
+
+class ByStatus(Choice):
+    title, parameter_name = gettext_lazy("status"), "status"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return STATUSES
+
+    def narrow(self, queryset: QuerySet[Any], value: str) -> QuerySet[Any]:
+        return with_status(queryset, value)
+
+
+@admin.register(Call)
+class CallPages(SheetPages):
+    list_display = ["at", "tool", "state", "agent", "user", "tenant"]
+    list_filter = [ByStatus, by_name(Agent, "agent_id", key="pk"), by_name(Connector, "connector")]
+    search_fields = ["id"]
+    search_help_text = gettext_lazy("A call's id")
+    ordering = ["-id"]
+    sortable_by = ()
+    paginator = InfinitePaginator
+    show_full_result_count = False
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Call]:
+        return super().get_queryset(request).defer("facts", "request", "outcome")
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
+        try:
+            return (queryset.filter(pk=UUID(search_term.strip())) if search_term else queryset), False
+        except ValueError:
+            return queryset.none(), False
+
+    @admin.display(description=gettext_lazy("accepted at"))
+    def at(self, call: Call) -> str:
+        return when(call.created_at)
+
+    @admin.display(description=gettext_lazy("status"))
+    def state(self, call: Call) -> str:
+        return badge(call.get_status_display(), TONES.get(call.status, ""))
+
+    def sheet(self, request: HttpRequest, row: Call) -> Sheet:
+        def named(model: Any, text: object, **match: object) -> object:
+            found = visibility.visible(request.user, model).filter(**match).first()
+            return link(found) if found else text
+
+        sheet = Sheet(row.tool, badges=[self.state(row)])
+        if row.status in UNSTARTED or (row.kind, row.status) == (Kind.WORKFLOW, Status.RUNNING):
+            sheet.buttons = self.buttons(request, row, "danger", cancel=_("Cancel the call"))
+        if row.dead:
+            letter = Button(_("Open the dead letter"), url(DeadLetter(pk=row.pk)))
+            sheet.notices = [Notice(_("It waits for a person."), letter)]
+        if row.held and (approval := eligibility.visible_to(person(request)).filter(pk=row.pk).first()):
+            sheet.links.append(Button(_("Approval"), url(approval)))
+        sheet.facts = [
+            (_("Call"), code(row.pk)),
+            (_("Tool"), named(Tool, row.tool, name=row.tool)),
+            (_("Agent"), named(Agent, row.agent, pk=row.agent_id)),
+            (_("Session"), named(Session, str(row.session_id)[:8], pk=row.session_id)),
+            (_("User"), row.user),
+            (_("Tenant"), row.tenant),
+            (_("Accepted at"), when(row.created_at)),
+            (_("Finished at"), when(row.finished_at)),
+            (_("Trace"), code(row.trace_id)),
+        ]
+        if visibility.may_list(request.user, Event):
+            sheet.links.append(Button(_("Timeline"), f"{reverse('admin:audit_event_timeline')}?call={row.pk}"))
+            first = Event.objects.filter(call_id=row.pk).order_by(F("pk") + 0).first()
+            if first and (why := explain.why(request, first)):
+                sheet.links.append(Button(*why))
+        return sheet
+
+    @route("settle", post=True)
+    def cancel_page(self, request: HttpRequest, call: Call) -> HttpResponse:
+        if kill_switches.cancel(Call.objects.filter(pk=call.pk), by=person(request), why="Staff cancelled it."):
+            return self.done(request, _("Cancelled. It will not run."), call)
+        messages.error(request, _("It had already started or ended, so nothing changed."))
+        return redirect(url(call))

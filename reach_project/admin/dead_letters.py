@@ -1,0 +1,188 @@
+"""The dead letters' pages. Owners see their own; only `gateway.settle_call` acts."""
+
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.core.paginator import Paginator
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.urls import URLPattern, reverse
+from django.utils.html import escape, format_html
+from django.utils.translation import gettext as _
+
+from approvals import outbox
+from approvals.models import Delivery, Message
+from approvals.subjects import connectors_naming
+from audit.masking import DEFAULT
+from gateway.domain.job import unseal
+from gateway.domain.states import Status
+from gateway.holds.callbacks import Callback
+from gateway.ledger import transitions
+from gateway.models import Call, DeadLetter
+from gateway.services import dead_letters, error_groups
+from gateway.services.dead_letters import LetterRefused
+from reach_project.admin import letter_outcomes
+from reach_project.admin.approval_pages import PAGE, Pages, person_of
+from reach_project.admin.error_groups import group_page
+from reach_project.admin.letter_outcomes import Closed
+from registry import visibility
+
+SETTLE = "gateway.settle_call"
+
+
+def dead_count(request: HttpRequest) -> int:
+    return _calls(request).count() + _callbacks(request).count()
+
+
+def _calls(request: HttpRequest) -> QuerySet[Call]:
+    return visibility.visible(request.user, Call).filter(dead=True)
+
+
+def _callbacks(request: HttpRequest) -> QuerySet[Message]:
+    return _all_callbacks(request).filter(state=Delivery.DEAD)
+
+
+def _all_callbacks(request: HttpRequest) -> QuerySet[Message]:
+    callbacks = Message.objects.filter(channel=Callback.name)
+    if visibility.may(request.user, "view", Call):
+        return callbacks
+    owned = Q(pk__in=[])
+    for name in connectors_naming("own_connector", person_of(request)).values_list("name", flat=True):
+        owned |= Q(payload__tool__startswith=f"{name}.")
+    return callbacks.filter(owned)
+
+
+def _ticked(request: HttpRequest, model: type[Call | Message]) -> list[Any]:
+    """The primary keys among the ticks."""
+    found = []
+    for tick in request.POST.getlist("ticked"):
+        with suppress(ValidationError):
+            found.append(model._meta.pk.to_python(tick))
+    return found
+
+
+def _explained(refusal: LetterRefused) -> str:
+    if not refusal.later:
+        return escape(refusal)
+    url = reverse("admin:gateway_deadletter_change", args=[refusal.later])
+    return format_html('{} <a href="{}"><u>{}</u></a>', refusal, url, _("See that call"))
+
+
+def _error(call: Call) -> str:
+    error = call.outcome and unseal(call.id, "outcome", call.outcome)["error"]
+    return DEFAULT.text(error["message"]) if error else ""
+
+
+@admin.register(DeadLetter)
+class DeadLetterAdmin(Pages):
+    def has_view_permission(self, request: HttpRequest, obj: Call | None = None) -> bool:
+        return visibility.may_list(request.user, Call)
+
+    def get_urls(self) -> list[URLPattern]:
+        return [
+            self.route("", self.list_view, "changelist"),
+            self.route("<uuid:object_id>/change/", self.letter_view, "change"),
+            self.route("<uuid:object_id>/error/", self.group_view, "error"),
+        ]
+
+    def _check(self, request: HttpRequest) -> None:
+        if not self.has_view_permission(request) or (request.method == "POST" and not request.user.has_perm(SETTLE)):
+            raise PermissionDenied
+
+    def list_view(self, request: HttpRequest) -> HttpResponse:
+        self._check(request)
+        callbacks, decision = request.GET.get("show") == "callbacks", request.POST.get("decision")
+        letters = _callbacks(request) if callbacks else _calls(request).defer("request", "outcome", "facts")
+        page = Paginator(letters.order_by("pk"), PAGE).get_page(request.GET.get("page"))
+        if decision in ("resubmit", "discard"):
+            self._act_on_many(request, callbacks=callbacks, again=decision == "resubmit")
+            return redirect(request.get_full_path())
+        counts = {"call_count": _calls(request).count(), "callback_count": _callbacks(request).count()}
+        context = {"page": page, "callbacks": callbacks, "may_act": request.user.has_perm(SETTLE), **counts}
+        if not callbacks:
+            context["groups"] = error_groups.among(_calls(request))
+        return self.render(request, "dead_letters", _("Dead letters"), **context)
+
+    def _act_on_many(self, request: HttpRequest, *, callbacks: bool, again: bool) -> None:
+        """Acts, then says what is true now. After a double tap, the browser shows the request that did only a part."""
+        if callbacks:
+            outcomes = self._act_on_callbacks(request, again=again)
+        else:
+            outcomes = self._act_on_calls(request, again=again)
+        asked = Closed.RESUBMITTED if again else Closed.DISCARDED
+        for outcome, count in Counter(outcomes).items():
+            level = messages.SUCCESS if outcome == asked else messages.WARNING
+            messages.add_message(request, level, outcome.of_many(count))
+        if not outcomes and not messages.get_messages(request):
+            messages.warning(request, _("Nothing that still waits was ticked."))
+
+    def _act_on_callbacks(self, request: HttpRequest, *, again: bool) -> list[Closed]:
+        ticked = _all_callbacks(request).filter(pk__in=_ticked(request, Message))
+        outbox.settle_dead(ticked, again=again, by=person_of(request))
+        states = ticked.exclude(state=Delivery.DEAD).values_list("state", flat=True)
+        return [Closed.DISCARDED if state == Delivery.DISCARDED else Closed.RESUBMITTED for state in states]
+
+    def _act_on_calls(self, request: HttpRequest, *, again: bool) -> list[Closed]:
+        ticked = visibility.visible(request.user, Call).filter(pk__in=_ticked(request, Call)).order_by("pk")
+        act = dead_letters.resubmit if again else dead_letters.discard
+        refusals = {}
+        for call_id in list(ticked.filter(dead=True).values_list("pk", flat=True)):
+            try:
+                act(call_id, by=person_of(request))
+            except LetterRefused as refusal:
+                refusals[call_id] = refusal
+        calls = list(ticked.only("dead"))
+        left = Counter(_explained(refusals[call.pk]) for call in calls if call.dead and call.pk in refusals)
+        for why, count in left.items():
+            messages.error(request, format_html(_("{count} left in place. {why}"), count=count, why=why))
+        return letter_outcomes.of([call for call in calls if not call.dead])
+
+    def group_view(self, request: HttpRequest, object_id: UUID) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        return group_page(self, request, object_id, may_settle=request.user.has_perm(SETTLE))
+
+    def letter_view(self, request: HttpRequest, object_id: UUID) -> HttpResponse:
+        self._check(request)
+        call = get_object_or_404(visibility.visible(request.user, Call), pk=object_id)
+        note = request.POST.get("note", "").replace("\r\n", "\n").strip()
+        if request.method == "POST":
+            try:
+                messages.success(request, self._act(request, call, note))
+                return redirect("admin:gateway_deadletter_changelist")
+            except LetterRefused as refusal:
+                call.refresh_from_db()
+                if not call.dead:  # A second tap, or a stale tab.
+                    self._say_how_it_closed(request, call)
+                    return redirect(request.path)
+                messages.error(request, _explained(refusal))
+        context = {"call": call, "facts": transitions.facts(call), "cause": _error(call), "note": note}
+        context["words"] = error_groups.error_of(call) if call.dead else None
+        return self.render(request, "dead_letter", call.tool, may_act=request.user.has_perm(SETTLE), **context)
+
+    def _say_how_it_closed(self, request: HttpRequest, call: Call) -> None:
+        (outcome,) = letter_outcomes.of([call])
+        decision = request.POST.get("decision")
+        asked = {"resubmit": Closed.RESUBMITTED, "discard": Closed.DISCARDED, call.status: Closed.SETTLED}
+        level = messages.SUCCESS if asked.get(decision or "") == outcome else messages.WARNING
+        messages.add_message(request, level, outcome.of_one(call))
+
+    def _act(self, request: HttpRequest, call: Call, note: str) -> str:
+        person = person_of(request)
+        match decision := request.POST.get("decision"):
+            case "resubmit":
+                job = dead_letters.resubmit(call.pk, by=person, note=note, even_unknown="checked" in request.POST)
+                held = job.status == Status.PENDING_APPROVAL
+                return (_("Resubmitted as %s, which waits for approval.") if held else _("Resubmitted as %s.")) % job.id
+            case "discard":
+                dead_letters.discard(call.pk, by=person, note=note)
+                return _("Discarded.")
+            case "succeeded" | "failed":
+                dead_letters.settle(call.pk, succeeded=decision == "succeeded", by=person, note=note)
+                return _("Settled.")
+        raise LetterRefused(_("Choose what to do with it."))

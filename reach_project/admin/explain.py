@@ -1,0 +1,218 @@
+"""The explain page, and the "Why?" link that leads to it from an event."""
+
+from typing import Any
+
+import msgspec
+from django import forms
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpRequest, HttpResponse
+from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from audit import exactjson
+from audit.models import Event
+from permissions import snapshot
+from permissions.insight import replay
+from permissions.insight.explaining import Branch, Explanation, Verdict, explain
+from permissions.insight.models import Explanation as Page
+from permissions.live import Caller
+from permissions.models import Grant, Session
+from permissions.rules import Rules
+from reach_project.admin import fields
+from reach_project.admin.base import Pages, posted
+from reach_project.admin.display import Notice, Sheet, Table, Tone, badge, link, url, when
+from reach_project.admin.events import EVENT_LINKS
+from reach_project.admin.forms import Form
+from registry import visibility
+from registry.adapters.base import JSON
+from registry.models import Agent, Tool
+from registry.settings import unknown_key
+
+TONES: dict[Verdict, Tone] = {Verdict.ALLOWED: "good", Verdict.HELD: "warn", Verdict.REFUSED: "bad"}
+WORDS = {
+    Verdict.ALLOWED: gettext_lazy("allowed"),
+    Verdict.HELD: gettext_lazy("held"),
+    Verdict.REFUSED: gettext_lazy("refused"),
+}
+_TYPED = ("user", "tenant", "scene", "scope", "claims")
+
+
+def verdict_badge(verdict: Verdict) -> str:
+    return badge(WORDS[verdict], TONES[verdict])
+
+
+def described(rules: JSON, *first: str) -> str:
+    """A grant's limits, one to a line."""
+    limits = {key: value for key, value in rules.items() if key not in ("reason", "hint")}
+    lines = [
+        *filter(None, first),
+        *(f"{label} — {' '.join(text.split())}" for label, text in fields.facts(Rules, limits)),
+    ]
+    return format_html('<div class="limits">{}</div>', "\n".join(lines)) if lines else _("none")
+
+
+class ObjectField(forms.CharField):
+    """A JSON object, read as the gateway reads one."""
+
+    def clean(self, value: Any) -> JSON | None:
+        if not (text := super().clean(value)):
+            return None
+        try:
+            found = exactjson.parse(text.encode(), max_depth=64)
+        except exactjson.BadJSON as exc:
+            raise forms.ValidationError(str(exc)) from None
+        if not isinstance(found, dict):
+            raise forms.ValidationError(_('Write a JSON object, such as {"id": 7}.'))
+        return found
+
+
+class Question(Form):
+    agent = forms.ModelChoiceField(Agent.objects.all(), label=gettext_lazy("Agent"), to_field_name="name")
+    tool = forms.CharField(label=gettext_lazy("Tool"), max_length=320)
+    params = ObjectField(
+        label=gettext_lazy("Parameters"),
+        required=False,
+        widget=forms.Textarea({"rows": 4, "placeholder": '{"id": 7}'}),
+    )
+    session = forms.ModelChoiceField(
+        Session.objects.select_related("agent"),
+        label=gettext_lazy("Session"),
+        required=False,
+        widget=forms.TextInput,
+        help_text=gettext_lazy("The id of a real session. Or leave it empty, and describe one below."),
+        error_messages={"invalid_choice": gettext_lazy("There is no such session.")},
+    )
+    user = forms.CharField(label=gettext_lazy("User"), required=False)
+    tenant = forms.CharField(label=gettext_lazy("Tenant"), required=False)
+    scene = forms.CharField(label=gettext_lazy("Scene"), required=False)
+    scope = forms.CharField(
+        label=gettext_lazy("Scope"), required=False, help_text=gettext_lazy("Names or patterns, with spaces between.")
+    )
+    claims = ObjectField(
+        label=gettext_lazy("Claims"),
+        required=False,
+        help_text=gettext_lazy("A JSON object. With one, even `{}`, the user counts as verified."),
+    )
+
+    def clean(self) -> None:
+        given = self.cleaned_data
+        if session := given.get("session"):
+            if given.get("agent") not in (None, session.agent):
+                self.add_error("session", _("This is a session of %s.") % session.agent)
+            elif any(given.get(name) for name in _TYPED):
+                self.add_error("session", _("Name a real session or describe one, but not both."))
+
+    def caller(self) -> Caller:
+        given = self.cleaned_data
+        if isinstance(session := given["session"], Session):
+            return session.as_caller()
+        agent, scope = given["agent"], tuple(given["scope"].split()) or None
+        return Caller("", agent.pk, agent.name, given["user"], given["tenant"], given["scene"], scope, given["claims"])
+
+
+def _assuming(branch: Branch) -> str:
+    said = {True: _("If %(tool)s gives %(when)s"), False: _("If %(tool)s does not give %(when)s")}
+    return "\n".join(
+        said[passes] % {"tool": need.tool.name, "when": need.requirement.when} for need, passes in branch.lookups
+    )
+
+
+def _reason(branch: Branch) -> str:
+    return branch.why + (_(" Once its budget is spent, the call is held.") if branch.budgeted else "")
+
+
+def _answer(found: Explanation) -> Sheet:
+    sheet = Sheet(_("With today's policy, this call is"))
+    sheet.badges = [verdict_badge(found.verdict) if found.verdict else badge(_("decided by a lookup"), "warn")]
+    listed = _("The session's list of tools has it.") if found.offered else _("The session's list of tools lacks it.")
+    if found.branches[0].lookups:
+        sheet.summary = _("The gateway first makes a lookup. This page sends nothing, so it shows each outcome.")
+        rows = [[_assuming(each), verdict_badge(each.verdict), _reason(each)] for each in found.branches]
+        sheet.tables.append(Table(_("Lookups"), [_("Outcome"), _("Verdict"), _("Reason")], rows))
+    else:
+        sheet.summary = _reason(found.branches[0])
+    sheet.summary += f" {listed}"
+    if not found.complete:
+        sheet.notices.append(Notice(_("The lookups can turn out in more ways than are shown.")))
+    rows = [
+        [
+            link(Grant(pk=grant.id)),
+            grant.role,
+            described(grant.stored_rules),
+            verdict_badge(each.verdict),
+            f"{_assuming(each)}\n{_reason(each)}".strip(),
+        ]
+        for grant, branches in found.grants
+        for each in branches
+    ]
+    columns = [_("Grant"), _("Role"), _("Limits"), _("Alone"), _("Reason")]
+    sheet.tables.append(Table(_("Its grants for this tool"), columns, rows, _("None of its roles is granted it.")))
+    return sheet
+
+
+def _recorded(event: Event) -> dict[str, Any]:
+    """The form, as the event would fill it in."""
+    params = msgspec.json.format(exactjson.dumps(event.details.get("params") or {})).decode()
+    filled = {"agent": event.agent, "tool": event.tool, "params": params}
+    if event.session_id and Session.objects.filter(pk=event.session_id).exists():
+        return filled | {"session": event.session_id}
+    return filled | {"user": event.user, "tenant": event.tenant, "scene": event.details.get("scene", "")}
+
+
+@admin.register(Page)
+class ExplainPages(Pages):
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        initial: dict[str, Any] = {name: request.GET.get(name) for name in ("agent", "tool", "session")}
+        data, facts, event = posted(request), [], self._event(request)
+        if event:
+            initial = _recorded(event)
+            data = data or (None if replay.is_masked(event) else initial)
+            said = event.details.get("why") or event.details.get("error", {}).get("message")
+            facts = [(_("Recorded"), link(event, f"{event.type}, {when(event.at)}")), (_("Reason then"), said)]
+            if data and (data.get("agent"), data.get("tool")) != (event.agent, event.tool):
+                facts = []  # The question is now about another call.
+        form = Question(data, initial=initial)
+        intro = _(
+            "Runs the gateway's own decision, and sends nothing. Rate limits and the system's health are left out."
+        )
+        if event and data is None:
+            intro = _("Some of the recorded parameters are masked. Put values in their place, and press Explain.")
+        more = {"intro": intro, "facts": facts, "submit": _("Explain"), "refusal": _("This cannot be explained yet.")}
+        answer = self._explain(form) if form.is_valid() else None
+        back = url(event) if event else url(Agent)
+        return self.ask(request, form, _("Explain a call"), answer=answer, back=back, **more)
+
+    def _event(self, request: HttpRequest) -> Event | None:
+        if not (pk := request.GET.get("event")):
+            return None
+        calls = visibility.visible(request.user, Event).filter(type__in=replay.RECORDED)
+        if not (pk.isdecimal() and len(pk) < 19 and (event := calls.filter(pk=int(pk)).first())):
+            raise Http404
+        return event
+
+    def _explain(self, form: Question) -> Sheet:
+        given, now = form.cleaned_data, timezone.now()
+        name, params, session = given["tool"], given["params"] or {}, given["session"]
+        found = explain(snapshot.load(), form.caller(), name, params, now)
+        sheet = _answer(found)
+        if session and (session.ended_at or session.expires_at <= now):
+            sheet.notices.append(Notice(_("This session is over, so its token fails. The verdict is for one like it.")))
+        if not found.grants and name not in (names := set(Tool.objects.values_list("name", flat=True))):
+            hint = unknown_key(name, names).removeprefix("unknown key.")
+            sheet.notices.append(Notice(_("There is no tool of this name.") + hint))
+        if replay.MASK.search(exactjson.dumps(params).decode()):
+            sheet.notices.append(Notice(_("The parameters still hold a mask, which was taken as the value itself.")))
+        return sheet
+
+
+def why(request: HttpRequest, event: Event) -> tuple[str, str] | None:
+    decided = event.type in replay.RECORDED and event.agent and event.tool and "lookup_for" not in event.details
+    return (_("Why?"), url(Page, event=event.pk)) if decided and visibility.may_list(request.user, Page) else None
+
+
+EVENT_LINKS.append(why)

@@ -1,0 +1,141 @@
+"""Sessions, to read and to end, and long tokens."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy, ngettext
+
+from audit.models import Event
+from gateway.api.mcp import clients
+from gateway.services import kill_switches
+from permissions import sessions
+from permissions.models import Session
+from reach_project.admin.base import Choice, SheetPages, by_name, person, posted, route
+from reach_project.admin.display import Button, Sheet, badge, code, link, when
+from reach_project.admin.forms import Form
+from registry import services, visibility
+from registry.adapters.base import BadConfig
+from registry.models import Agent
+
+
+class ByState(Choice):
+    title, parameter_name = gettext_lazy("state"), "state"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [("open", _("open")), ("over", _("ended or expired"))]
+
+    def narrow(self, queryset: QuerySet[Any], value: str) -> QuerySet[Any]:
+        is_open = Q(ended_at=None, expires_at__gt=timezone.now())
+        return queryset.filter(is_open if value == "open" else ~is_open)
+
+
+class TokenForm(Form):
+    agent = forms.ModelChoiceField(Agent.objects.order_by("name"), label=gettext_lazy("Agent"))
+    user = forms.CharField(
+        label=gettext_lazy("User"),
+        required=False,
+        help_text=gettext_lazy(
+            "Who will hold it, if the agent has users. Calls are recorded for this user, who cannot approve them."
+        ),
+    )
+    tenant = forms.CharField(label=gettext_lazy("Tenant"), required=False)
+    scene = forms.CharField(label=gettext_lazy("Scene"), required=False)
+    days = forms.IntegerField(
+        label=gettext_lazy("Days"),
+        initial=30,
+        min_value=1,
+        max_value=sessions.MAX_DAYS,
+        help_text=gettext_lazy("90 at most."),
+    )
+    newest = forms.CharField(widget=forms.HiddenInput, required=False)
+
+
+def _newest_long_token() -> str:
+    long = Session.objects.filter(expires_at__gt=timezone.now() + sessions.LIFETIME)
+    return str(long.order_by("-created_at").values_list("pk", flat=True).first() or "")
+
+
+@admin.register(Session)
+class SessionPages(SheetPages):
+    list_display = ["__str__", "agent", "state", "user", "tenant", "scene", "started", "expires"]
+    list_filter = [ByState, by_name(Agent, "agent_id", key="pk")]
+    search_fields = ["^id", "=user", "=tenant"]
+    search_help_text = gettext_lazy("Id, user or tenant")
+    ordering = ["-expires_at"]  # Long tokens, then newest first, by a column that has an index.
+    actions = ["end"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Session]:
+        return super().get_queryset(request).select_related("agent")
+
+    @admin.display(description=gettext_lazy("state"))
+    def state(self, session: Session) -> str:
+        if session.ended_at:
+            return badge(_("ended"), "bad")
+        return badge(_("open"), "good") if session.expires_at > timezone.now() else badge(_("expired"))
+
+    @admin.display(description=gettext_lazy("started at"), ordering="created_at")
+    def started(self, session: Session) -> str:
+        return when(session.created_at)
+
+    @admin.display(description=gettext_lazy("expires at"), ordering="expires_at")
+    def expires(self, session: Session) -> str:
+        return when(session.expires_at)
+
+    def sheet(self, request: HttpRequest, row: Session) -> Sheet:
+        sheet = Sheet(_("Session %s") % row, badges=[self.state(row)])
+        if not row.ended_at:  # An expired one may still have calls that wait.
+            sheet.buttons = self.buttons(request, row, "danger", end=_("End the session"))
+        sheet.facts = [
+            (_("Session"), code(row.pk)),
+            (_("Agent"), link(row.agent)),
+            (_("User"), row.user),
+            (_("Tenant"), row.tenant),
+            (_("Scene"), row.scene),
+            (_("Scope"), _("all that is granted") if row.scope is None else code(" ".join(row.scope)) or _("nothing")),
+            (_("Started at"), when(row.created_at)),
+            (_("Expires at"), when(row.expires_at)),
+            (_("Ended at"), when(row.ended_at)),
+        ]
+        if visibility.may_list(request.user, Event):
+            sheet.links.append(Button(_("Timeline"), f"{reverse('admin:audit_event_timeline')}?session={row.pk}"))
+        return sheet
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return self.may(request, "change")
+
+    @route("change", row=False)
+    def add_page(self, request: HttpRequest) -> HttpResponse:
+        """The token is in the answer to this POST and nowhere else."""
+        form, issued = TokenForm(posted(request), initial={"agent": request.GET.get("agent")}), []
+
+        def save() -> None:
+            services.lock_policy()
+            entered = dict(form.cleaned_data)
+            # Or reloading the page would issue a second token that nobody holds.
+            if entered.pop("newest") != _newest_long_token():
+                raise BadConfig(_("A long token was issued since this form was opened. Send it again for another."))
+            issued.append(sessions.issue_long_token(**entered, by=person(request)))
+
+        if not form.attempt(save):
+            form.carry("newest", _newest_long_token())
+            intro = _("For a desktop app or an IDE that can only send a fixed header. It is shown once.")
+            return self.ask(request, form, _("Issue a long token"), intro=intro, submit=_("Issue"))
+        session, token = issued[0]
+        shown = {"token": token, "until": when(session.expires_at), "clients": clients.settings_for(token)}
+        return self.render(request, "token", _("Long token of %s") % session.agent, session, **shown)
+
+    @route("change", post=True, owners=True)
+    def end_page(self, request: HttpRequest, session: Session) -> HttpResponse:
+        kill_switches.end_sessions(Session.objects.filter(pk=session.pk), by=person(request))
+        return self.done(request, _("Ended. Its token no longer works, and its waiting calls are cancelled."), session)
+
+    @admin.action(description=gettext_lazy("End"), permissions=["change"])
+    def end(self, request: HttpRequest, queryset: QuerySet[Session]) -> None:
+        count = kill_switches.end_sessions(queryset, by=person(request))
+        messages.success(request, ngettext("Ended %d session.", "Ended %d sessions.", count) % count)

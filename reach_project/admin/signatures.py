@@ -1,0 +1,58 @@
+"""What a page says of a wildcard or an exemption: whether it holds, and what it waits for."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.translation import gettext as _
+
+from approvals.models import Approval
+from approvals.services import counted
+from permissions import snapshot
+from permissions.models import Grant, Role
+from permissions.signing import Timed
+from reach_project.admin.base import person
+from reach_project.admin.display import Button, Notice, url, when
+from registry.adapters.base import BadConfig
+from registry.models import Agent, Tool
+from registry.wording import few
+
+
+def to_sign(approval: Approval) -> Button:
+    return Button(_("Open the approval"), url(approval), style="primary")
+
+
+def notices(subject: Timed[Any], row: Grant | Role, renew: list[Button]) -> list[Notice]:
+    role = row.role if isinstance(row, Grant) else row
+    about = {"what": subject.wording({"role": role.name})[0], "until": when(getattr(row, subject.until))}
+    approval, found = subject.approval_of(row), []
+    button = None if approval else next(iter(renew), None)
+    if subject.holds(row):
+        about["signers"] = ", ".join(row.signed["signers"])
+        found.append(Notice(_("%(what)s: in force until %(until)s, signed by %(signers)s.") % about, button, "good"))
+        if late := few([agent.name for agent in role.agents.exclude(pk__in=row.signed["agents"])], 20):
+            found.append(Notice(_("It does not hold for %s without fresh signatures.") % late))
+        if isinstance(row, Role) and any((gone := snapshot.moved(row)).values()):
+            rows = [*Agent.objects.filter(pk__in=gone["agents"]), *Tool.objects.filter(pk__in=gone["tools"])]
+            text = _(
+                "It no longer covers %s: the environment, operation or destination is not the one that was signed."
+            )
+            found.append(Notice(text % few([str(each) for each in rows], 20)))
+    elif about["until"]:
+        found.append(Notice(_("%(what)s: ended at %(until)s.") % about, button))
+    elif not approval:
+        found.append(Notice(_("%(what)s: not signed, so it has no effect.") % about, button))
+    if approval:
+        about["count"] = str(len(counted(approval)))
+        waits = _("%(what)s: waits for two people in security, and %(count)s signed. Nothing new holds until then.")
+        found.append(Notice(waits % about, to_sign(approval)))
+    return found
+
+
+def renew(request: HttpRequest, subject: Timed[Any], row: Grant | Role) -> HttpResponse:
+    try:
+        return redirect(url(subject.renew(row, by=person(request))))
+    except BadConfig as error:
+        messages.error(request, str(error))
+        return redirect(url(row))

@@ -1,0 +1,120 @@
+"""What a connector's and a tool's pages share: what a new version affects, and deciding on it."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+from django import forms
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.translation import gettext as _
+
+from audit import exactjson
+from gateway.monitoring import schema_changes
+from permissions import impact
+from permissions.models import Grant
+from reach_project.admin import changes
+from reach_project.admin.base import Pages, person, posted
+from reach_project.admin.display import Table, code, link, listed, url
+from reach_project.admin.forms import Form
+from registry import importing, lifecycle, visibility
+from registry.differences import Change
+from registry.models import Connector, Tool
+
+MOST_TOOLS = 50  # Whose differences one page works out.
+
+Changes = Mapping[Tool, Sequence[Change]]
+
+
+def waiting(tools: QuerySet[Tool]) -> Changes:
+    found = lifecycle.pending(tools).select_related("connector", "version", "next_version")[:MOST_TOOLS]
+    return {tool: importing.changes_to(tool, tool.next_version) for tool in found}
+
+
+def explained(request: HttpRequest, title: str, found: Changes) -> list[Table]:
+    """The difference, then the agents and rules that it affects, as far as this person may see them."""
+    tables, rules = [changes.table(title, {tool.name: each for tool, each in found.items()})], list[list[Any]]()
+    if found and visibility.may(request.user, "view", Grant):
+        rows = []
+        for tool, grants in impact.grants_on(list(found)).items():
+            for grant in grants:
+                owner = listed([link(grant.role), link(grant)])
+                rows.append([listed(map(link, grant.role.agents.all())) or _("none"), link(tool), owner])
+                rules += [_rule(tool, owner, naming) for naming in impact.of_grant(grant, tool, found[tool])]
+        columns = [_("Agents"), _("Tool"), _("Role and grant")]
+        tables.append(Table(_("Agents that it affects"), columns, rows, _("No grant names it.")))
+    for tool, each in found.items():
+        rules += [_rule(tool, _("Its settings"), naming) for naming in impact.of_settings(tool.settings, each)]
+    return [
+        *tables,
+        Table(_("Rules that name a changed field"), [_("Tool"), _("In"), _("Rule"), _("If the field has gone")], rules),
+    ]
+
+
+def _rule(tool: Tool, owner: str, naming: impact.Naming) -> list[Any]:
+    effects = {
+        "mask": _("Every parameter is masked in events."),
+        "idempotency": _("Calls that have none of its fields are refused."),
+        "returns": _("Results leave it out."),
+        "facts": _("It is not kept."),
+        **dict.fromkeys(("unmask", "ask", "subjects"), _("The rule does nothing.")),
+    }
+    effect = effects.get(naming.key, _("The grant allows nothing until it is edited."))
+    return [link(tool), owner, code(f"{naming.key}: {naming.path}"), effect]
+
+
+def _own_words(found: Changes) -> Table:
+    """A difference leaves things out, and an unclassified system could hide an instruction in any of them."""
+    rows = []
+    for tool in found:
+        if tool.next_version and tool.connector.adapter_class.unclassified:
+            spec = importing.spec_of(tool.next_version.spec)
+            schemas = (
+                code(each and exactjson.dumps(each).decode()) for each in (spec.input_schema, spec.output_schema)
+            )
+            rows.append([link(tool), spec.description, *schemas])
+    return Table(_("All that models will read"), [_("Tool"), _("Description"), _("Parameters"), _("Result")], rows)
+
+
+def review(pages: Pages, request: HttpRequest, row: Connector | Tool, tools: QuerySet[Tool]) -> HttpResponse:
+    """The page on which staff accept or decline what waits for these tools. It decides on only those that it shows."""
+    found = waiting(tools)
+    if not found:
+        return redirect(url(row))
+    shown, form = Tool.objects.filter(pk__in=[tool.pk for tool in found]), Form(posted(request))
+    form.fields["shown"] = forms.CharField(widget=forms.HiddenInput)
+    stopped = all(tool.drift for tool in found)
+    form.fields["when"] = forms.ChoiceField(
+        label=_("What should happen"),
+        widget=forms.RadioSelect,
+        choices=[("week", _("Accept in a week")), ("now", _("Accept now")), ("never", _("Decline"))],
+        initial="now" if stopped else "week",
+        help_text=_("Owners are told. During the week, the current version serves and tells agents of the date."),
+    )
+    form.suggested.add("when")
+
+    def decide() -> None:
+        when, stamp, by = form.cleaned_data["when"], form.cleaned_data["shown"], person(request)
+        if when == "never":
+            lifecycle.decline(shown, shown=stamp, by=by)
+        else:
+            schema_changes.accept(shown, lifecycle.NOTICE if when == "week" else timedelta(0), shown=stamp, by=by)
+
+    if form.attempt(decide):
+        said = {
+            "week": _("Accepted. It takes effect in a week, and owners and agents are told."),
+            "now": _("Accepted. It holds from the next call."),
+            "never": _("Declined. The current version stays."),
+        }
+        return pages.done(request, said[form.cleaned_data["when"]], row)
+    form.carry("shown", lifecycle.stamp(shown))
+    intro = (
+        _("The current version no longer matches the system, so calls are refused until you accept.") if stopped else ""
+    )
+    if (count := lifecycle.pending(tools).count()) > len(found):
+        intro += _(" These are the first %(some)d of %(all)s tools.") % {"some": len(found), "all": f"{count:,}"}
+    tables = [*explained(request, _("Difference"), found), _own_words(found)]
+    whole = listed(link(tool.next_version, f"{tool} {tool.next_version}") for tool in found if tool.next_version)
+    title, facts = _("Review the changes to %s") % row, [(_("Read in full"), whole)] if whole else []
+    return pages.ask(request, form, title, row, intro=intro, facts=facts, tables=tables, submit=_("Decide"), wide=True)

@@ -1,0 +1,69 @@
+"""Puts "What if?" on the forms that change policy, and its answer above them."""
+
+from typing import Any
+
+from django.http import HttpRequest
+from django.utils.translation import gettext as _
+
+from audit.models import Event
+from audit.services import may_reveal
+from permissions.insight import replay
+from reach_project.admin.base import EXTRAS
+from reach_project.admin.display import Notice, Sheet, Table, badge, link
+from reach_project.admin.explain import verdict_badge
+from reach_project.admin.forms import Form
+
+MOST_ROWS = 100
+
+# By the names of their URLs. The tools' list serves its actions' forms.
+FORMS = {
+    *("permissions_grant_add", "permissions_grant_edit", "permissions_grant_revoke"),
+    *("permissions_role_edit", "permissions_role_delete", "permissions_role_narrow", "permissions_review_sign"),
+    *("registry_agent_edit", "registry_agent_delete", "registry_connector_delete"),
+    *("registry_tool_edit", "registry_tool_changelist"),
+}
+
+
+def _what_if(request: HttpRequest, form: Form) -> dict[str, Any]:
+    if not request.resolver_match or request.resolver_match.url_name not in FORMS:
+        return {}
+    buttons = [("masked", _("What if?"))]
+    if may_reveal(request.user):
+        buttons.append(("originals", _("What if, using the unmasked values?")))
+    context: dict[str, Any] = {"what_ifs": buttons}
+    if form.unmade:
+        change, place = form.unmade
+        revealer = request.user if form.data["what_if"] == "originals" else None
+        form.run(lambda: context.update(answer=_answer(replay.what_if(change, revealer=revealer))), place)
+    return context
+
+
+def _answer(report: replay.Report) -> Sheet:
+    sheet = Sheet(_("What if"), report.summary(), [badge(_("nothing was saved"))])
+    sheet.notices = [Notice(text) for text in report.caveats()]
+    if not report.pairs:
+        sheet.summary += " " + _("A change that needs signatures counts only once it is signed.")
+    if any(why == replay.Unknown.MASKED for _agent, _tool, why in report.unknown):
+        text = _("Someone who is also in revealers can replay with the masked values, as long as those are kept.")
+        sheet.notices.append(Notice(text, tone=""))
+    changed = [
+        (group, [agent, tool, verdict_badge(before), verdict_badge(after)])
+        for (agent, tool, before, after), group in report.changed.items()
+    ]
+    unknown = [(group, [agent, tool, _(why)]) for (agent, tool, why), group in report.unknown.items()]
+    for title, columns, groups in (
+        (_("Would change"), [_("Without it"), _("With it")], changed),
+        (_("Cannot be evaluated"), [_("Because")], unknown),
+    ):
+        groups.sort(key=lambda each: -each[0].calls)
+        rows = [
+            [*cells, f"{group.calls:,}", link(Event(pk=group.latest), _("Latest"))]
+            for group, cells in groups[:MOST_ROWS]
+        ]
+        if len(groups) > MOST_ROWS:
+            title += _(": the %(most)d commonest of %(all)s") % {"most": MOST_ROWS, "all": f"{len(groups):,}"}
+        sheet.tables.append(Table(title, [_("Agent"), _("Tool"), *columns, _("Calls"), ""], rows))
+    return sheet
+
+
+EXTRAS.append(_what_if)
