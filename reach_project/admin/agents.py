@@ -18,9 +18,9 @@ from permissions import access, services, signing
 from permissions.models import Grant, Role
 from reach_project.admin import fields, grants, signatures
 from reach_project.admin.base import by_name, person, posted, route
-from reach_project.admin.display import Notice, Sheet, Table, badge, link, listed, when
+from reach_project.admin.display import Detail, Notice, Table, badge, link, listed, when
 from reach_project.admin.forms import Form
-from reach_project.admin.named_people import PeoplePages
+from reach_project.admin.named_people import PeopleAdmin
 from registry import services as registry
 from registry import visibility
 from registry.adapters.base import BadConfig
@@ -35,7 +35,7 @@ OVERLAPS = [
 ]
 
 
-class AgentPages(PeoplePages):
+class AgentAdmin(PeopleAdmin):
     duties = ("own_agent",)
     list_display = ["name", "state", "role_names", "about"]
     list_filter = [by_name(Role, "roles__name")]
@@ -59,30 +59,30 @@ class AgentPages(PeoplePages):
     def about(self, agent: Agent) -> str:
         return agent.settings.description[:120]
 
-    def sheet(self, request: HttpRequest, row: Agent) -> Sheet:
-        sheet = Sheet(row.name, badges=[self.state(row)])
-        sheet.buttons = self.buttons(request, row, edit=_("Edit"), people=_("People"), access=_("Request a tool"))
-        sheet.facts = [*fields.facts(AgentSettings, row.stored_settings), *self.people(row)]
+    def detail(self, request: HttpRequest, row: Agent) -> Detail:
+        detail = Detail(row.name, badges=[self.state(row)])
+        detail.buttons = self.buttons(request, row, edit=_("Edit"), people=_("People"), access=_("Request a tool"))
+        detail.properties = [*fields.properties(AgentSettings, row.stored_settings), *self.people(row)]
         if visibility.may_list(request.user, Role):
-            sheet.facts.append((_("Roles"), self.role_names(row) or _("none")))
+            detail.properties.append((_("Roles"), self.role_names(row) or _("none")))
         if visibility.may_list(request.user, Grant):
             held = visibility.visible(request.user, Grant).filter(role__agents=row)
-            sheet.tables.append(grants.table(_("What it may call"), held, _("Nothing: it has no role with a grant.")))
+            detail.tables.append(grants.table(_("What it may call"), held, _("Nothing: it has no role with a grant.")))
             for subject in (signing.WILDCARD, signing.EXEMPTION):
                 for approval in subject.waiting().filter(terms__agents__has_key=row.name):
                     waits = _("%s waits for two signatures.") % approval
-                    sheet.notices.append(Notice(waits, signatures.to_sign(approval)))
+                    detail.notices.append(Notice(waits, signatures.to_sign(approval)))
         asked = Approval.objects.filter(kind=access.ACCESS.kind, agent=row).order_by("-created_at")[: access.MOST]
         states = [[each.terms["tool"], when(each.created_at), each.get_state_display()] for each in asked]
-        sheet.tables.append(Table(_("Requests for access"), [_("Tool"), _("Asked at"), _("State")], states))
+        detail.tables.append(Table(_("Requests for access"), [_("Tool"), _("Asked at"), _("State")], states))
         working = row.secrets.filter(Q(expires_at=None) | Q(expires_at__gt=timezone.now())).order_by("-pk")
         if rows := [[when(each.created_at), when(each.expires_at) or _("until it is rotated")] for each in working]:
             rotate = next(iter(self.buttons(request, row, secret=_("Rotate"))), None)
-            sheet.tables.append(Table(_("Client secrets"), [_("Issued at"), _("Works")], rows, button=rotate))
+            detail.tables.append(Table(_("Client secrets"), [_("Issued at"), _("Works")], rows, button=rotate))
         else:
             issue = next(iter(self.buttons(request, row, "primary", secret=_("Issue a client secret"))), None)
-            sheet.notices.append(Notice(_("It has no client secret, so it cannot open a session."), issue))
-        return sheet
+            detail.notices.append(Notice(_("It has no client secret, so it cannot open a session."), issue))
+        return detail
 
     @route("add", row=False)
     def add_page(self, request: HttpRequest) -> HttpResponse:

@@ -15,29 +15,29 @@ from reach_project.admin import (
     explaining,  # noqa: F401 - It registers itself.
 )
 from reach_project.admin.base import lists, person, route
-from reach_project.admin.display import Button, Sheet, url
+from reach_project.admin.display import Button, Detail, url
 from registry import visibility
 from registry.models import Agent
 
 
 @admin.register(Agent)
-class AgentPages(agents.AgentPages):
-    def sheet(self, request: HttpRequest, row: Agent) -> Sheet:
-        sheet = super().sheet(request, row)
-        sheet.buttons += self.buttons(request, row, delete=_("Delete"))
+class AgentAdmin(agents.AgentAdmin):
+    def detail(self, request: HttpRequest, row: Agent) -> Detail:
+        detail = super().detail(request, row)
+        detail.buttons += self.buttons(request, row, delete=_("Delete"))
         if row.suspended:
-            sheet.buttons += self.buttons(request, row, "primary", reinstate=_("Reinstate"))
+            detail.buttons += self.buttons(request, row, "primary", reinstate=_("Reinstate"))
         else:
-            sheet.buttons += self.buttons(request, row, "danger", suspend=_("Suspend"))
+            detail.buttons += self.buttons(request, row, "danger", suspend=_("Suspend"))
         if not row.suspended and admin.site.get_model_admin(Session).has_add_permission(request):
-            sheet.links.append(
+            detail.links.append(
                 Button(_("Issue a long token"), f"{reverse('admin:permissions_session_add')}?agent={row.pk}")
             )
         if visibility.may_list(request.user, Access):
-            sheet.links.append(Button(_("What it can do"), url(Access, agent=row.name)))
-            sheet.links.append(Button(_("Explain a call"), url(Explanation, agent=row.name)))
-        sheet.links += lists(request, Session, Call, agent=row.pk) + lists(request, Event, agent=row.name)
-        return sheet
+            detail.links.append(Button(_("What it can do"), url(Access, agent=row.name)))
+            detail.links.append(Button(_("Explain a call"), url(Explanation, agent=row.name)))
+        detail.links += lists(request, Session, Call, agent=row.pk) + lists(request, Event, agent=row.name)
+        return detail
 
     @route("change", post=True, owners=True)
     def suspend_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:

@@ -1,4 +1,7 @@
-"""The base of a model's pages: Unfold's list and our own routes. Django's views that save and delete have no URL."""
+"""The base of every model's admin: Unfold's list, and our own routes. Django's views that save and delete have no URL.
+
+Every route checks the person's rights here, and a form's POST passes the checks for stale forms and double submits.
+"""
 
 from collections.abc import Callable
 from copy import copy
@@ -21,7 +24,7 @@ from unfold.contrib.filters.admin import DropdownFilter
 
 from audit.models import Event
 from reach_project.admin import submissions
-from reach_project.admin.display import Button, Notice, Sheet, url
+from reach_project.admin.display import Button, Detail, Notice, url
 from reach_project.admin.fields import label_of
 from reach_project.admin.forms import TOKEN, Form
 from registry import visibility
@@ -34,37 +37,22 @@ EXTRAS: list[Callable[[HttpRequest, Form], dict[str, Any]]] = []
 
 
 @dataclass(frozen=True)
-class Route:
-    needs: str
-    row: bool
-    post: bool
-    owners: bool
-    slow: bool
-    restores: bool
+class route:
+    """Serve a method `NAME_page` at `<id>/NAME/`, with the row, or at `NAME/` with `row=False`."""
 
+    needs: str  # A verb of the model's permissions.
+    row: bool = True
+    path: str = ""  # Replaces the usual URL pattern.
+    owners: bool = False  # Owning the row will do instead of the permission.
+    post: bool = False  # A button that acts at once, with no form.
+    # Whether a form's POST goes through `submissions.handle`, and so holds the policy lock. A view that asks a system
+    # must not hold it meanwhile, since the system may be down.
+    locks: bool = True
+    restores: bool = False  # A button that gives access back. It does nothing if the row changed since it was shown.
 
-def route(
-    needs: str,
-    *,
-    row: bool = True,
-    post: bool = False,
-    owners: bool = False,
-    slow: bool = False,
-    restores: bool = False,
-) -> Callable[[V], V]:
-    """Serve a method `NAME_page` at `<id>/NAME/`, with the row, or at `NAME/` with `row=False`.
-
-    `needs` is a verb of the model's permissions. With `owners`, owning the row will do instead. With `post`, it
-    is a button that acts at once. Any other POST goes through `submissions.handle`. A `slow` view calls that itself,
-    after it has asked a system: one that is down must not hold the policy lock. A button that `restores` access
-    does nothing if the row's `stamp` has changed since its page was opened.
-    """
-
-    def mark(view: V) -> V:
-        view.__dict__["route"] = Route(needs, row, post, owners, slow, restores)
+    def __call__(self, view: V) -> V:
+        view.__dict__["route"] = self
         return view
-
-    return mark
 
 
 def person(request: HttpRequest) -> User:
@@ -84,7 +72,8 @@ def lists(request: HttpRequest, *models: type[Model], **query: object) -> list[B
     ]
 
 
-class Pages(ModelAdmin):
+class BaseAdmin(ModelAdmin):
+    detail_pages = True  # False where rows have no page of their own.
     list_per_page = 50
     list_filter_submit = True
     show_facets = admin.ShowFacets.NEVER
@@ -124,65 +113,80 @@ class Pages(ModelAdmin):
             raise PermissionDenied
         return submissions.handle(request, view, edits=False)
 
-    def routes(self) -> dict[str, Route]:
-        members = {name: member for cls in reversed(type(self).__mro__) for name, member in vars(cls).items()}
-        return {
-            name.removesuffix("_page"): view.route
-            for name, view in members.items()
-            if name.endswith("_page") and hasattr(view, "route")
-        }
+    def detail(self, request: HttpRequest, row: Any) -> Detail:
+        raise NotImplementedError
+
+    @route("view")
+    def change_page(self, request: HttpRequest, row: Any) -> HttpResponse:
+        """The row's detail page. It changes nothing, but Django links to a row under this name."""
+        return self.show(request, self.detail(request, row), row)
+
+    def routes(self) -> dict[str, route]:
+        members: dict[str, Any] = {}
+        for cls in reversed(type(self).__mro__):
+            members |= vars(cls)
+        if not self.detail_pages:
+            del members["change_page"]
+        return {name.removesuffix("_page"): view.route for name, view in members.items() if hasattr(view, "route")}
 
     def get_urls(self) -> list[URLPattern]:
-        prefix, staff_only = f"{self.opts.app_label}_{self.opts.model_name}", self.admin_site.admin_view
-        urls = [path("", staff_only(self.changelist_view), name=f"{prefix}_changelist")]
-        for name, each in self.routes().items():
-            pattern = f"<object_id>/{name}/" if each.row else f"{name}/"
-            urls.append(path(pattern, staff_only(self._guarded(name, each)), name=f"{prefix}_{name}"))
-        return urls
+        """A routed `changelist_page` replaces the stock list."""
+        views: dict[str, tuple[str, Callable[..., HttpResponse]]] = {"changelist": ("", self.changelist_view)}
+        for name, rule in self.routes().items():
+            if name == "changelist":
+                pattern = ""
+            elif rule.row:
+                pattern = f"<object_id>/{name}/"
+            else:
+                pattern = f"{name}/"
+            views[name] = rule.path or pattern, partial(self._dispatch, name, rule)
+        prefix = f"{self.opts.app_label}_{self.opts.model_name}"
+        return [
+            path(pattern, self.admin_site.admin_view(view), name=f"{prefix}_{name}")
+            for name, (pattern, view) in views.items()
+        ]
 
-    def _guarded(self, name: str, rule: Route) -> Callable[..., HttpResponse]:
-        def view(request: HttpRequest, object_id: str = "") -> HttpResponse:
-            if not self.has_view_permission(request):
-                raise PermissionDenied
-            if rule.restores:
-                with transaction.atomic():
-                    lock_policy()
-                    return serve(request, object_id)
-            try:
-                if rule.post or rule.slow:
-                    return serve(request, object_id)
-                return submissions.handle(request, partial(serve, request, object_id), edits=rule.row)
-            except Http404:
-                if TOKEN not in request.POST:
-                    raise
-                return self._gone(request)
+    def _dispatch(self, name: str, rule: route, request: HttpRequest, object_id: str = "") -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        serve = partial(self._serve, name, rule, request, object_id)
+        if rule.restores:
+            with transaction.atomic():
+                lock_policy()
+                return serve()
+        try:
+            if rule.post or not rule.locks:
+                return serve()
+            return submissions.handle(request, serve, edits=rule.row)
+        except Http404:
+            if TOKEN not in request.POST:
+                raise
+            return self._gone(request)
 
-        def serve(request: HttpRequest, object_id: str) -> HttpResponse:
-            rows = [self.get_object(request, object_id)] if rule.row else []
-            if None in rows:
-                raise Http404
-            if not self._allows(request, rule, *rows):
-                raise PermissionDenied
-            if rule.post and request.method != "POST":
-                return HttpResponseNotAllowed(["POST"])
-            if rule.restores and "shown" in request.GET and request.GET["shown"] != self.stamp(*rows):
-                messages.warning(request, _("This was changed since you opened the page, so nothing was done."))
-                return redirect(url(*rows))
-            response: HttpResponse = getattr(self, f"{name}_page")(request, *rows)
-            return response
-
-        return view
+    def _serve(self, name: str, rule: route, request: HttpRequest, object_id: str) -> HttpResponse:
+        rows = [self.get_object(request, object_id)] if rule.row else []
+        if None in rows:
+            raise Http404
+        if not self._allows(request, rule, *rows):
+            raise PermissionDenied
+        if rule.post and request.method != "POST":
+            return HttpResponseNotAllowed(["POST"])
+        if rule.restores and "shown" in request.GET and request.GET["shown"] != self.stamp(*rows):
+            messages.warning(request, _("This was changed since you opened the page, so nothing was done."))
+            return redirect(url(*rows))
+        response: HttpResponse = getattr(self, f"{name}_page")(request, *rows)
+        return response
 
     def _gone(self, request: HttpRequest) -> HttpResponse:
         """Answers a form whose row no longer exists, with what was typed."""
-        sheet = Sheet(_("Nothing was saved."))
-        sheet.notices = [Notice(_("This was deleted or revoked since you opened the form."), tone="bad")]
-        sheet.facts = [
+        detail = Detail(_("Nothing was saved."))
+        detail.notices = [Notice(_("This was deleted or revoked since you opened the form."), tone="bad")]
+        detail.properties = [
             (label_of(*name.removeprefix("set-").split(".")), "\n".join(values))
             for name, values in request.POST.lists()
             if name not in (TOKEN, "csrfmiddlewaretoken", "destination") and "secret" not in name
         ]
-        response = self.show(request, sheet, None)
+        response = self.show(request, detail, None)
         response.status_code = 404
         return response
 
@@ -192,7 +196,9 @@ class Pages(ModelAdmin):
         types = [f"{kind}.{verb}" for verb in ("changed", "suspended", "disabled")]
         return str(Event.objects.filter(type__in=types, **{kind: row.name}).aggregate(last=Max("pk"))["last"])
 
-    def _allows(self, request: HttpRequest, rule: Route, row: Any = None) -> bool:
+    def _allows(self, request: HttpRequest, rule: route, row: Any = None) -> bool:
+        if rule.needs == "view":
+            return self.has_view_permission(request)  # `get_queryset` has only the rows that the person may see.
         return self.may(request, rule.needs) or (rule.owners and visibility.owns(request.user, row))
 
     def buttons(self, request: HttpRequest, row: Model, style: Any = "", **labels: str) -> list[Button]:
@@ -204,14 +210,18 @@ class Pages(ModelAdmin):
                 found.append(Button(label, url(row, name, **query), routes[name].post, style))
         return found
 
-    def render(self, request: HttpRequest, template: str, title: str, row: Any = None, **more: Any) -> HttpResponse:
-        context = {"opts": self.opts, "title": title, "original": row, "back": url(row or self.model), **more}
-        return TemplateResponse(
-            request, f"admin/reach/{template}.html", self.admin_site.each_context(request) | context
-        )
+    def button(self, request: HttpRequest, row: Model, style: Any = "", **label: str) -> Button | None:
+        return next(iter(self.buttons(request, row, style, **label)), None)
 
-    def show(self, request: HttpRequest, sheet: Sheet, row: Model | None) -> HttpResponse:
-        return self.render(request, "sheet", sheet.title, row, sheet=sheet)
+    def render(self, request: HttpRequest, template: str, title: str, row: Any = None, **more: Any) -> HttpResponse:
+        """`template` is a name under admin/reach/, or with a slash a path under admin/."""
+        if "/" not in template:
+            template = f"reach/{template}"
+        context = {"opts": self.opts, "title": title, "original": row, "back": url(row or self.model), **more}
+        return TemplateResponse(request, f"admin/{template}.html", self.admin_site.each_context(request) | context)
+
+    def show(self, request: HttpRequest, detail: Detail, row: Model | None = None) -> HttpResponse:
+        return self.render(request, "detail", detail.title, row, detail=detail)
 
     def ask(self, request: HttpRequest, form: Form, title: str, row: Any = None, **more: Any) -> HttpResponse:
         for extra in EXTRAS:
@@ -229,18 +239,6 @@ class Pages(ModelAdmin):
         if form.attempt(lambda: service(copy(row), by=request.user)):  # Deleting clears a row's id, even in a what-if.
             return self.done(request, _("Deleted %s.") % name, self.model)
         return self.ask(request, form, _("Delete %s?") % name, row, intro=effect, submit=_("Delete"), style="danger")
-
-
-class SheetPages(Pages):
-    """Each row has a page."""
-
-    def sheet(self, request: HttpRequest, row: Any) -> Sheet:
-        raise NotImplementedError
-
-    @route("view", owners=True)
-    def change_page(self, request: HttpRequest, row: Model) -> HttpResponse:
-        """It changes nothing: this is the name under which Django links to a row."""
-        return self.show(request, self.sheet(request, row), row)
 
 
 class Choice(DropdownFilter):

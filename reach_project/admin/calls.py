@@ -19,8 +19,8 @@ from gateway.models import STATUSES, Call, DeadLetter
 from gateway.services import kill_switches
 from permissions.models import Session
 from reach_project.admin import explain
-from reach_project.admin.base import Choice, SheetPages, by_name, person, route
-from reach_project.admin.display import Button, Notice, Sheet, Tone, badge, code, link, url, when
+from reach_project.admin.base import BaseAdmin, Choice, by_name, person, route
+from reach_project.admin.display import Button, Detail, Notice, Tone, badge, code, link, url, when
 from registry import visibility
 from registry.models import Agent, Connector, Tool
 
@@ -54,7 +54,7 @@ class ByStatus(Choice):
 
 
 @admin.register(Call)
-class CallPages(SheetPages):
+class CallAdmin(BaseAdmin):
     list_display = ["at", "tool", "state", "agent", "user", "tenant"]
     list_filter = [ByStatus, by_name(Agent, "agent_id", key="pk"), by_name(Connector, "connector")]
     search_fields = ["id"]
@@ -81,20 +81,20 @@ class CallPages(SheetPages):
     def state(self, call: Call) -> str:
         return badge(call.get_status_display(), TONES.get(call.status, ""))
 
-    def sheet(self, request: HttpRequest, row: Call) -> Sheet:
+    def detail(self, request: HttpRequest, row: Call) -> Detail:
         def named(model: Any, text: object, **match: object) -> object:
             found = visibility.visible(request.user, model).filter(**match).first()
             return link(found) if found else text
 
-        sheet = Sheet(row.tool, badges=[self.state(row)])
+        detail = Detail(row.tool, badges=[self.state(row)])
         if row.status in UNSTARTED or (row.kind, row.status) == (Kind.WORKFLOW, Status.RUNNING):
-            sheet.buttons = self.buttons(request, row, "danger", cancel=_("Cancel the call"))
+            detail.buttons = self.buttons(request, row, "danger", cancel=_("Cancel the call"))
         if row.dead:
             letter = Button(_("Open the dead letter"), url(DeadLetter(pk=row.pk)))
-            sheet.notices = [Notice(_("It waits for a person."), letter)]
+            detail.notices = [Notice(_("It waits for a person."), letter)]
         if row.held and (approval := eligibility.visible_to(person(request)).filter(pk=row.pk).first()):
-            sheet.links.append(Button(_("Approval"), url(approval)))
-        sheet.facts = [
+            detail.links.append(Button(_("Approval"), url(approval)))
+        detail.properties = [
             (_("Call"), code(row.pk)),
             (_("Tool"), named(Tool, row.tool, name=row.tool)),
             (_("Agent"), named(Agent, row.agent, pk=row.agent_id)),
@@ -106,11 +106,11 @@ class CallPages(SheetPages):
             (_("Trace"), code(row.trace_id)),
         ]
         if visibility.may_list(request.user, Event):
-            sheet.links.append(Button(_("Timeline"), f"{reverse('admin:audit_event_timeline')}?call={row.pk}"))
+            detail.links.append(Button(_("Timeline"), f"{reverse('admin:audit_event_timeline')}?call={row.pk}"))
             first = Event.objects.filter(call_id=row.pk).order_by(F("pk") + 0).first()
             if first and (why := explain.why(request, first)):
-                sheet.links.append(Button(*why))
-        return sheet
+                detail.links.append(Button(*why))
+        return detail
 
     @route("settle", post=True)
     def cancel_page(self, request: HttpRequest, call: Call) -> HttpResponse:

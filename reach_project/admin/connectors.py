@@ -13,9 +13,9 @@ from django.utils.translation import gettext_lazy, ngettext
 
 from reach_project.admin import changes, fields, submissions, uploads
 from reach_project.admin.base import person, posted, route
-from reach_project.admin.display import RISK_TONES, Button, Notice, Sheet, Table, badge, code, link, url
+from reach_project.admin.display import RISK_TONES, Button, Detail, Notice, Table, badge, code, link, url
 from reach_project.admin.forms import Form
-from reach_project.admin.named_people import PeoplePages
+from reach_project.admin.named_people import PeopleAdmin
 from reach_project.admin.tools import lowering_waits, suspects
 from registry import adapters, approval_requirements, importing, secrets, services
 from registry.adapters.base import JSON, BadConfig
@@ -51,7 +51,7 @@ class ConnectorForm(Form):
             )
 
 
-class ConnectorPages(PeoplePages):
+class ConnectorAdmin(PeopleAdmin):
     duties = ("own_connector", "approve_connector")
     list_display = ["name", "type", "state", "tool_count", "about"]
     search_fields = ["name"]
@@ -79,20 +79,20 @@ class ConnectorPages(PeoplePages):
     def about(self, connector: Connector) -> str:
         return connector.settings.description[:120]
 
-    def sheet(self, request: HttpRequest, row: Connector) -> Sheet:
-        sheet = Sheet(row.name, badges=[self.state(row)], notices=self.notices(request, row))
-        sheet.buttons = self.buttons(request, row, edit=_("Edit or import"), people=_("People"))
-        sheet.facts = [
+    def detail(self, request: HttpRequest, row: Connector) -> Detail:
+        detail = Detail(row.name, badges=[self.state(row)], notices=self.notices(request, row))
+        detail.buttons = self.buttons(request, row, edit=_("Edit or import"), people=_("People"))
+        detail.properties = [
             (_("Type"), row.type),
             (_("Document"), StoredDocument.objects.filter(connector=row).values_list("entry", flat=True).first()),
-            *fields.facts(row.adapter_class.config_class, row.stored_config),
-            *fields.facts(ConnectorSettings, row.stored_settings),
+            *fields.properties(row.adapter_class.config_class, row.stored_config),
+            *fields.properties(ConnectorSettings, row.stored_settings),
             *self.people(row),
         ]
         counts = dict(row.tools.filter(removed=False).values_list("risk").annotate(Count("pk")).order_by())
         risks = [[badge(label, RISK_TONES[risk]), f"{counts.get(risk, 0):,}"] for risk, label in RISKS]
         browse = Button(_("Classify and grant") if self.may(request, "change") else _("List"), url(Tool, connector=row))
-        sheet.tables.append(Table(_("Tools"), [_("Risk"), _("Tools")], risks, button=browse))
+        detail.tables.append(Table(_("Tools"), [_("Risk"), _("Tools")], risks, button=browse))
         problems = secrets.problems(row)
         states = [
             [
@@ -104,10 +104,10 @@ class ConnectorPages(PeoplePages):
             for name in sorted(view.config.secret_names())
         ]
         enter = next(iter(self.buttons(request, row, secrets=_("Replace"))), None)
-        sheet.tables.append(
+        detail.tables.append(
             Table(_("Secrets"), [_("Name"), _("Environment"), _("State")], states, button=None if problems else enter)
         )
-        return sheet
+        return detail
 
     def notices(self, request: HttpRequest, connector: Connector) -> list[Notice]:
         enter = next(iter(self.buttons(request, connector, "primary", secrets=_("Enter secrets"))), None)
@@ -126,7 +126,7 @@ class ConnectorPages(PeoplePages):
             notices.append(Notice(lowering_waits(count), which))
         return notices
 
-    @route("add", row=False, slow=True)
+    @route("add", row=False, locks=False)
     def add_page(self, request: HttpRequest) -> HttpResponse:
         types, chosen = adapters.types(), request.GET.get("type", "rest")
         if chosen not in types:
@@ -134,14 +134,14 @@ class ConnectorPages(PeoplePages):
         tabs = [Button(name, f"?type={name}", style="primary" if name == chosen else "") for name in types]
         return self._save(request, Connector(type=chosen), _("Add a connector"), tabs=tabs if len(tabs) > 1 else [])
 
-    @route("change", slow=True)
+    @route("change", locks=False)
     def edit_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
         intro = _("After a change of destination, its secrets are not sent until they are entered again.")
         return self._save(request, connector, _("Edit %s") % connector, intro=intro)
 
     def _save(self, request: HttpRequest, connector: Connector, title: str, **more: Any) -> HttpResponse:
         if problem := adapters.problem(connector.type):
-            return self.show(request, Sheet(title, notices=[Notice(problem)], buttons=more.get("tabs", [])), None)
+            return self.show(request, Detail(title, notices=[Notice(problem)], buttons=more.get("tabs", [])), None)
         name, adapter = connector.name or request.POST.get("name", "").strip(), connector.adapter_class
         place, prepared = f"connectors.{name}", dict[str, Any]()
 
@@ -186,32 +186,32 @@ class ConnectorPages(PeoplePages):
             return ask(form)
         return submissions.handle(request, store, edits=bool(connector.pk))
 
-    def report(self, request: HttpRequest, connector: Connector, report: importing.Report) -> Sheet:
+    def report(self, request: HttpRequest, connector: Connector, report: importing.Report) -> Detail:
         outcome = report.by_outcome()
         summary = _(
             "Tools: %(added)s added, %(changed)s changed, %(removed)s removed, %(waiting)s waiting for staff. "
             "A new tool is granted to nobody."
         )
-        sheet = Sheet(
+        detail = Detail(
             _("Imported %s") % connector, summary % {key: f"{len(names):,}" for key, names in outcome.items()}
         )
-        sheet.buttons = [
+        detail.buttons = [
             Button(_("Open the connector"), url(connector)),
             Button(_("Classify and grant"), url(Tool, connector=connector), style="primary"),
         ]
-        sheet.notices = self.notices(request, connector)
-        sheet.facts = list(fields.facts(connector.adapter_class.config_class, connector.stored_config))
+        detail.notices = self.notices(request, connector)
+        detail.properties = list(fields.properties(connector.adapter_class.config_class, connector.stored_config))
         notable = [
             [link(tool), badge(report.notable[tool.name], "warn"), code(f"{tool.method} {tool.path}")]
             for tool in connector.tools.filter(name__in=report.notable)
         ]
-        sheet.tables = [
+        detail.tables = [
             Table(_("Held until classified"), [_("Tool"), _("Looks like"), _("Operation")], notable),
             changes.table(_("Waiting for staff"), {name: report.changes[name] for name in report.waiting}),
             changes.table(_("Applied"), {name: report.changes[name] for name in (*report.removed, *report.changed)}),
             Table(_("Warnings"), [], [[warning] for warning in report.warnings]),
         ]
-        return sheet
+        return detail
 
     @route("change")
     def secrets_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
@@ -220,10 +220,10 @@ class ConnectorPages(PeoplePages):
         form.fields["destination"] = forms.CharField(initial=destination, widget=forms.HiddenInput)
         entered_at = {secret.name: secret.entered_at.isoformat() for secret in connector.secrets.all()}
         form.watch("secrets", _("Secrets"), entered_at)
-        views, facts = connector.everywhere(), []
+        views, properties = connector.everywhere(), []
         for environment, view in views.items():
             where = f" ({environment})" if len(views) > 1 else ""
-            facts += [
+            properties += [
                 (fields.label_of(key) + where, fields.as_text(value))
                 for key, value in view.config.destination().items()
             ]
@@ -245,7 +245,7 @@ class ConnectorPages(PeoplePages):
         elif form.attempt(save):
             return self.done(request, _("Stored, encrypted."), connector)
         intro = _("A secret is never shown again, and is sent only to its own destination:")
-        return self.ask(request, form, _("Secrets of %s") % connector, connector, intro=intro, facts=facts)
+        return self.ask(request, form, _("Secrets of %s") % connector, connector, intro=intro, properties=properties)
 
 
 class WriteOnly(forms.Textarea):

@@ -14,7 +14,7 @@ from gateway.services import kill_switches
 from permissions.insight.models import Access
 from reach_project.admin import changes, connectors, systems, version_acceptance
 from reach_project.admin.base import lists, person, posted, route
-from reach_project.admin.display import Button, Notice, Sheet, Table, badge, link, url, when
+from reach_project.admin.display import Button, Detail, Notice, Table, badge, link, url, when
 from reach_project.admin.forms import Form
 from registry import differences, importing, lifecycle, services, visibility
 from registry.adapters.base import BadConfig
@@ -22,30 +22,30 @@ from registry.models import Connector, Patrol, Tool
 
 
 @admin.register(Connector)
-class ConnectorPages(connectors.ConnectorPages):
-    def sheet(self, request: HttpRequest, row: Connector) -> Sheet:
-        sheet = super().sheet(request, row)
-        sheet.buttons[1:1] = self.buttons(request, row, reimport=_("Re-import"))
+class ConnectorAdmin(connectors.ConnectorAdmin):
+    def detail(self, request: HttpRequest, row: Connector) -> Detail:
+        detail = super().detail(request, row)
+        detail.buttons[1:1] = self.buttons(request, row, reimport=_("Re-import"))
         if row.enabled and row.settings.mode == "live":
-            sheet.buttons[2:2] = self.buttons(request, row, check=_("Check now"))
-        sheet.facts.append((_("Checked for drift"), self._last_check(row)))
-        sheet.tables[:0] = self._tables(request, row)
-        sheet.buttons += self.buttons(request, row, delete=_("Delete"))
+            detail.buttons[2:2] = self.buttons(request, row, check=_("Check now"))
+        detail.properties.append((_("Checked for drift"), self._last_check(row)))
+        detail.tables[:0] = self._tables(request, row)
+        detail.buttons += self.buttons(request, row, delete=_("Delete"))
         if row.enabled:
-            sheet.buttons += self.buttons(request, row, "danger", disable=_("Disable"))
+            detail.buttons += self.buttons(request, row, "danger", disable=_("Disable"))
         else:
-            sheet.buttons += self.buttons(request, row, "primary", enable=_("Enable"))
+            detail.buttons += self.buttons(request, row, "primary", enable=_("Enable"))
             last = Event.objects.filter(type="connector.disabled", connector=row.name).order_by("at").last()
             if last and "backup_taken_at" in last.details:
                 text = _(
                     "It is off since a restore. Repeat later revocations and settle the dead letters, then enable it."
                 )
-                sheet.notices.insert(0, Notice(text))
+                detail.notices.insert(0, Notice(text))
         if visibility.may_list(request.user, Access):
-            sheet.links.append(Button(_("Who can touch it"), url(Access, connector=row.name)))
-        sheet.links += lists(request, Tool, Call, Event, connector=row.name)
-        sheet.links += self.buttons(request, row, routing=_("Routing history"))
-        return sheet
+            detail.links.append(Button(_("Who can touch it"), url(Access, connector=row.name)))
+        detail.links += lists(request, Tool, Call, Event, connector=row.name)
+        detail.links += self.buttons(request, row, routing=_("Routing history"))
+        return detail
 
     def _button(self, request: HttpRequest, row: Connector, **label: str) -> Button | None:
         return next(iter(self.buttons(request, row, "primary", **label)), None)
@@ -131,7 +131,7 @@ class ConnectorPages(connectors.ConnectorPages):
             messages.success(request, _("The system matches its tools."))
         return redirect(url(connector))
 
-    @route("change", slow=True)
+    @route("change", locks=False)
     def reimport_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
         form, reports = Form(posted(request)), list[importing.Report]()
         form.fields["shown"] = forms.CharField(widget=forms.HiddenInput)
@@ -174,11 +174,11 @@ class ConnectorPages(connectors.ConnectorPages):
             request, _("Live. Calls are sent from now on. Those made in shadow mode never are."), connector
         )
 
-    @route("view", owners=True)
+    @route("view")
     def routing_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
-        sheet = Sheet(_("Routing history of %s") % connector, tables=[systems.routing(connector)])
-        sheet.buttons = [Button(_("Back"), url(connector))]
-        return self.show(request, sheet, connector)
+        detail = Detail(_("Routing history of %s") % connector, tables=[systems.routing(connector)])
+        detail.buttons = [Button(_("Back"), url(connector))]
+        return self.show(request, detail, connector)
 
     @route("change", post=True, owners=True)
     def disable_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:

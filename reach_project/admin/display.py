@@ -1,4 +1,4 @@
-"""A page about one thing, as data that each package can add to. All text in it is escaped when it is shown."""
+"""The parts of a page, as data. All text in them is escaped when it is shown."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -50,13 +50,15 @@ class Table:
 
 
 @dataclass
-class Sheet:
+class Detail:
+    """A page about one thing."""
+
     title: str
     summary: str = ""
     badges: list[str] = field(default_factory=list)
     buttons: list[Button] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
-    facts: list[tuple[str, Any]] = field(default_factory=list)  # Those with no value are left out.
+    properties: list[tuple[str, Any]] = field(default_factory=list)  # Those with no value are left out.
     links: list[Button] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
 

@@ -22,8 +22,8 @@ from permissions.live import Caller
 from permissions.models import Grant, Session
 from permissions.rules import Rules
 from reach_project.admin import fields
-from reach_project.admin.base import Pages, posted
-from reach_project.admin.display import Notice, Sheet, Table, Tone, badge, link, url, when
+from reach_project.admin.base import BaseAdmin, posted
+from reach_project.admin.display import Detail, Notice, Table, Tone, badge, link, url, when
 from reach_project.admin.events import EVENT_LINKS
 from reach_project.admin.forms import Form
 from registry import visibility
@@ -49,7 +49,7 @@ def described(rules: JSON, *first: str) -> str:
     limits = {key: value for key, value in rules.items() if key not in ("reason", "hint")}
     lines = [
         *filter(None, first),
-        *(f"{label} — {' '.join(text.split())}" for label, text in fields.facts(Rules, limits)),
+        *(f"{label} — {' '.join(text.split())}" for label, text in fields.properties(Rules, limits)),
     ]
     return format_html('<div class="limits">{}</div>', "\n".join(lines)) if lines else _("none")
 
@@ -124,19 +124,19 @@ def _reason(branch: Branch) -> str:
     return branch.why + (_(" Once its budget is spent, the call is held.") if branch.budgeted else "")
 
 
-def _answer(found: Explanation) -> Sheet:
-    sheet = Sheet(_("With today's policy, this call is"))
-    sheet.badges = [verdict_badge(found.verdict) if found.verdict else badge(_("decided by a lookup"), "warn")]
+def _answer(found: Explanation) -> Detail:
+    detail = Detail(_("With today's policy, this call is"))
+    detail.badges = [verdict_badge(found.verdict) if found.verdict else badge(_("decided by a lookup"), "warn")]
     listed = _("The session's list of tools has it.") if found.offered else _("The session's list of tools lacks it.")
     if found.branches[0].lookups:
-        sheet.summary = _("The gateway first makes a lookup. This page sends nothing, so it shows each outcome.")
+        detail.summary = _("The gateway first makes a lookup. This page sends nothing, so it shows each outcome.")
         rows = [[_assuming(each), verdict_badge(each.verdict), _reason(each)] for each in found.branches]
-        sheet.tables.append(Table(_("Lookups"), [_("Outcome"), _("Verdict"), _("Reason")], rows))
+        detail.tables.append(Table(_("Lookups"), [_("Outcome"), _("Verdict"), _("Reason")], rows))
     else:
-        sheet.summary = _reason(found.branches[0])
-    sheet.summary += f" {listed}"
+        detail.summary = _reason(found.branches[0])
+    detail.summary += f" {listed}"
     if not found.complete:
-        sheet.notices.append(Notice(_("The lookups can turn out in more ways than are shown.")))
+        detail.notices.append(Notice(_("The lookups can turn out in more ways than are shown.")))
     rows = [
         [
             link(Grant(pk=grant.id)),
@@ -149,8 +149,8 @@ def _answer(found: Explanation) -> Sheet:
         for each in branches
     ]
     columns = [_("Grant"), _("Role"), _("Limits"), _("Alone"), _("Reason")]
-    sheet.tables.append(Table(_("Its grants for this tool"), columns, rows, _("None of its roles is granted it.")))
-    return sheet
+    detail.tables.append(Table(_("Its grants for this tool"), columns, rows, _("None of its roles is granted it.")))
+    return detail
 
 
 def _recorded(event: Event) -> dict[str, Any]:
@@ -163,26 +163,33 @@ def _recorded(event: Event) -> dict[str, Any]:
 
 
 @admin.register(Page)
-class ExplainPages(Pages):
+class ExplainAdmin(BaseAdmin):
+    detail_pages = False
+
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         if not self.has_view_permission(request):
             raise PermissionDenied
         initial: dict[str, Any] = {name: request.GET.get(name) for name in ("agent", "tool", "session")}
-        data, facts, event = posted(request), [], self._event(request)
+        data, properties, event = posted(request), [], self._event(request)
         if event:
             initial = _recorded(event)
             data = data or (None if replay.is_masked(event) else initial)
             said = event.details.get("why") or event.details.get("error", {}).get("message")
-            facts = [(_("Recorded"), link(event, f"{event.type}, {when(event.at)}")), (_("Reason then"), said)]
+            properties = [(_("Recorded"), link(event, f"{event.type}, {when(event.at)}")), (_("Reason then"), said)]
             if data and (data.get("agent"), data.get("tool")) != (event.agent, event.tool):
-                facts = []  # The question is now about another call.
+                properties = []  # The question is now about another call.
         form = Question(data, initial=initial)
         intro = _(
             "Runs the gateway's own decision, and sends nothing. Rate limits and the system's health are left out."
         )
         if event and data is None:
             intro = _("Some of the recorded parameters are masked. Put values in their place, and press Explain.")
-        more = {"intro": intro, "facts": facts, "submit": _("Explain"), "refusal": _("This cannot be explained yet.")}
+        more = {
+            "intro": intro,
+            "properties": properties,
+            "submit": _("Explain"),
+            "refusal": _("This cannot be explained yet."),
+        }
         answer = self._explain(form) if form.is_valid() else None
         back = url(event) if event else url(Agent)
         return self.ask(request, form, _("Explain a call"), answer=answer, back=back, **more)
@@ -195,19 +202,21 @@ class ExplainPages(Pages):
             raise Http404
         return event
 
-    def _explain(self, form: Question) -> Sheet:
+    def _explain(self, form: Question) -> Detail:
         given, now = form.cleaned_data, timezone.now()
         name, params, session = given["tool"], given["params"] or {}, given["session"]
         found = explain(snapshot.load(), form.caller(), name, params, now)
-        sheet = _answer(found)
+        detail = _answer(found)
         if session and (session.ended_at or session.expires_at <= now):
-            sheet.notices.append(Notice(_("This session is over, so its token fails. The verdict is for one like it.")))
+            detail.notices.append(
+                Notice(_("This session is over, so its token fails. The verdict is for one like it."))
+            )
         if not found.grants and name not in (names := set(Tool.objects.values_list("name", flat=True))):
             hint = unknown_key(name, names).removeprefix("unknown key.")
-            sheet.notices.append(Notice(_("There is no tool of this name.") + hint))
+            detail.notices.append(Notice(_("There is no tool of this name.") + hint))
         if replay.MASK.search(exactjson.dumps(params).decode()):
-            sheet.notices.append(Notice(_("The parameters still hold a mask, which was taken as the value itself.")))
-        return sheet
+            detail.notices.append(Notice(_("The parameters still hold a mask, which was taken as the value itself.")))
+        return detail
 
 
 def why(request: HttpRequest, event: Event) -> tuple[str, str] | None:

@@ -109,7 +109,7 @@ def required_keys(model: type[BaseModel]) -> list[str]:
     return list(_schema(model).get("required", ()))
 
 
-def facts(model: type[BaseModel], stored: Mapping[str, Any]) -> list[tuple[str, str]]:
+def properties(model: type[BaseModel], stored: Mapping[str, Any]) -> list[tuple[str, str]]:
     """The keys that are set, in the model's order, to read."""
 
     def shown(value: Any) -> str:

@@ -19,8 +19,8 @@ from permissions import access, checking, overlaps, services, signing
 from permissions.models import Grant, GrantedTool, Role
 from permissions.rules import Rules
 from reach_project.admin import fields, signatures
-from reach_project.admin.base import SheetPages, by_name, person, posted, route
-from reach_project.admin.display import Notice, Sheet, Table, anchor, badge, code, link, listed, paged, url, when
+from reach_project.admin.base import BaseAdmin, by_name, person, posted, route
+from reach_project.admin.display import Detail, Notice, Table, anchor, badge, code, link, listed, paged, url, when
 from reach_project.admin.events import EVENT_LINKS
 from reach_project.admin.forms import Form
 from reach_project.admin.tools import risk_badge
@@ -52,7 +52,7 @@ def limits_of(grant: Grant) -> str:
     if grant.stored_rules.get("expires") and (ends := grant.rules.expires) and ends <= timezone.now():
         return badge(_("expired"))
     rules = {key: value for key, value in grant.stored_rules.items() if key not in ("reason", "hint")}
-    return "\n".join(f"{label} — {Truncator(text).chars(80)}" for label, text in fields.facts(Rules, rules)) or _(
+    return "\n".join(f"{label} — {Truncator(text).chars(80)}" for label, text in fields.properties(Rules, rules)) or _(
         "none"
     )
 
@@ -147,7 +147,7 @@ EVENT_LINKS.append(grant_this)
 
 
 @admin.register(Grant)
-class GrantPages(SheetPages):
+class GrantAdmin(BaseAdmin):
     list_display = ["number", "role", "shown_tools", "limits", "granted_by", "at"]
     list_filter = [by_name(Role, "role__name")]
     search_fields = ["role__name"]
@@ -179,38 +179,38 @@ class GrantPages(SheetPages):
     def at(self, grant: Grant) -> str:
         return when(grant.granted_at)
 
-    def sheet(self, request: HttpRequest, row: Grant) -> Sheet:
-        sheet = Sheet(_("Grant %(grant)s of %(role)s") % {"grant": row, "role": row.role})
-        sheet.buttons = self.buttons(request, row, edit=_("Edit")) + self.buttons(
+    def detail(self, request: HttpRequest, row: Grant) -> Detail:
+        detail = Detail(_("Grant %(grant)s of %(role)s") % {"grant": row, "role": row.role})
+        detail.buttons = self.buttons(request, row, edit=_("Edit")) + self.buttons(
             request, row, "danger", revoke=_("Revoke")
         )
         if (ends := row.rules.expires) and ends <= timezone.now():
-            sheet.badges.append(badge(_("expired")))
+            detail.badges.append(badge(_("expired")))
         warnings = [str(lift) for lift in overlaps.find([row])]
-        sheet.notices = [Notice(warning) for warning in warnings[:MOST_WARNINGS]]
+        detail.notices = [Notice(warning) for warning in warnings[:MOST_WARNINGS]]
         refusals = checking.refused(Grant.objects.filter(pk=row.pk))[:MOST_WARNINGS]
-        sheet.notices[:0] = [Notice(_("This rule allows nothing. %s") % each, tone="bad") for each in refusals]
+        detail.notices[:0] = [Notice(_("This rule allows nothing. %s") % each, tone="bad") for each in refusals]
         if row.patterns:
             renew = self.buttons(request, row, renew=_("Ask for fresh signatures"))
-            sheet.notices[:0] = signatures.notices(signing.WILDCARD, row, renew)
-        sheet.facts = [
+            detail.notices[:0] = signatures.notices(signing.WILDCARD, row, renew)
+        detail.properties = [
             (_("Role"), link(row.role)),
             (_("Patterns"), listed(map(code, row.patterns))),
             (_("Agents"), some_agents(row.role.agents.all(), row.role) or _("No agent has this role yet.")),
-            *fields.facts(Rules, row.stored_rules),
+            *fields.properties(Rules, row.stored_rules),
             (_("Granted by"), row.granted_by),
             (_("Granted at"), when(row.granted_at)),
         ]
         shown, pagers = paged(request, row.tools.all(), ROWS, _("Tools"))
         tools = [[link(tool), risk_badge(tool), code(f"{tool.method} {tool.path}")] for tool in shown]
-        sheet.tables = [
+        detail.tables = [
             Table(_("More warnings"), [], [[warning] for warning in warnings[MOST_WARNINGS:]]),
             unjudged_paths(row),
             Table(
                 _("Tools (%s)") % f"{row.tools.count():,}", [_("Tool"), _("Risk"), _("Operation")], tools, pagers=pagers
             ),
         ]
-        return sheet
+        return detail
 
     @route("add", row=False)
     def add_page(self, request: HttpRequest) -> HttpResponse:
@@ -258,9 +258,9 @@ class GrantPages(SheetPages):
         form = Form(posted(request))
         if form.attempt(lambda: services.revoke([grant], by=person(request))):
             return self.done(request, _("Revoked. Agents lose it from their next call."), grant.role)
-        facts = [(_("Tools"), tools_of(grant)), (_("Agents"), some_agents(grant.role.agents.all(), grant.role))]
+        properties = [(_("Tools"), tools_of(grant)), (_("Agents"), some_agents(grant.role.agents.all(), grant.role))]
         title = _("Revoke grant %(grant)s of %(role)s?") % {"grant": grant, "role": grant.role}
-        return self.ask(request, form, title, grant, facts=facts, submit=_("Revoke"), style="danger")
+        return self.ask(request, form, title, grant, properties=properties, submit=_("Revoke"), style="danger")
 
     def has_revoke_permission(self, request: HttpRequest) -> bool:
         return self.may(request, "delete")

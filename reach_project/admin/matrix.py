@@ -22,7 +22,7 @@ from permissions.insight import history
 from permissions.insight.history import ByTool, Holdings
 from permissions.insight.models import Access, Explanation
 from permissions.models import Grant
-from reach_project.admin.base import Pages, route
+from reach_project.admin.base import BaseAdmin, route
 from reach_project.admin.display import RISK_TONES, Button, Notice, Table, anchor, badge, link, paged, url, when
 from reach_project.admin.downloads import spreadsheet
 from reach_project.admin.explain import described
@@ -194,7 +194,9 @@ def _lines(filters: Filters, found: Holdings) -> Iterator[list[Any]]:
 
 
 @admin.register(Access)
-class MatrixPages(Pages):
+class MatrixAdmin(BaseAdmin):
+    detail_pages = False
+
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         if not self.has_view_permission(request):
             raise PermissionDenied

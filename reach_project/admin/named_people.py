@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from reach_project.admin.base import SheetPages, person, posted, route
+from reach_project.admin.base import BaseAdmin, person, posted, route
 from reach_project.admin.display import listed
 from reach_project.admin.forms import Form
 from registry import staff
@@ -29,7 +29,7 @@ DUTIES = {
 }
 
 
-class PeoplePages(SheetPages):
+class PeopleAdmin(BaseAdmin):
     duties: tuple[staff.Duty, ...] = ()
 
     def people(self, row: Connector | Agent) -> list[tuple[str, str]]:

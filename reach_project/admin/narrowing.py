@@ -9,7 +9,7 @@ from permissions.insight import history, usage
 from permissions.models import Role
 from reach_project.admin import roles
 from reach_project.admin.base import person, posted, route
-from reach_project.admin.display import Notice, Sheet, Table, badge, link
+from reach_project.admin.display import Detail, Notice, Table, badge, link
 from reach_project.admin.forms import Form
 from registry.wording import few
 
@@ -17,11 +17,11 @@ admin.site.unregister(Role)
 
 
 @admin.register(Role)
-class RolePages(roles.RolePages):
-    def sheet(self, request: HttpRequest, row: Role) -> Sheet:
-        sheet = super().sheet(request, row)
-        sheet.buttons[:0] = self.buttons(request, row, narrow=_("Narrow to what it used"))
-        return sheet
+class RoleAdmin(roles.RoleAdmin):
+    def detail(self, request: HttpRequest, row: Role) -> Detail:
+        detail = super().detail(request, row)
+        detail.buttons[:0] = self.buttons(request, row, narrow=_("Narrow to what it used"))
+        return detail
 
     @route("change")
     def narrow_page(self, request: HttpRequest, role: Role) -> HttpResponse:
@@ -57,5 +57,5 @@ class RolePages(roles.RolePages):
         ]
         intro = _("It keeps the tools that it called in the last 30 days, with their limits, and loses the rest.")
         agents = [(_("Agents"), few([agent.name for agent in role.agents.all()], 20))]
-        more = {"intro": intro, "facts": agents, "notices": notices, "tables": tables}
+        more = {"intro": intro, "properties": agents, "notices": notices, "tables": tables}
         return self.ask(request, form, _("Narrow %s?") % role, role, submit=_("Narrow"), style="danger", **more)

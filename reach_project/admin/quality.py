@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
@@ -19,8 +18,8 @@ from audit.models import Event
 from gateway.services import quality
 from gateway.services.quality import Survey, Topic
 from reach_project.admin import tools_gateway
-from reach_project.admin.base import Route, person, posted, route
-from reach_project.admin.display import Button, Notice, Sheet, Table, anchor, badge, code, paged, url
+from reach_project.admin.base import person, posted, route
+from reach_project.admin.display import Button, Detail, Notice, Table, anchor, badge, code, paged, url
 from reach_project.admin.forms import Form
 from registry import services, visibility
 from registry.adapters.base import JSON, BadConfig, ToolSpec
@@ -34,18 +33,14 @@ admin.site.unregister(Tool)
 
 
 @admin.register(Tool)
-class ToolPages(tools_gateway.ToolPages):
-    def sheet(self, request: HttpRequest, row: Tool) -> Sheet:
-        sheet = super().sheet(request, row)
+class ToolAdmin(tools_gateway.ToolAdmin):
+    def detail(self, request: HttpRequest, row: Tool) -> Detail:
+        detail = super().detail(request, row)
         if not row.removed:
-            sheet.links += self.buttons(request, row, quality=_("Quality"))
-        return sheet
+            detail.links += self.buttons(request, row, quality=_("Quality"))
+        return detail
 
-    def _allows(self, request: HttpRequest, rule: Route, row: Any = None) -> bool:
-        # A list has no row to own. It shows each owner their part.
-        return (rule.owners and not rule.row) or super()._allows(request, rule, row)
-
-    @route("view", row=False, owners=True)
+    @route("view", row=False)
     def ranking_page(self, request: HttpRequest) -> HttpResponse:
         readable = _readable(request)
         found, seen = quality.survey(readable), visibility.visible(request.user, Tool).filter(removed=False)
@@ -64,33 +59,35 @@ class ToolPages(tools_gateway.ToolPages):
                 ]
             )
         columns = [_("Tool"), _("Calls with bad parameters"), _("Guessed names"), _("Its description lacks")]
-        sheet = Sheet(_("Tool quality"), _("Where agents went wrong in the last 30 days."), notices=_caveats(found))
-        sheet.tables = [Table(_("Worst first"), columns, rows, _("There is no tool yet."), pagers=pagers)]
-        return self.render(request, "sheet", sheet.title, sheet=sheet)
+        detail = Detail(_("Tool quality"), _("Where agents went wrong in the last 30 days."), notices=_caveats(found))
+        detail.tables = [Table(_("Worst first"), columns, rows, _("There is no tool yet."), pagers=pagers)]
+        return self.render(request, "detail", detail.title, detail=detail)
 
-    @route("view", owners=True)
+    @route("view")
     def quality_page(self, request: HttpRequest, tool: Tool) -> HttpResponse:
-        sheet = Sheet(_("Quality of %s") % tool, tables=[_lacking(tool)])
-        sheet.facts = [(_("Description"), tool.description)]
-        sheet.buttons = self.buttons(request, tool, "primary", describe=_("Mend the description"))
-        sheet.links = [Button(_("The tool"), url(tool)), Button(_("All tools, worst first"), url(Tool, "ranking"))]
+        detail = Detail(_("Quality of %s") % tool, tables=[_lacking(tool)])
+        detail.properties = [(_("Description"), tool.description)]
+        detail.buttons = self.buttons(request, tool, "primary", describe=_("Mend the description"))
+        detail.links = [Button(_("The tool"), url(tool)), Button(_("All tools, worst first"), url(Tool, "ranking"))]
         if tool.connector.name not in _readable(request):
-            sheet.notices.append(Notice(_("You may not view events, so the mistakes of agents are left out."), tone=""))
-            return self.show(request, sheet, tool)
+            detail.notices.append(
+                Notice(_("You may not view events, so the mistakes of agents are left out."), tone="")
+            )
+            return self.show(request, detail, tool)
         found = quality.survey([tool.connector.name], tool.name)
-        trouble, sheet.notices = found.tools[tool.name], _caveats(found)
+        trouble, detail.notices = found.tools[tool.name], _caveats(found)
         guesses = _commonest(_("Names that agents guess"), _("Name"), trouble.guesses, code)
         guesses.columns = [*guesses.columns, ""]
         guesses.rows = [
             [*row, self._remedy(request, tool, guess)]
             for row, (guess, _count) in zip(guesses.rows, trouble.guesses.most_common(COMMONEST), strict=True)
         ]
-        sheet.tables += [
+        detail.tables += [
             _commonest(_("Parameters that agents get wrong"), _("Parameter"), trouble.params, code),
             guesses,
             _commonest(_("Reasons that refused agents gave"), _("The agent's own words"), trouble.reasons, _short),
         ]
-        return self.show(request, sheet, tool)
+        return self.show(request, detail, tool)
 
     def _remedy(self, request: HttpRequest, tool: Tool, guess: str) -> str:
         if not (alias := quality.alias_for(guess, tool)):

@@ -19,8 +19,8 @@ from audit import events
 from permissions.insight import history, reviews, usage
 from permissions.insight.models import Choice, Review, ReviewLine
 from permissions.models import Grant, Role, Session
-from reach_project.admin.base import Pages, person, posted, route
-from reach_project.admin.display import Button, Notice, Sheet, Table, anchor, badge, link, paged, url, when
+from reach_project.admin.base import BaseAdmin, person, posted, route
+from reach_project.admin.display import Button, Detail, Notice, Table, anchor, badge, link, paged, url, when
 from reach_project.admin.downloads import spreadsheet
 from reach_project.admin.explain import described
 from reach_project.admin.forms import Form
@@ -132,7 +132,7 @@ def _cells(line: ReviewLine, editable: bool) -> list[Any]:
 
 
 @admin.register(Review)
-class ReviewPages(Pages):
+class ReviewAdmin(BaseAdmin):
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False  # Starting one is a POST.
 
@@ -172,17 +172,17 @@ class ReviewPages(Pages):
     @route("view")
     def change_page(self, request: HttpRequest, review: Review) -> HttpResponse:
         editable = not review.signed_at and self.may(request, "change")
-        sheet = Sheet(
+        detail = Detail(
             str(review), badges=[badge(_("signed off"), "good") if review.signed_at else badge(_("open"), "warn")]
         )
         if review.signed_at:
-            sheet.buttons = self.buttons(request, review, "primary", export=_("Export CSV"))
+            detail.buttons = self.buttons(request, review, "primary", export=_("Export CSV"))
         else:
-            sheet.buttons = self.buttons(request, review, discard=_("Discard"))
-            sheet.buttons += self.buttons(request, review, sign=_("Sign off…"))
+            detail.buttons = self.buttons(request, review, discard=_("Discard"))
+            detail.buttons += self.buttons(request, review, sign=_("Sign off…"))
         if review.archived_until:
-            sheet.notices.append(Notice(history.archive_note(review.archived_until)))
-        sheet.facts = [
+            detail.notices.append(Notice(history.archive_note(review.archived_until)))
+        detail.properties = [
             (_("Started"), f"{review.started_by}, {when(review.started_at)}"),
             (_("Signed off"), review.signed_at and f"{review.signed_by}, {when(review.signed_at)}"),
             (_("Choices"), self._tally(review)),
@@ -190,8 +190,10 @@ class ReviewPages(Pages):
         lines, pagers = paged(request, review.lines.all(), ROWS, _("Grants"))
         columns = [_("Grant"), _("Agents"), _("Tools"), _("Limits"), _("Tools used"), _("Choice"), _("By")]
         rows = [_cells(line, editable) for line in lines]
-        sheet.tables = [Table(_("Grants, and their use in the 30 days before it began"), columns, rows, pagers=pagers)]
-        return self.render(request, "review", sheet.title, review, sheet=sheet, action=url(review, "choose") * editable)
+        detail.tables = [Table(_("Grants, and their use in the 30 days before it began"), columns, rows, pagers=pagers)]
+        return self.render(
+            request, "review", detail.title, review, detail=detail, action=url(review, "choose") * editable
+        )
 
     def _tally(self, review: Review) -> str:
         counts = review.lines.aggregate(**{key or "open": Count("pk", Q(choice=key)) for key in ("", *Choice.values)})
@@ -209,8 +211,8 @@ class ReviewPages(Pages):
             return redirect(url(review))
         for line in stale:
             text = _("%(grant)s was changed since you opened the page: %(by)s chose “%(now)s”, not “%(yours)s”.")
-            facts = {"grant": f"{line} {line.role}", "by": line.chosen_by, "now": line.get_choice_display()}
-            messages.warning(request, text % (facts | {"yours": Choice(choices[line.grant_id]).label}))
+            values = {"grant": f"{line} {line.role}", "by": line.chosen_by, "now": line.get_choice_display()}
+            messages.warning(request, text % (values | {"yours": Choice(choices[line.grant_id]).label}))
         if stale:
             messages.info(request, _("Those choices stand unless you choose again. Your other choices are saved."))
             return redirect(f"{url(review)}?page={ids.index(stale[0].grant_id) // ROWS + 1}")
@@ -227,12 +229,12 @@ class ReviewPages(Pages):
             return self.done(request, _("Signed off. What you revoked is gone from the next call."), review)
         form.carry("shown", reviews.choices_digest(review))
         going = review.lines.filter(choice=Choice.REVOKE)
-        facts = [
+        properties = [
             (_("Choices"), self._tally(review)),
             (_("To revoke"), "\n".join(f"{line} {line.role}: {few(line.patterns or line.tools, 2)}" for line in going)),
         ]
         intro = _("Signing off revokes the grants below. After that, nobody can change the review.")
-        more = {"intro": intro, "facts": facts, "submit": _("Sign off")}
+        more = {"intro": intro, "properties": properties, "submit": _("Sign off")}
         return self.ask(request, form, _("Sign off %s?") % review, review, **more)
 
     @route("delete")

@@ -13,15 +13,15 @@ from permissions import services, signing
 from permissions.models import Grant, Role
 from permissions.rules import Exemption
 from reach_project.admin import grants, signatures
-from reach_project.admin.base import SheetPages, person, posted, route
-from reach_project.admin.display import Button, Sheet, url
+from reach_project.admin.base import BaseAdmin, person, posted, route
+from reach_project.admin.display import Button, Detail, url
 from reach_project.admin.forms import Form
 from registry import services as registry
 from registry import visibility
 
 
 @admin.register(Role)
-class RolePages(SheetPages):
+class RoleAdmin(BaseAdmin):
     list_display = ["name", "grant_count", "agent_count", "about"]
     search_fields = ["name", "description"]
     ordering = ["name"]
@@ -42,24 +42,26 @@ class RolePages(SheetPages):
     def about(self, role: Role) -> str:
         return role.description[:120]
 
-    def sheet(self, request: HttpRequest, row: Role) -> Sheet:
-        sheet = Sheet(row.name, row.description, buttons=self.buttons(request, row, edit=_("Edit"), delete=_("Delete")))
-        sheet.facts = [
+    def detail(self, request: HttpRequest, row: Role) -> Detail:
+        detail = Detail(
+            row.name, row.description, buttons=self.buttons(request, row, edit=_("Edit"), delete=_("Delete"))
+        )
+        detail.properties = [
             (_("Agents"), grants.some_agents(row.agents.all(), row) or _("None. Give it on an agent's page."))
         ]
         table = grants.table(_("Grants"), row.grants.all(), _("It allows nothing yet."))
         if visibility.may(request.user, "add", Grant):
             table.button = Button(_("Add a grant"), url(Grant, "add", role=row))
-        sheet.tables = [table]
-        sheet.buttons += self.buttons(
+        detail.tables = [table]
+        detail.buttons += self.buttons(
             request, row, exempt=_("Edit the exemption") if row.exemption else _("Exempt from approval")
         )
         if row.exemption:
-            sheet.buttons += self.buttons(request, row, "danger", unexempt=_("End the exemption"))
-            sheet.facts.append((_("Reason for the exemption"), row.exemption["reason"]))
+            detail.buttons += self.buttons(request, row, "danger", unexempt=_("End the exemption"))
+            detail.properties.append((_("Reason for the exemption"), row.exemption["reason"]))
             renew = self.buttons(request, row, renew=_("Ask for fresh signatures"))
-            sheet.notices += signatures.notices(signing.EXEMPTION, row, renew)
-        return sheet
+            detail.notices += signatures.notices(signing.EXEMPTION, row, renew)
+        return detail
 
     @route("change")
     def exempt_page(self, request: HttpRequest, role: Role) -> HttpResponse:

@@ -16,8 +16,8 @@ from gateway.api.mcp import clients
 from gateway.services import kill_switches
 from permissions import sessions
 from permissions.models import Session
-from reach_project.admin.base import Choice, SheetPages, by_name, person, posted, route
-from reach_project.admin.display import Button, Sheet, badge, code, link, when
+from reach_project.admin.base import BaseAdmin, Choice, by_name, person, posted, route
+from reach_project.admin.display import Button, Detail, badge, code, link, when
 from reach_project.admin.forms import Form
 from registry import services, visibility
 from registry.adapters.base import BadConfig
@@ -62,7 +62,7 @@ def _newest_long_token() -> str:
 
 
 @admin.register(Session)
-class SessionPages(SheetPages):
+class SessionAdmin(BaseAdmin):
     list_display = ["__str__", "agent", "state", "user", "tenant", "scene", "started", "expires"]
     list_filter = [ByState, by_name(Agent, "agent_id", key="pk")]
     search_fields = ["^id", "=user", "=tenant"]
@@ -87,11 +87,11 @@ class SessionPages(SheetPages):
     def expires(self, session: Session) -> str:
         return when(session.expires_at)
 
-    def sheet(self, request: HttpRequest, row: Session) -> Sheet:
-        sheet = Sheet(_("Session %s") % row, badges=[self.state(row)])
+    def detail(self, request: HttpRequest, row: Session) -> Detail:
+        detail = Detail(_("Session %s") % row, badges=[self.state(row)])
         if not row.ended_at:  # An expired one may still have calls that wait.
-            sheet.buttons = self.buttons(request, row, "danger", end=_("End the session"))
-        sheet.facts = [
+            detail.buttons = self.buttons(request, row, "danger", end=_("End the session"))
+        detail.properties = [
             (_("Session"), code(row.pk)),
             (_("Agent"), link(row.agent)),
             (_("User"), row.user),
@@ -103,8 +103,8 @@ class SessionPages(SheetPages):
             (_("Ended at"), when(row.ended_at)),
         ]
         if visibility.may_list(request.user, Event):
-            sheet.links.append(Button(_("Timeline"), f"{reverse('admin:audit_event_timeline')}?session={row.pk}"))
-        return sheet
+            detail.links.append(Button(_("Timeline"), f"{reverse('admin:audit_event_timeline')}?session={row.pk}"))
+        return detail
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return self.may(request, "change")

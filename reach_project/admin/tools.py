@@ -11,8 +11,8 @@ from django.utils.translation import gettext_lazy, ngettext
 from unfold.contrib.filters.admin import TextFilter
 
 from reach_project.admin import fields, parameters
-from reach_project.admin.base import Choice, SheetPages, by_name, person, posted, route
-from reach_project.admin.display import RISK_TONES, Notice, Sheet, Table, badge, code, link, listed, when
+from reach_project.admin.base import BaseAdmin, Choice, by_name, person, posted, route
+from reach_project.admin.display import RISK_TONES, Detail, Notice, Table, badge, code, link, listed, when
 from reach_project.admin.forms import Form
 from registry import approval_requirements, importing, services, visibility
 from registry.models import RISKS, Connector, SchemaVersion, Tool
@@ -117,7 +117,7 @@ class SelectionForm(Form):
         risks = [risk for _pk, _name, risk in rows]
         names = ", ".join(name for _pk, name, _risk in rows[:8])
         self.count = len(rows)
-        self.facts = [
+        self.properties = [
             (
                 _("Risks"),
                 listed(badge(f"{risks.count(r):,} {label}", RISK_TONES[r]) for r, label in RISKS if r in risks),
@@ -129,7 +129,7 @@ class SelectionForm(Form):
         return self._tools.filter(pk__in=self.cleaned_data["shown"].split(","))
 
 
-class ToolPages(SheetPages):
+class ToolAdmin(BaseAdmin):
     list_display = ["name", "shown_risk", "shown_operation", "shown_tags", "looks"]
     list_filter = [by_name(Connector, "connector__name"), ByTag, ByPath, ByMethod, ByRisk, ByLooks]
     list_per_page = 100
@@ -153,28 +153,28 @@ class ToolPages(SheetPages):
         tag = approval_requirements.flag(tool)
         return badge(tag, "warn") if tag else ""
 
-    def sheet(self, request: HttpRequest, row: Tool) -> Sheet:
-        sheet = Sheet(row.name, row.description, [risk_badge(row)], self.buttons(request, row, edit=_("Edit")))
+    def detail(self, request: HttpRequest, row: Tool) -> Detail:
+        detail = Detail(row.name, row.description, [risk_badge(row)], self.buttons(request, row, edit=_("Edit")))
         own = {key: value for key, value in row.stored_settings.items() if key not in ("risk", "tags", "description")}
-        sheet.facts = [
+        detail.properties = [
             (_("Connector"), link(row.connector)),
             (_("Operation"), self.shown_operation(row)),
             (_("Tags"), self.shown_tags(row)),
             (_("Imported risk"), row.get_imported_risk_display() if row.imported_risk != row.risk else ""),
             (_("Looks like"), self.looks(row)),
-            *fields.facts(ToolSettings, own),
+            *fields.properties(ToolSettings, own),
         ]
         if approval_requirements.flag(row):
             text = _("Its name or path looks dangerous, so every call is held until someone chooses its risk.")
-            sheet.notices.append(Notice(text))
+            detail.notices.append(Notice(text))
         if row.version:
-            sheet.tables.append(parameters.table(importing.spec_of(row.version.spec).input_schema))
+            detail.tables.append(parameters.table(importing.spec_of(row.version.spec).input_schema))
         versions = [
             [link(each), when(each.created_at), version_badge(row, each)]
             for each in row.versions.defer("spec").order_by("-number")
         ]
-        sheet.tables.append(Table(_("Schema versions"), [_("Version"), _("Imported at"), ""], versions))
-        return sheet
+        detail.tables.append(Table(_("Schema versions"), [_("Version"), _("Imported at"), ""], versions))
+        return detail
 
     @route("change")
     def edit_page(self, request: HttpRequest, tool: Tool) -> HttpResponse:
@@ -182,8 +182,11 @@ class ToolPages(SheetPages):
         form.add_settings(ToolSettings, tool.stored_settings, ["risk", "tags", "description", "quorum"])
         if form.attempt(lambda: services.configure_tool(tool, form.settings[ToolSettings], by=person(request)), place):
             return self.done(request, _("Saved %s.") % tool, tool)
-        facts = [(_("Operation"), self.shown_operation(tool)), (_("Imported risk"), tool.get_imported_risk_display())]
-        return self.ask(request, form, _("Edit %s") % tool, tool, facts=facts)
+        properties = [
+            (_("Operation"), self.shown_operation(tool)),
+            (_("Imported risk"), tool.get_imported_risk_display()),
+        ]
+        return self.ask(request, form, _("Edit %s") % tool, tool, properties=properties)
 
     @admin.action(description=gettext_lazy("Classify…"), permissions=["change"])
     def classify(self, request: HttpRequest, queryset: QuerySet[Tool]) -> HttpResponse | None:
@@ -217,7 +220,9 @@ class ToolPages(SheetPages):
             form.add_error("risk", _("Choose a risk, a tag or both."))
         if not form.attempt(save):
             title = ngettext("Classify %s tool", "Classify %s tools", form.count) % f"{form.count:,}"
-            return self.ask(request, form, title, facts=form.facts, submit=_("Classify"), back=request.get_full_path())
+            return self.ask(
+                request, form, title, properties=form.properties, submit=_("Classify"), back=request.get_full_path()
+            )
         # By id alone, since a classified tool may no longer match the list's filters.
         tools = Tool.objects.filter(pk__in=form.cleaned_data["shown"].split(","))
         count, risk = tools.count(), form.cleaned_data["risk"]

@@ -14,7 +14,7 @@ from audit.models import Event
 from gateway.monitoring import drift, schema_changes
 from reach_project.admin import changes, tools_permissions, version_acceptance
 from reach_project.admin.base import person, posted, route
-from reach_project.admin.display import Button, Notice, Sheet, Table, badge, url, when
+from reach_project.admin.display import Button, Detail, Notice, Table, badge, url, when
 from reach_project.admin.forms import Form
 from registry import importing, lifecycle, services, visibility
 from registry.adapters.base import BadConfig
@@ -24,31 +24,31 @@ TRAFFIC = timedelta(days=7)
 
 
 @admin.register(Tool)
-class ToolPages(tools_permissions.ToolPages):
-    def sheet(self, request: HttpRequest, row: Tool) -> Sheet:
-        sheet, step, top = super().sheet(request, row), row.settings.lifecycle, list[Table]()
+class ToolAdmin(tools_permissions.ToolAdmin):
+    def detail(self, request: HttpRequest, row: Tool) -> Detail:
+        detail, step, top = super().detail(request, row), row.settings.lifecycle, list[Table]()
         if not row.removed:
-            sheet.buttons += self.buttons(request, row, retire=_("Retire…") if step == "active" else _("Retirement…"))
+            detail.buttons += self.buttons(request, row, retire=_("Retire…") if step == "active" else _("Retirement…"))
         if row.drift:
-            sheet.badges.append(badge(_("drifted"), "bad"))
+            detail.badges.append(badge(_("drifted"), "bad"))
             text = _("It no longer matches its system, and takes no calls. Re-import its connector.")
-            sheet.notices.append(Notice(text, Button(_("Open the connector"), url(row.connector)), "bad"))
+            detail.notices.append(Notice(text, Button(_("Open the connector"), url(row.connector)), "bad"))
         if row.pending:
             review = next(iter(self.buttons(request, row, "primary", review=_("Review"))), None)
             text = _("The change below waits for someone in security.")
             if row.switch_at:
                 text = _("The change below takes effect at %s. Agents are being told.") % when(row.switch_at)
-            sheet.notices.append(Notice(text, review))
+            detail.notices.append(Notice(text, review))
             top += version_acceptance.explained(
                 request, _("What waits"), version_acceptance.waiting(Tool.objects.filter(pk=row.pk))
             )
         found = {each.tool.name: each.changes for each in drift.findings(row.connector) if each.tool == row}
         top.append(changes.table(_("How its system differs"), found))
         if step != "active":
-            sheet.badges.append(badge(_steps()[step], "warn"))
+            detail.badges.append(badge(_steps()[step], "warn"))
             top.append(_traffic(request, row))
-        sheet.tables[:0] = top
-        return sheet
+        detail.tables[:0] = top
+        return detail
 
     @route("change")
     def review_page(self, request: HttpRequest, tool: Tool) -> HttpResponse:

@@ -13,27 +13,27 @@ from approvals import downgrades
 from permissions.models import Grant
 from reach_project.admin import grants, signatures, tools
 from reach_project.admin.base import person, route
-from reach_project.admin.display import Notice, Sheet, url
+from reach_project.admin.display import Detail, Notice, url
 from registry import approval_requirements, visibility
 from registry.models import Agent, Tool
 
 
-class ToolPages(tools.ToolPages):
-    actions = [*tools.ToolPages.actions, "grant"]
+class ToolAdmin(tools.ToolAdmin):
+    actions = [*tools.ToolAdmin.actions, "grant"]
 
-    def sheet(self, request: HttpRequest, row: Tool) -> Sheet:
-        sheet = super().sheet(request, row)
+    def detail(self, request: HttpRequest, row: Tool) -> Detail:
+        detail = super().detail(request, row)
         if visibility.may_list(request.user, Grant):
             held = visibility.visible(request.user, Grant).filter(tools=row)
             agents = visibility.visible(request.user, Agent).filter(roles__grants__in=held).distinct()
-            sheet.facts.append((_("Granted to agents"), grants.some_agents(agents)))
-            sheet.tables.insert(0, grants.table(_("Grants"), held, _("Nobody is granted it.")))
+            detail.properties.append((_("Granted to agents"), grants.some_agents(agents)))
+            detail.tables.insert(0, grants.table(_("Grants"), held, _("Nobody is granted it.")))
         if approval_requirements.waits(row):
             approval = downgrades.LOWERING.waiting().filter(terms__tools__has_key=row.name).first()
             button = next(iter(self.buttons(request, row, renew=_("Ask for signatures"))), None)
             text = _("This takes effect only when two people in security sign it: %s") % downgrades.effect(row.floor)
-            sheet.notices.append(Notice(text, signatures.to_sign(approval) if approval and button else button))
-        return sheet
+            detail.notices.append(Notice(text, signatures.to_sign(approval) if approval and button else button))
+        return detail
 
     @route("change", post=True)
     def renew_page(self, request: HttpRequest, tool: Tool) -> HttpResponse:
@@ -49,4 +49,6 @@ class ToolPages(tools.ToolPages):
         if form.attempt(lambda: granting.save(list(form.tools().values_list("name", flat=True))), "grant"):
             return self.done(request, _("Granted. It holds from the next call."), granting.saved)
         title = ngettext("Grant %s tool", "Grant %s tools", form.count) % f"{form.count:,}"
-        return self.ask(request, form, title, facts=form.facts, submit=_("Grant"), back=request.get_full_path())
+        return self.ask(
+            request, form, title, properties=form.properties, submit=_("Grant"), back=request.get_full_path()
+        )

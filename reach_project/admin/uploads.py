@@ -33,8 +33,8 @@ def document_from(upload: "UploadedFile[Any]", entry: str, adapter: AdapterClass
 
 
 def _too_large(name: str) -> BadConfig:
-    facts = {"name": name, "limit": f"{importing.limits().document_bytes:,}"}
-    return BadConfig(_("%(name)s is larger than the limit of %(limit)s bytes.") % facts)
+    values = {"name": name, "limit": f"{importing.limits().document_bytes:,}"}
+    return BadConfig(_("%(name)s is larger than the limit of %(limit)s bytes.") % values)
 
 
 def _unpack(upload: "UploadedFile[Any]", entry: str, folder: str) -> str:

@@ -10,14 +10,15 @@ from django.http import HttpRequest
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from reach_project.admin.base import Pages
+from reach_project.admin.base import BaseAdmin
 from reach_project.admin.display import badge, when
 
 admin.site.unregister([User, Group])
 
 
 @admin.register(User)
-class StaffPages(Pages):
+class StaffAdmin(BaseAdmin):
+    detail_pages = False
     list_display = ["username", "email", "member_of", "state", "seen"]
     list_display_links = None
     list_before_template = "admin/reach/staff_note.html"

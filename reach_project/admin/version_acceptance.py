@@ -15,7 +15,7 @@ from gateway.monitoring import schema_changes
 from permissions import impact
 from permissions.models import Grant
 from reach_project.admin import changes
-from reach_project.admin.base import Pages, person, posted
+from reach_project.admin.base import BaseAdmin, person, posted
 from reach_project.admin.display import Table, code, link, listed, url
 from reach_project.admin.forms import Form
 from registry import importing, lifecycle, visibility
@@ -77,7 +77,7 @@ def _own_words(found: Changes) -> Table:
     return Table(_("All that models will read"), [_("Tool"), _("Description"), _("Parameters"), _("Result")], rows)
 
 
-def review(pages: Pages, request: HttpRequest, row: Connector | Tool, tools: QuerySet[Tool]) -> HttpResponse:
+def review(pages: BaseAdmin, request: HttpRequest, row: Connector | Tool, tools: QuerySet[Tool]) -> HttpResponse:
     """The page on which staff accept or decline what waits for these tools. It decides on only those that it shows."""
     found = waiting(tools)
     if not found:
@@ -116,5 +116,7 @@ def review(pages: Pages, request: HttpRequest, row: Connector | Tool, tools: Que
         intro += _(" These are the first %(some)d of %(all)s tools.") % {"some": len(found), "all": f"{count:,}"}
     tables = [*explained(request, _("Difference"), found), _own_words(found)]
     whole = listed(link(tool.next_version, f"{tool} {tool.next_version}") for tool in found if tool.next_version)
-    title, facts = _("Review the changes to %s") % row, [(_("Read in full"), whole)] if whole else []
-    return pages.ask(request, form, title, row, intro=intro, facts=facts, tables=tables, submit=_("Decide"), wide=True)
+    title, properties = _("Review the changes to %s") % row, [(_("Read in full"), whole)] if whole else []
+    return pages.ask(
+        request, form, title, row, intro=intro, properties=properties, tables=tables, submit=_("Decide"), wide=True
+    )

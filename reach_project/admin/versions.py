@@ -8,41 +8,41 @@ from django.utils.translation import gettext as _
 
 from audit import exactjson
 from reach_project.admin import changes, parameters
-from reach_project.admin.base import SheetPages
-from reach_project.admin.display import Button, Sheet, Table, code, link, url, when
+from reach_project.admin.base import BaseAdmin
+from reach_project.admin.display import Button, Detail, Table, code, link, url, when
 from reach_project.admin.tools import version_badge
 from registry import differences, importing, lifecycle, visibility
 from registry.models import SchemaVersion, Tool
 
 
 @admin.register(SchemaVersion)
-class VersionPages(SheetPages):
+class VersionAdmin(BaseAdmin):
     list_display = ["tool", "number", "created_at"]
     search_fields = ["tool__name"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[SchemaVersion]:
         return super().get_queryset(request).select_related("tool").defer("spec")
 
-    def sheet(self, request: HttpRequest, row: SchemaVersion) -> Sheet:
+    def detail(self, request: HttpRequest, row: SchemaVersion) -> Detail:
         spec = importing.spec_of(row.spec)
         tool = row.tool
-        sheet = Sheet(f"{tool} {row}", spec.description, [version_badge(tool, row)])
+        detail = Detail(f"{tool} {row}", spec.description, [version_badge(tool, row)])
         if visibility.may(request.user, "change", Tool):
             if row.pk == tool.next_version_id:
-                sheet.buttons = [Button(_("Review"), url(tool, "review"), style="primary")]
+                detail.buttons = [Button(_("Review"), url(tool, "review"), style="primary")]
             elif not lifecycle.why_not_restore(row):
                 older = tool.version is not None and row.number < tool.version.number
                 label = _("Roll back to it…") if older else _("Make it current…")
-                sheet.buttons = [Button(label, url(tool, "restore", version=row.number))]
-        sheet.facts = [
+                detail.buttons = [Button(label, url(tool, "restore", version=row.number))]
+        detail.properties = [
             (_("Tool"), link(row.tool)),
             (_("Operation"), code(f"{spec.method} {spec.path}".strip())),
             (_("Imported at"), when(row.created_at)),
             (_("Digest"), code(row.digest)),
         ]
         whole = msgspec.json.format(exactjson.dumps(spec)).decode()
-        sheet.tables = [parameters.table(spec.input_schema), Table(_("As stored"), [], [[code(whole)]])]
+        detail.tables = [parameters.table(spec.input_schema), Table(_("As stored"), [], [[code(whole)]])]
         if before := tool.versions.filter(number=row.number - 1).first():
             found = differences.between(importing.spec_of(before.spec), spec)
-            sheet.tables.insert(0, changes.table(_("Difference from %s") % before, {tool.name: found}))
-        return sheet
+            detail.tables.insert(0, changes.table(_("Difference from %s") % before, {tool.name: found}))
+        return detail

@@ -9,7 +9,7 @@ from audit.models import Event
 from audit.services import may_reveal
 from permissions.insight import replay
 from reach_project.admin.base import EXTRAS
-from reach_project.admin.display import Notice, Sheet, Table, badge, link
+from reach_project.admin.display import Detail, Notice, Table, badge, link
 from reach_project.admin.explain import verdict_badge
 from reach_project.admin.forms import Form
 
@@ -38,14 +38,14 @@ def _what_if(request: HttpRequest, form: Form) -> dict[str, Any]:
     return context
 
 
-def _answer(report: replay.Report) -> Sheet:
-    sheet = Sheet(_("What if"), report.summary(), [badge(_("nothing was saved"))])
-    sheet.notices = [Notice(text) for text in report.caveats()]
+def _answer(report: replay.Report) -> Detail:
+    detail = Detail(_("What if"), report.summary(), [badge(_("nothing was saved"))])
+    detail.notices = [Notice(text) for text in report.caveats()]
     if not report.pairs:
-        sheet.summary += " " + _("A change that needs signatures counts only once it is signed.")
+        detail.summary += " " + _("A change that needs signatures counts only once it is signed.")
     if any(why == replay.Unknown.MASKED for _agent, _tool, why in report.unknown):
         text = _("Someone who is also in revealers can replay with the masked values, as long as those are kept.")
-        sheet.notices.append(Notice(text, tone=""))
+        detail.notices.append(Notice(text, tone=""))
     changed = [
         (group, [agent, tool, verdict_badge(before), verdict_badge(after)])
         for (agent, tool, before, after), group in report.changed.items()
@@ -62,8 +62,8 @@ def _answer(report: replay.Report) -> Sheet:
         ]
         if len(groups) > MOST_ROWS:
             title += _(": the %(most)d commonest of %(all)s") % {"most": MOST_ROWS, "all": f"{len(groups):,}"}
-        sheet.tables.append(Table(title, [_("Agent"), _("Tool"), *columns, _("Calls"), ""], rows))
-    return sheet
+        detail.tables.append(Table(title, [_("Agent"), _("Tool"), *columns, _("Calls"), ""], rows))
+    return detail
 
 
 EXTRAS.append(_what_if)

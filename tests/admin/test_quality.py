@@ -18,7 +18,7 @@ def page_of(name, page="quality"):
 
 
 def tables(person, address):
-    return [cells(table) for table in person.get(address).context["sheet"].tables]
+    return [cells(table) for table in person.get(address).context["detail"].tables]
 
 
 def test_it_counts_bad_parameters_guessed_names_and_reasons_and_ranks_the_worst_first(company, erp, ana):

@@ -102,7 +102,7 @@ def test_every_form_that_edits_refuses_what_is_stale_or_has_no_token(company, wo
     checked_by_its_service = {"agent secret", "connector reimport", "review sign"}
     walked = set()
     for model, model_pages in admin.site._registry.items():
-        routes = model_pages.routes() if isinstance(model_pages, base.Pages) else {}
+        routes = model_pages.routes() if isinstance(model_pages, base.BaseAdmin) else {}
         for name in (name for name, rule in routes.items() if rule.row and not rule.post):
             key, target = f"{model._meta.model_name} {name}", url(getattr(world, model._meta.model_name), name)
             page = ana.get(target)

@@ -30,7 +30,7 @@ def test_each_environment_has_its_own_secret_and_routing_has_a_history(company, 
         ("/test/orders/1", "Bearer for-test")
     ]
     history = ana.get(url(erp, "routing"))
-    what = [row[2] for row in history.context["sheet"].tables[0].rows]
+    what = [row[2] for row in history.context["detail"].tables[0].rows]
     assert what == ["Secret test__token", "Environment test", "Base URL", "Auth"] and "for-test" not in history.text
 
 

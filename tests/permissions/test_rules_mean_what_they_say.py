@@ -198,7 +198,7 @@ def test_a_grants_page_shows_whether_a_path_that_no_schema_describes_has_matched
     erp.reply = lambda seen: {"customer": {"phone": "555"}} | ({"locked": True} if seen.path == "/orders/2" else {})
 
     def never_matched():
-        tables = sam.get(url(Grant.objects.get())).context["sheet"].tables
+        tables = sam.get(url(Grant.objects.get())).context["detail"].tables
         (rows,) = [table.rows for table in tables if table.title == "Paths that no schema describes"]
         return " ".join(path for _key, path, state in rows if "never" in state)
 
