@@ -38,7 +38,7 @@ def label(tool: LiveTool, key: str) -> str:
 
 
 @dataclass(frozen=True)
-class Offer:
+class ToolListing:
     policy: Policy
     caller: Caller
     now: datetime = field(default_factory=lambda: datetime.now(UTC))

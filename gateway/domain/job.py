@@ -14,7 +14,7 @@ from audit import crypto, events, exactjson
 from audit.ids import Finder
 from audit.masking import DEFAULT, Masker
 from gateway.discovery import names
-from gateway.discovery.tool_listing import Offer, successor
+from gateway.discovery.tool_listing import ToolListing, successor
 from gateway.domain.answers import Refusal
 from gateway.domain.requests import CallRequest, Trace
 from gateway.domain.states import Kind, Status
@@ -164,13 +164,13 @@ class Job:
             message = f"The tool's schema is now version {tool.version.number}. Read it again from /v1/tools."
             raise Refusal("schema_outdated", message)
         if tool and tool.settings.ask and not self.final:
-            Offer(policy, self.caller, now).ask_back(tool, params)
+            ToolListing(policy, self.caller, now).ask_back(tool, params)
         try:
             self.allowed = decision.decide(
                 policy, self.caller, tool, params, now, final=self.final, lookups=self.lookups
             )
         except Denied as denied:
-            if not (denied.misses or self.final) and (near := Offer(policy, self.caller, now).near(name)):
+            if not (denied.misses or self.final) and (near := ToolListing(policy, self.caller, now).near(name)):
                 self.notices.append(f"Did you mean {' or '.join(near)}?")
             raise _refusal(denied, tool) from None
         if not self.tool.connector.enabled:

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from gateway.discovery import names
-from gateway.discovery.tool_listing import Offer
+from gateway.discovery.tool_listing import ToolListing
 from gateway.domain.answers import Refusal
 from permissions.insight.explaining import OBJECTIONS, SPELLINGS
 from permissions.live import Caller, Policy
@@ -14,7 +14,7 @@ from registry.catalogue import LiveTool
 def _asks_back(policy: Policy, caller: Caller, tool: LiveTool, params: JSON, now: datetime) -> str:
     try:
         if tool.settings.ask:
-            Offer(policy, caller, now).ask_back(tool, params)
+            ToolListing(policy, caller, now).ask_back(tool, params)
     except Refusal as refusal:
         return str(refusal)
     return ""

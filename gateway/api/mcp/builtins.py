@@ -10,7 +10,7 @@ from msgspec import Meta
 from gateway.api.mcp import results
 from gateway.calls import queries
 from gateway.discovery.names import wire_name
-from gateway.discovery.tool_listing import Offer
+from gateway.discovery.tool_listing import ToolListing
 from gateway.domain.answers import Refusal
 from gateway.domain.requests import CallRequest, Short
 from gateway.domain.states import Status
@@ -95,10 +95,10 @@ class Search(Builtin):
     team: str = ""
 
     async def run(self, gateway: Gateway, caller: Caller) -> JSON:
-        offer = Offer(await gateway.current_policy(caller), caller)
-        tools = await asyncio.to_thread(offer.tools, self.query, self.domain, self.team)
+        listing = ToolListing(await gateway.current_policy(caller), caller)
+        tools = await asyncio.to_thread(listing.tools, self.query, self.domain, self.team)
         found = [
-            {"name": wire_name(tool.name), "description": offer.description(tool, SUMMARY), "risk": tool.risk}
+            {"name": wire_name(tool.name), "description": listing.description(tool, SUMMARY), "risk": tool.risk}
             for tool in tools[:MATCHES]
         ]
         return results.plain({"results": found})
@@ -110,9 +110,9 @@ class Describe(Builtin):
     tool: Annotated[Short, Meta(description="A name from reach_search.")]
 
     async def run(self, gateway: Gateway, caller: Caller) -> JSON:
-        offer = Offer(await gateway.current_policy(caller), caller)
-        tool = offer.tool(self.tool)
-        return results.plain(offer.entry(tool) | {"name": wire_name(tool.name)})
+        listing = ToolListing(await gateway.current_policy(caller), caller)
+        tool = listing.tool(self.tool)
+        return results.plain(listing.entry(tool) | {"name": wire_name(tool.name)})
 
 
 BUILTINS = {each.name: each for each in (Follow, Cancel, Facts, Search, Describe)}

@@ -4,7 +4,7 @@ from gateway import pipeline
 from gateway.api.mcp import elicitation, results
 from gateway.api.mcp.builtins import BUILTINS, CALL
 from gateway.api.views import Request
-from gateway.discovery.tool_listing import Offer
+from gateway.discovery.tool_listing import ToolListing
 from gateway.domain import answers, requests
 from gateway.domain.answers import Answer, Refusal
 from gateway.domain.job import LARGE_BYTES, Job
@@ -34,8 +34,8 @@ async def run(request: Request, caller: Caller, params: JSON, *, can_ask: bool) 
     except Refusal as refusal:
         asked, malformed = CallRequest(""), refusal
     if can_ask and (responses := params.get("inputResponses")):
-        offer = Offer(await request.gateway.current_policy(caller), caller)
-        if (filled := elicitation.answered(offer, asked.tool, asked.params or {}, responses)) is not None:
+        listing = ToolListing(await request.gateway.current_policy(caller), caller)
+        if (filled := elicitation.answered(listing, asked.tool, asked.params or {}, responses)) is not None:
             asked.params, can_ask = filled, False  # A user who declined is not asked again.
 
     parent = meta.get("traceparent")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gateway.discovery.tool_listing import Offer
+from gateway.discovery.tool_listing import ToolListing
 from gateway.domain.answers import Refusal
 from registry.adapters.base import JSON
 
@@ -20,10 +20,10 @@ def _form(question: JSON) -> JSON:
     return {"method": "elicitation/create", "params": params}
 
 
-def answered(offer: Offer, tool: str, params: JSON, responses: JSON) -> JSON | None:
+def answered(listing: ToolListing, tool: str, params: JSON, responses: JSON) -> JSON | None:
     """The parameters with the user's answers in them. None unless each question was put, so that all are put again."""
     try:
-        offer.ask_back(offer.tool(tool), params)
+        listing.ask_back(listing.tool(tool), params)
     except Refusal as refusal:
         for question in refusal.error.get("questions", ()):
             match responses.get(question["param"]):

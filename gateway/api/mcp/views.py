@@ -7,10 +7,10 @@ from typing import Any
 from django.conf import settings
 
 from audit import exactjson
-from gateway.api.mcp import calls, listing, results
+from gateway.api.mcp import calls, results, tools_list
 from gateway.api.oauth import metadata
 from gateway.api.views import Door, Request, Response, respond, respond_with
-from gateway.discovery.tool_listing import Offer
+from gateway.discovery.tool_listing import ToolListing
 from gateway.domain.answers import Answer, Refusal
 from permissions.live import Caller
 from registry.adapters.base import JSON
@@ -58,9 +58,9 @@ async def _serve(request: Request, caller: Caller, message: Any) -> Response:
         envelope = exactjson.loads(response.body).get("result") if response.status == 200 else None
         method = message.get("method") if isinstance(message, dict) else None
         if method != "tools/call":
-            offer = Offer(await request.gateway.current_policy(caller), caller)  # The session may have ended.
+            listing = ToolListing(await request.gateway.current_policy(caller), caller)  # The session may have ended.
             if method == "tools/list" and envelope:
-                return await asyncio.to_thread(_list, request, offer, message, envelope)
+                return await asyncio.to_thread(_list, request, listing, message, envelope)
             return response
         if envelope is None:
             answer = await calls.refuse(request, caller, Refusal("invalid_request", "It is no valid MCP request."))
@@ -76,9 +76,9 @@ async def _serve(request: Request, caller: Caller, message: Any) -> Response:
     return _reply(message, result=envelope | result)
 
 
-def _list(request: Request, offer: Offer, message: JSON, envelope: JSON) -> Response:
+def _list(request: Request, listing: ToolListing, message: JSON, envelope: JSON) -> Response:
     try:
-        page = listing.page(offer, request.query.get("tools", ""), (message.get("params") or {}).get("cursor"))
+        page = tools_list.page(listing, request.query.get("tools", ""), (message.get("params") or {}).get("cursor"))
     except Refusal as refusal:
         return _reply(message, error={"code": INVALID_PARAMS, "message": str(refusal)})
     return _reply(message, result=envelope | page)

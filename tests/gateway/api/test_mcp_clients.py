@@ -14,7 +14,7 @@ from pydantic_ai.models.function import FunctionModel
 from gateway.models import Call
 from tests.harness import eventually, work
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from django.utils import timezone
 from gateway.services import kill_switches
 from permissions.models import Session
 from tests.admin.conftest import browse
-from tests.gateway.mcp_wire import Wire
+from tests.gateway.api.mcp_wire import Wire
 from tests.harness import events
 
 ADD = "admin:permissions_session_add"

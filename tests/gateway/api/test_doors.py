@@ -10,7 +10,7 @@ from gateway.services import kill_switches
 from permissions import services
 from permissions.models import Grant, Session
 from registry.models import Connector
-from tests.gateway.mcp_wire import EARLIER, MODERN, Wire, text
+from tests.gateway.api.mcp_wire import EARLIER, MODERN, Wire, text
 from tests.harness import events
 
 HOLE = "hole"

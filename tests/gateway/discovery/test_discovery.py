@@ -4,7 +4,7 @@ import re
 from permissions import services
 from permissions.models import Grant
 from registry import services as registry
-from tests.gateway.mcp_wire import Wire
+from tests.gateway.api.mcp_wire import Wire
 from tests.harness import events
 from tests.system import ERP
 

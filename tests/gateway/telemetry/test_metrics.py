@@ -24,7 +24,7 @@ from tests.harness import Web, eventually, work
 from tests.needs import require
 from tests.system import CLOSE
 
-DEPLOY = Path(__file__).parents[2] / "deploy"
+DEPLOY = Path(__file__).parents[3] / "deploy"
 TOKEN = "scrape-me"
 ORDER = {"id": 1}
 

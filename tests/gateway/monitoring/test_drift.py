@@ -15,7 +15,7 @@ from registry import lifecycle, services, staff
 from registry.adapters.base import BadConfig
 from registry.models import Connector, Epoch, Patrol, Tool
 from tests.admin.conftest import browse
-from tests.gateway.changing import SHOP, decide, renamed, serve, tool
+from tests.gateway.monitoring.changing import SHOP, decide, renamed, serve, tool
 from tests.harness import at_once, events
 from tests.reach_project.commands import reach
 

@@ -9,7 +9,7 @@ from reach_project.admin.display import url
 from registry import services
 from registry.adapters.base import BadConfig
 from registry.models import Agent, Connector, Tool
-from tests.gateway.changing import decide
+from tests.gateway.monitoring.changing import decide
 from tests.harness import Client
 from tests.registry.adapters.conftest import apply_yaml
 from tests.registry.adapters.test_mcp import Wiki

@@ -5,11 +5,11 @@ from decimal import Decimal
 
 import pytest
 
-from gateway.api.mcp import listing
+from gateway.api.mcp import tools_list
 from gateway.services import kill_switches
 from permissions import services
 from permissions.models import Grant, Session
-from tests.gateway.mcp_wire import EARLIER, MODERN, Wire, text
+from tests.gateway.api.mcp_wire import EARLIER, MODERN, Wire, text
 from tests.harness import events, work
 from tests.system import ERP
 
@@ -240,8 +240,8 @@ def test_facts_come_back_exactly_and_without_hidden_fields(company, erp):
 
 
 def test_a_large_catalogue_is_searched_described_and_called_or_paged(company, system, monkeypatch):
-    monkeypatch.setattr(listing, "LARGE", 3)
-    monkeypatch.setattr(listing, "PAGE", 3)
+    monkeypatch.setattr(tools_list, "LARGE", 3)
+    monkeypatch.setattr(tools_list, "PAGE", 3)
     document, long = copy.deepcopy(ERP), "fetch_invoice_" + "very_" * 20
     document["paths"]["/orders/{id}"]["get"]["operationId"] = long
     company.connector("erp", system.url, document)
@@ -267,7 +267,7 @@ def test_a_schema_cannot_make_clients_copy_arguments_into_headers():
     named = {"x-mcp-header": {"type": "string"}}
     schema = {"properties": {"a": {"anyOf": [{"x-mcp-header": "A"}]}, **named}}
 
-    assert listing._without_mirroring(schema) == {"properties": {"a": {"anyOf": [{}]}, **named}}
+    assert tools_list._without_mirroring(schema) == {"properties": {"a": {"anyOf": [{}]}, **named}}
 
 
 def test_a_question_is_put_to_the_user_once_or_else_to_the_model(company, erp):
