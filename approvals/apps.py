@@ -8,5 +8,5 @@ class ApprovalsConfig(AppConfig):
         from approvals import downgrades, subjects
         from registry import approval_requirements
 
-        subjects.register(downgrades.LOWERING)
+        subjects.register(downgrades.DOWNGRADE)
         approval_requirements.moved.connect(downgrades.follow)

@@ -51,7 +51,7 @@ class Change(Subject):
         title, why = self._stored_wording(terms)
         fields |= {"title": title, "why": why, "terms": terms, "quorum": self.quorum}
         approval = services.ask(self.kind, str(subject_id), digest_of(terms), wait=WAIT, **fields)
-        events.record("approval.asked", actor=by, approval=str(approval.pk), **self.facts(approval))
+        events.record("approval.asked", actor=by, approval=str(approval.pk), **self.event_fields(approval))
         return approval
 
     def restate(self, approval: Approval, terms: JSON | None, *, by: Actor) -> Approval | None:
@@ -90,4 +90,6 @@ class Change(Subject):
 
     def close(self, approval: Approval, by: Actor, comment: str) -> None:
         if approval.state != State.REJECTED:  # A rejection has its event already.
-            events.record(f"approval.{approval.state}", actor=by, approval=str(approval.pk), **self.facts(approval))
+            events.record(
+                f"approval.{approval.state}", actor=by, approval=str(approval.pk), **self.event_fields(approval)
+            )

@@ -49,7 +49,7 @@ def effect(floor: JSON) -> str:
     return " ".join(said)
 
 
-class Lowering(Change):
+class Downgrade(Change):
     kind = "lowering"
 
     def current(self, approval: Approval) -> JSON | None:
@@ -71,24 +71,24 @@ class Lowering(Change):
         approval_requirements.lower(list(Tool.objects.filter(name__in=approval.terms["tools"])), approvers)
 
 
-LOWERING = Lowering()
+DOWNGRADE = Downgrade()
 
 
 def follow(tools: Sequence[Tool], by: Actor, **_: Any) -> None:
     """Ask once for all of these that wait, in the place of what was asked for them before."""
     names = {tool.name for tool in tools}
-    for approval in LOWERING.waiting().filter(terms__tools__has_any_keys=list(names)):
+    for approval in DOWNGRADE.waiting().filter(terms__tools__has_any_keys=list(names)):
         rest = {name: floor for name, floor in approval.terms["tools"].items() if name not in names}
-        LOWERING.restate(approval, {"tools": rest} if rest else None, by=by)
+        DOWNGRADE.restate(approval, {"tools": rest} if rest else None, by=by)
     if terms := _terms(tools):
-        LOWERING.ask(uuid.uuid4(), terms, by=by)
+        DOWNGRADE.ask(uuid.uuid4(), terms, by=by)
 
 
 @transaction.atomic
 def ask_again(tool: Tool, *, by: Actor) -> Approval | None:
     """The approval that a tool waits for. After a rejection or an expiry, a new one."""
     lock_policy()
-    waiting = LOWERING.waiting().filter(terms__tools__has_key=tool.name)
+    waiting = DOWNGRADE.waiting().filter(terms__tools__has_key=tool.name)
     if not waiting.exists():
         follow(list(Tool.objects.filter(pk=tool.pk)), by)
     return waiting.first()

@@ -98,7 +98,9 @@ def void(approval: Approval, signers: Collection[int], *, why: str) -> None:
     """Take these people's signatures off for good, so that they are asked again. For a service that holds its lock."""
     for signature in approval.signatures.filter(staff__in=signers).select_related("staff"):
         details = {"approval": str(approval.id), "signer": events.actor_of(signature.staff), "why": why}
-        events.record("approval.signature_voided", actor="system", **subjects.of(approval).facts(approval) | details)
+        events.record(
+            "approval.signature_voided", actor="system", **subjects.of(approval).event_fields(approval) | details
+        )
         signature.delete()
 
 
@@ -129,7 +131,7 @@ def uncover(approval: Approval, *, by: User) -> list[tuple[str, Any]]:
     if not (approval.is_open and eligibility.decides(approval, by)):
         raise ApprovalRefused(_("Only those who decide this may see that, and only while it waits."))
     subject = subjects.of(approval)
-    events.record("approval.uncovered", actor=by, **subject.facts(approval) | {"approval": str(approval.id)})
+    events.record("approval.uncovered", actor=by, **subject.event_fields(approval) | {"approval": str(approval.id)})
     return subject.uncover(approval)
 
 
@@ -180,7 +182,7 @@ def _sign(approval: Approval, by: User, comment: str, *, approves: bool) -> None
     signature = Signature.objects.create(approval=approval, staff=by, approves=approves, comment=DEFAULT.text(comment))
     details = {"approval": str(approval.id), "digest": approval.digest, "comment": signature.comment or None}
     kind = "approval.approved" if approves else "approval.rejected"
-    events.record(kind, actor=by, **subjects.of(approval).facts(approval) | details)
+    events.record(kind, actor=by, **subjects.of(approval).event_fields(approval) | details)
 
 
 def settle(approval: Approval, state: State) -> None:

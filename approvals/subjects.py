@@ -31,7 +31,7 @@ def connectors_naming(duty: staff.Duty, person: User | None = None) -> QuerySet[
 
 
 class Subject(ABC):
-    """`facts`, `release` and `close` run in the transaction that holds the approval's lock."""
+    """`event_fields`, `release` and `close` run in the transaction that holds the approval's lock."""
 
     kind: ClassVar[str]
     group: ClassVar[str] = staff.APPROVERS  # A connector's own approvers take the place of `approvers` only.
@@ -73,7 +73,7 @@ class Subject(ABC):
         """The values that the page hides only because they look like secrets."""
         return []
 
-    def facts(self, approval: Approval) -> dict[str, Any]:
+    def event_fields(self, approval: Approval) -> dict[str, Any]:
         """What the approval's events say about the subject, as arguments of `audit.events.build`."""
         return {"name": approval.title}
 

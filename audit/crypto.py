@@ -30,9 +30,9 @@ def decrypt(blob: bytes, context: str) -> bytes:
     key_id, rest = blob[:_ID], blob[_ID:]
     for key in settings.REACH_ENCRYPTION_KEYS:
         if _key_id(key) == key_id:
-            salt, nonce, sealed = rest[:_SALT], rest[_SALT : _SALT + _NONCE], rest[_SALT + _NONCE :]
+            salt, nonce, encrypted = rest[:_SALT], rest[_SALT : _SALT + _NONCE], rest[_SALT + _NONCE :]
             try:
-                return _cipher(key, salt).decrypt(nonce, sealed, context.encode())
+                return _cipher(key, salt).decrypt(nonce, encrypted, context.encode())
             except (InvalidTag, ValueError):
                 raise WrongKey("The encrypted data was altered, or belongs to another record.") from None
     raise WrongKey(f"The data was encrypted with key {key_id.hex()}, which is not in REACH_ENCRYPTION_KEYS.")

@@ -12,7 +12,7 @@ from audit.models import Event
 EXPIRED = "audit.originals_expired"
 
 
-class _Keeper(msgspec.Struct):
+class _KeptDigests(msgspec.Struct):
     at: str
     kept_params: str = ""
     kept_result: str = ""
@@ -22,7 +22,7 @@ class _Expiry(msgspec.Struct):
     cutoffs: dict[str, str] = {}
 
 
-_read_keeper = msgspec.json.Decoder(_Keeper).decode
+_read_kept_digests = msgspec.json.Decoder(_KeptDigests).decode
 
 
 def cutoffs() -> dict[str, str]:
@@ -37,25 +37,25 @@ def cutoffs() -> dict[str, str]:
 
 def faults(bodies: Mapping[int, bytes], expired: Mapping[str, str]) -> dict[int, str]:
     """By event id, what is wrong with its originals. `expired` is what `cutoffs` returned."""
-    keepers = {}
+    kept_digests = {}
     for pk, body in bodies.items():
         if b'"kept_' in body:
             with suppress(ValueError, RecursionError):
-                keepers[pk] = _read_keeper(body)
-    if not keepers:
+                kept_digests[pk] = _read_kept_digests(body)
+    if not kept_digests:
         return {}
     with connection.cursor() as cursor:
         cursor.execute(
             "SELECT event_id, kind, left(encode(sha256(blob), 'hex'), %s) FROM audit_original"
             " WHERE kind IN ('params', 'result') AND event_id = ANY(%s::bigint[])",
-            [KEPT_DIGITS, list(keepers)],
+            [KEPT_DIGITS, list(kept_digests)],
         )
         stored = {(pk, kind): digest for pk, kind, digest in cursor.fetchall()}
     found = {}
-    for pk, event in keepers.items():
-        for kind, sealed in (("params", event.kept_params), ("result", event.kept_result)):
+    for pk, event in kept_digests.items():
+        for kind, recorded in (("params", event.kept_params), ("result", event.kept_result)):
             digest = stored.get((pk, kind))
-            if not sealed or digest == sealed:
+            if not recorded or digest == recorded:
                 continue
             if digest:
                 found[pk] = f"had its original {kind} altered"

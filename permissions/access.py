@@ -79,7 +79,7 @@ class AccessRequest(Change):
     def headline(self, approval: Approval) -> str:
         return _("A tool is requested for %(agent)s") % {"agent": approval.terms["agent"]}
 
-    def facts(self, approval: Approval) -> dict[str, Any]:
+    def event_fields(self, approval: Approval) -> dict[str, Any]:
         return {"name": approval.title, **{key: approval.terms[key] for key in ("agent", "tool", "reason")}}
 
     def values(self, approvals: Sequence[Approval]) -> Iterator[tuple[Approval, Values]]:
@@ -109,13 +109,13 @@ class AccessRequest(Change):
 
     def shown(self, approval: Approval) -> dict[str, Any]:
         terms, tool = approval.terms, self._tool(approval)
-        facts = [(_("Agent"), terms["agent"]), (_("Tool"), terms["tool"])]
+        rows = [(_("Agent"), terms["agent"]), (_("Tool"), terms["tool"])]
         if tool:
-            facts += [(_("Risk"), tool.get_risk_display()), (_("Operation"), f"{tool.method} {tool.path}")]
-        facts.append((_("Limits"), _("None. It is granted to this agent alone, until it is revoked.")))
+            rows += [(_("Risk"), tool.get_risk_display()), (_("Operation"), f"{tool.method} {tool.path}")]
+        rows.append((_("Limits"), _("None. It is granted to this agent alone, until it is revoked.")))
         asker = terms["asked_by"].removeprefix("staff:")
         whose = _("The agent's own words") if asker == terms["asked_by"] else _("The words of %s") % asker
-        shown: dict[str, Any] = {"terms": facts, "words": (whose, terms["reason"])}
+        shown: dict[str, Any] = {"terms": rows, "words": (whose, terms["reason"])}
         if approval.is_open and (objection := self._objection(approval)):
             shown["obstacle"] = objection
         return shown

@@ -44,7 +44,7 @@ class Caller:
         return present | {"verified": self.verified}
 
 
-def seal(wording: Any, until: datetime | None) -> str:
+def terms_digest(wording: Any, until: datetime | None) -> str:
     """Ties signatures to the rules and the end that they were given for, so that any edit voids them."""
     return digest_of([wording, until and until.isoformat()])
 

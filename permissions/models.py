@@ -86,7 +86,7 @@ class GrantedTool(models.Model):
 class KeptOverride(models.Model):
     """Two grants that an upgrade found, of which `wide` lifts a limit of `narrow`. It ends when either changes.
 
-    It is kept apart from the grant's rules, which signatures seal.
+    It is kept apart from the grant's rules, which signatures cover.
     """
 
     wide = models.ForeignKey(Grant, models.CASCADE, related_name="+")

@@ -25,7 +25,9 @@ _NOTHING = Decimal(0)
 _AMOUNT = re.compile(r"-?[0-9]{1,400}(\.[0-9]{1,400})?(E[+-][0-9]{1,3})?")  # Some APIs take amounts as strings.
 
 
-def standing(policy: Policy, caller: Caller, tool: LiveTool, now: datetime) -> tuple[list[LiveGrant], list[Miss]]:
+def applicable_grants(
+    policy: Policy, caller: Caller, tool: LiveTool, now: datetime
+) -> tuple[list[LiveGrant], list[Miss]]:
     """The grants that could allow some call of this tool in this session, and why the agent's others cannot."""
     agent = policy.agents.get(caller.agent_id)
     if agent is None or not agent.admits(caller):
@@ -106,7 +108,7 @@ def decide(
     """Allow the call, or raise `Denied` or `NeedsLookup`. `final` parameters were valid once, and stay as they are."""
     if tool is None:
         raise Denied("no grant names this tool")
-    grants, misses = standing(policy, caller, tool, now)
+    grants, misses = applicable_grants(policy, caller, tool, now)
     matches = []
     for grant in grants:
         found = _try(grant, caller, tool, params, final)
@@ -231,7 +233,7 @@ def resolve(policy: Policy, caller: Caller, name: str, now: datetime) -> LiveToo
     """The tool that a name or an alias means. An alias counts only where it has one meaning for this session."""
     if tool := policy.catalogue.tools.get(name):
         return tool
-    meant = [tool for tool in policy.catalogue.aliases.get(name, ()) if standing(policy, caller, tool, now)[0]]
+    meant = [tool for tool in policy.catalogue.aliases.get(name, ()) if applicable_grants(policy, caller, tool, now)[0]]
     return meant[0] if len(meant) == 1 else None
 
 
@@ -241,12 +243,14 @@ def offered(policy: Policy, caller: Caller, now: datetime) -> list[LiveTool]:
     agent = policy.agents.get(caller.agent_id)
     named = {tool_id for role in (agent.roles if agent else ()) for tool_id in role}
     usable = (tool for tool in tools if tool.id in named and tool.connector.enabled)
-    return sorted((tool for tool in usable if standing(policy, caller, tool, now)[0]), key=lambda tool: tool.name)
+    return sorted(
+        (tool for tool in usable if applicable_grants(policy, caller, tool, now)[0]), key=lambda tool: tool.name
+    )
 
 
 def input_schema(policy: Policy, caller: Caller, tool: LiveTool, now: datetime) -> JSON:
-    """The tool's schema without the parameters that every standing grant binds, or the fields that any hides."""
-    grants, misses = standing(policy, caller, tool, now)
+    """The tool's schema without the parameters that every applicable grant binds, or the fields that any hides."""
+    grants, misses = applicable_grants(policy, caller, tool, now)
     bound = set.intersection(*(set(grant.readable.bind) for grant in grants)) if grants else set()
     schema = tool.schema_without(frozenset().union(*(each.hidden for each in _hiding(grants, misses))))
     return binding.without(schema, [steps for name in sorted(bound) for steps in tool.bound_at(name)])
@@ -254,4 +258,4 @@ def input_schema(policy: Policy, caller: Caller, tool: LiveTool, now: datetime) 
 
 def hidden_fields(policy: Policy, caller: Caller, tool: LiveTool, now: datetime) -> set[str]:
     """The result fields that some call of this tool in this session may not show."""
-    return {path for rules in _hiding(*standing(policy, caller, tool, now)) for path in rules.hide}
+    return {path for rules in _hiding(*applicable_grants(policy, caller, tool, now)) for path in rules.hide}

@@ -132,7 +132,7 @@ def save_grant(
         )
     grant = grant or Grant(role=role)
     if before and after == before | {"overrides": True} and KeptOverride.objects.filter(wide=grant).exists():
-        _confirm_override(grant, plain(checked), by=by)
+        _reaffirm_override(grant, plain(checked), by=by)
     elif before != after:
         grant.stored_rules, grant.granted_by, grant.granted_at = plain(checked), events.actor_of(by), timezone.now()
         grant.patterns, grant.signed, grant.signed_until = patterns, {}, None
@@ -155,7 +155,7 @@ def save_grant(
     return grant, _meant(overlaps.find([grant]), {grant.pk: "this grant"})
 
 
-def _confirm_override(grant: Grant, rules: JSON, *, by: Actor) -> None:
+def _reaffirm_override(grant: Grant, rules: JSON, *, by: Actor) -> None:
     """The grant now says itself what an upgrade marked it with. It allows the same, so this is no edit."""
     signing.carry_over(grant, rules)
     KeptOverride.objects.filter(wide=grant).delete()

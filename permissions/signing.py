@@ -16,7 +16,7 @@ from approvals.changes import Change
 from approvals.models import Approval
 from audit import events, exactjson
 from permissions import coverage, overlaps, snapshot
-from permissions.live import seal
+from permissions.live import terms_digest
 from permissions.models import Grant, GrantedTool, Role
 from registry import staff
 from registry.adapters.base import JSON, BadConfig, Risk
@@ -162,7 +162,10 @@ class Wildcard(Timed[Grant]):
 
     def sign(self, row: Grant, terms: JSON, until: datetime, signed: JSON, **event: Any) -> None:
         tools = sorted(pk for pk, _risk in terms["tools"].values())
-        row.signed = signed | {"tools": tools, "seal": seal([row.role_id, row.patterns, row.stored_rules], until)}
+        row.signed = signed | {
+            "tools": tools,
+            "seal": terms_digest([row.role_id, row.patterns, row.stored_rules], until),
+        }
         row.signed_until = until
         row.save()
         GrantedTool.objects.filter(grant=row).delete()
@@ -187,13 +190,13 @@ class Exempting(Timed[Role]):
         return terms | {
             "grants": grants,
             "operations": {name: f"{method} {path}".strip() for name, method, path in does},
-            "footing": snapshot.footing(terms["agents"].values(), high.values("tool")),
+            "footing": snapshot.signed_scope(terms["agents"].values(), high.values("tool")),
         }
 
     def unsigned(self, row: Role, terms: JSON) -> bool:
         def covered(grant: str, asked: JSON) -> bool:
             signed = row.signed["grants"].get(grant, {})
-            same = signed.get("seal") == seal([row.exemption, asked["rules"]], row.exempt_until)
+            same = signed.get("seal") == terms_digest([row.exemption, asked["rules"]], row.exempt_until)
             return same and set(asked["tools"].values()) <= set(signed["tools"])
 
         agents = set(terms["agents"].values()) <= set(row.signed["agents"])
@@ -217,7 +220,7 @@ class Exempting(Timed[Role]):
 
     def sign(self, row: Role, terms: JSON, until: datetime, signed: JSON, **event: Any) -> None:
         grants = {
-            pk: {"tools": sorted(grant["tools"].values()), "seal": seal([row.exemption, grant["rules"]], until)}
+            pk: {"tools": sorted(grant["tools"].values()), "seal": terms_digest([row.exemption, grant["rules"]], until)}
             for pk, grant in terms["grants"].items()
         }
         row.signed, row.exempt_until = signed | {"grants": grants, "footing": terms["footing"]}, until
@@ -241,11 +244,11 @@ def follow(role_id: int, *, by: Actor) -> None:
 def carry_over(grant: Grant, rules: JSON) -> None:
     """Give a grant rules that allow exactly what its stored ones do, and keep the signatures that those have."""
     role, old = Role.objects.get(pk=grant.role_id), grant.stored_rules
-    if grant.signed.get("seal") == seal([role.pk, grant.patterns, old], grant.signed_until):
-        grant.signed["seal"] = seal([role.pk, grant.patterns, rules], grant.signed_until)
+    if grant.signed.get("seal") == terms_digest([role.pk, grant.patterns, old], grant.signed_until):
+        grant.signed["seal"] = terms_digest([role.pk, grant.patterns, rules], grant.signed_until)
     exempted = role.signed.get("grants", {}).get(str(grant.pk), {})
-    if exempted.get("seal") == seal([role.exemption, old], role.exempt_until):
-        exempted["seal"] = seal([role.exemption, rules], role.exempt_until)
+    if exempted.get("seal") == terms_digest([role.exemption, old], role.exempt_until):
+        exempted["seal"] = terms_digest([role.exemption, rules], role.exempt_until)
         role.save()
     grant.stored_rules = rules
     grant.save()

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db import connection, transaction
 
-from permissions.live import LiveAgent, LiveGrant, Policy, Signed, seal
+from permissions.live import LiveAgent, LiveGrant, Policy, Signed, terms_digest
 from permissions.models import Assignment, Grant, GrantedTool, Role
 from registry import catalogue
 from registry.adapters.base import JSON
@@ -16,12 +16,12 @@ from registry.settings import PRODUCTION
 
 
 def _signed(signed: JSON, wording: Any, until: datetime | None) -> Signed:
-    if signed.get("seal") != seal(wording, until):
+    if signed.get("seal") != terms_digest(wording, until):
         return Signed()
     return Signed(frozenset(signed["agents"]), frozenset(signed["tools"]), until)
 
 
-def footing(agents: Iterable[Any], tools: Iterable[Any]) -> JSON:
+def signed_scope(agents: Iterable[Any], tools: Iterable[Any]) -> JSON:
     """By id, the environment of each agent and what each tool does where. One person can change either."""
     settings = Agent.objects.filter(pk__in=agents).values_list("pk", "stored_settings")
     floors = Tool.objects.filter(pk__in=tools).values_list("pk", "floor")
@@ -34,7 +34,7 @@ def footing(agents: Iterable[Any], tools: Iterable[Any]) -> JSON:
 def moved(role: Role) -> dict[str, set[int]]:
     """The ids of the `agents` and `tools` that are no longer what its exemption was signed for."""
     then = role.signed.get("footing", {"agents": {}, "tools": {}})
-    now = footing(then["agents"], then["tools"])
+    now = signed_scope(then["agents"], then["tools"])
     return {kind: {int(pk) for pk, was in then[kind].items() if now[kind].get(pk, was) != was} for kind in now}
 
 

@@ -12,5 +12,5 @@ keys.load()
 _django = get_asgi_application()
 
 # These import models, so they can be loaded only now.
-django_application = import_module("reach_project.login.asgi_middleware").Front(_django)
+django_application = import_module("reach_project.login.asgi_middleware").LoginGuardMiddleware(_django)
 application = import_module("gateway.api.asgi").Handler(django_application)

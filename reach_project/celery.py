@@ -1,4 +1,4 @@
-"""The Celery app. A message is a doorbell: it carries ids, has no result, and may be lost."""
+"""The Celery app. A message only wakes a worker up: it carries ids, has no result, and may be lost."""
 
 from datetime import UTC, datetime, timedelta
 from importlib import import_module

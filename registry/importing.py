@@ -87,7 +87,7 @@ def derive(tool: Tool, spec: ToolSpec, *, by: Actor = "system") -> None:
 
 
 def fill(tool: Tool, spec: ToolSpec) -> None:
-    """`derive` for many tools: fill each, then pass them all to `floors.hold`."""
+    """`derive` for many tools: fill each, then pass them all to `approval_requirements.hold`."""
     tool.imported_risk, tool.method, tool.path = spec.risk, spec.method, spec.path
     # Not in the spec, whose digest approvals cover: a better guess must not make a new version of the tool.
     if spec.risk == Risk.READ and spec.method in danger.READ_METHODS and danger.changes_something(spec.name, spec.path):
@@ -102,9 +102,9 @@ def await_nothing(tool: Tool) -> None:
 
 
 def switch(tool: Tool, version: SchemaVersion | None) -> None:
-    """Make a version current, or with None remove the tool. Pass it to `floors.hold`, and save `DERIVED`."""
+    """Make a version current, or with None remove the tool. Then `hold` it, and save `DERIVED`."""
     await_nothing(tool)
-    if tool.drift:  # This version may not be the one that mends it, so the patrol should not wait for its hour.
+    if tool.drift:  # This version may not be the one that mends it, so the drift check should not wait for its hour.
         Patrol.objects.filter(pk=tool.connector_id).update(checked_at=None)
     tool.removed, tool.drift = version is None, ""
     if version:

@@ -152,7 +152,9 @@ class Tool(models.Model):
     path = models.TextField(_("path"), blank=True)
     tags = models.JSONField(_("tags"), default=list, blank=True)
     operation = models.TextField(_("operation"), blank=True)
-    floor = models.JSONField(default=dict, blank=True)  # See `registry.floors`, which alone writes this and `risk`.
+    floor = models.JSONField(
+        default=dict, blank=True
+    )  # See `registry.approval_requirements`, which alone writes this and `risk`.
 
     class Meta:
         verbose_name = _("tool")

@@ -56,13 +56,13 @@ class ConnectorSecrets(Mapping[str, str]):
         destination = destination_of(connector)
         self._connector, self._slot = connector.name, connector.slot
         self._names = connector.config.secret_names()
-        self._confirmed = destination in connector.confirmed_destinations
+        self._may_send = destination in connector.confirmed_destinations
         self._stored = {row.name: (bytes(row.encrypted), row.destination == destination) for row in stored}
 
     @property
     def state(self) -> object:
         """Differs whenever a lookup may give another answer."""
-        return self._confirmed, self._stored
+        return self._may_send, self._stored
 
     def __getitem__(self, name: str) -> str:
         name = self._slot(name)
@@ -71,9 +71,9 @@ class ConnectorSecrets(Mapping[str, str]):
             return crypto.decrypt(encrypted, f"secret:{self._connector}:{name}").decode()
         key = variable(self._connector, name)
         value, file = os.environ.get(key), os.environ.get(f"{key}_FILE")
-        if self._confirmed and value:
+        if self._may_send and value:
             return value
-        if self._confirmed and file:
+        if self._may_send and file:
             try:
                 return Path(file).read_text(encoding="utf-8-sig").strip()
             except (OSError, UnicodeError):

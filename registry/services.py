@@ -84,7 +84,7 @@ def _configure(connector: Connector, kind: str, config: Mapping[str, Any], setti
     _check_environments(connector, place)
 
 
-def _shaping(connector: Connector) -> JSON:
+def _import_inputs(connector: Connector) -> JSON:
     """The settings that its tools are made from, where no document says what they are."""
     if not connector.pk or connector.adapter_class.document_key:
         return {}
@@ -117,12 +117,12 @@ def save_connector(
     lock_policy()
     place = f"connectors.{name}"
     connector = Connector.objects.filter(name=name).first() or _new_connector(name, connector_type, place)
-    before, shaping = connector_state(connector) if connector.pk else None, _shaping(connector)
+    before, inputs = connector_state(connector) if connector.pk else None, _import_inputs(connector)
     stored_config = connector.stored_config
     _configure(connector, connector_type, config, settings)
-    config_class, edited = connector.adapter_class.config_class, shaping != _shaping(connector)
+    config_class, edited = connector.adapter_class.config_class, inputs != _import_inputs(connector)
     if confirm:
-        _confirm(connector, by)
+        _vouch_for_destinations(connector, by)
 
     using = document or importing.stored_document(connector)
     described = describing.describe(connector, using, describing.stored_secrets(connector), described)
@@ -137,7 +137,7 @@ def save_connector(
     if missing := {key: value for key, value in suggested.items() if value and not config.get(key)}:
         connector.stored_config = plain(read(config_class, {**config, **missing}, place))
         if confirm:
-            _confirm(connector, by)
+            _vouch_for_destinations(connector, by)
 
     stored = Connector.objects.filter(pk=connector.pk).values_list("confirmed_destinations", flat=True).first()
     if before != connector_state(connector) or stored != connector.confirmed_destinations:
@@ -219,7 +219,7 @@ def _destinations(connector: Connector) -> list[str]:
     return [secrets.destination_of(view) for view in connector.everywhere().values()]
 
 
-def _confirm(connector: Connector, by: Actor) -> None:
+def _vouch_for_destinations(connector: Connector, by: Actor) -> None:
     connector.confirmed_destinations = _destinations(connector)
     for slot, destination in secrets.slots(connector).items():
         moved = ConnectorSecret.objects.filter(connector_id=connector.pk, name=slot).exclude(destination=destination)

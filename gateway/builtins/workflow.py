@@ -131,7 +131,7 @@ class _Run:
         policy, now = self.gateway.policy, datetime.now(UTC)
         for step in self.declared.steps:
             tool = policy.catalogue.tools.get(step.tool)
-            if not (step.when or (tool and decision.standing(policy, self.job.caller, tool, now)[0])):
+            if not (step.when or (tool and decision.applicable_grants(policy, self.job.caller, tool, now)[0])):
                 raise Stop(f"No grant allows its step {step.name}.")
             if condition_reads_omitted(step.when, self.job.caller.claims):
                 raise Stop(f"Its step {step.name} reads a claim for which the user's token has only _claim_names.")

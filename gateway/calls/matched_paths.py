@@ -15,7 +15,7 @@ from gateway.runtime.process import Gateway, attempt
 from permissions import checker, checking
 from permissions.checker import Named
 from permissions.live import LiveGrant, Policy
-from permissions.policy import standing
+from permissions.policy import applicable_grants
 from permissions.verdicts import NeedsLookup
 from registry import paths, redaction
 from registry.catalogue import LiveTool
@@ -47,7 +47,7 @@ async def note_refusal(gateway: Gateway, policy: Policy, job: Job) -> None:
     """A condition such as `!has(params.body.force)` finds its field only in the calls that it refuses."""
     if job.found is None:
         return
-    for grant in standing(policy, job.caller, job.found, datetime.now(UTC))[0]:
+    for grant in applicable_grants(policy, job.caller, job.found, datetime.now(UTC))[0]:
         await _note(gateway, grant, filter(partial(_was_given, job), _waiting(grant, job.found)))
 
 

@@ -58,7 +58,7 @@ def answer(policy: Policy, caller: Caller, call: Call, fields: list[str] | None 
     tool, stored, now = policy.catalogue.tools.get(call.tool), Stored.of(call), datetime.now(UTC)
     try:
         if stored is None:
-            if not (tool and decision.standing(policy, caller, tool, now)[0]):
+            if not (tool and decision.applicable_grants(policy, caller, tool, now)[0]):
                 raise Denied("")
             if call.status == Status.SUCCEEDED:
                 found.notices.append("Its result is not kept. Only held, async and keyed calls keep theirs.")
@@ -203,7 +203,9 @@ async def facts(gateway: Gateway, caller: Caller, before: UUID | None = None) ->
 
 def _tools(policy: Policy, caller: Caller) -> list[LiveTool]:
     now = datetime.now(UTC)
-    granted = (tool for tool in policy.catalogue.tools.values() if decision.standing(policy, caller, tool, now)[0])
+    granted = (
+        tool for tool in policy.catalogue.tools.values() if decision.applicable_grants(policy, caller, tool, now)[0]
+    )
     return [tool for each in granted if (tool := decision.routed(policy, caller, each))]
 
 

@@ -57,10 +57,14 @@ class ToolListing:
         return self.policy.agents[self.caller.agent_id].settings.environment
 
     def _stands(self, tool: LiveTool) -> bool:
-        return bool(decision.standing(self.policy, self.caller, tool, self.now)[0])
+        return bool(decision.applicable_grants(self.policy, self.caller, tool, self.now)[0])
 
     def _rules(self, tool: LiveTool) -> list[Rules]:
-        return [grant.rules for grant in decision.standing(self.policy, self.caller, tool, self.now)[0] if grant.rules]
+        return [
+            grant.rules
+            for grant in decision.applicable_grants(self.policy, self.caller, tool, self.now)[0]
+            if grant.rules
+        ]
 
     def tool(self, name: str) -> LiveTool:
         """Raises `Refusal`."""

@@ -160,7 +160,12 @@ class Job:
         self.found = tool = decision.resolve(policy, self.caller, name, now)
         self.masker = tool.masker if tool else policy.catalogue.masker
         pinned = self.request.schema_version
-        if tool and pinned and pinned != tool.version.number and decision.standing(policy, self.caller, tool, now)[0]:
+        if (
+            tool
+            and pinned
+            and pinned != tool.version.number
+            and decision.applicable_grants(policy, self.caller, tool, now)[0]
+        ):
             message = f"The tool's schema is now version {tool.version.number}. Read it again from /v1/tools."
             raise Refusal("schema_outdated", message)
         if tool and tool.settings.ask and not self.final:

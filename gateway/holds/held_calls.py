@@ -153,7 +153,7 @@ class HeldCall(Subject):
         stored = Stored.of(Call.objects.get(pk=approval.subject_id))
         return _shown(stored).suspects if stored else []
 
-    def facts(self, approval: Approval) -> dict[str, Any]:
+    def event_fields(self, approval: Approval) -> dict[str, Any]:
         return transitions.facts(Call.objects.only("facts").get(pk=approval.subject_id))
 
     def release(self, approval: Approval, approvers: Sequence[User]) -> None:

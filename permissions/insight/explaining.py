@@ -129,8 +129,8 @@ def _cause(policy: Policy, caller: Caller, tool: LiveTool | None, now: datetime,
         if key := forbidden_name(agent.settings, caller.user, caller.tenant, caller.scene):
             return _("The agent's sessions may not name that %s.") % key
         return _("The agent's users must be verified, and this one is not.")
-    untried = tool and not any(decision.standing(policy, caller, tool, now))
-    if tool and untried and any(decision.standing(policy, replace(caller, scope=None), tool, now)):
+    untried = tool and not any(decision.applicable_grants(policy, caller, tool, now))
+    if tool and untried and any(decision.applicable_grants(policy, replace(caller, scope=None), tool, now)):
         return _("The session's scope leaves the tool out.")
     problems = [f"{problem.param} {problem.problem}." for problem in denied.problems]
     return " ".join([f"{denied.why[0].upper()}{denied.why[1:]}.", *problems])

@@ -79,15 +79,15 @@ class Holdings:
 
     def by_agent(self, agents: set[str], tools: set[str]) -> Iterator[tuple[str, ByTool]]:
         """Those of these agents that hold any of these tools, with the grants in force for each tool."""
-        standing: dict[str, list[tuple[Held, ByTool]]] = defaultdict(list)
+        in_force: dict[str, list[tuple[Held, ByTool]]] = defaultdict(list)
         tools = tools - self.removed
         for grant in self.grants.values():
             if grant.stands(self.moment):
-                standing[grant.role].append((grant, dict.fromkeys(tools.intersection(grant.tools), (grant,))))
+                in_force[grant.role].append((grant, dict.fromkeys(tools.intersection(grant.tools), (grant,))))
         for agent in sorted(agents):
             held: ByTool = {}
             for role in self.roles.get(agent, ()):
-                for grant, its in standing[role]:
+                for grant, its in in_force[role]:
                     if not grant.patterns or agent in grant.agents:
                         held |= its | {name: (*held[name], grant) for name in held.keys() & its.keys()}
             if held:

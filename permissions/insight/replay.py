@@ -212,7 +212,7 @@ class _Replay:
         return Unknown.BUDGET if any(branch.budgeted for branch in found) else found[0].verdict
 
     def _needs_originals(self, policy: Policy, event: Event, caller: Caller, tool: LiveTool, params: JSON) -> bool:
-        if not (grants := decision.standing(policy, caller, tool, self.now)[0]):
+        if not (grants := decision.applicable_grants(policy, caller, tool, self.now)[0]):
             return False
         # Masked parameters cannot be validated. They are known to be valid only if this schema once accepted them.
         details = event.details

@@ -56,7 +56,7 @@ def group_page(pages: Pages, request: HttpRequest, call_id: UUID, *, may_settle:
     context = {"call": call, "words": error, "letters": letters, "typed": typed, "unknown": len(unknown)}
     context |= {"may_declare": may_declare, "may_settle": may_settle, "in_force": refusals.cover(in_force, body)}
     if not context["in_force"] and refusals.cover(_declared(tool, "wanted"), body):
-        context["approval"] = downgrades.LOWERING.waiting().filter(terms__tools__has_key=tool.name).first()
+        context["approval"] = downgrades.DOWNGRADE.waiting().filter(terms__tools__has_key=tool.name).first()
     return pages.render(request, "error_group", call.tool, **context)
 
 

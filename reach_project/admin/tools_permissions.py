@@ -29,7 +29,7 @@ class ToolAdmin(tools.ToolAdmin):
             detail.properties.append((_("Granted to agents"), grants.some_agents(agents)))
             detail.tables.insert(0, grants.table(_("Grants"), held, _("Nobody is granted it.")))
         if approval_requirements.waits(row):
-            approval = downgrades.LOWERING.waiting().filter(terms__tools__has_key=row.name).first()
+            approval = downgrades.DOWNGRADE.waiting().filter(terms__tools__has_key=row.name).first()
             button = next(iter(self.buttons(request, row, renew=_("Ask for signatures"))), None)
             text = _("This takes effect only when two people in security sign it: %s") % downgrades.effect(row.floor)
             detail.notices.append(Notice(text, signatures.to_sign(approval) if approval and button else button))

@@ -104,24 +104,24 @@ def conflicts(applied: State, before: State, after: State) -> list[str]:
             if key in applied:
                 lines.append(f"{place}: was removed in the admin")
             continue
-        base, old, new = (_facts(state.get(key, {})) for state in (applied, before, after))
+        base, old, new = (_flatten(state.get(key, {})) for state in (applied, before, after))
         if key not in applied:
             if key not in after or old != new:
                 lines.append(f"{place}: was made in the admin")
             continue
         undone = defaultdict(list)
-        for fact in sorted({*base, *old}):
-            if base.get(fact) != old.get(fact) != new.get(fact):
-                verb = "added" if fact not in base else "removed" if fact not in old else "changed"
-                undone[fact[0], verb].append(fact[1])
+        for entry in sorted({*base, *old}):
+            if base.get(entry) != old.get(entry) != new.get(entry):
+                verb = "added" if entry not in base else "removed" if entry not in old else "changed"
+                undone[entry[0], verb].append(entry[1])
         for (path, verb), items in undone.items():
             lines.append(f"{place}.{path}: {verb} in the admin" + (f" ({summarise(items)})" if any(items) else ""))
     return lines
 
 
-def _facts(state: JSON, prefix: str = "") -> dict[tuple[str, str], Any]:
+def _flatten(state: JSON, prefix: str = "") -> dict[tuple[str, str], Any]:
     """The smallest parts that can change alone, by path and list item."""
-    facts: dict[tuple[str, str], Any] = {}
+    entries: dict[tuple[str, str], Any] = {}
     for key, value in state.items():
         if key == "grants" and not prefix:
             # By tool, so that a revoked grant is missed even where the file has since reworded or regrouped it.
@@ -130,11 +130,11 @@ def _facts(state: JSON, prefix: str = "") -> dict[tuple[str, str], Any]:
                 own = {name: rule for name, rule in grant.items() if name not in ("tools", "overrides")}
                 rules = json.dumps(own, sort_keys=True)
                 for tool in grant["tools"]:
-                    facts.setdefault((key, tool), set()).add(rules)
+                    entries.setdefault((key, tool), set()).add(rules)
         elif isinstance(value, dict) and value:
-            facts |= _facts(value, f"{prefix}{key}.")
+            entries |= _flatten(value, f"{prefix}{key}.")
         elif isinstance(value, list) and value and all(isinstance(item, str) for item in value):
-            facts |= {(prefix + key, item): True for item in value}
+            entries |= {(prefix + key, item): True for item in value}
         else:
-            facts[prefix + key, ""] = [value]
-    return facts
+            entries[prefix + key, ""] = [value]
+    return entries

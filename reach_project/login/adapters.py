@@ -69,9 +69,9 @@ class Accounts(DefaultAccountAdapter):
         super().login(request, user)
         request.session[mfa_middleware.BEGAN] = time.time()
         if step["method"] in ("mfa", "socialaccount"):
-            request.session[mfa_middleware.STANDING] = mfa_middleware.PROVED
+            request.session[mfa_middleware.FACTOR_STATE] = mfa_middleware.PROVED
         elif not mfa_middleware.may_skip_factor(request):
-            request.session[mfa_middleware.STANDING] = mfa_middleware.ENROLLING
+            request.session[mfa_middleware.FACTOR_STATE] = mfa_middleware.ENROLLING
 
     def is_reauthentication_required(self, **kwargs: Any) -> bool:
         """Someone who has only just logged in is not asked again before they set up a factor."""

@@ -55,7 +55,7 @@ class Lanes(threading.local):
         self.logins = Lane(max(1, settings.REACH_ADMIN_THREADS // 4))
 
 
-class Front:
+class LoginGuardMiddleware:
     def __init__(self, django: Application) -> None:
         self._django: Any = ProxyHeadersMiddleware(django, settings.REACH_TRUSTED_PROXIES)  # type: ignore[arg-type]
         self._lanes = Lanes()

@@ -18,7 +18,7 @@ from django.utils.deprecation import MiddlewareMixin
 
 from reach_project.login.config import is_loopback
 
-STANDING, ONWARD, BEGAN = "login.standing", "login.onward", "login.began"
+FACTOR_STATE, ONWARD, BEGAN = "login.standing", "login.onward", "login.began"
 PROVED, ENROLLING = "proved", "enrolling"
 FACTORS = (Authenticator.Type.TOTP, Authenticator.Type.WEBAUTHN)
 
@@ -51,7 +51,7 @@ def has_factor(person: Any) -> bool:
 
 
 def must_enrol(request: HttpRequest) -> bool:
-    return request.session.get(STANDING) == ENROLLING and not may_skip_factor(request)
+    return request.session.get(FACTOR_STATE) == ENROLLING and not may_skip_factor(request)
 
 
 def _is_too_old(request: HttpRequest) -> bool:
@@ -64,11 +64,11 @@ def _start_again(request: HttpRequest) -> HttpResponse:
     return redirect_to_login(request.get_full_path())
 
 
-class Gate(MiddlewareMixin):
+class MfaMiddleware(MiddlewareMixin):
     def process_view(self, request: HttpRequest, view: Callable[..., Any], *_: Any) -> HttpResponse | None:
         if _is_too_old(request):
             return _start_again(request)
-        if not request.user.is_authenticated or request.session.get(STANDING) == PROVED:
+        if not request.user.is_authenticated or request.session.get(FACTOR_STATE) == PROVED:
             return None
         # Once the account has a factor, a browser that knew only the password is out, on loopback too.
         if has_factor(request.user):

@@ -27,14 +27,17 @@ def factor_added(request: HttpRequest, user: User, authenticator: Authenticator,
         authenticator.wrap().validate_code(request.POST["code"])
     if authenticator.type in mfa_middleware.FACTORS:
         request.session.cycle_key()  # A copy of the cookie that the password earned must not gain the factor.
-        request.session[mfa_middleware.STANDING] = mfa_middleware.PROVED
+        request.session[mfa_middleware.FACTOR_STATE] = mfa_middleware.PROVED
 
 
 @receiver(signals.authenticator_removed)
 def factor_removed(request: HttpRequest, user: User, authenticator: Authenticator, **_: Any) -> None:
     _record("user.factor_removed", request, user, authenticator)
-    if not mfa_middleware.has_factor(user) and request.session.get(mfa_middleware.STANDING) == mfa_middleware.PROVED:
-        request.session[mfa_middleware.STANDING] = mfa_middleware.ENROLLING
+    if (
+        not mfa_middleware.has_factor(user)
+        and request.session.get(mfa_middleware.FACTOR_STATE) == mfa_middleware.PROVED
+    ):
+        request.session[mfa_middleware.FACTOR_STATE] = mfa_middleware.ENROLLING
 
 
 def _record(kind: str, request: HttpRequest, user: User, factor: Authenticator) -> None:

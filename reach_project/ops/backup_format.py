@@ -26,9 +26,9 @@ def write(file: IO[bytes], frames: Iterable[bytes]) -> None:
     name = os.urandom(ID_BYTES)
     file.write(MAGIC + name)
     for number, frame in enumerate(chain(frames, [b""])):
-        sealed = crypto.encrypt(zlib.compress(frame, 1), _context(name, number))
-        file.write(len(sealed).to_bytes(4))
-        file.write(sealed)
+        encrypted = crypto.encrypt(zlib.compress(frame, 1), _context(name, number))
+        file.write(len(encrypted).to_bytes(4))
+        file.write(encrypted)
 
 
 def read(file: IO[bytes]) -> Iterator[bytes]:
@@ -41,12 +41,12 @@ def read(file: IO[bytes]) -> Iterator[bytes]:
     for number in count():
         if (size := int.from_bytes(_exactly(file, 4))) > MAX_FRAME:
             raise _damaged(number)
-        sealed = _exactly(file, size)
+        encrypted = _exactly(file, size)
         try:
-            frame = zlib.decompress(crypto.decrypt(sealed, _context(name, number)))
+            frame = zlib.decompress(crypto.decrypt(encrypted, _context(name, number)))
         except crypto.WrongKey:
-            if number == 0 and sealed and not sealed.startswith(tuple(crypto.key_ids())):
-                raise lacks_key(sealed[:4].hex()) from None
+            if number == 0 and encrypted and not encrypted.startswith(tuple(crypto.key_ids())):
+                raise lacks_key(encrypted[:4].hex()) from None
             raise _damaged(number) from None
         if not frame:
             break

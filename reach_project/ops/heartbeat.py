@@ -1,4 +1,4 @@
-"""Signs of life. A pulse goes through the broker to one worker, which notes it in the database.
+"""Signs of life. A heartbeat goes through the broker to one worker, which notes it in the database.
 
 That needs no broadcast, so it works on every broker, and it proves the whole way that real work takes.
 """
@@ -26,6 +26,6 @@ def note(sender: str) -> None:
 
 
 def heard(sender: str) -> dict[str, timedelta]:
-    """The workers that have noted a pulse of this sender, and how long ago by the database's clock."""
+    """The workers that have noted a heartbeat of this sender, and how long ago by the database's clock."""
     rows = Meter.objects.filter(key__startswith=f"{PREFIX}{sender}:").values_list("key", Now() - F("ends_at"))
     return {key.split(":", 2)[2]: age for key, age in rows}

@@ -56,8 +56,8 @@ def explain(error: BaseException) -> str:
 
 
 @contextmanager
-def opened(*, create: bool = True) -> Iterator[watchdog.Keeper | None]:
-    """Yield the keeper of the embedded database, which runs for the length of the block, or None for another.
+def opened(*, create: bool = True) -> Iterator[watchdog.Watchdog | None]:
+    """Yield the watchdog of the embedded database, which runs for the length of the block, or None for another.
 
     Without `create`, neither a key nor an embedded database is made.
     """

@@ -21,7 +21,7 @@ from reach_project.conf import environment
 from reach_project.conf.home import StartError, last_address, lock, write_atomically
 from reach_project.server import database, draining, web
 from reach_project.server.processes import dies_with_parent
-from reach_project.server.watchdog import Keeper
+from reach_project.server.watchdog import Watchdog
 
 logger = logging.getLogger(__name__)
 
@@ -119,13 +119,13 @@ def run_everything(
     with lock(home / "up.lock", wait=False) as alone:
         if not alone:
             raise StartError(f"Agent-Reach is already running in {home}, at {last_address(home)}.")
-        with web.listen(host, port) as listener, database.opened() as keeper:
+        with web.listen(host, port) as listener, database.opened() as watchdog:
             announce(listener)
             write_atomically(home / "address", settings.REACH_PUBLIC_URL)
             database.prepare(upgrade=True)
             prepare()
             ours = [*web_children(listener, workers), Child("worker", reach("worker")), Child("beat", reach("beat"))]
-            supervise([*children, *ours], listener, env=env or {}, keeper=keeper, on_ready=on_ready, alone=True)
+            supervise([*children, *ours], listener, env=env or {}, watchdog=watchdog, on_ready=on_ready, alone=True)
 
 
 def supervise(
@@ -134,7 +134,7 @@ def supervise(
     *,
     env: Mapping[str, str],
     on_ready: Callable[[str], None],
-    keeper: Keeper | None = None,
+    watchdog: Watchdog | None = None,
     alone: bool = False,
 ) -> None:
     """Unless it runs `alone`, a stop first leaves new connections to the other nodes."""
@@ -159,8 +159,8 @@ def supervise(
                 child.tend(env, starting=True)
             threading.Thread(target=greet, daemon=True).start()
             while not received:
-                if keeper is not None:
-                    keeper.revive()
+                if watchdog is not None:
+                    watchdog.revive()
                 for child in children:
                     child.tend(env, starting=not answering.is_set())
                 if greeted.done():

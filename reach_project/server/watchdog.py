@@ -1,6 +1,6 @@
 """Keeps a home's database running for exactly as long as some process uses it.
 
-Each user holds a shared lock on one file. The first starts the keeper, a process of its own, which restarts the server
+Each user holds a shared lock on one file. The first starts the watchdog, a separate process, which restarts the server
 when it dies and stops it when that lock has no holder left. So commands and `reach up` can overlap in any order,
 and a kill -9 of any of them leaves nothing running.
 """
@@ -16,18 +16,18 @@ from pathlib import Path
 from reach_project.conf.home import StartError, is_free, lock
 from reach_project.server.postgres import Cluster
 
-USERS, KEEPER = "postgres-users.lock", "postgres-keeper.lock"
+USERS, WATCHDOG = "postgres-users.lock", "postgres-keeper.lock"
 
 
-class Keeper:
-    """A user's handle on the keeper, whichever process started it."""
+class Watchdog:
+    """A user's handle on the watchdog, whichever process started it."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._started: subprocess.Popen[bytes] | None = None
 
     def is_running(self) -> bool:
-        return not is_free(self._cluster.home / KEEPER, shared=True)
+        return not is_free(self._cluster.home / WATCHDOG, shared=True)
 
     def revive(self) -> None:
         if (self._started is None or self._started.poll() is not None) and not self.is_running():
@@ -47,7 +47,7 @@ class Keeper:
     def wait_until_stopped_or_used(self) -> None:
         users = self._cluster.home / USERS
         while self.is_running():
-            # A keeper that is stopping holds the lock alone; any other holder is a user.
+            # A watchdog that is stopping holds the lock alone; any other holder is a user.
             if not is_free(users) and is_free(users, shared=True):
                 return
             time.sleep(0.02)
@@ -56,27 +56,27 @@ class Keeper:
 
 
 @contextmanager
-def running(home: Path, password: str) -> Iterator[Keeper]:
+def running(home: Path, password: str) -> Iterator[Watchdog]:
     """The database accepts connections inside the block. The last user to leave waits until it has stopped."""
     cluster = Cluster(home)
-    keeper = Keeper(cluster)
+    watchdog = Watchdog(cluster)
     try:
         with lock(home / USERS, shared=True):
             with lock(home / "postgres-create.lock"):
                 if not cluster.exists():
                     cluster.create(password)
-            keeper.wait_until_ready()
+            watchdog.wait_until_ready()
             cluster.link_host()
-            yield keeper
+            yield watchdog
     finally:
         if home.is_dir():
-            keeper.wait_until_stopped_or_used()
+            watchdog.wait_until_stopped_or_used()
 
 
 def keep(home: Path) -> None:
     cluster = Cluster(home)
-    # `last` outlives the keeper's lock: a new user waits until this keeper is gone, then starts another.
-    with ExitStack() as last, lock(home / KEEPER, wait=False) as chosen:
+    # `last` outlives the watchdog's lock: a new user waits until this watchdog is gone, then starts another.
+    with ExitStack() as last, lock(home / WATCHDOG, wait=False) as chosen:
         if not chosen:
             return
         cluster.start()

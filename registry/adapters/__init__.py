@@ -6,7 +6,7 @@ from typing import Any
 
 from registry.adapters.base import Adapter, BadConfig
 from registry.adapters.mapping.adapter import with_mapping
-from registry.adapters.missing import standing_in
+from registry.adapters.missing import placeholder_class
 
 GROUP = "agent_reach.adapters"
 
@@ -39,7 +39,7 @@ def problem(connector_type: str) -> str:
 def available(connector_type: str) -> type[Adapter[Any]]:
     """`load`, or a stand-in that refuses every call."""
     why = problem(connector_type)
-    return standing_in(why) if why else load(connector_type)
+    return placeholder_class(why) if why else load(connector_type)
 
 
 def _lacking(entry: EntryPoint, error: ImportError) -> str:

@@ -16,7 +16,7 @@ class AnyConfig(Config):
 
 
 @cache
-def standing_in(problem: str) -> type[Adapter[Any]]:
+def placeholder_class(problem: str) -> type[Adapter[Any]]:
     class Missing(Adapter[AnyConfig]):
         config_class = AnyConfig
 

@@ -77,7 +77,7 @@ def test_guesses_sent_together_to_two_nodes_get_five_tries_in_all(company, ben, 
 
 
 class Django:
-    """Stands for Django behind the front: it reads the body, notes the caller, and waits to be let go."""
+    """Stands for Django behind the middleware: it reads the body, notes the caller, and waits to be let go."""
 
     def __init__(self):
         self.running, self.callers, self.go = [], [], asyncio.Event()
@@ -95,7 +95,7 @@ class Django:
 
 
 def caller(django, address="127.0.0.1"):
-    transport = httpx.ASGITransport(asgi_middleware.Front(django), client=(address, 1))
+    transport = httpx.ASGITransport(asgi_middleware.LoginGuardMiddleware(django), client=(address, 1))
     return httpx.AsyncClient(transport=transport, base_url="http://localhost")
 
 

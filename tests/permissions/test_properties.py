@@ -22,7 +22,7 @@ CALLS = {
     "erp.replaceOrder": {"id": 1, "body": {}},
 }
 SETTINGS = {"user": "asserted", "scenes": ["chat", "batch"]}
-STANDING = [{"scenes": ["chat"]}, {"when": "session.user == 'ana'"}, {"expires": "2020-01-01T00:00:00Z"}, {}, {}]
+PER_SESSION = [{"scenes": ["chat"]}, {"when": "session.user == 'ana'"}, {"expires": "2020-01-01T00:00:00Z"}, {}, {}]
 PER_CALL = [{"when": "params.id < 3"}, {"approve_when": "params.id > 1"}, {"hide": ["cost"]}]
 PER_CALL += [{"budget": {"max": 5, "every": "1d"}}, {"bind": {"id": "session.user"}}]
 SCOPES = ["erp.*", "erp.get*", "erp.cancelOrder", "erp.*eOrder"]
@@ -49,7 +49,7 @@ def cases(erp):
         return allowed.params, allowed.hide, allowed.hold, allowed.exempt, [each.grant.id for each in allowed.budgets]
 
     def case():
-        rules = [rng.choice(STANDING) | rng.choice(PER_CALL) for _ in range(rng.randint(0, 6))]
+        rules = [rng.choice(PER_SESSION) | rng.choice(PER_CALL) for _ in range(rng.randint(0, 6))]
         grants = [(LiveGrant(n, f"r{n}", r, signed(), signed()), rng.sample(tools, 2)) for n, r in enumerate(rules)]
         caller = Caller("s", 1, "bot", rng.choice(["", "ana", "2"]), scene=rng.choice(["", "chat", "batch"]))
         tool = rng.choice(tools)
@@ -91,7 +91,7 @@ def test_the_list_the_decision_and_the_gateway_agree(company, erp, pair, seed):
     for _ in range(4):
         services.revoke(Grant.objects.all(), by="operator")
         for role in ("a", "b"):
-            grant_anyway(company, role, *rng.sample(sorted(CALLS), 2), **rng.choice(STANDING))
+            grant_anyway(company, role, *rng.sample(sorted(CALLS), 2), **rng.choice(PER_SESSION))
         company.grant("a", rng.choice(["erp.get*", "erp.*eOrder"]), reason="Trial", overrides=True)
         services.set_roles(agent.agent, Role.objects.all(), by="operator")
         if waiting("wildcard"):
@@ -101,7 +101,7 @@ def test_the_list_the_decision_and_the_gateway_agree(company, erp, pair, seed):
         listed, live = client.tools(), snapshot.load()
         caller = Session.objects.get(pk=client.session_id).as_caller()
         for name, params in CALLS.items():
-            stands = bool(policy.standing(live, caller, live.catalogue.tools[name], timezone.now())[0])
-            assert (name in listed) == stands == (client.call(name, params).http in (200, 202))
-            seen[stands] += 1
+            applies = bool(policy.applicable_grants(live, caller, live.catalogue.tools[name], timezone.now())[0])
+            assert (name in listed) == applies == (client.call(name, params).http in (200, 202))
+            seen[applies] += 1
     assert seen[True] and seen[False]

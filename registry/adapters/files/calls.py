@@ -32,7 +32,7 @@ class Call:
         if self.action == "list":
             return self._list()
         if self.action == "stat":
-            return {"path": self.path, **_facts(self.store.stat(self.parts))}
+            return {"path": self.path, **_metadata(self.store.stat(self.parts))}
         return self._read() if self.action == "read" else self._change(commit)
 
     def preview(self) -> Preview:
@@ -44,7 +44,7 @@ class Call:
         lines = [f"{verb} {self.path}"]
         data: JSON = {"path": self.path, "existing": _identity(old)}
         if old:
-            lines.append(f"Now: {old.size} bytes, last changed {_facts(old)['modified'] or 'at an unknown time'}")
+            lines.append(f"Now: {old.size} bytes, last changed {_metadata(old)['modified'] or 'at an unknown time'}")
         if self.action == "write":
             content = self.params["content"]
             data["size"] = size = len(tools.content_of(self.operation, self.params))
@@ -62,7 +62,7 @@ class Call:
                 raise
             found, mark = [], None  # A tenant that has no folder yet has no files.
         folder = self.path and f"{self.path}/"
-        entries = [{"name": entry.name, "path": folder + entry.name, **_facts(entry)} for entry in found]
+        entries = [{"name": entry.name, "path": folder + entry.name, **_metadata(entry)} for entry in found]
         return {"entries": entries, "next_cursor": mark and tools.cursor_of(mark)}
 
     def _read(self) -> JSON:
@@ -79,7 +79,7 @@ class Call:
         return {
             "path": self.path,
             "size": entry.size,
-            "modified": _facts(entry)["modified"],
+            "modified": _metadata(entry)["modified"],
             "offset": offset,
             "next_offset": None if last else end,
             "format": "base64" if text is None else "text",
@@ -113,7 +113,7 @@ class Call:
         return found
 
 
-def _facts(entry: Entry) -> JSON:
+def _metadata(entry: Entry) -> JSON:
     modified = entry.modified and entry.modified.isoformat(timespec="seconds")
     return {"type": entry.type, "size": entry.size, "modified": modified}
 
@@ -122,4 +122,4 @@ def _identity(entry: Entry | None) -> JSON | None:
     if entry is None:
         return None
     version = hashlib.sha256(f"{entry.modified} {entry.version}".encode()).hexdigest()[:16]
-    return {"size": entry.size, "modified": _facts(entry)["modified"], "version": version}
+    return {"size": entry.size, "modified": _metadata(entry)["modified"], "version": version}

@@ -30,9 +30,9 @@ def build_context(tls: Tls | None, secrets: Mapping[str, str], *, public_too: bo
 def _load_identity(context: ssl.SSLContext, cert: str, key: str) -> None:
     # `ssl` reads keys only from files, so the key is written under a password that never leaves memory.
     password = os.urandom(32).hex().encode()
-    sealed = serialization.load_pem_private_key(key.encode(), None).private_bytes(
+    encrypted = serialization.load_pem_private_key(key.encode(), None).private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.BestAvailableEncryption(password)
     )
     with tempfile.NamedTemporaryFile(buffering=0) as file:
-        file.write(sealed + cert.encode())
+        file.write(encrypted + cert.encode())
         context.load_cert_chain(file.name, password=password)

@@ -153,8 +153,8 @@ class EmailAdapter(common.MessageAdapter[EmailConfig]):
         lines = [f"From: {self._sender}", f"To: {params['to']}", f"Subject: {params['subject']}"]
         for attachment in params.get("attachments", ()):
             content = mail.content(attachment)
-            facts = f"{mail.media_type(attachment)}, {len(content):,} bytes"
-            lines.append(f"Attachment: {attachment['name']} ({facts}, SHA-256 {hashlib.sha256(content).hexdigest()})")
+            about = f"{mail.media_type(attachment)}, {len(content):,} bytes"
+            lines.append(f"Attachment: {attachment['name']} ({about}, SHA-256 {hashlib.sha256(content).hexdigest()})")
         return Preview(f"Email to {params['to']}", "\n".join([*lines, "", params["text"]]))
 
     async def execute(self, invocation: Invocation) -> Result:

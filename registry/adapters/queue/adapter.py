@@ -27,8 +27,8 @@ from registry.adapters.base import (
 from registry.adapters.http.messages import header_text
 from registry.adapters.queue import urls
 from registry.adapters.queue.config import Message, QueueConfig
-from registry.adapters.queue.links import Envelope
-from registry.adapters.queue.pool import Pool, link_class
+from registry.adapters.queue.pool import Pool, sender_class
+from registry.adapters.queue.senders import Envelope
 
 CHECK_SECONDS = 5
 _GIVES = {"type": "object", "properties": {"published": {"const": True}, "message_id": {"type": "string"}}}
@@ -50,7 +50,7 @@ class QueueAdapter(Adapter[QueueConfig]):
             raise NeedsSecret(str(fault)) from None
         try:
             target = urls.parse(text)
-            link_class(target)
+            sender_class(target)
             with suppress(NotDelivered):
                 await asyncio.to_thread(target.addresses, self.limits)
         except (BadConfig, Permanent) as bad:

@@ -8,21 +8,21 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from registry.adapters.base import BadConfig, Fault, Limits, NotDelivered, OutcomeUnknown, Permanent
-from registry.adapters.queue.links import AmqpLink, Envelope, Link
+from registry.adapters.queue.senders import AmqpSender, Envelope, Sender
 from registry.adapters.queue.urls import Target
 
 _NO_TIME = "The broker could not be reached in time."
 
 
-def link_class(target: Target) -> type[Link]:
+def sender_class(target: Target) -> type[Sender]:
     """Raises `BadConfig`."""
     if not target.redis:
-        return AmqpLink
+        return AmqpSender
     try:
-        from registry.adapters.queue.redis import RedisLink
+        from registry.adapters.queue.redis import RedisSender
     except ModuleNotFoundError:
         raise BadConfig("A Redis URL needs the extra `redis`. Install django-agent-reach[redis].") from None
-    return RedisLink
+    return RedisSender
 
 
 class _Attempt:
@@ -30,29 +30,29 @@ class _Attempt:
 
     def __init__(self, seconds: float) -> None:
         self.deadline, self.lock = time.monotonic() + seconds, threading.Lock()
-        self.link: Link | None = None
+        self.sender: Sender | None = None
         self.sent = self.abandoned = False
 
-    def go_on(self, link: Link | None, *, sends: bool = False) -> float:
+    def go_on(self, sender: Sender | None, *, sends: bool = False) -> float:
         """The seconds left."""
         with self.lock:
             if self.abandoned or (left := self.deadline - time.monotonic()) <= 0:
                 raise NotDelivered(_NO_TIME, timed_out=True)
-            self.link, self.sent = link, sends
+            self.sender, self.sent = sender, sends
             return left
 
     def abandon(self) -> None:
         with self.lock:
             self.abandoned = True
-            if self.link:
-                self.link.interrupt()
+            if self.sender:
+                self.sender.interrupt()
 
 
 class Pool:
     def __init__(self, target: Callable[[], Target], ca: str, limits: Limits, size: int) -> None:
         self._target, self._ca, self._limits = target, ca, limits
         self._threads = ThreadPoolExecutor(size, "reach-queue")
-        self._idle: list[Link] = []
+        self._idle: list[Sender] = []
         self._running: set[_Attempt] = set()
 
     async def run(self, envelope: Envelope | None, seconds: float) -> None:
@@ -86,30 +86,30 @@ class Pool:
     def _work(self, attempt: _Attempt, envelope: Envelope | None) -> None:
         if envelope is None:
             return self._open(attempt).close()
-        link = self._reuse() or self._open(attempt)
+        sender = self._reuse() or self._open(attempt)
         try:
-            if link.target.redis and envelope.exchange:
+            if sender.target.redis and envelope.exchange:
                 raise Permanent("Redis has no exchanges, so this tool must name a `queue`.")
-            attempt.go_on(link, sends=True)
-            link.publish(envelope)
+            attempt.go_on(sender, sends=True)
+            sender.publish(envelope)
         except Fault:
-            link.close()
+            sender.close()
             raise
         with attempt.lock:
-            attempt.link = None
-        return self._idle.append(link)
+            attempt.sender = None
+        return self._idle.append(sender)
 
-    def _reuse(self) -> Link | None:
+    def _reuse(self) -> Sender | None:
         with suppress(IndexError):
-            while not (link := self._idle.pop()).is_sound():
-                link.close()
-            return link
+            while not (sender := self._idle.pop()).is_sound():
+                sender.close()
+            return sender
         return None
 
-    def _open(self, attempt: _Attempt) -> Link:
+    def _open(self, attempt: _Attempt) -> Sender:
         target = self._target()
         try:
-            link = link_class(target)(target, self._ca)
+            sender = sender_class(target)(target, self._ca)
         except BadConfig as bad:
             raise Permanent(str(bad)) from None
         addresses = target.addresses(self._limits)
@@ -117,7 +117,7 @@ class Pool:
         *others, last = [target.host] if target.tls else addresses
         for host in others:
             with suppress(NotDelivered):
-                link.open(host, attempt.go_on(link) / 2)
-                return link
-        link.open(last, attempt.go_on(link))
-        return link
+                sender.open(host, attempt.go_on(sender) / 2)
+                return sender
+        sender.open(last, attempt.go_on(sender))
+        return sender

@@ -9,23 +9,23 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from registry.adapters.base import JSON, Fault, NotDelivered, Permanent, Temporary
-from registry.adapters.queue.links import FORBIDDEN, REFUSED, Link
+from registry.adapters.queue.senders import FORBIDDEN, REFUSED, Sender
 
 
 class _Watched:
-    """Hands its socket to the link, and never dials a second time: the link decides whether to."""
+    """Hands its socket to the sender, and never dials a second time: the sender decides whether to."""
 
-    def __init__(self, link: Link, **options: Any) -> None:
+    def __init__(self, sender: Sender, **options: Any) -> None:
         super().__init__(**options)
-        self.link = link
+        self.sender = sender
 
     def _connect(self) -> socket.socket:
-        if self.link.socket:
+        if self.sender.socket:
             raise _Stale
         found: socket.socket = super()._connect()  # type: ignore[misc]
         found.settimeout(None)  # It was the first call's deadline, and later calls have their own.
         cast(Any, self).socket_timeout = None
-        self.link.watch(found)
+        self.sender.watch(found)
         return found
 
 
@@ -47,10 +47,10 @@ class _Channel(stock.Channel):
         return super()._create_client()  # type: ignore[no-untyped-call]
 
     def _connparams(self, asynchronous: bool = False) -> JSON:
-        link: Link = self.connection.client.transport_options["link"]
-        tls = {"ssl_cert_reqs": "required", "ssl_check_hostname": True, "ssl_ca_data": link.ca or None}
-        own = {"link": link, "retry": Retry(NoBackoff(), 0), "health_check_interval": 0, "protocol": 2}
-        own |= {"connection_class": _Secure, **tls} if link.target.tls else {"connection_class": _Plain}
+        sender: Sender = self.connection.client.transport_options["sender"]
+        tls = {"ssl_cert_reqs": "required", "ssl_check_hostname": True, "ssl_ca_data": sender.ca or None}
+        own = {"sender": sender, "retry": Retry(NoBackoff(), 0), "health_check_interval": 0, "protocol": 2}
+        own |= {"connection_class": _Secure, **tls} if sender.target.tls else {"connection_class": _Plain}
         return dict(super()._connparams(asynchronous), **own)  # type: ignore[no-untyped-call]
 
 
@@ -58,10 +58,10 @@ class _Transport(stock.Transport):
     Channel = _Channel
 
 
-class RedisLink(Link):
+class RedisSender(Sender):
     def options(self, seconds: float) -> JSON:
         waits = {"socket_connect_timeout": seconds, "socket_timeout": seconds}
-        return {"transport": _Transport, "transport_options": {"link": self, "max_retries": 0, **waits}}
+        return {"transport": _Transport, "transport_options": {"sender": self, "max_retries": 0, **waits}}
 
     def refusal(self, error: Exception, *, connecting: bool) -> Fault | None:
         errors = redis.exceptions

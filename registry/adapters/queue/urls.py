@@ -86,7 +86,7 @@ def _machines(host: str, *addresses: str) -> set[str]:
         address = ipaddress.ip_address(text.partition("%")[0])
         address = getattr(address, "ipv4_mapped", None) or address
         found.add(str(address))
-        with suppress(OSError), socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6) as probe:
-            probe.bind((str(address), 0))  # Works only for an address of our own, and sends nothing.
+        with suppress(OSError), socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6) as local:
+            local.bind((str(address), 0))  # Works only for an address of our own, and sends nothing.
             found.add("")
     return found

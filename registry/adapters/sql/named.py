@@ -24,7 +24,7 @@ _EXAMPLES["uuid"] = "00000000-0000-0000-0000-000000000000"
 
 
 def describe(
-    name: str, statement: Statement, facts: JSON, tenant: JSON | None, hide: Collection[str], generated: JSON
+    name: str, statement: Statement, traits: JSON, tenant: JSON | None, hide: Collection[str], generated: JSON
 ) -> ToolSpec:
     """Raises `BadConfig`.
 
@@ -37,15 +37,15 @@ def describe(
     }
     slots = columns | {"tenant": (tenant or {"kind": "text"}) | {"exact": True}}
     reads = statement.risk == Risk.READ
-    main = _read(statement.sql, _READS if reads else _WRITES, slots, facts)
-    preview = _read(statement.preview, _READS, slots, facts) if statement.preview else None
+    main = _read(statement.sql, _READS if reads else _WRITES, slots, traits)
+    preview = _read(statement.preview, _READS, slots, traits) if statement.preview else None
     if tenant and any("tenant" not in text["uses"] for text in (main, preview) if text):
         raise BadConfig("it must bind `:tenant`, in its preview too, since a table of this connector is tenant-scoped")
     if unused := [key for key in columns if key not in main["uses"]]:
         raise BadConfig(f"it does not use its parameter `{unused[0]}`")
     operation = {
         "action": "read" if reads else "write",
-        "dialect": facts["dialect"],
+        "dialect": traits["dialect"],
         "name": name,
         "statement": main,
         "preview": preview,
@@ -55,7 +55,7 @@ def describe(
         "max_rows": statement.max_rows,
         "max_changes": statement.max_changes,
         # A MySQL procedure may commit by itself.
-        "atomic": not facts["without_rollback"] and (facts["dialect"], main["verb"]) != (MYSQL, "call"),
+        "atomic": not traits["without_rollback"] and (traits["dialect"], main["verb"]) != (MYSQL, "call"),
     }
     if generated:
         operation["generated"] = generated
@@ -87,9 +87,9 @@ def rehearsal(operation: JSON, part: str) -> Query:
     return Query(f"EXPLAIN {found.sql}", found.shown, found.values | {"tenant": None})
 
 
-def _read(sql: str, verbs: Collection[str], slots: JSON, facts: JSON) -> JSON:
+def _read(sql: str, verbs: Collection[str], slots: JSON, traits: JSON) -> JSON:
     """Find the parameters. One inside quotes or a comment is none: a value put there could become SQL."""
-    dialect, sql = facts["dialect"], sql.strip().rstrip(";")
+    dialect, sql = traits["dialect"], sql.strip().rstrip(";")
     tokens = rf"(?P<comment>/\*.*?\*/|{_COMMENT[dialect]})|(?P<quoted>{_QUOTED[dialect]})|:(?P<name>[A-Za-z_]\w*)|."
     sent, code, uses = [], "", []
     for token in re.finditer(tokens, sql, re.DOTALL):
@@ -97,7 +97,7 @@ def _read(sql: str, verbs: Collection[str], slots: JSON, facts: JSON) -> JSON:
             if name not in slots:
                 raise BadConfig(f"`:{name}` is not one of its `params`")
             uses.append(name)
-            sent.append(_placeholder(name, slots[name], facts))
+            sent.append(_placeholder(name, slots[name], traits))
         elif token["comment"]:
             sent.append(" ")  # MySQL runs what some comments hold.
         else:
@@ -114,15 +114,15 @@ def _read(sql: str, verbs: Collection[str], slots: JSON, facts: JSON) -> JSON:
     return {"sql": "".join(sent), "shown": sql, "uses": uses, "verb": verb}
 
 
-def _placeholder(name: str, column: JSON, facts: JSON) -> str:
-    kind, dialect = column["kind"], facts["dialect"]
+def _placeholder(name: str, column: JSON, traits: JSON) -> str:
+    kind, dialect = column["kind"], traits["dialect"]
     exact = kind == "text" and column["exact"]
     if dialect == SQLITE:
         return (
             f"CAST(:{name} AS NUMERIC)" if kind == "decimal" else f"(:{name} COLLATE BINARY)" if exact else f":{name}"
         )
     if dialect == MYSQL:
-        collation = "utf8mb4_nopad_bin" if facts["mariadb"] else "utf8mb4_0900_bin"
+        collation = "utf8mb4_nopad_bin" if traits["mariadb"] else "utf8mb4_0900_bin"
         return f"(CONVERT(%({name})s USING utf8mb4) COLLATE {collation})" if exact else f"%({name})s"
     if kind in ("enum", "other") or (kind == "text" and not exact):
         return f"%({name})s"

@@ -73,7 +73,7 @@ def describe(config: SqlConfig, dialect: str, dial: Callable[[], Any]) -> Descri
         try:
             if any(tool.name == name for tool in tools):
                 raise BadConfig("a table's tool has this name")
-            tools.append(named.describe(name, statement, database.facts, tenant, database.hidden, database.generated))
+            tools.append(named.describe(name, statement, database.traits, tenant, database.hidden, database.generated))
         except BadConfig as bad:
             raise BadConfig(f"statements.{name}: {bad}.") from None
     notes = [
@@ -100,7 +100,7 @@ class _Database:
         self._names: dict[str | None, list[str]] = {}
         self.hidden: set[str] = set()  # Of all the tables that have been read, as is `generated`.
         self.generated: dict[str, list[str]] = {}
-        self.facts: JSON = {
+        self.traits: JSON = {
             "dialect": dialect,
             "mariadb": getattr(connection.dialect, "is_mariadb", False),
             "without_rollback": dialect == MYSQL and [*map(tuple, connection.execute(sa.text(_WITHOUT_ROLLBACK)))],
@@ -177,7 +177,7 @@ class _Database:
         return self._inspector.get_table_comment(table, schema)["text"]
 
     def _rolls_back(self, schema: str | None, table: str) -> bool:
-        if not (others := self.facts["without_rollback"]):
+        if not (others := self.traits["without_rollback"]):
             return True
         place = (schema or self._inspector.default_schema_name, table)
         return place not in others and table not in self._inspector.get_view_names(schema)
@@ -198,7 +198,7 @@ class _Database:
         """The real kinds of some columns: SQLite's UUID is reflected as a number, and MariaDB's JSON as text."""
         if self._dialect == SQLITE:
             return dict.fromkeys(self._connection.scalars(sa.text(_DECLARED_UUID), {"table": table}), "uuid")
-        if not self.facts["mariadb"]:
+        if not self.traits["mariadb"]:
             return {}
         checks = self._connection.scalars(sa.text(_CHECKS), {"schema": schema, "table": table})
         return {found[1]: "json" for check in checks if (found := re.fullmatch(r"json_valid\(`([^`]+)`\)", check))}

@@ -119,18 +119,20 @@ class FtpStore(RemoteStore):
         with self.asking():
             try:
                 with self._lines(place, "MLSD") as lines:
-                    found, following = self.select(_with_facts(lines), mark, limit, batched=True)
+                    found, following = self.select(_with_attributes(lines), mark, limit, batched=True)
             except ftplib.error_perm:  # vsftpd and IIS give only names.
                 with self._lines(place, "NLST") as lines:
                     names = ((posixpath.basename(line), "") for line in lines)
                     found, following = self.select(names, mark, limit, batched=True)
             links = self._links(place, [name for name, _ in found])
-            for name, facts in found:
+            for name, attributes in found:
                 if name in links:
                     entries.append(Entry(name, "link"))
                     continue
                 with suppress(Missing):
-                    entries.append(_entry(name, facts) if facts else Entry(name, **self.fs.info(f"{place}/{name}")))
+                    entries.append(
+                        _entry(name, attributes) if attributes else Entry(name, **self.fs.info(f"{place}/{name}"))
+                    )
         self.walk(folder)
         return entries, following
 
@@ -187,17 +189,19 @@ def _refusal(fault: Exception) -> Iterator[None]:
         raise fault from None
 
 
-def _with_facts(lines: Iterator[str]) -> Iterator[tuple[str, str]]:
+def _with_attributes(lines: Iterator[str]) -> Iterator[tuple[str, str]]:
     for line in lines:
-        facts, _, name = line.partition(" ")
-        if not re.search("type=[cp]dir;", facts, re.IGNORECASE):
-            yield posixpath.basename(name), facts
+        attributes, _, name = line.partition(" ")
+        if not re.search("type=[cp]dir;", attributes, re.IGNORECASE):
+            yield posixpath.basename(name), attributes
 
 
 def _entry(name: str, listed: str) -> Entry:
-    facts = dict(fact.partition("=")[::2] for fact in listed.lower().split(";"))
-    kind, size = _TYPES.get(facts.get("type", ""), "other"), facts.get("size", "")
-    return Entry(name, kind, int(size) if kind == "file" and size.isdecimal() else None, _time(facts.get("modify", "")))
+    attributes = dict(each.partition("=")[::2] for each in listed.lower().split(";"))
+    kind, size = _TYPES.get(attributes.get("type", ""), "other"), attributes.get("size", "")
+    return Entry(
+        name, kind, int(size) if kind == "file" and size.isdecimal() else None, _time(attributes.get("modify", ""))
+    )
 
 
 def _time(text: str) -> datetime | None:

@@ -30,7 +30,7 @@ class Envelope:
     id: str
 
 
-class Link(ABC):
+class Sender(ABC):
     def __init__(self, target: Target, ca: str) -> None:
         self.target, self.ca = target, ca
         self.socket: socket.socket | None = None
@@ -124,7 +124,7 @@ class Link(ABC):
         self.socket = self._connection = self._producer = None
 
 
-class AmqpLink(Link):
+class AmqpSender(Sender):
     def options(self, seconds: float) -> JSON:
         tls = {"context": {"check_hostname": True, "cadata": self.ca or None}, "server_hostname": self.target.host}
         return {"transport": "pyamqp", "ssl": self.target.tls and tls, "transport_options": {"confirm_publish": True}}
