@@ -10,7 +10,7 @@ from registry import staff
 from registry.models import Connector, Tool
 from tests.admin.conftest import browse, submit
 from tests.harness import events, log_in
-from tests.insight.conftest import cells
+from tests.permissions.insight.conftest import cells
 
 
 def page_of(name, page="quality"):

@@ -14,7 +14,7 @@ from registry import services as registry
 from registry.models import Tool
 from tests.admin.conftest import browse
 from tests.permissions.signers import sign, waiting
-from tests.permissions.test_lowering import connect
+from tests.permissions.test_downgrades import connect
 from tests.system import ERP
 
 

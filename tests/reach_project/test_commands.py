@@ -10,7 +10,7 @@ from registry.secrets import ConnectorSecrets
 from registry.services import authenticate_client
 from tests.harness import PASSWORD, events
 from tests.reach_project.commands import apply, reach
-from tests.reach_project.test_configuration import FILE
+from tests.reach_project.configuration.test_configuration import FILE
 
 pytestmark = pytest.mark.django_db
 

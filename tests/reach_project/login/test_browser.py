@@ -1,5 +1,5 @@
 from tests.harness import PASSWORD, events
-from tests.login.conftest import code, watched_page
+from tests.reach_project.login.conftest import code, watched_page
 
 
 def send_password(page, name):

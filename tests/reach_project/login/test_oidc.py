@@ -24,9 +24,9 @@ from reach_project.login import accounts
 from reach_project.login.config import Oidc
 from registry import staff
 from tests.harness import events, work
-from tests.login.conftest import ADD_APP, LOGIN, is_in, watched_page
 from tests.permissions.conftest import Provider
 from tests.reach_project.commands import reach
+from tests.reach_project.login.conftest import ADD_APP, LOGIN, is_in, watched_page
 
 GROUPS = {"leads": ["approvers"], "it": ["security", "auditors"]}
 

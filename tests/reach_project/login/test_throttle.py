@@ -10,8 +10,8 @@ from django.db.models import F
 from reach_project.login import asgi_middleware, tasks
 from reach_project.models import CacheEntry
 from tests.harness import PASSWORD, at_once, events
-from tests.login.conftest import CODE, LOGIN, code, enrol, enter, is_in
 from tests.reach_project.commands import reach
+from tests.reach_project.login.conftest import CODE, LOGIN, code, enrol, enter, is_in
 
 TOO_MANY = "Too many attempts"
 

@@ -10,7 +10,7 @@ from reach_project import settings as module
 from reach_project.conf import keys
 from reach_project.conf.home import StartError
 from reach_project.server import web
-from tests.login.conftest import LOGIN, enter
+from tests.reach_project.login.conftest import LOGIN, enter
 
 OIDC = {
     "REACH_OIDC_ISSUER": "https://login.example.com/",

@@ -12,8 +12,8 @@ from approvals.models import Approval
 from reach_project.admin.display import url
 from reach_project.login import mfa_middleware
 from tests.harness import PASSWORD, events, work
-from tests.login.conftest import ADD_APP, CODE, FACTORS, LOGIN, code, enrol, enter, is_in, key_on
 from tests.reach_project.commands import reach
+from tests.reach_project.login.conftest import ADD_APP, CODE, FACTORS, LOGIN, code, enrol, enter, is_in, key_on
 
 
 @pytest.mark.parametrize(

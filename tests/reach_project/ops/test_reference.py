@@ -5,7 +5,7 @@ from audit import conf
 from reach_project.conf.variables import VARIABLES
 from reach_project.ops import reference
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 def test_the_reference_is_what_the_code_says():
