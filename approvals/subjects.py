@@ -6,13 +6,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from django.contrib.auth.models import User
-from django.db.models import CharField, Exists, Q, QuerySet
-from django.db.models.functions import Cast
-from guardian.models import UserObjectPermission
+from django.db.models import Exists, Q, QuerySet
 
 from approvals.models import Approval
 from registry import staff
-from registry.models import Connector
 from registry.staff import Actor
 
 
@@ -22,12 +19,6 @@ class Values:
 
     data: dict[str, Any]
     complete: bool = True  # False where a person must open the page to see it all.
-
-
-def connectors_naming(duty: staff.Duty, person: User | None = None) -> QuerySet[Connector]:
-    """The connectors on which this person, or anyone, is named for a duty."""
-    rows = UserObjectPermission.objects.filter(permission__codename=duty, **({"user": person} if person else {}))
-    return Connector.objects.alias(key=Cast("pk", CharField())).filter(key__in=rows.values("object_pk"))
 
 
 class Subject(ABC):
@@ -50,8 +41,8 @@ class Subject(ABC):
         member = Q(Exists(staff.members(self.group).filter(pk=person.pk)))
         if self.group != staff.APPROVERS:
             return member
-        named = Q(connector__in=connectors_naming("approve_connector", person))
-        return named | (member & ~Q(connector__in=connectors_naming("approve_connector")))
+        named = Q(connector__in=staff.named_on("approve_connector", person))
+        return named | (member & ~Q(connector__in=staff.connectors_with_approvers()))
 
     def headline(self, approval: Approval) -> str:
         """One line for notifications. It holds no value, and no text that an agent chose."""

@@ -88,8 +88,7 @@ def _of_grant(grant: Grant, tools: Sequence[CheckedTool]) -> list[Refused]:
     try:
         rules = read(Rules, grant.stored_rules, place)
     except BadConfig as error:
-        lines = [line.partition(": ") for line in str(error).splitlines() if line.startswith(place)]
-        return [Refused(grant, where, cause, blocks=True) for where, _colon, cause in lines]
+        return [Refused(grant, problem.place, problem.cause, blocks=True) for problem in error.problems]
     has_removed_tool = bool(rules.hide) and grant.tools.filter(removed=True).exists()
     history = checker.History(_of_its_connectors(grant), has_removed_tool)
     problems = checker.check_grant(rules, tools, _lookup(rules), history)

@@ -94,7 +94,7 @@ def find_tools(names: Sequence[str], place: str) -> list[Tool]:
     tools = list(Tool.objects.filter(name__in=names))
     for name in sorted(set(names) - {tool.name for tool in tools}):
         hint = unknown_key(name, set(Tool.objects.values_list("name", flat=True))).removeprefix("unknown key.")
-        raise BadConfig(f"{place}.tools: there is no tool '{name}'.{hint}")
+        raise BadConfig(f"there is no tool '{name}'.{hint}", f"{place}.tools")
     return tools
 
 
@@ -118,7 +118,7 @@ def save_grant(
     checked, tools = read(Rules, rules, place), find_tools([name for name in names if "*" not in name], place)
     patterns = sorted(set(names)) if any("*" in name for name in names) else []
     if not names:
-        raise BadConfig(f"{place}.tools: name at least one tool.")
+        raise BadConfig("name at least one tool.", f"{place}.tools")
     if not patterns:
         checking.check(checked, tools, place)
 
@@ -128,7 +128,7 @@ def save_grant(
     after = {"tools": sorted(set(names)), **plain(checked)}
     if grant is None and checked.expires and checked.expires <= timezone.now():
         raise BadConfig(
-            f"{place}.expires: this has passed, so the grant would allow nothing. A bare date means its start."
+            "this has passed, so the grant would allow nothing. A bare date means its start.", f"{place}.expires"
         )
     grant = grant or Grant(role=role)
     if before and after == before | {"overrides": True} and KeptOverride.objects.filter(wide=grant).exists():
@@ -176,7 +176,7 @@ def _check_wildcard(grant: Grant, place: str) -> None:
     signing.check(rules.reason, rules.expires, place)
     for pattern in grant.patterns:
         if not any(fnmatchcase(name, pattern) for name in known):
-            raise BadConfig(f"{place}.tools: no tool matches '{pattern}'.")
+            raise BadConfig(f"no tool matches '{pattern}'.", f"{place}.tools")
     checking.check(rules, [*Tool.objects.filter(name__in=grant.patterns), *coverage.matching(grant)], place)
 
 

@@ -30,9 +30,9 @@ R = TypeVar("R", Grant, Role)
 
 def check(reason: str, expires: datetime | None, place: str) -> None:
     if not reason.strip():
-        raise BadConfig(f"{place}.reason: say why it is needed. Two people in security will read this and sign.")
+        raise BadConfig("say why it is needed. Two people in security will read this and sign.", f"{place}.reason")
     if expires and expires > timezone.now() + LONGEST:
-        raise BadConfig(f"{place}.expires: it can last {LONGEST.days} days at most.")
+        raise BadConfig(f"it can last {LONGEST.days} days at most.", f"{place}.expires")
 
 
 def _over(expires: str | None) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from registry import spelling
-from registry.adapters.base import Adapter, BadConfig, Risk, ToolSpec
+from registry.adapters.base import Adapter, BadConfig, ConfigProblem, Risk, ToolSpec
 from registry.resolver import Resolved, Resolver
 from registry.settings import DANGEROUS_TAGS, ToolSettings
 
@@ -54,9 +54,9 @@ class CheckedTool:
 
 def refuse(problems: Iterable[RuleProblem], place: str, most: int = 10) -> None:
     """Raise `BadConfig` with a line for each of the first few problems, if there are any."""
-    lines = list(dict.fromkeys(f"{problem.place(place)}: {problem.message}" for problem in problems))
-    if lines:
-        raise BadConfig("\n".join(lines[:most]))
+    distinct = list(dict.fromkeys(ConfigProblem(problem.place(place), problem.message) for problem in problems))
+    if distinct:
+        raise BadConfig.of(distinct[:most])
 
 
 def path_problem(key: str, path: str, found: Resolved, missing: str) -> RuleProblem:

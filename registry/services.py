@@ -30,7 +30,7 @@ def check_name(row: models.Model, place: str) -> None:
     try:
         row.clean_fields(exclude=[field.name for field in row._meta.fields if field.name != "name"])
     except ValidationError as exc:
-        raise BadConfig(f"{place}: {' '.join(exc.messages)}") from None
+        raise BadConfig(" ".join(exc.messages), place) from None
 
 
 def require_new(model: type[models.Model], name: str) -> None:
@@ -78,7 +78,7 @@ def _made_from(connector: Connector) -> tuple[JSON, str | None] | None:
 def _configure(connector: Connector, kind: str, config: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
     place = f"connectors.{connector.name}"
     if connector.type != kind:
-        raise BadConfig(f"{place}.type: a connector cannot change its type. Remove it, or use another name.")
+        raise BadConfig("a connector cannot change its type. Remove it, or use another name.", f"{place}.type")
     connector.stored_settings = plain(read(ConnectorSettings, settings, place))
     connector.stored_config = plain(read(adapters.load(kind).config_class, config, place))
     _check_environments(connector, place)
@@ -193,7 +193,7 @@ def _check_refusals(connector: Connector, earlier: list[JSON], place: str) -> No
     if added and (tools := {tool.short_name for tool in connector.tools.only("name", "connector")}):
         for refusal in added:
             if refusal.tool not in tools:
-                raise BadConfig(f"{place}.refusals: the connector has no tool '{refusal.tool}'.")
+                raise BadConfig(f"the connector has no tool '{refusal.tool}'.", f"{place}.refusals")
 
 
 def _new_connector(name: str, connector_type: str, place: str) -> Connector:
@@ -201,18 +201,18 @@ def _new_connector(name: str, connector_type: str, place: str) -> Connector:
     check_name(connector, place)
     for other in Connector.objects.values_list("name", flat=True):
         if secrets.variable(other, "") == secrets.variable(name, ""):
-            raise BadConfig(f"{place}: the name is too close to '{other}'; they would share secrets.")
+            raise BadConfig(f"the name is too close to '{other}'; they would share secrets.", place)
     return connector
 
 
 def _check_environments(connector: Connector, place: str) -> None:
     if PRODUCTION in connector.settings.environments:
-        raise BadConfig(f"{place}.environments: the connector's own keys are those of production.")
+        raise BadConfig("the connector's own keys are those of production.", f"{place}.environments")
     for environment, view in list(connector.everywhere().items())[1:]:
         here = f"{place}.environments.{environment}"
         destination = read(connector.adapter_class.config_class, view.stored_config, here).destination()
         if destination and not destination.keys() & connector.settings.environments[environment].keys():
-            raise BadConfig(f"{here}: give it a destination of its own, with {', '.join(destination)}.")
+            raise BadConfig(f"give it a destination of its own, with {', '.join(destination)}.", here)
 
 
 def _destinations(connector: Connector) -> list[str]:
@@ -270,7 +270,7 @@ def configure_tools(settings: Mapping[int, Mapping[str, Any]], *, by: Actor) -> 
         for alias in set(tool.settings.aliases).difference(before.get("aliases", ())):
             taken = Q(name=f"{tool.connector.name}.{alias}") | Q(stored_settings__aliases__contains=[alias])
             if other := tool.connector.tools.filter(taken).exclude(pk=tool.pk).first():
-                raise BadConfig(f"{place}.aliases: '{alias}' already means {other.name}.")
+                raise BadConfig(f"'{alias}' already means {other.name}.", f"{place}.aliases")
         assert tool.version is not None
         tool.closed_at = (tool.closed_at or timezone.now()) if tool.settings.lifecycle == "closing" else None
         spec = importing.spec_of(tool.version.spec)

@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from registry import spelling
-from registry.adapters.base import JSON, BadConfig, Risk, Strict
+from registry.adapters.base import JSON, BadConfig, ConfigProblem, Risk, Strict
 from registry.refusals import DeclaredRefusal
 
 UNITS = {"d": 86400, "h": 3600, "min": 60, "m": 60, "s": 1, "ms": 0.001}
@@ -269,7 +269,7 @@ def read(model: type[M], data: Mapping[str, Any], place: str = "") -> M:
     try:
         return model.model_validate(data)
     except ValidationError as exc:
-        lines = []
+        problems = []
         for error in exc.errors():
             problem = error["msg"].removeprefix("Value error, ")
             if error["type"] == "extra_forbidden":
@@ -277,8 +277,9 @@ def read(model: type[M], data: Mapping[str, Any], place: str = "") -> M:
             elif error["type"] in ("enum", "literal_error"):
                 choices = re.findall(r"'([^']+)'", error["ctx"]["expected"])
                 problem += "." + spelling.suggestion(spelling.near_miss(str(error["input"]), choices))
-            lines.append(f"{'.'.join(filter(None, [place, *map(str, error['loc'])]))}: {problem}".removeprefix(": "))
-        raise BadConfig("\n".join(lines)) from None
+            steps = filter(None, [place, *map(str, error["loc"])])
+            problems.append(ConfigProblem(".".join(steps), problem))
+        raise BadConfig.of(problems) from None
 
 
 def unknown_key(key: str, valid: set[str]) -> str:

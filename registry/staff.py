@@ -3,12 +3,14 @@
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from django.contrib.auth.models import User
 from django.db import transaction
-from django.db.models import QuerySet
-from guardian.shortcuts import assign_perm, get_users_with_perms, remove_perm
+from django.db.models import CharField, QuerySet
+from django.db.models.functions import Cast
+from guardian.shortcuts import assign_perm, get_objects_for_user, get_users_with_perms, remove_perm
+from guardian.utils import get_user_obj_perms_model
 
 from audit import events
 from registry.adapters.base import BadConfig
@@ -57,6 +59,18 @@ def members(group: str) -> QuerySet[User]:
 def named(duty: Duty, on: Connector | Agent) -> QuerySet[User]:
     """The people named for a duty, disabled accounts included."""
     return cast(QuerySet[User], get_users_with_perms(on, only_with_perms_in=[duty], with_group_users=False))
+
+
+def named_on(duty: Duty, person: User) -> QuerySet[Any]:
+    """The connectors or agents on which a person is named. Neither a group nor being a superuser names anyone."""
+    model = Agent if duty == "own_agent" else Connector
+    return get_objects_for_user(person, duty, model, use_groups=False, with_superuser=False, accept_global_perms=False)
+
+
+def connectors_with_approvers() -> QuerySet[Connector]:
+    """Guardian's shortcuts answer for one person or one row, so this reads its table in one subquery instead."""
+    named = get_user_obj_perms_model(Connector).objects.filter(permission__codename="approve_connector")
+    return Connector.objects.alias(key=Cast("pk", CharField())).filter(key__in=named.values("object_pk"))
 
 
 @transaction.atomic

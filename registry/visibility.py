@@ -8,10 +8,9 @@ from typing import Any, TypeVar
 
 from django.contrib.auth.models import AnonymousUser, User
 from django.db.models import Model, Q, QuerySet
-from guardian.models import UserObjectPermission
 
 from registry.models import Connector
-from registry.staff import Duty
+from registry.staff import Duty, named_on
 
 M = TypeVar("M", bound=Model)
 Person = User | AnonymousUser
@@ -55,15 +54,16 @@ def owns(person: Person, row: Model) -> bool:
 def _owned(person: Person, model: type[Model]) -> Q:
     found = Q()
     for duty, narrow in _OWNED.get(model._meta.label_lower, {}).items():
-        if ids := [int(pk) for held, pk in _duties(person) if held == duty]:
+        if ids := _named_on(person, duty):
             found |= narrow(ids)
     return found
 
 
-def _duties(person: Any) -> list[tuple[str, str]]:
-    """Kept on the person's object, as Django keeps their permissions: for one request."""
+def _named_on(person: Any, duty: Duty) -> list[int]:
+    """The ids are cached on the person's object for one request, as Django caches their permissions."""
     if not hasattr(person, "_duty_cache"):
-        rows = UserObjectPermission.objects.filter(user=person.pk).values_list("permission__codename", "object_pk")
-        person._duty_cache = list(rows) if person.is_active else []
-    duties: list[tuple[str, str]] = person._duty_cache
-    return duties
+        person._duty_cache = {}
+    cache: dict[Duty, list[int]] = person._duty_cache
+    if duty not in cache:
+        cache[duty] = list(named_on(duty, person).values_list("pk", flat=True))
+    return cache[duty]

@@ -106,7 +106,7 @@ class ApprovalAdmin(Pages):
             return False
         person = person_of(request)
         member = person.groups.filter(name__in=[staff.APPROVERS, staff.SECURITY, staff.AUDITORS]).exists()
-        return member or subjects.connectors_naming("approve_connector", person).exists()
+        return member or staff.named_on("approve_connector", person).exists()
 
     def get_urls(self) -> list[URLPattern]:
         return [

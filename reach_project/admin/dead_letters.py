@@ -17,7 +17,6 @@ from django.utils.translation import gettext as _
 
 from approvals import outbox
 from approvals.models import Delivery, Message
-from approvals.subjects import connectors_naming
 from audit.masking import DEFAULT
 from gateway.domain.job import unseal
 from gateway.domain.states import Status
@@ -30,7 +29,7 @@ from reach_project.admin import letter_outcomes
 from reach_project.admin.approval_pages import PAGE, Pages, person_of
 from reach_project.admin.error_groups import group_page
 from reach_project.admin.letter_outcomes import Closed
-from registry import visibility
+from registry import staff, visibility
 
 SETTLE = "gateway.settle_call"
 
@@ -52,7 +51,7 @@ def _all_callbacks(request: HttpRequest) -> QuerySet[Message]:
     if visibility.may(request.user, "view", Call):
         return callbacks
     owned = Q(pk__in=[])
-    for name in connectors_naming("own_connector", person_of(request)).values_list("name", flat=True):
+    for name in staff.named_on("own_connector", person_of(request)).values_list("name", flat=True):
         owned |= Q(payload__tool__startswith=f"{name}.")
     return callbacks.filter(owned)
 

@@ -16,7 +16,7 @@ from django.utils.translation import gettext as _
 from pydantic import BaseModel
 
 from reach_project.admin import fields, submissions
-from registry.adapters.base import JSON, BadConfig
+from registry.adapters.base import JSON, BadConfig, ConfigProblem
 from registry.secrets import digest_of
 
 TOKEN = "opened"
@@ -51,7 +51,7 @@ class Form(forms.Form):
     def attempt(self, change: Callable[[], object], place: str = "") -> bool:
         """Make the change whole or not at all, if the form is current and valid.
 
-        `place` is how the service's errors begin.
+        `place` is where the form's fields are among the places of the service's problems.
         """
         if not self.is_bound:
             return False
@@ -127,34 +127,36 @@ class Form(forms.Form):
             with translation.override(translation.get_language() if self.unmade else None):
                 work()
         except BadConfig as exc:
-            for line in str(exc).splitlines():
-                self._refuse(translation.gettext(line), place)
+            for problem in exc.problems:
+                self._show(problem, place)
             return False
         return True
 
     def carry(self, name: str, value: str) -> None:
-        """Set a hidden field to what the page now shows, even where a stale value was just refused."""
+        """Set a field to what the page now shows, even where a stale value was just refused."""
         self.initial[name] = value
         if self.is_bound:
             self.data = self.data.copy()  # type: ignore[attr-defined]
             self.data[name] = value
 
-    def _refuse(self, line: str, place: str) -> None:
-        if not (place and line.startswith((f"{place}.", f"{place}:"))):
-            self.add_error(None, line)
+    def _show(self, problem: ConfigProblem, place: str) -> None:
+        """Put the problem beside the nearest field above its place, or else above the form."""
+        if not (place and f"{problem.place}.".startswith(f"{place}.")):
+            for line in str(problem).splitlines():
+                self.add_error(None, translation.gettext(line))
             return
-        line = line.removeprefix(place).removeprefix(".")
-        where, _colon, problem = line.partition(": ")
-        steps = (where or "name").split(".")
-        for length in range(len(steps), 0, -1):
-            path = ".".join(steps[:length])
-            if name := next((name for name in (f"set-{path}", path) if name in self.fields), None):
-                self.add_error(name, problem if length == len(steps) else line)
-                if steps[length - 1] == "secret":  # It may be the secret itself, which no page repeats.
-                    self.data = self.data.copy()  # type: ignore[attr-defined]
-                    self.data[name] = ""
-                return
-        self.add_error(None, line.removeprefix(": "))
+        below = ConfigProblem(problem.place.removeprefix(place).removeprefix("."), problem.cause)
+        wanted = below.place or "name"  # A problem with the whole row is one with its name.
+        path = wanted
+        while path and f"set-{path}" not in self.fields and path not in self.fields:
+            path = path.rpartition(".")[0]
+        if not path:
+            self.add_error(None, str(below))
+            return
+        name = f"set-{path}" if f"set-{path}" in self.fields else path
+        self.add_error(name, problem.cause if path == wanted else str(below))
+        if path.rpartition(".")[2] == "secret":  # The secret itself may have been typed, and no page repeats that.
+            self.carry(name, "")
 
     def common(self) -> list[forms.BoundField]:
         return [_explained(field) for field in self.visible_fields() if field.name not in self._rare]

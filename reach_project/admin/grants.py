@@ -120,12 +120,12 @@ class Granting:
         if role and not name:
             return role
         if role or not name:
-            raise BadConfig("grant.role: " + _("Choose a role or name a new one, but not both."))
+            raise BadConfig(_("Choose a role or name a new one, but not both."), "grant.role")
         try:
             registry.require_new(Role, name)
             return services.save_role(name, by=person(self.request))
         except BadConfig as exc:
-            raise BadConfig(f"grant.name: {str(exc).removeprefix(f'roles.{name}: ')}") from None
+            raise BadConfig(exc.problems[0].cause, "grant.name") from None
 
 
 def grant_this(request: HttpRequest, event: Event) -> tuple[str, str] | None:

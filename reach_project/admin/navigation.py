@@ -67,7 +67,7 @@ def _sidebar(request: HttpRequest) -> list[dict[str, Any]]:
     for heading, entries in SECTIONS:
         items: list[dict[str, Any]] = []
         for label, title, icon in entries:
-            if pages[label].has_view_permission(request):
+            if pages[label].has_module_permission(request):
                 link = reverse(f"admin:{label.replace('.', '_')}_changelist")
                 items.append({"title": title, "icon": icon, "link": link})
                 if label in BADGES and (waiting := BADGES[label](request)):

@@ -92,7 +92,7 @@ class ToolAdmin(tools_permissions.ToolAdmin):
         def save() -> None:
             successor = form.cleaned_data["successor"]
             if successor and not Tool.objects.filter(name=successor, removed=False).exclude(pk=tool.pk).exists():
-                raise BadConfig("form.successor: " + _("There is no other tool '%s'.") % successor)
+                raise BadConfig(_("There is no other tool '%s'.") % successor, "form.successor")
             services.configure_tool(tool, tool.stored_settings | form.cleaned_data, by=person(request))
 
         if form.attempt(save, "form"):

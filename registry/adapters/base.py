@@ -4,11 +4,11 @@ Retrying, limiting, masking and auditing belong to the pipeline, so each adapter
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypedDict, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypedDict, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -142,8 +142,27 @@ class Result:
     notices: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class ConfigProblem:
+    place: str  # The dotted path of the key at fault, such as `connectors.erp.base_url`. Empty if no one key is.
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.cause}" if self.place else self.cause
+
+
 class BadConfig(ValueError):
-    """A connector's configuration or document cannot be used. The message names the place and the cause."""
+    """A configuration, document or change cannot be used. A form shows each problem beside the field at its place."""
+
+    def __init__(self, cause: str, place: str = "") -> None:
+        self.problems = [ConfigProblem(place, cause)]
+        super().__init__(str(self.problems[0]))
+
+    @classmethod
+    def of(cls, problems: Sequence[ConfigProblem]) -> Self:
+        error = cls("\n".join(map(str, problems)))
+        error.problems = list(problems)
+        return error
 
 
 class NeedsSecret(BadConfig):
