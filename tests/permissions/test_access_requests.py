@@ -10,8 +10,8 @@ from permissions import access, services
 from permissions.models import Grant, Role
 from reach_project.admin.display import url
 from registry import staff
-from tests.admin.conftest import browse
 from tests.permissions.signers import sign, waiting
+from tests.reach_project.admin.conftest import browse
 
 
 def ask(agent, tool, reason="To answer the customer"):

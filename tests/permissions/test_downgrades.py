@@ -14,8 +14,8 @@ from registry import importing, lifecycle, services
 from registry.adapters.base import Document
 from registry.adapters.rest.adapter import RestAdapter
 from registry.models import Connector, Tool
-from tests.admin.conftest import browse, untouched
 from tests.permissions.signers import sign, waiting
+from tests.reach_project.admin.conftest import browse, untouched
 from tests.system import ERP
 
 

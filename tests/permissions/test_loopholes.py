@@ -12,9 +12,9 @@ from reach_project.admin.display import url
 from registry import lifecycle
 from registry import services as registry
 from registry.models import Tool
-from tests.admin.conftest import browse
 from tests.permissions.signers import sign, waiting
 from tests.permissions.test_downgrades import connect
+from tests.reach_project.admin.conftest import browse
 from tests.system import ERP
 
 

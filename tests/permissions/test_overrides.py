@@ -11,8 +11,8 @@ from permissions import overrides, services, signing
 from permissions.models import Grant, KeptOverride, Role
 from reach_project.admin.display import url
 from registry.adapters.base import BadConfig
-from tests.admin.conftest import browse, submit
 from tests.permissions.signers import sign, waiting
+from tests.reach_project.admin.conftest import browse, submit
 from tests.system import ERP
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

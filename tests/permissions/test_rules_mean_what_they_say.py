@@ -9,8 +9,8 @@ from permissions.models import Grant, MatchedPath
 from reach_project.admin.display import url
 from registry.adapters.base import BadConfig
 from registry.models import Tool
-from tests.admin.conftest import browse
 from tests.harness import work
+from tests.reach_project.admin.conftest import browse
 from tests.system import ERP
 
 TEXT, NUMBER = {"type": "string"}, {"type": "number"}

@@ -14,9 +14,9 @@ from reach_project.admin.display import url
 from reach_project.configuration import applying, exporting, reading
 from registry.adapters.base import BadConfig
 from registry.models import Epoch, Tool
-from tests.admin.conftest import browse
 from tests.harness import at_once, events, log_in
 from tests.permissions.signers import sign, waiting
+from tests.reach_project.admin.conftest import browse
 from tests.system import ERP
 
 WIDER = copy.deepcopy(ERP)

@@ -10,9 +10,9 @@ from django.utils import timezone
 
 from gateway.services import kill_switches
 from permissions.models import Session
-from tests.admin.conftest import browse
 from tests.gateway.api.mcp_wire import Wire
 from tests.harness import events
+from tests.reach_project.admin.conftest import browse
 
 ADD = "admin:permissions_session_add"
 

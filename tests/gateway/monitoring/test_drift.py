@@ -14,9 +14,9 @@ from reach_project.admin.display import url
 from registry import lifecycle, services, staff
 from registry.adapters.base import BadConfig
 from registry.models import Connector, Epoch, Patrol, Tool
-from tests.admin.conftest import browse
 from tests.gateway.monitoring.changing import SHOP, decide, renamed, serve, tool
 from tests.harness import at_once, events
+from tests.reach_project.admin.conftest import browse
 from tests.reach_project.commands import reach
 
 PROBE = {"probe": {"tool": "getOrder", "params": {"id": 7}}}

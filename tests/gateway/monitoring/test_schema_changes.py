@@ -17,9 +17,9 @@ from registry import lifecycle, services, staff
 from registry.adapters.base import BadConfig
 from registry.adapters.rest.adapter import RestAdapter
 from registry.models import Connector, Tool
-from tests.admin.conftest import browse, submit
 from tests.gateway.monitoring.changing import SHOP, decide, renamed, tool, upload
 from tests.harness import at_once, events
+from tests.reach_project.admin.conftest import browse, submit
 from tests.reach_project.commands import apply, reach
 
 

@@ -1,7 +1,7 @@
 import csv
 import io
 
-from tests.admin.conftest import ana  # noqa: F401
+from tests.reach_project.admin.conftest import ana  # noqa: F401
 
 
 def rows(response):

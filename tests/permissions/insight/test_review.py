@@ -7,9 +7,9 @@ from django.utils import timezone
 from permissions.insight.models import Review, ReviewLine
 from permissions.models import Grant, Role, Session
 from reach_project.admin.display import url
-from tests.admin.conftest import browse
 from tests.harness import events, log_in
 from tests.permissions.insight.conftest import cells, rows
+from tests.reach_project.admin.conftest import browse
 
 
 def test_security_narrows_a_role_to_what_it_used_in_the_browser(company, erp, browser):

@@ -4,10 +4,10 @@ from permissions.insight.replay import Unknown
 from permissions.models import Grant, Role
 from reach_project.admin.display import url
 from registry.models import Agent, Epoch, Tool
-from tests.admin.conftest import browse
 from tests.harness import events
 from tests.permissions.insight.conftest import cells
 from tests.permissions.insight.test_explain import OWN_ORDER
+from tests.reach_project.admin.conftest import browse
 from tests.reach_project.commands import apply
 
 ASK = {"what_if": "masked"}

@@ -11,7 +11,7 @@ from reach_project.admin.display import url
 from registry import adapters
 from registry.adapters.base import BadConfig
 from registry.models import Connector, Tool
-from tests.admin.conftest import browse
+from tests.reach_project.admin.conftest import browse
 from tests.reach_project.commands import apply, reach
 from tests.registry.adapters.soap.conftest import CRM
 

@@ -14,8 +14,8 @@ from registry.adapters.base import Business, Invocation, NotDelivered, OutcomeUn
 from registry.adapters.http import addresses
 from registry.adapters.messages import mail
 from registry.models import Connector as StoredConnector
-from tests.admin.test_stale_forms import opened
 from tests.harness import events, work
+from tests.reach_project.admin.test_stale_forms import opened
 from tests.registry.adapters.conftest import using
 from tests.registry.adapters.messages.conftest import PASSWORD, Connector, smtp_server
 

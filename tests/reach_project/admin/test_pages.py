@@ -17,8 +17,8 @@ from registry import services
 from registry.adapters.base import Strict
 from registry.models import Agent, Connector, SchemaVersion, Tool
 from registry.settings import Duration, plain, read
-from tests.admin.conftest import submit, untouched
 from tests.harness import events
+from tests.reach_project.admin.conftest import submit, untouched
 from tests.system import ERP
 
 LISTS = (Connector, Tool, SchemaVersion, Agent, Role, Grant, Session, Call)

@@ -8,9 +8,9 @@ from gateway.services import quality
 from reach_project.admin.display import url
 from registry import staff
 from registry.models import Connector, Tool
-from tests.admin.conftest import browse, submit
 from tests.harness import events, log_in
 from tests.permissions.insight.conftest import cells
+from tests.reach_project.admin.conftest import browse, submit
 
 
 def page_of(name, page="quality"):

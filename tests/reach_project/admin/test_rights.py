@@ -12,7 +12,7 @@ from reach_project.admin.display import url
 from reach_project.login import groups
 from registry import staff
 from registry.models import Agent, Connector, Epoch, Tool
-from tests.admin.conftest import browse, submit
+from tests.reach_project.admin.conftest import browse, submit
 
 PEOPLE = {"S": "security", "A": "auditors", "P": "approvers", "R": "revealers", "c": "connector", "a": "agent"}
 ALL = "".join(PEOPLE)
@@ -49,7 +49,10 @@ ACTIONS = {
 }
 
 # A module named `rights_*.py` beside this one adds rows, in tables of the same two names.
-MORE = [import_module(f"tests.admin.{path.stem}") for path in sorted(Path(__file__).parent.glob("rights_*.py"))]
+MORE = [
+    import_module(f"tests.reach_project.admin.{path.stem}")
+    for path in sorted(Path(__file__).parent.glob("rights_*.py"))
+]
 TABLES = [PAGES, *(module.PAGES for module in MORE)]
 WHO = {name: who for table in TABLES for who, names in table.items() for name in names.split()}
 for module in MORE:

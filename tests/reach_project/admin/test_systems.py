@@ -1,7 +1,7 @@
 from reach_project.admin.display import url
 from registry import secrets
 from registry.models import Tool
-from tests.admin.conftest import submit
+from tests.reach_project.admin.conftest import submit
 
 
 def test_an_open_breaker_is_shown_and_a_reset_lets_calls_through(company, system, ana):

@@ -12,8 +12,8 @@ from reach_project.admin import base, forms
 from reach_project.admin.display import url
 from registry import services, staff
 from registry.models import Connector, Tool
-from tests.admin.conftest import browse, submit, untouched
 from tests.harness import at_once, events
+from tests.reach_project.admin.conftest import browse, submit, untouched
 from tests.system import ERP
 
 STALE = "changed since you opened"
