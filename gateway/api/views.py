@@ -1,111 +1,103 @@
-"""What every view behind the lean handler shares."""
+"""The base views. DRF's own dispatch is synchronous and adrf runs its checks in a thread, so these await each step."""
 
-import logging
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
-from django.conf import settings
-from django.utils.http import urlencode
+from django.http import HttpResponse
+from rest_framework.exceptions import MethodNotAllowed, PermissionDenied
+from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from audit import exactjson
-from gateway.domain import answers
+from gateway import pipeline
+from gateway.api import auth, exceptions, formats
+from gateway.api.request import GatewayRequest
+from gateway.domain import requests
 from gateway.domain.answers import Answer, Refusal
-from gateway.ledger.batching import Unavailable
-from gateway.runtime.process import Gateway, SessionEnded
-from permissions.live import Caller
-
-logger = logging.getLogger(__name__)
+from gateway.domain.job import LARGE_BYTES, Job
+from gateway.domain.requests import CallRequest
 
 
-@dataclass(slots=True)
-class Request:
-    """The little that a door needs. Django's request and response would cost a tenth of the call."""
+class AsyncAPIView(APIView):
+    """A request holds no thread and no database connection: ORM code goes through `request.gateway.orm`."""
 
-    gateway: Gateway
-    method: str
-    path: str
-    query: dict[str, str]
-    headers: dict[bytes, bytes]
-    content: bytes | None = None  # None where the body is past the limit.
-    header_lines: Sequence[tuple[bytes, bytes]] = ()  # With those that were sent twice.
+    authentication_classes: Sequence[Any] = (auth.SessionTokenAuthentication,)
+    permission_classes: Sequence[Any] = (auth.HasLiveSession,)
+    parser_classes: Sequence[Any] = (formats.ExactJSONParser,)
+    renderer_classes = (formats.ExactJSONRenderer,)
+    content_negotiation_class: Any = formats.SingleFormatNegotiation
+    http_method_names = ["get", "post"]
+    format_kwarg = None
 
-    def header(self, name: bytes) -> str:
-        return self.headers.get(name, b"").decode("latin-1")
+    def get_exception_handler(self) -> Any:
+        return exceptions.exception_handler
 
-    def json(self, wrapping: int = 0) -> Any:
-        """Raises `Refusal`. The levels that a protocol wraps around a call do not count towards its nesting."""
-        if self.content is None:
-            raise Refusal("too_large", f"A request has at most {settings.REACH_MAX_REQUEST_BYTES} bytes.")
-        try:
-            return exactjson.parse(self.content, max_depth=settings.REACH_MAX_NESTING + wrapping)
-        except exactjson.BadJSON as exc:
-            raise Refusal("invalid_request", str(exc)) from None
-
-    async def caller(self) -> Caller:
-        scheme, _, token = self.header(b"authorization").partition(" ")
-        return await self.gateway.authenticate(token.strip() if scheme.lower() == "bearer" else "")
-
-    def number(self, name: str, default: float, most: float) -> float:
-        """A query parameter, cut down to `most`."""
-        try:
-            if (value := float(self.query.get(name) or default)) >= 0:
-                return min(value, most)
-        except ValueError:
-            pass
-        raise Refusal("invalid_request", f"`{name}` is a number from 0 to {most}.")
-
-    def next_page(self, cursor: str | None) -> str | None:
-        query = urlencode({**self.query, "cursor": cursor or ""})
-        return f"{settings.REACH_PUBLIC_URL}{self.path}?{query}" if cursor else None
-
-
-@dataclass(slots=True)
-class Response:
-    body: bytes
-    status: int
-    headers: dict[str, str]
-
-
-def respond(body: object, status: int = 200) -> Response:
-    return Response(exactjson.dumps(body), status, {"content-type": "application/json"})
-
-
-def respond_with(answer: Answer) -> Response:
-    response = respond(answer, answer.http_status)
-    if answer.error and "retry_after" in answer.error:
-        response.headers["retry-after"] = str(math.ceil(answer.error["retry_after"]))
-    if response.status == 401:
-        response.headers["www-authenticate"] = "Bearer"
-    return response
-
-
-class Door(APIView):
-    """An async view with no state. The gateway parses and authenticates by itself, so those steps are left out."""
-
-    allow = ""  # The methods to offer, where they are fewer than those that it answers.
-
-    async def dispatch(self, request: Request, **kwargs: Any) -> Response:  # type: ignore[override]
+    async def dispatch(self, request: Any, **kwargs: Any) -> HttpResponse:  # type: ignore[override]
+        self.request = request = self.initialize_request(request)
         try:
             method = request.method.lower()
-            if method not in ("get", "post") or not hasattr(self, method):
-                allowed = self.allow or ", ".join(name.upper() for name in ("get", "post") if hasattr(self, name))
-                response = self.refuse(request, Refusal("method_not_allowed", f"Use {allowed}."))
-                response.headers["allow"] = allowed
-                return response
-            return cast(Response, await getattr(self, method)(request, **kwargs))
-        except Refusal as caught:
-            refusal = caught
-        except SessionEnded:
-            refusal = answers.unauthenticated()
-        except Unavailable:
-            refusal = Refusal("unavailable", "The gateway cannot reach its database.", retry_after=2)
-        except Exception:
-            logger.exception("%s failed.", type(self).__name__)
-            refusal = Refusal("internal_error", "The gateway failed. Look the call up before you send it again.")
-        return self.refuse(request, refusal)
+            if method not in self.http_method_names or not hasattr(self, method):
+                raise MethodNotAllowed(request.method)
+            await self.initial(request)
+            return self.render(await getattr(self, method)(request, **kwargs))
+        except Exception as exc:
+            return self.render(self.handle_exception(exc))
 
-    def refuse(self, request: Request, refusal: Refusal) -> Response:
-        return respond_with(Answer.refusing(refusal))
+    async def initial(self, request: Any) -> None:  # type: ignore[override]
+        for authenticator in self.authentication_classes:  # One that fails raises: no request goes on anonymously.
+            request.user, request.auth = await authenticator().authenticate(request)
+        for permission_class in self.permission_classes:
+            permission = permission_class()
+            if not await permission.has_permission(request, self):
+                raise PermissionDenied(permission.message)
+
+    def render(self, response: HttpResponse) -> HttpResponse:
+        if isinstance(response, Response):
+            self.headers = {}
+            self.finalize_response(self.request, response).render()
+        return response
+
+
+class PublicAPIView(AsyncAPIView):
+    authentication_classes = ()
+    permission_classes: Sequence[Any] = ()
+
+
+class LeanAPIView(AsyncAPIView):
+    """For calls: a POST uses the same classes, without DRF's `Request` and `Response`. See bench/dispatch.py."""
+
+    permission_classes = ()  # The ledger checks the session in the transaction that records the call.
+
+    def setup(self, request: Any, *args: Any, **kwargs: Any) -> None:
+        self.request = request  # Django's version adds a reference cycle, which would keep each body until a GC run.
+
+    async def dispatch(self, request: Any, **kwargs: Any) -> HttpResponse:  # type: ignore[override]
+        if request.method != "POST":
+            return await super().dispatch(request, **kwargs)
+        try:
+            await self.initial(request)
+            return self.render(await self.post(request))
+        except Exception as exc:
+            return self.render(self.handle_exception(exc))
+
+    async def post(self, request: GatewayRequest) -> HttpResponse:
+        raise NotImplementedError
+
+    def parse(self, request: GatewayRequest) -> Any:
+        return self.parser_classes[0]().parse(request)
+
+
+def json_response(data: object, status: int = 200, headers: dict[str, str] | None = None) -> HttpResponse:
+    """A response that is rendered at once: on the lean path, or in a thread because it is large."""
+    renderer = formats.ExactJSONRenderer()
+    return HttpResponse(renderer.render(data), renderer.media_type, status, charset="utf-8", headers=headers)
+
+
+async def submit(request: GatewayRequest, call: CallRequest | Refusal, traceparent: str = "") -> Answer:
+    """Where REST and MCP enter the pipeline. A call that could not be read is submitted too, so that it is recorded."""
+    malformed: Refusal | None = None
+    if isinstance(call, Refusal):
+        malformed = call
+        call = CallRequest("")
+    job = Job(request.user, call, requests.trace(traceparent or request.headers.get("traceparent")))
+    job.large = request.size > LARGE_BYTES
+    return await pipeline.submit(request.gateway, job, malformed)

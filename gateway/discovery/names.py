@@ -14,7 +14,7 @@ def wire_name(tool: str) -> str:
 
 
 def tool_name(policy: Policy, name: str) -> str:
-    """The other way round. Any other name comes back as it is."""
+    """The inverse of `wire_name`. Any other name comes back as it is."""
     if "." in name or "__" not in name:
         return name
     dotted, tools = name.replace("__", ".", 1), policy.catalogue.tools
@@ -22,6 +22,7 @@ def tool_name(policy: Policy, name: str) -> str:
         return dotted
     if len(name) == LONGEST:
         start = dotted[: LONGEST - 14]
-        if found := next((tool for tool in tools if tool.startswith(start) and wire_name(tool) == name), None):
-            return found
-    return name if name in policy.catalogue.aliases else dotted  # Last, or an alias could stand in for a listed tool.
+        for tool in tools:
+            if tool.startswith(start) and wire_name(tool) == name:
+                return tool
+    return name if name in policy.catalogue.aliases else dotted  # Aliases come last, so none can shadow a tool.

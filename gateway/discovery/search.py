@@ -40,7 +40,8 @@ def _terms(text: str) -> Iterator[str]:
         if "\u3040" <= word[0] <= "\u9fff":  # Written without spaces, so pairs of characters stand for words.
             yield from (word[at : at + 2] for at in range(max(1, len(word) - 1)))
         elif not _FILLER.fullmatch(word):
-            yield _ACT.get(stem := _stem(word[:40]), stem)
+            stem = _stem(word[:40])
+            yield _ACT.get(stem, stem)
 
 
 @lru_cache(maxsize=20_000)
@@ -53,7 +54,8 @@ def _weights(*texts: str) -> tuple[Counter[str], int]:
 
 
 def _indexed(tool: LiveTool) -> tuple[Counter[str], int]:
-    spec, (summary, _, rest) = tool.version.spec, tool.description[:600].partition("\n")
+    spec = tool.version.spec
+    summary, _, rest = tool.description[:600].partition("\n")
     labels = [spec.method, re.sub(r"\{.*?\}", "", spec.path), *spec.tags, *tool.settings.tags, *tool.settings.aliases]
     return _weights(tool.name, summary[:200], " ".join(labels), f"{summary[200:]} {rest}")
 

@@ -1,8 +1,8 @@
-"""The tools of one session, as it is told of them."""
+"""The tools that one session may call, and how they are described to it."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from rapidfuzz import fuzz, process, utils
 
@@ -25,6 +25,29 @@ EFFECTS = {
     Risk.WRITE: "It changes data.",
     Risk.HIGH: "It is high-risk: a call waits until a person approves it.",
 }
+
+
+class ToolEntry(TypedDict):
+    name: str
+    description: str
+    risk: Risk
+    schema_version: int
+    input_schema: JSON
+    output_schema: Any
+    domain: str
+    team: str
+    environment: str
+
+
+class AnthropicTool(TypedDict):
+    name: str
+    description: str
+    input_schema: JSON
+
+
+class OpenAITool(TypedDict):
+    type: Literal["function"]
+    function: JSON
 
 
 def successor(tool: LiveTool) -> str:
@@ -56,7 +79,7 @@ class ToolListing:
     def _environment(self) -> str:
         return self.policy.agents[self.caller.agent_id].settings.environment
 
-    def _stands(self, tool: LiveTool) -> bool:
+    def _is_granted(self, tool: LiveTool) -> bool:
         return bool(decision.applicable_grants(self.policy, self.caller, tool, self.now)[0])
 
     def _rules(self, tool: LiveTool) -> list[Rules]:
@@ -69,7 +92,7 @@ class ToolListing:
     def tool(self, name: str) -> LiveTool:
         """Raises `Refusal`."""
         tool = decision.resolve(self.policy, self.caller, names.tool_name(self.policy, name), self.now)
-        if tool is None or not self._stands(tool):
+        if tool is None or not self._is_granted(tool):
             raise Refusal("not_granted", "No grant allows this tool. /v1/tools lists what this session may call.")
         return tool
 
@@ -84,7 +107,7 @@ class ToolListing:
         found = process.extract(
             guess, tools, scorer=fuzz.ratio, processor=utils.default_process, score_cutoff=60, limit=20
         )
-        return [tool.name for _, _, tool in found if self._stands(tool)][:3]
+        return [tool.name for _, _, tool in found if self._is_granted(tool)][:3]
 
     def input_schema(self, tool: LiveTool) -> JSON:
         return decision.input_schema(self.policy, self.caller, tool, self.now)
@@ -92,7 +115,7 @@ class ToolListing:
     def ask_back(self, tool: LiveTool, params: JSON) -> None:
         """Raise the tool's own questions for the parameters that are missing, so that no default or guess stands in."""
         missing = [path for path in tool.settings.ask if not paths.values(params, path)]
-        if missing and self._stands(tool):
+        if missing and self._is_granted(tool):
             schema = self.input_schema(tool)
             if asked := {path: tool.settings.ask[path] for path in missing if paths.schemas(schema, path) != []}:
                 raise Refusal(
@@ -102,8 +125,8 @@ class ToolListing:
                     questions=[{"param": path, **each.model_dump()} for path, each in asked.items()],
                 )
 
-    def description(self, tool: LiveTool, most: int | None = None) -> str:
-        """With what a model needs to know beforehand, which stays when the rest is cut."""
+    def description(self, tool: LiveTool, limit: int | None = None) -> str:
+        """With notes on risk and constraints added. To fit `limit`, the tool's own text is cut first."""
         notes = [
             f"Deprecated.{successor(tool)}" if tool.settings.lifecycle != "active" else "",
             label(tool, "constraints"),
@@ -114,9 +137,12 @@ class ToolListing:
             "Shadow mode: calls are not sent." if tool.connector.settings.mode == "shadow" else "",
         ]
         added = " ".join(filter(None, notes))
-        return f"{tool.description[: most and max(most // 2, most - len(added) - 2)]}\n\n{added}".strip()[:most]
+        own = tool.description
+        if limit:
+            own = own[: max(limit // 2, limit - len(added) - 2)]
+        return f"{own}\n\n{added}".strip()[:limit]
 
-    def entry(self, tool: LiveTool, dialect: str = "") -> JSON:
+    def entry(self, tool: LiveTool, dialect: str = "") -> ToolEntry | AnthropicTool | OpenAITool:
         name, schema = names.wire_name(tool.name), self.input_schema(tool)
         if dialect == "anthropic":
             return {"name": name, "description": self.description(tool), "input_schema": flat(schema)}
@@ -130,7 +156,7 @@ class ToolListing:
             "risk": tool.risk,
             "schema_version": tool.version.number,
             "input_schema": schema,
-            "output_schema": _lacking(tool.version.spec.output_schema, {path.casefold() for path in hidden}),
+            "output_schema": _without_fields(tool.version.spec.output_schema, {path.casefold() for path in hidden}),
             "domain": label(tool, "domain"),
             "team": label(tool, "team"),
             "environment": self._environment,
@@ -138,7 +164,7 @@ class ToolListing:
 
 
 def flat(schema: JSON) -> JSON:
-    """With its branches' parameters side by side. Providers refuse a request if one tool has a choice at its top."""
+    """Merge top-level `anyOf` and the like into one object, since model providers refuse a tool that has them."""
     if not schema.keys() & _NOT_AT_THE_TOP:
         return schema
     parts = paths.alternatives(schema, schema)
@@ -172,13 +198,13 @@ def _with_items(schema: Any) -> Any:
     return {"items": {}} | found if "array" in schema.get("type", ()) else found
 
 
-def _lacking(schema: Any, hidden: set[str]) -> Any:
+def _without_fields(schema: Any, hidden: set[str]) -> Any:
     """A result's schema without the fields of these names."""
     if not hidden or not isinstance(schema, dict | list):
         return schema
     if isinstance(schema, list):
-        return [_lacking(part, hidden) for part in schema]
-    found = {keyword: _lacking(value, hidden) for keyword, value in schema.items()}
+        return [_without_fields(part, hidden) for part in schema]
+    found = {keyword: _without_fields(value, hidden) for keyword, value in schema.items()}
     if isinstance(found.get("properties"), dict):
         found["properties"] = {
             name: part for name, part in found["properties"].items() if name.casefold() not in hidden

@@ -1,4 +1,4 @@
-"""Looks at each connector's system every hour, and stops the tools that no longer match it."""
+"""Drift: checks each connector's system every hour, and stops the tools that no longer match it."""
 
 import asyncio
 import logging
@@ -30,21 +30,21 @@ ROUND_SECONDS = 20  # A round starts no connector after this. The next round tak
 MOST_CHANGES = 200  # Kept for one tool.
 
 logger = logging.getLogger(__name__)
-_patrolling = threading.Lock()  # So that slow systems never take more than one of a worker's threads.
+_checking = threading.Lock()  # So that slow systems never take more than one of a worker's threads.
 
 
 class Finding(NamedTuple):
     tool: Tool
-    digest: str | None  # Of the tool as the system describes it: empty if it has gone, None if only a probe differs.
+    digest: str | None  # Of the tool as the system describes it: empty if gone, None if only the sample read differs.
     changes: list[Change]
 
 
 class Down(Exception):
-    """The system does not answer, which is the health check's business."""
+    """The system does not answer. The health check reports that, so it is no drift."""
 
 
 def check_due() -> None:
-    if not _patrolling.acquire(blocking=False):
+    if not _checking.acquire(blocking=False):
         return
     try:
         ends = time.monotonic() + ROUND_SECONDS
@@ -53,9 +53,9 @@ def check_due() -> None:
                 try:
                     check(connector)
                 except Exception:
-                    logger.exception("The patrol of %s failed.", connector.name)
+                    logger.exception("The drift check of %s failed.", connector.name)
     finally:
-        _patrolling.release()
+        _checking.release()
 
 
 def _claim(connector: Connector) -> bool:
@@ -66,12 +66,14 @@ def _claim(connector: Connector) -> bool:
 
 @translation.override(None)  # What it finds is stored, and must not depend on who asked.
 def check(connector: Connector, *, by: Actor = "system") -> Patrol:
-    """Describe and probe the production system. What could not be looked at stays as it was last found."""
+    """Describe the production system and make its sample read. A part that fails keeps its earlier findings."""
     connector = Connector.objects.get(pk=connector.pk)
     if not connector.enabled or connector.settings.mode != "live":
         raise BadConfig(_("Nothing is sent to a connector that is disabled or in shadow mode, not even a check."))
-    basis, found, problems, down = _basis(connector), dict[str, JSON | None](), [], False
-    for key, look in (("described", partial(_describe, connector)), ("probed", partial(_probe, connector, by))):
+    before = _stored_state(connector)
+    found: dict[str, JSON | None] = {}
+    problems, down = [], False
+    for key, look in (("described", partial(_describe, connector)), ("probed", partial(_sample, connector, by))):
         try:
             seen = look()
             found[key] = None if seen is None else {each.tool.name: _stored(each) for each in seen}
@@ -81,13 +83,13 @@ def check(connector: Connector, *, by: Actor = "system") -> Patrol:
             down = True
     with transaction.atomic():
         services.lock_policy()
-        patrol = Patrol.objects.get_or_create(connector_id=connector.pk)[0]
-        if basis == _basis(Connector.objects.get(pk=connector.pk)):  # Or it was compared with what is no longer there.
-            _record(connector, patrol, found, problems, down=down)
-        return patrol
+        state = Patrol.objects.get_or_create(connector_id=connector.pk)[0]
+        if before == _stored_state(Connector.objects.get(pk=connector.pk)):  # An edit meanwhile voids the findings.
+            _record(connector, state, found, problems, down=down)
+        return state
 
 
-def _basis(connector: Connector) -> object:
+def _stored_state(connector: Connector) -> object:
     tools = connector.tools.values_list("pk", "version", "offered", "removed", "switch_at")
     return services.connector_state(connector), list(tools)
 
@@ -97,7 +99,7 @@ def _stored(finding: Finding) -> JSON:
     return {"version": finding.tool.version_id, "digest": finding.digest, "changes": changes}
 
 
-async def _live(adapter: Adapter[Any], *, documented: bool) -> Description | None:
+async def _live_description(adapter: Adapter[Any], *, documented: bool) -> Description | None:
     """None where only a stored document describes the system."""
     try:
         async with asyncio.timeout(DESCRIBE_SECONDS):
@@ -107,7 +109,7 @@ async def _live(adapter: Adapter[Any], *, documented: bool) -> Description | Non
             try:
                 return None if documented else await adapter.describe(None)
             except BadConfig:
-                await adapter.check()  # Such an adapter says the same of a system that is down.
+                await adapter.check()  # `describe` also raises `BadConfig` for a system that is down.
                 raise
     except (Business, Permanent) as fault:
         raise BadConfig(_("It could not be described. %s") % fault) from None
@@ -117,7 +119,7 @@ async def _live(adapter: Adapter[Any], *, documented: bool) -> Description | Non
 
 def _describe(connector: Connector) -> list[Finding] | None:
     documented = StoredDocument.objects.filter(pk=connector.pk).exists()
-    description = describing.ask(connector, lambda adapter: _live(adapter, documented=documented))
+    description = describing.ask(connector, lambda adapter: _live_description(adapter, documented=documented))
     return list(_compare(connector, description)) if description else None
 
 
@@ -128,7 +130,7 @@ def _compare(connector: Connector, description: Description) -> Iterator[Finding
         spec = specs.get(tool.name)
         digest = digest_of(spec) if spec else ""
         known = digest == tool.offered
-        # Whoever gave notice of this very change has judged that the current version works until then.
+        # Staff who scheduled this same change have judged that the current version works until the switch.
         if digest == tool.version.digest or (known and tool.switch_at and not tool.drift):
             continue
         changes = differences.between(importing.spec_of(tool.version.spec), spec)
@@ -136,54 +138,56 @@ def _compare(connector: Connector, description: Description) -> Iterator[Finding
             yield Finding(tool, digest, changes)
 
 
-def _probe(connector: Connector, by: Actor) -> list[Finding] | None:
+def _sample(connector: Connector, by: Actor) -> list[Finding] | None:
     try:
-        probed = drift_check.run(connector, by)
+        sampled = drift_check.run(connector, by)
     except (Business, Permanent) as fault:
-        # Not its message, which may quote the system.
-        cause = (
-            _("The system rejected its probe.") if isinstance(fault, Business) else _("Its probe could not be made.")
-        )
-        raise BadConfig(cause) from None
+        # The fault's own message may quote the system's data, so it is left out.
+        if isinstance(fault, Business):
+            raise BadConfig(_("The system rejected its probe.")) from None
+        raise BadConfig(_("Its probe could not be made.")) from None
     except (Fault, TimeoutError):
         raise Down from None
-    if probed is None:
+    if sampled is None:
         return None
-    tool, changes = probed
+    tool, changes = sampled
     return [Finding(tool, None, changes)] if changes else []
 
 
 def findings(connector: Connector) -> list[Finding]:
-    """What the last look found, as far as it is about versions that are still current. The worst come first."""
-    patrol = Patrol.objects.filter(pk=connector.pk).first()
-    if patrol is None:
+    """What the last check found about versions that are still current. Breaking changes come first."""
+    state = Patrol.objects.filter(pk=connector.pk).first()
+    if state is None:
         return []
     found = []
-    for tool in connector.tools.filter(name__in=[*patrol.described, *patrol.probed], removed=False):
-        parts: list[JSON] = [each.get(tool.name, {}) for each in (patrol.described, patrol.probed)]
-        described, probed = [part if part.get("version") == tool.version_id else {} for part in parts]
-        if changes := [Change(*change) for part in (probed, described) for change in part.get("changes", ())]:
+    for tool in connector.tools.filter(name__in=[*state.described, *state.probed], removed=False):
+        parts: list[JSON] = [each.get(tool.name, {}) for each in (state.described, state.probed)]
+        described, sampled = [part if part.get("version") == tool.version_id else {} for part in parts]
+        if changes := [Change(*change) for part in (sampled, described) for change in part.get("changes", ())]:
             found.append(Finding(tool, described.get("digest"), changes))
     return sorted(found, key=lambda finding: not differences.breaking(finding.changes))
 
 
-def _record(connector: Connector, patrol: Patrol, found: JSON, problems: list[str], *, down: bool) -> None:
+def _record(connector: Connector, state: Patrol, found: JSON, problems: list[str], *, down: bool) -> None:
     known = {(each.tool.name, change) for each in findings(connector) for change in each.changes}
-    fresh_problems = [problem for problem in problems if problem not in patrol.problems]
-    patrol.described, patrol.probed = (found.get(key, getattr(patrol, key)) or {} for key in ("described", "probed"))
-    patrol.blind = list(found.values()) == [None, None]
-    patrol.problems = [*patrol.problems, *fresh_problems] if down else problems
-    patrol.checked_at, patrol.down = timezone.now(), down
-    patrol.save()
+    fresh_problems = [problem for problem in problems if problem not in state.problems]
+    state.described, state.probed = (found.get(key, getattr(state, key)) or {} for key in ("described", "probed"))
+    state.blind = list(found.values()) == [None, None]
+    state.problems = [*state.problems, *fresh_problems] if down else problems
+    state.checked_at, state.down = timezone.now(), down
+    state.save()
 
     now, name = findings(connector), connector.name
     drift = {each.tool.pk: "\n".join(map(str, differences.breaking(each.changes))) for each in now}
     mended = []
     for tool in connector.tools.filter(~Q(drift="") | Q(pk__in=drift)):
-        if tool.drift != (text := drift.get(tool.pk, "")):  # Even an update of no row would reload every snapshot.
+        text = drift.get(tool.pk, "")
+        if tool.drift != text:  # Even an update of no row would reload every snapshot.
             Tool.objects.filter(pk=tool.pk).update(drift=text)
-            mended += [] if text else [tool.name]
-    if news := [each for each in now if any((each.tool.name, change) not in known for change in each.changes)]:
+            if not text:
+                mended.append(tool.name)
+    news = [each for each in now if any((each.tool.name, change) not in known for change in each.changes)]
+    if news:
         stopped = [each.tool.name for each in news if drift[each.tool.pk]]
         title = _("%s no longer matches its system, and some tools take no calls") if stopped else _("%s has changed")
         health.alert(name, "connector.drifted", title % name, tools=[each.tool.name for each in news], stopped=stopped)
@@ -194,7 +198,7 @@ def _record(connector: Connector, patrol: Patrol, found: JSON, problems: list[st
 
 
 def stamp(found: list[Finding]) -> str:
-    """Stands for the differences that a page shows."""
+    """A digest of the findings that a page shows, by which a stale form is recognised."""
     return digest_of([[each.tool.pk, each.tool.version_id, each.digest] for each in found])
 
 
@@ -208,7 +212,8 @@ def reimport(
     """
     connector = Connector.objects.get(pk=connector.pk)
     document = importing.stored_document(connector)
-    document = document and (describing.ask(connector, _fetch) or document)  # With none stored, describing is live.
+    if document:  # A connector with no stored document is described live instead.
+        document = describing.ask(connector, _fetch) or document
     given = connector.name, connector.type, connector.stored_config, connector.stored_settings
     described = services.describe_connector(*given, document=document)
     if described.problem:
@@ -216,26 +221,27 @@ def reimport(
     with transaction.atomic():
         services.lock_policy()
         found, current = findings(connector), Connector.objects.get(pk=connector.pk)
-        if shown not in (None, stamp(found)) or services.connector_state(current) != services.connector_state(
-            connector
-        ):
+        edited = services.connector_state(current) != services.connector_state(connector)
+        if edited or shown not in (None, stamp(found)):
             raise BadConfig(_("The connector or its differences changed meanwhile. Look at them again."))
         for tool in connector.tools.exclude(drift="").select_related("version"):
-            if tool.version and not tool.pending:  # What staff declined or rolled back may be just what mends it.
+            if (
+                tool.version and not tool.pending
+            ):  # Offer a declined or rolled-back version again: it may end the drift.
                 Tool.objects.filter(pk=tool.pk).update(offered=tool.version.digest)
         report = services.save_connector(
             *given, document=document, described=described, accept_breaking=accept_breaking, by=by
         )[1]
         schema_changes.tell_of_import(report)
         if shown and not connector.adapter_class.unclassified:
-            _mend(connector, found, report, by)
+            _accept_shown(connector, found, report, by)
         events.record("connector.reimported", actor=by, connector=connector.name)
     if found and connector.enabled and connector.settings.mode == "live":
-        check(connector, by=by)  # The system may have gone back to what it was, and only a probe clears what one found.
+        check(connector, by=by)  # Only a new check clears what the sample read found, or a change since undone.
     return report
 
 
-def _mend(connector: Connector, found: list[Finding], report: importing.Report, by: Actor) -> None:
+def _accept_shown(connector: Connector, found: list[Finding], report: importing.Report, by: Actor) -> None:
     read = {each.tool.pk: each for each in found if each.tool.drift}
     waiting = lifecycle.pending(connector.tools.filter(pk__in=read))
     same = [pk for pk, offered in waiting.values_list("pk", "offered") if offered == read[pk].digest]

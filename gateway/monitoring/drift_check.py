@@ -1,4 +1,4 @@
-"""A connector's probe: one declared read, whose result is compared with its schema and then dropped."""
+"""The sample read that a connector's `probe` setting names. Its result is compared with its schema, then dropped."""
 
 import asyncio
 import uuid
@@ -23,15 +23,15 @@ MOST_ERRORS = 1000
 
 
 def run(connector: Connector, by: Actor) -> tuple[Tool, list[Change]] | None:
-    """The probed tool and how its result differs. Raises `BadConfig`, `TimeoutError` or a `Fault`."""
-    probe = connector.settings.probe
-    if probe is None:
+    """The tool that was read, and how its result differs. Raises `BadConfig`, `TimeoutError` or a `Fault`."""
+    sample = connector.settings.probe
+    if sample is None:
         return None
-    tool = connector.tools.filter(name=f"{connector.name}.{probe.tool}", removed=False).first()
+    tool = connector.tools.filter(name=f"{connector.name}.{sample.tool}", removed=False).first()
     if tool is None or tool.version is None:
-        raise BadConfig(_("Its probe names %s, which is not one of its tools.") % probe.tool)
+        raise BadConfig(_("Its probe names %s, which is not one of its tools.") % sample.tool)
     spec = importing.spec_of(tool.version.spec)
-    params = _params(tool, spec, probe.params)
+    params = _params(tool, spec, sample.params)
     if Circuit.objects.filter(Q(degraded=True) | Q(open_until__isnull=False), system=connector.name).exists():
         raise NotDelivered("Its breaker is open, or it fails its health check.")
     timeout = tool.settings.timeout or float(spec.traits.get("timeout", 0)) or connector.settings.timeout
@@ -61,8 +61,8 @@ def _params(tool: Tool, spec: ToolSpec, given: JSON) -> JSON:
     except Invalid as invalid:
         problems = invalid.problems
     if problems:
-        facts = {"param": problems[0].param, "problem": problems[0].problem}
-        raise BadConfig(_("Its probe's parameter %(param)s is not valid: %(problem)s") % facts)
+        values = {"param": problems[0].param, "problem": problems[0].problem}
+        raise BadConfig(_("Its probe's parameter %(param)s is not valid: %(problem)s") % values)
     if tool.risk != Risk.READ or adapter.danger(spec.operation, params):
         raise BadConfig(_("Its probe is not sent, since %s is not a read.") % tool)
     if adapter.needs(spec.operation) or tool.settings.user_scoped or tool.floor["needs"]["confirm"]:
@@ -78,19 +78,18 @@ def mismatches(schema: JSON, result: Any) -> list[Change]:
         raise BadConfig(_("Its probe's tool has an output schema that cannot be checked.")) from None
     found = []
     for error in islice(errors, MOST_ERRORS):
-        steps, kind = [step for step in error.instance_path if isinstance(step, str)], error.kind.as_dict()
+        steps = [step for step in error.instance_path if isinstance(step, str)]
         path = [step if paths.schemas(schema, steps[: at + 1]) else "*" for at, step in enumerate(steps)]
         if error.kind.name == "required":
-            found.append(
-                Change("result", ".".join([*path, kind["property"]]), _("missing from the probe's result"), True)
-            )
-        elif _reshaped(error):
+            path.append(error.kind.as_dict()["property"])
+            found.append(Change("result", ".".join(path), _("missing from the probe's result"), True))
+        elif _breaks_readers(error):
             found.append(Change("result", ".".join(path), _("of another type in the probe's result"), True))
     return list(dict.fromkeys(found))
 
 
-def _reshaped(error: Any) -> bool:
-    """A further field, a new enum value or a loose format breaks no reader."""
+def _breaks_readers(error: Any) -> bool:
+    """Only a missing field or another type does. An extra field, a new enum value or a loose format does not."""
     if branches := error.kind.as_dict().get("context"):
-        return all(any(map(_reshaped, branch)) for branch in branches)
+        return all(any(map(_breaks_readers, branch)) for branch in branches)
     return error.kind.name in ("type", "required")

@@ -24,7 +24,7 @@ from registry.staff import Actor
 
 DEGRADED_AFTER = 3
 TIMEOUT = 10
-# Less than the time between checks, and more than lies between the ticks of two beats.
+# A check this recent is not repeated, so two schedulers that tick at nearly the same time make one check.
 FRESH = timedelta(seconds=20)
 
 logger = logging.getLogger(__name__)
@@ -93,19 +93,20 @@ def reset(system: str, *, by: Actor) -> None:
         events.record("breaker.reset", actor=by, connector=name, environment=environment or None)
 
 
-def keepers(connector: Connector) -> list[User]:
+def owners(connector: Connector) -> list[User]:
     """Its owners, or security where it has none."""
     return list(staff.named("own_connector", connector).filter(is_active=True) or staff.members(staff.SECURITY))
 
 
-def page_of(connector: Connector) -> str:
+def admin_url(connector: Connector) -> str:
     return f"{settings.REACH_PUBLIC_URL}/admin/registry/connector/{connector.pk}/change/"
 
 
 def alert(system: str, kind: str, title: str, **details: object) -> None:
-    """Record it, and tell the connector's owners, or security where it has none."""
+    """Record the event, and notify the connector's owners."""
     name, _at, environment = system.partition("@")
     events.record(kind, actor="system", connector=name, environment=environment or None, **details)
-    if connector := Connector.objects.filter(name=name).first():
+    connector = Connector.objects.filter(name=name).first()
+    if connector:
         key = f"{kind}:{system}:{timezone.now().timestamp()}"
-        notifications.notify(keepers(connector), title, page_of(connector), key=key)
+        notifications.notify(owners(connector), title, admin_url(connector), key=key)

@@ -1,4 +1,4 @@
-"""Changes of a tool's version that can break agents, and telling those who look after them."""
+"""Changes of a tool's version that can break agents, and the notices to their owners."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -24,38 +24,41 @@ def accept(
 ) -> list[Tool]:
     accepted = lifecycle.accept(tools, notice, shown=shown, by=by)
     if accepted:
-        _tell(accepted, accepted[0].switch_at)
+        _notify(accepted, accepted[0].switch_at)
     return accepted
 
 
 @transaction.atomic
 def restore(version: SchemaVersion, *, by: Actor) -> None:
-    _tell([lifecycle.restore(version, by=by)], None)
+    _notify([lifecycle.restore(version, by=by)], None)
 
 
 def tell_of_import(report: importing.Report) -> None:
-    """Of the breaking changes that took effect with no wait."""
+    """Notify owners of an import's breaking changes that took effect at once."""
     names = [name for name in (*report.changed, *report.removed) if differences.breaking(report.changes[name])]
-    _tell(list(Tool.objects.filter(name__in=names)), None)
+    _notify(list(Tool.objects.filter(name__in=names)), None)
 
 
-def _tell(tools: Sequence[Tool], at: datetime | None) -> None:
+def _notify(tools: Sequence[Tool], at: datetime | None) -> None:
     def title(some: Sequence[Tool]) -> str:
-        facts = {"tools": few([tool.name for tool in some]), "day": at and f"{at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"}
-        return (
-            _("A change to %(tools)s takes effect on %(day)s") if at else _("A change to %(tools)s is in force")
-        ) % facts
+        names = few([tool.name for tool in some])
+        if at is None:
+            return _("A change to %(tools)s is in force") % {"tools": names}
+        day = f"{at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+        return _("A change to %(tools)s takes effect on %(day)s") % {"tools": names, "day": day}
 
     now = timezone.now().timestamp()
     for connector in Connector.objects.filter(pk__in={tool.connector_id for tool in tools}):
         own = [tool for tool in tools if tool.connector_id == connector.pk]
         key = f"version:{connector.pk}:{now}"
-        notifications.notify(health.keepers(connector), title(own), health.page_of(connector), key=key)
+        notifications.notify(health.owners(connector), title(own), health.admin_url(connector), key=key)
     used: dict[Agent, dict[Tool, None]] = {}
     for tool, grants in grants_on(tools).items():
         for agent in (agent for grant in grants for agent in grant.role.agents.all()):
             used.setdefault(agent, {})[tool] = None
-    for agent, its in used.items():
-        if owners := staff.named("own_agent", agent).filter(is_active=True):
+    for agent, agent_tools in used.items():
+        owners = staff.named("own_agent", agent).filter(is_active=True)
+        if owners:
             url = f"{settings.REACH_PUBLIC_URL}/admin/registry/agent/{agent.pk}/change/"
-            notifications.notify(owners, f"{agent}: {title(list(its))}", url, key=f"version:agent:{agent.pk}:{now}")
+            key = f"version:agent:{agent.pk}:{now}"
+            notifications.notify(owners, f"{agent}: {title(list(agent_tools))}", url, key=key)

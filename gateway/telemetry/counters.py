@@ -33,7 +33,7 @@ WORKED = ("calls:succeeded:", "calls:failed:upstream_rejected")
 PERIODS = {"1h": (60, 60), "24h": (1800, 48), "7d": (14400, 42)}
 EVENTS_AT_ONCE = 50_000
 
-# In the order of the key, so that two processes cannot deadlock.
+# Rows are written in key order, so that two processes cannot deadlock.
 ADD = """
 INSERT INTO gateway_tally AS t (step, start, system, series, value)
 SELECT step, coalesce(floor(extract(epoch FROM now()))::bigint / nullif(step, 0) * step, 0), system, series, value
@@ -69,7 +69,7 @@ def log_failure(call_id: object, trace_id: str, tool: str, status: str, code: st
 
 @transaction.atomic
 def count_endings() -> None:
-    """Count the calls that a person, a deadline or a lost lease has ended: once each, since seals have no gaps."""
+    """Count the calls that a person, a deadline or a lost lease has ended: once each, by the audit log's sequence."""
     mark, _ = Bookmark.objects.select_for_update().get_or_create(id=1)
     last = min(Seal.objects.aggregate(last=Max("seq"))["last"] or 0, mark.seq + EVENTS_AT_ONCE)
     if last <= mark.seq:

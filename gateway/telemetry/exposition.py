@@ -46,7 +46,7 @@ class _Snapshot:
 
     def collect(self) -> Iterator[Metric]:
         yield from self._counters()
-        yield from self._guards()
+        yield from self._protections()
         yield from self._ledger()
         yield from _backlogs()
 
@@ -85,7 +85,7 @@ class _Snapshot:
                 gauge.add_metric(_labels(system), value)
         return gauge
 
-    def _guards(self) -> Iterator[Metric]:
+    def _protections(self) -> Iterator[Metric]:
         # Nothing is sent to a connector that is off or in shadow mode, so its last state would stand for ever.
         live = [system for system, row in self.systems.items() if row.enabled and row.settings.mode == "live"]
         circuits, now = list(Circuit.objects.filter(system__in=live)), timezone.now()
@@ -125,8 +125,8 @@ def _backlogs() -> Iterator[Metric]:
     for state in (Delivery.PENDING, Delivery.DEAD):
         outbox.add_metric([state.value], Message.objects.filter(state=state).count())
     yield outbox
-    unheard = GaugeMetricFamily("reach_failed_alerts", "Alerts that have not arrived.", labels=["channel"])
+    failed = GaugeMetricFamily("reach_failed_alerts", "Alerts that have not arrived.", labels=["channel"])
     failures = notifications.failures()
     for channel in (notifications.Email.name, notifications.Chat.name):
-        unheard.add_metric([channel], sum(failure.count for failure in failures if failure.channel == channel))
-    yield unheard
+        failed.add_metric([channel], sum(failure.count for failure in failures if failure.channel == channel))
+    yield failed

@@ -1,4 +1,4 @@
-"""The tallies of a period, as the figures that people read."""
+"""The counters of a period, as the figures that people read."""
 
 import time
 from collections import defaultdict
@@ -30,7 +30,8 @@ class Figures(defaultdict[str, float]):
 
     @property
     def retry_rate(self) -> float | None:
-        return self["retried"] / sent if (sent := self._sum(BUCKETS)) else None
+        sent = self._sum(BUCKETS)
+        return self["retried"] / sent if sent else None
 
     def quantile(self, share: float) -> float | None:
         """Interpolated within a bucket, as Prometheus does."""
@@ -38,14 +39,16 @@ class Figures(defaultdict[str, float]):
         if not rank:
             return None
         for bucket, low, high in zip(BUCKETS, (0, *BOUNDS), BOUNDS, strict=False):
-            if rank <= (count := self.get(bucket, 0)):
+            count = self.get(bucket, 0)
+            if rank <= count:
                 return low + (high - low) * rank / count
             rank -= count
         return BOUNDS[-1]
 
     @property
     def suggested_timeout(self) -> float | None:
-        return 1.5 * slow if (slow := self.quantile(0.99)) else None
+        slow = self.quantile(0.99)
+        return 1.5 * slow if slow else None
 
 
 @dataclass

@@ -13,7 +13,8 @@ from typing import Any
 from django.conf import settings
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
-from gateway.api.asgi import Application, Receive, Scope, Send
+from gateway.api.asgi import Application, Send
+from gateway.api.request import Receive, Scope
 
 WAIT_SECONDS = 15
 MOST_WAITING = 256

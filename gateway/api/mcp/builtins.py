@@ -112,7 +112,7 @@ class Describe(Builtin):
     async def run(self, gateway: Gateway, caller: Caller) -> JSON:
         listing = ToolListing(await gateway.current_policy(caller), caller)
         tool = listing.tool(self.tool)
-        return results.plain(listing.entry(tool) | {"name": wire_name(tool.name)})
+        return results.plain({**listing.entry(tool), "name": wire_name(tool.name)})
 
 
 BUILTINS = {each.name: each for each in (Follow, Cancel, Facts, Search, Describe)}

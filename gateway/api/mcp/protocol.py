@@ -1,7 +1,7 @@
 """The official SDK's part: handshakes, revisions, headers and protocol errors.
 
-It vets a request and words the envelope, and runs no tool. Its own reading of JSON rounds decimals and keeps the last
-of two keys, and it cancels a handler whose caller has left. Importing it is slow, so the first MCP request does that.
+The SDK validates a request and builds the envelope. It runs no tool, because its parser rounds decimals and accepts
+duplicate keys, and it cancels a handler whose caller has left. It is slow to import, so that waits until first use.
 """
 
 import asyncio
@@ -10,6 +10,7 @@ from collections.abc import MutableMapping
 from importlib.metadata import version
 from typing import Any
 
+from django.http import HttpResponse
 from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -18,14 +19,14 @@ from mcp_types import methods
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSIONS
 
 from audit import exactjson
-from gateway.api.views import Request, Response
+from gateway.api.request import GatewayRequest
 from registry.adapters.base import JSON
 
 INSTRUCTIONS = (
     "These tools reach the company's systems. Some calls wait for a person: follow such a call with reach_status, "
     "and do not send it again. An error says what to correct."
 )
-ROUTING = (b"mcp-protocol-version", b"mcp-method", b"mcp-name")
+ROUTING = ("mcp-protocol-version", "mcp-method", "mcp-name")
 
 
 async def _no_tools(context: Any, params: Any) -> types.ListToolsResult:
@@ -49,29 +50,30 @@ MODERN_ENVELOPE: JSON = {"resultType": "complete", "_meta": {types.SERVER_INFO_M
 logging.getLogger("mcp.server").setLevel(logging.WARNING)  # It logs several lines for each request.
 
 
-def can_ask(request: Request, params: JSON) -> bool:
+def can_ask(request: GatewayRequest, params: JSON) -> bool:
     """Whether the client shows forms. Earlier revisions need a connection that remembers, which we do not keep."""
-    if request.header(b"mcp-protocol-version") not in MODERN_PROTOCOL_VERSIONS:
+    if request.headers.get("mcp-protocol-version", "") not in MODERN_PROTOCOL_VERSIONS:
         return False
     modes = params["_meta"][types.CLIENT_CAPABILITIES_META_KEY].get("elicitation")
     return modes is not None and (not modes or "form" in modes)
 
 
-def plain_call(request: Request, message: Any) -> JSON | None:
-    """A result's envelope, for a `tools/call` that passes the SDK's checks. Its transport costs more than a call."""
+def plain_call(request: GatewayRequest, message: Any) -> JSON | None:
+    """The envelope for a valid `tools/call`, made without the SDK's transport, which costs more than a call."""
     if not (
         isinstance(message, dict)
         and message.keys() == {"jsonrpc", "id", "method", "params"}
         and (message["jsonrpc"], message["method"]) == ("2.0", "tools/call")
         and type(message["id"]) in (int, str)
-        and request.header(b"content-type") == "application/json"
-        and request.header(b"accept").startswith(("application/json,", "*/*"))
-        and len(request.header_lines) == len(request.headers)
+        and request.headers.get("content-type", "") == "application/json"
+        and request.headers.get("accept", "").startswith(("application/json,", "*/*"))
+        and len(request.scope["headers"]) == len(request.headers)  # No header was sent twice.
     ):
         return None
-    revision = request.header(b"mcp-protocol-version") or types.DEFAULT_NEGOTIATED_VERSION
-    if modern := revision not in HANDSHAKE_PROTOCOL_VERSIONS:
-        headers = {name.decode(): request.header(name) for name in ROUTING if name in request.headers}
+    revision = request.headers.get("mcp-protocol-version", "") or types.DEFAULT_NEGOTIATED_VERSION
+    modern = revision not in HANDSHAKE_PROTOCOL_VERSIONS
+    if modern:
+        headers = {name: request.headers[name] for name in ROUTING if name in request.headers}
         if not isinstance(classify_inbound_request(message, headers=headers), InboundModernRoute):
             return None
     try:
@@ -88,9 +90,9 @@ def _without_arguments(message: Any) -> Any:
     return message
 
 
-async def exchange(request: Request, message: Any) -> Response:
+async def exchange(request: GatewayRequest, message: Any) -> HttpResponse:
     """The SDK's reply to our reading of the request. Lists and results in it are empty."""
-    response = Response(b"", 500, {})
+    response = HttpResponse(status=500, content_type="text/plain")
     incoming = [{"type": "http.request", "body": exactjson.dumps(_without_arguments(message))}]
 
     async def receive() -> JSON:
@@ -98,14 +100,16 @@ async def exchange(request: Request, message: Any) -> Response:
         return incoming.pop() if incoming else await asyncio.Future[JSON]()
 
     async def send(event: MutableMapping[str, Any]) -> None:
-        response.status = event.get("status", response.status)
-        response.body += event.get("body", b"")
+        response.status_code = event.get("status", response.status_code)
+        response.write(event.get("body", b""))
 
-    headers = [line for line in request.header_lines if line[0] != b"content-length"]
+    headers = [line for line in request.scope["headers"] if line[0] != b"content-length"]
     scope = {"type": "http", "method": "POST", "path": request.path, "query_string": b"", "headers": headers}
     manager = StreamableHTTPSessionManager(SERVER, json_response=True, stateless=True)
     async with manager.run():
         await manager.handle_request(scope, receive, send)
-    if response.body:
-        response.headers["content-type"] = "application/json" if response.body.startswith(b"{") else "text/plain"
+    if response.content.startswith(b"{"):
+        response["content-type"] = "application/json"
+    elif not response.content:
+        del response["content-type"]
     return response

@@ -5,11 +5,17 @@ from importlib import import_module
 from typing import Any
 
 from django.conf import settings
+from django.http import HttpResponse
+from rest_framework.response import Response
 
 from audit import exactjson
+from gateway.api.auth import SessionTokenAuthentication
+from gateway.api.exceptions import error_headers, exception_handler
+from gateway.api.formats import ExactJSONParser
 from gateway.api.mcp import calls, results, tools_list
 from gateway.api.oauth import metadata
-from gateway.api.views import Door, Request, Response, respond, respond_with
+from gateway.api.request import GatewayRequest, Request
+from gateway.api.views import LeanAPIView, json_response, submit
 from gateway.discovery.tool_listing import ToolListing
 from gateway.domain.answers import Answer, Refusal
 from permissions.live import Caller
@@ -18,57 +24,69 @@ from registry.adapters.base import JSON
 PARSE_ERROR, INVALID_PARAMS, REFUSED = -32700, -32602, -32000
 
 
-class Mcp(Door):
-    allow = "POST"
-    loaded = False
+class JsonRpcParser(ExactJSONParser):
+    envelope_depth = 1
 
-    async def post(self, request: Request) -> Response:
-        caller = await _caller(request)
+
+class SameOriginAuthentication(SessionTokenAuthentication):
+    async def authenticate(self, request: Request) -> tuple[Caller, None]:  # type: ignore[override]
+        origin = request.headers.get("origin", "")
+        same_host = origin.partition("://")[2] == request.headers.get("host")  # The handler has checked the Host.
+        if origin and origin != settings.REACH_PUBLIC_URL and not same_host:
+            raise Refusal("not_granted", "Pages from another origin may not use this endpoint.")
+        return await super().authenticate(request)
+
+
+def json_rpc_exception_handler(exc: Exception, context: dict[str, Any]) -> Response:
+    return _failure(context["request"], exception_handler(exc, context).data)
+
+
+class McpView(LeanAPIView):
+    authentication_classes = (SameOriginAuthentication,)
+    parser_classes = (JsonRpcParser,)
+    allowed_methods = ["POST"]
+    sdk_loaded = False
+
+    def get_exception_handler(self) -> Any:
+        return json_rpc_exception_handler
+
+    async def post(self, request: GatewayRequest) -> HttpResponse:
         try:
-            message = request.json(wrapping=1)
+            message = self.parse(request)
         except Refusal as refusal:
-            return _failure(request, await calls.refuse(request, caller, refusal), PARSE_ERROR)
-        if not self.loaded:
+            return _failure(request, await submit(request, refusal), PARSE_ERROR)
+        if not McpView.sdk_loaded:
             await asyncio.to_thread(import_module, "gateway.api.mcp.protocol")  # Or it would hold up other calls.
-            self.loaded = True
-        return await _serve(request, caller, message)
+            McpView.sdk_loaded = True
+        return await _serve(request, message)
 
     async def get(self, request: Request) -> Response:
-        """There is no stream to open. A client that probes with GET still learns where to get a token."""
-        await request.gateway.current_policy(await _caller(request))
+        """There is no stream to open. A client that tries GET without a token still learns where to get one."""
+        await request.gateway.current_policy(request.user)
         raise Refusal("method_not_allowed", "Use POST.")
 
-    def refuse(self, request: Request, refusal: Refusal) -> Response:
-        return _failure(request, Answer.refusing(refusal))
 
-
-async def _caller(request: Request) -> Caller:
-    """The handler has checked the Host, so an origin that equals it is ours."""
-    origin = request.header(b"origin")
-    if origin and origin != settings.REACH_PUBLIC_URL and origin.partition("://")[2] != request.header(b"host"):
-        raise Refusal("not_granted", "Pages from another origin may not use this endpoint.")
-    return await request.caller()
-
-
-async def _serve(request: Request, caller: Caller, message: Any) -> Response:
+async def _serve(request: GatewayRequest, message: Any) -> HttpResponse:
     from gateway.api.mcp import protocol
 
-    if (envelope := protocol.plain_call(request, message)) is None:
+    envelope = protocol.plain_call(request, message)
+    if envelope is None:
         response = await protocol.exchange(request, message)
-        envelope = exactjson.loads(response.body).get("result") if response.status == 200 else None
+        if response.status_code == 200:
+            envelope = exactjson.loads(response.content).get("result")
         method = message.get("method") if isinstance(message, dict) else None
         if method != "tools/call":
-            listing = ToolListing(await request.gateway.current_policy(caller), caller)  # The session may have ended.
+            policy = await request.gateway.current_policy(request.user)  # The session may have ended.
             if method == "tools/list" and envelope:
-                return await asyncio.to_thread(_list, request, listing, message, envelope)
+                return await asyncio.to_thread(_list, request, ToolListing(policy, request.user), message, envelope)
             return response
         if envelope is None:
-            answer = await calls.refuse(request, caller, Refusal("invalid_request", "It is no valid MCP request."))
+            answer = await submit(request, Refusal("invalid_request", "It is no valid MCP request."))
             return response if answer.http_status == 400 else _failure(request, answer)
 
     params = message["params"]
     try:
-        result = await calls.run(request, caller, params, can_ask=protocol.can_ask(request, params))
+        result = await calls.run(request, params, can_ask=protocol.can_ask(request, params))
     except Refusal as refusal:
         if refusal.error["code"] == "unauthenticated":
             raise
@@ -76,25 +94,25 @@ async def _serve(request: Request, caller: Caller, message: Any) -> Response:
     return _reply(message, result=envelope | result)
 
 
-def _list(request: Request, listing: ToolListing, message: JSON, envelope: JSON) -> Response:
+def _list(request: GatewayRequest, listing: ToolListing, message: JSON, envelope: JSON) -> HttpResponse:
     try:
-        page = tools_list.page(listing, request.query.get("tools", ""), (message.get("params") or {}).get("cursor"))
+        page = tools_list.page(listing, request.GET.get("tools", ""), (message.get("params") or {}).get("cursor"))
     except Refusal as refusal:
         return _reply(message, error={"code": INVALID_PARAMS, "message": str(refusal)})
     return _reply(message, result=envelope | page)
 
 
-def _reply(message: JSON, **outcome: JSON) -> Response:
-    return respond({"jsonrpc": "2.0", "id": message["id"], **outcome})
+def _reply(message: JSON, **outcome: JSON) -> HttpResponse:
+    return json_response({"jsonrpc": "2.0", "id": message["id"], **outcome})
 
 
-def _failure(request: Request, answer: Answer, code: int = REFUSED) -> Response:
+def _failure(request: Any, answer: Answer, code: int = REFUSED) -> Response:
     """The HTTP status and headers that REST would give, around a JSON-RPC error."""
     assert answer.error is not None
-    response = respond_with(answer)
-    response.body = _reply({"id": None}, error={"code": code, "message": answer.error["message"], "data": answer}).body
-    if response.status == 401:
-        response.headers["www-authenticate"] = metadata.challenge(request)
-    elif response.status == 405:
-        response.headers["allow"] = "POST"
-    return response
+    headers = error_headers(answer)
+    if answer.http_status == 401:
+        headers["www-authenticate"] = metadata.challenge(request)
+    elif answer.http_status == 405:
+        headers["allow"] = "POST"
+    error = {"code": code, "message": answer.error["message"], "data": answer}
+    return Response({"jsonrpc": "2.0", "id": None, "error": error}, answer.http_status, headers=headers)

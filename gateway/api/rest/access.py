@@ -1,16 +1,18 @@
-from gateway.api.views import Door, Request, Response, respond
+from rest_framework.response import Response
+
+from gateway.api.request import Request
+from gateway.api.schemas import AccessRequest, Receipt
+from gateway.api.views import AsyncAPIView
 from gateway.domain.answers import Refusal
 from permissions import access
 from registry.adapters.base import BadConfig
 
 
-class AccessRequests(Door):
+class AccessRequestView(AsyncAPIView):
     async def post(self, request: Request) -> Response:
         """The answer is the same for a tool that exists, one that does not, and one that was asked for already."""
-        caller = await request.caller()
-        await request.gateway.current_policy(caller)
-        body = request.json()
-        if not isinstance(body, dict) or body.keys() != {"tool", "reason"}:
+        caller, body = request.user, request.data
+        if not isinstance(body, dict) or body.keys() != AccessRequest.__required_keys__:
             raise Refusal("invalid_request", "Send a JSON object with `tool` and `reason`, and nothing else.")
         try:
             await request.gateway.orm(access.request, caller.agent_id, body["tool"], body["reason"], by=caller)
@@ -20,4 +22,4 @@ class AccessRequests(Door):
             message = f"This agent has {access.MOST} requests that wait or were just rejected."
             raise Refusal("rate_limited", message, retry_after=3600) from None
         message = "A person will decide. If it is granted, the tool appears in /v1/tools."
-        return respond({"status": "received", "message": message}, 202)
+        return Response(Receipt(status="received", message=message), 202)

@@ -1,60 +1,54 @@
-from uuid import UUID
+from django.http import HttpResponse
+from rest_framework.response import Response
 
-from gateway import pipeline
-from gateway.api.views import Door, Request, Response, respond, respond_with
+from gateway.api.exceptions import error_headers
+from gateway.api.request import GatewayRequest, Request
+from gateway.api.rest import query
+from gateway.api.views import AsyncAPIView, LeanAPIView, json_response, submit
 from gateway.calls import queries
 from gateway.domain import requests
 from gateway.domain.answers import Refusal
-from gateway.domain.job import LARGE_BYTES, Job
 from gateway.domain.states import Status
 
 
-class Calls(Door):
-    async def post(self, request: Request) -> Response:
-        caller, malformed = await request.caller(), None
+class CallListView(LeanAPIView):
+    async def post(self, request: GatewayRequest) -> HttpResponse:
         try:
-            asked = requests.read(request.json(), request.header(b"idempotency-key"))
+            call = requests.read(self.parse(request), request.headers.get("idempotency-key"))
         except Refusal as refusal:
-            asked, malformed = requests.CallRequest(""), refusal
-        job = Job(caller, asked, requests.trace(request.header(b"traceparent")))
-        job.large = len(request.content or b"") > LARGE_BYTES
-        return respond_with(await pipeline.submit(request.gateway, job, malformed))
+            answer = await submit(request, refusal)
+        else:
+            answer = await submit(request, call)
+        return json_response(answer, answer.http_status, error_headers(answer))
 
     async def get(self, request: Request) -> Response:
-        caller, query = await request.caller(), request.query
-        status, key = query.get("status", ""), query.get("idempotency_key", "")
+        status = request.query_params.get("status", "")
         if status and status not in list(Status):
             raise Refusal("invalid_request", f"`status` is one of {', '.join(Status)}.")
-        found, last = await queries.search(request.gateway, caller, status=status, key=key, before=_cursor(request))
-        return respond({"results": found, "next": request.next_page(last)})
+        key, before = request.query_params.get("idempotency_key", ""), query.cursor(request)
+        found, last = await queries.search(request.gateway, request.user, status=status, key=key, before=before)
+        return Response(query.page(request, found, last))
 
 
-class OneCall(Door):
+class CallDetailView(AsyncAPIView):
+    permission_classes = ()  # `poll` checks the session itself, since it may end during the wait.
+
     async def get(self, request: Request, call_id: str) -> Response:
-        caller = await request.caller()
-        return respond(
-            await queries.poll(request.gateway, caller, call_id, request.number("wait", 0, queries.MAX_WAIT))
-        )
+        wait = query.number(request, "wait", 0, queries.MAX_WAIT)
+        return Response(await queries.poll(request.gateway, request.user, call_id, wait))
 
 
-class Cancel(Door):
+class CancelView(AsyncAPIView):
     async def post(self, request: Request, call_id: str) -> Response:
         """Gives the call as it now is: with 409 where it was too late."""
-        answer = await queries.cancel(request.gateway, await request.caller(), call_id)
+        answer = await queries.cancel(request.gateway, request.user, call_id)
         if answer.status == Status.CANCELLED:
-            return respond(answer)
+            return Response(answer)
         answer.notices.append("It was not cancelled, since it had already started or ended.")
-        return respond(answer, 409)
+        return Response(answer, 409)
 
 
-class Facts(Door):
+class FactListView(AsyncAPIView):
     async def get(self, request: Request) -> Response:
-        found, last = await queries.facts(request.gateway, await request.caller(), _cursor(request))
-        return respond({"results": found, "next": request.next_page(last)})
-
-
-def _cursor(request: Request) -> UUID | None:
-    try:
-        return UUID(request.query["cursor"]) if request.query.get("cursor") else None
-    except ValueError:
-        raise Refusal("invalid_request", "`cursor` comes from `next`.") from None
+        found, last = await queries.facts(request.gateway, request.user, query.cursor(request))
+        return Response(query.page(request, found, last))

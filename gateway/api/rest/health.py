@@ -1,13 +1,30 @@
-from gateway.api.views import Door, Request, Response, respond
+"""The health and metrics endpoints."""
+
+from django.http import HttpResponse
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+from rest_framework.response import Response
+
+from gateway.api.auth import HasMetricsToken
+from gateway.api.request import Request
+from gateway.api.views import PublicAPIView
+from gateway.telemetry import exposition
 
 
-class Alive(Door):
+class LivenessView(PublicAPIView):
     async def get(self, request: Request) -> Response:
-        return respond({"status": "ok"})
+        return Response({"status": "ok"})
 
 
-class Ready(Door):
+class ReadinessView(PublicAPIView):
     async def get(self, request: Request) -> Response:
         """Ready means able to record a call."""
         await request.gateway.ledger.admit({})
-        return respond({"status": "ok"})
+        return Response({"status": "ok"})
+
+
+class MetricsView(PublicAPIView):
+    permission_classes = (HasMetricsToken,)
+
+    async def get(self, request: Request) -> HttpResponse:
+        await request.gateway.telemetry.flush()
+        return HttpResponse(await request.gateway.orm(exposition.render), CONTENT_TYPE_PLAIN_0_0_4)

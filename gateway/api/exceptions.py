@@ -1,0 +1,60 @@
+"""The exception handler: every failure becomes an `Answer`, or on OAuth's routes an error in that standard's shape."""
+
+import logging
+import math
+from typing import Any
+
+from rest_framework.exceptions import MethodNotAllowed, PermissionDenied
+from rest_framework.response import Response
+
+from gateway.api.schemas import OAuthError
+from gateway.domain import answers
+from gateway.domain.answers import Answer, Refusal
+from gateway.ledger.batching import Unavailable
+from gateway.runtime.process import SessionEnded
+from permissions.sessions import SessionRefused
+
+OAUTH_STATUS = {"invalid_client": 401, "slow_down": 429, "temporarily_unavailable": 503}
+
+logger = logging.getLogger(__name__)
+
+
+def exception_handler(exc: Exception, context: dict[str, Any]) -> Response:
+    headers = {}
+    match exc:
+        case SessionRefused():
+            return _oauth_error(exc)
+        case Refusal():
+            refusal = exc
+        case MethodNotAllowed():
+            headers["allow"] = ", ".join(context["view"].allowed_methods)
+            refusal = Refusal("method_not_allowed", f"Use {headers['allow']}.")
+        case PermissionDenied():
+            refusal = Refusal("unauthenticated", str(exc))
+        case SessionEnded():
+            refusal = answers.unauthenticated()
+        case Unavailable():
+            refusal = Refusal("unavailable", "The gateway cannot reach its database.", retry_after=2)
+        case _:
+            logger.error("%s failed.", type(context["view"]).__name__, exc_info=exc)
+            refusal = Refusal("internal_error", "The gateway failed. Look the call up before you send it again.")
+    answer = Answer.refusing(refusal)
+    return Response(answer, answer.http_status, headers=headers | error_headers(answer))
+
+
+def error_headers(answer: Answer) -> dict[str, str]:
+    if answer.http_status == 401:
+        return {"www-authenticate": "Bearer"}
+    if answer.error and "retry_after" in answer.error:
+        return {"retry-after": str(math.ceil(answer.error["retry_after"]))}
+    return {}
+
+
+def _oauth_error(refused: SessionRefused) -> Response:
+    body = OAuthError(error=refused.code, error_description=str(refused))
+    response = Response(body, OAUTH_STATUS.get(refused.code, 400))
+    if response.status_code == 401:
+        response["www-authenticate"] = 'Basic realm="Agent-Reach"'
+    elif response.status_code > 401:
+        response["retry-after"] = str(refused.retry_after)
+    return response
