@@ -1,23 +1,33 @@
 PYTHON ?= python3
 UV ?= uv
 BIN := .venv/bin
+PIP_INSTALL := $(BIN)/python -m pip install -qq --disable-pip-version-check
 # Without cached bytecode, each process that a test or the demo starts would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow lint bench drill lock reference messages
+.PHONY: venv install demo test test-slow lint bench drill lock reference messages
 
 install: .venv/installed
 
-.venv/installed: requirements.lock pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
-		echo "Agent-Reach needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12 $(MAKECMDGOALS)" >&2; exit 1; }
-	@echo "Installing into .venv. The first time takes a minute or two." >&2
-	@test -x $(BIN)/python -a -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	@$(BIN)/python -m pip install -qq --disable-pip-version-check --no-deps -r requirements.lock
-	@$(BIN)/python -m pip install -qq --disable-pip-version-check --no-deps --no-build-isolation --editable .
+venv:
+	@test -x $(BIN)/python -a -x $(BIN)/pip || { \
+		$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+			echo "Agent-Reach needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12 $(MAKECMDGOALS)" >&2; exit 1; }; \
+		$(PYTHON) -m venv .venv; }
+
+# The gateway alone, at the locked versions: no extras and no development tools.
+.venv/gateway-installed: requirements.lock pyproject.toml | venv
+	@echo "Installing the gateway into .venv. The first time takes about a minute." >&2
+	@$(PIP_INSTALL) --constraint requirements.lock --editable .
 	@touch $@
 
-demo: install
+.venv/installed: requirements.lock pyproject.toml | venv
+	@echo "Installing the gateway, its extras and the development tools into .venv. The first time takes a minute or two." >&2
+	@$(PIP_INSTALL) --no-deps -r requirements.lock
+	@$(PIP_INSTALL) --no-deps --no-build-isolation --editable .
+	@touch $@ .venv/gateway-installed
+
+demo: .venv/gateway-installed
 	@exec $(BIN)/reach demo $(ARGS)
 
 test: install
