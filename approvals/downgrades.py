@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import msgspec
 from django.contrib.auth.models import User
 from django.db import transaction
 from django.utils.translation import gettext as _
@@ -28,23 +29,22 @@ def _terms(tools: Iterable[Tool]) -> JSON | None:
     return {"tools": found} if found else None
 
 
-def effect(floor: JSON) -> str:
-    """What a lowering does, in a signer's words."""
-    needs, wanted = floor["needs"], floor["wanted"]
-    sentences = {
-        "risk": _("Risk goes from %(was)s to %(now)s."),
-        "quorum": _("The quorum goes from %(was)s to %(now)s."),
-        "confirm": _("The user no longer confirms."),
-        "approve_writes": _("Writes are no longer all held."),
-    }
-    said = [
-        text % {"was": needs[key], "now": wanted[key]} for key, text in sentences.items() if needs[key] != wanted[key]
-    ]
-    for refusal in wanted.get("refusals", ()):
-        if refusal not in needs.get("refusals", ()):
-            error = " ".join(filter(None, [refusal["code"], refusal["text"]]))
-            said.append(_("The error “%s” counts as proof that nothing was done.") % error)
-    if wanted["risk"] == "read" != needs["risk"]:
+def effect(stored: JSON) -> str:
+    """What a downgrade does, in a signer's words. It takes a tool's requirements in their stored form."""
+    required = msgspec.convert(stored, approval_requirements.Requirements)
+    needs, wanted, said = required.needs, required.wanted, []
+    if needs.risk != wanted.risk:
+        said.append(_("Risk goes from %(was)s to %(now)s.") % {"was": needs.risk, "now": wanted.risk})
+    if needs.quorum != wanted.quorum:
+        said.append(_("The quorum goes from %(was)s to %(now)s.") % {"was": needs.quorum, "now": wanted.quorum})
+    if needs.confirm != wanted.confirm:
+        said.append(_("The user no longer confirms."))
+    if needs.approve_writes != wanted.approve_writes:
+        said.append(_("Writes are no longer all held."))
+    for refusal in required.unsigned_refusals:
+        error = " ".join(filter(None, [refusal["code"], refusal["text"]]))
+        said.append(_("The error “%s” counts as proof that nothing was done.") % error)
+    if wanted.risk == "read" != needs.risk:
         said.append(_("A read is retried, so a call may then be sent twice."))
     return " ".join(said)
 
@@ -62,13 +62,13 @@ class Downgrade(Change):
 
     def shown(self, approval: Approval) -> dict[str, Any]:
         groups = defaultdict(list)
-        for name, floor in sorted(approval.terms["tools"].items()):
-            groups[effect(floor)].append(f"{name}  {floor['operation']}")
+        for name, stored in sorted(approval.terms["tools"].items()):
+            groups[effect(stored)].append(f"{name}  {stored['operation']}")
         counted = [(ngettext("%s tool.", "%s tools.", len(each)) % f"{len(each):,}", each) for each in groups.values()]
         return {"lists": [(f"{count} {said}", lines) for said, (count, lines) in zip(groups, counted, strict=True)]}
 
     def release(self, approval: Approval, approvers: Sequence[User]) -> None:
-        approval_requirements.lower(list(Tool.objects.filter(name__in=approval.terms["tools"])), approvers)
+        approval_requirements.downgrade(list(Tool.objects.filter(name__in=approval.terms["tools"])), approvers)
 
 
 DOWNGRADE = Downgrade()
@@ -78,7 +78,7 @@ def follow(tools: Sequence[Tool], by: Actor, **_: Any) -> None:
     """Ask once for all of these that wait, in the place of what was asked for them before."""
     names = {tool.name for tool in tools}
     for approval in DOWNGRADE.waiting().filter(terms__tools__has_any_keys=list(names)):
-        rest = {name: floor for name, floor in approval.terms["tools"].items() if name not in names}
+        rest = {name: stored for name, stored in approval.terms["tools"].items() if name not in names}
         DOWNGRADE.restate(approval, {"tools": rest} if rest else None, by=by)
     if terms := _terms(tools):
         DOWNGRADE.ask(uuid.uuid4(), terms, by=by)

@@ -1,7 +1,7 @@
-"""What a call of each tool needs from people. It rises at once, and only two signatures or the operator lower it.
+"""Approval requirements for each tool. Tightening applies at once; loosening needs two signatures or `reach apply`.
 
-Settings say what staff want. `Tool.floor` says what holds, and the catalogue reads that. A flagged tool is `high` on
-top of its floor. So classifying it takes one person, and cannot go below what the floor already demands.
+A tool's settings say what staff want. Its `Requirements`, stored in `Tool.floor`, say what is in force, and the
+catalogue reads those. A flagged tool is `high` on top of them, so one person can classify it, but not below them.
 """
 
 import posixpath
@@ -10,8 +10,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from urllib.parse import unquote, urlsplit
 
+import msgspec
 from django.db.models import F, Q, QuerySet, prefetch_related_objects
 from django.dispatch import Signal
+from msgspec.structs import replace
 
 from audit import events
 from registry import danger
@@ -23,24 +25,65 @@ from registry.settings import DANGEROUS_TAGS, plain
 from registry.staff import Actor
 
 ANY = "{}"
-_RISKS = [risk.value for risk in Risk]
 # Methods under which one connector has several operations at one address, such as the messages of one queue.
 _SHARED_ADDRESSES = ("CALL", "PUBLISH", "")
-_NOTHING: JSON = {"risk": Risk.READ.value, "quorum": 1, "confirm": False, "approve_writes": False}
+# The needs that belong to an operation. `approve_writes` belongs to a connector, and never passes to a twin.
+_PER_OPERATION = ("risk", "quorum", "confirm")
 
-# Sent with `tools`, whose floors have changed and are not yet saved, and `by`.
+# Sent with `tools`, whose requirements have changed and are not yet saved, and `by`.
 moved = Signal()
 
 
-def strictest(*needs: JSON) -> JSON:
+class Needs(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a call needs from people. Waiting approvals hold its stored form, which has no `refusals` key when empty."""
+
+    risk: Risk
+    quorum: int
+    confirm: bool
+    approve_writes: bool
+    refusals: list[JSON] = []  # Errors that staff declare to be proof of no effect.
+
+
+class Basis(msgspec.Struct, frozen=True):
+    """The operation that the requirements were agreed for."""
+
+    addresses: list[list[str]]  # A host and an address for each destination.
+    imported: Risk
+
+
+_NOTHING = Needs(Risk.READ, quorum=1, confirm=False, approve_writes=False)
+
+
+class Requirements(msgspec.Struct, frozen=True):
+    needs: Needs = _NOTHING  # In force.
+    wanted: Needs = _NOTHING  # What the settings ask for.
+    basis: Basis = Basis([], Risk.READ)
+    classified: bool = False
+
+    @property
+    def unsigned_refusals(self) -> list[JSON]:
+        return [each for each in self.wanted.refusals if each not in self.needs.refusals]
+
+
+def of(tool: Tool) -> Requirements:
+    """A tool that is new has the defaults until `hold` has seen it."""
+    return msgspec.convert(tool.floor, Requirements)
+
+
+def strictest(*needs: Needs) -> Needs:
     """Declared refusals are about one tool's errors, so those of the first are kept as they are."""
-    found = {key: max(each[key] for each in needs) for key in ("quorum", "confirm", "approve_writes")}
-    return needs[0] | {"risk": max((each["risk"] for each in needs), key=_RISKS.index), **found}
+    return replace(
+        needs[0],
+        risk=max((each.risk for each in needs), key=list(Risk).index),
+        quorum=max(each.quorum for each in needs),
+        confirm=any(each.confirm for each in needs),
+        approve_writes=any(each.approve_writes for each in needs),
+    )
 
 
 def waits(tool: Tool) -> bool:
-    """Whether its settings ask for less than what holds."""
-    return bool(tool.floor.get("needs") != tool.floor.get("wanted"))
+    """Whether its settings ask for less than what is in force."""
+    return of(tool).needs != of(tool).wanted
 
 
 def waiting(tools: QuerySet[Tool]) -> QuerySet[Tool]:
@@ -67,18 +110,21 @@ def _has_classification(tool: Tool) -> bool:
     return bool(settings.risk or DANGEROUS_TAGS.intersection(tag.casefold() for tag in settings.tags))
 
 
-def _set_floor(tool: Tool, floor: JSON) -> None:
-    tool.floor = floor
-    tool.risk = Risk.HIGH.value if flag(tool) else floor["needs"]["risk"]
+def _store(tool: Tool, requirements: Requirements) -> None:
+    tool.floor = msgspec.to_builtins(requirements)
+    tool.risk = Risk.HIGH.value if flag(tool) else requirements.needs.risk.value
 
 
 def settings_in_force(tool: Tool) -> JSON:
-    """Its stored settings, with the floor in the place of whatever is below it."""
-    if not waits(tool):
-        return dict(tool.stored_settings)
-    needs, wanted = tool.floor["needs"], tool.floor["wanted"]
-    held = {"risk": str(tool.risk), "quorum": needs["quorum"], "confirm": "user"}
-    return {**tool.stored_settings, **{key: value for key, value in held.items() if needs[key] != wanted[key]}}
+    """Its stored settings, with what is in force in the place of each downgrade that waits."""
+    required, settings = of(tool), dict(tool.stored_settings)
+    if required.needs.risk != required.wanted.risk:
+        settings["risk"] = str(tool.risk)
+    if required.needs.quorum != required.wanted.quorum:
+        settings["quorum"] = required.needs.quorum
+    if required.needs.confirm != required.wanted.confirm:
+        settings["confirm"] = "user"
+    return settings
 
 
 def operation_of(spec: ToolSpec) -> str:
@@ -109,14 +155,15 @@ class _Earlier:
     """How operations on these hosts were classified, under any name and on any connector, even a deleted one."""
 
     def __init__(self, hosts: Iterable[str]) -> None:
-        self._exact: dict[str, list[JSON]] = defaultdict(list)
-        self._alike: dict[tuple[str, int], list[tuple[list[str], JSON]]] = defaultdict(list)
-        for address, needs in Classification.objects.filter(host__in=hosts).values_list("address", "needs"):
+        self._exact: dict[str, list[Needs]] = defaultdict(list)
+        self._alike: dict[tuple[str, int], list[tuple[list[str], Needs]]] = defaultdict(list)
+        for address, stored in Classification.objects.filter(host__in=hosts).values_list("address", "needs"):
+            needs = msgspec.convert(stored, Needs)
             start, *steps = address.split("/")
             self._exact[address].append(needs)
             self._alike[start, len(steps)].append((steps, needs))
 
-    def of(self, address: str) -> list[JSON]:
+    def of(self, address: str) -> list[Needs]:
         """`/orders/7` and `/{kind}/{id}` both reach `/orders/{id}`."""
         start, *steps = address.split("/")
         return self._exact.get(address) or [
@@ -132,21 +179,21 @@ class _Twins:
     """Finds the tools that reach the same operation as another, on any connector."""
 
     def __init__(self, tools: Sequence[Tool]) -> None:
-        """`tools` have their new floors, which are not saved yet."""
-        hosts = {host for tool in tools for host, _address in tool.floor["basis"]["addresses"]}
+        """`tools` have their new requirements, which are not saved yet."""
+        hosts = {host for tool in tools for host, _address in of(tool).basis.addresses}
         on_hosts = Q(pk=None)
         for host in hosts:
             on_hosts |= Q(floor__basis__addresses__contains=[[host]])
         stored = Tool.objects.filter(on_hosts, removed=False).exclude(pk__in=[tool.pk for tool in tools])
         self._by_shape: dict[tuple[str, int], list[tuple[list[str], Tool]]] = defaultdict(list)
         for tool in (*tools, *stored.select_related("connector")):
-            for _host, address in tool.floor["basis"]["addresses"]:
+            for _host, address in of(tool).basis.addresses:
                 start, *steps = address.split("/")
                 self._by_shape[start, len(steps)].append((steps, tool))
 
     def of(self, tool: Tool) -> set[Tool]:
         found = set()
-        for _host, address in tool.floor["basis"]["addresses"]:
+        for _host, address in of(tool).basis.addresses:
             start, *steps = address.split("/")
             alike = [each for each in self._by_shape[start, len(steps)] if _overlap(steps, each[0])]
             # A connector that has both `/orders/{id}` and `/orders/export` means two operations. `/orders/7` is none.
@@ -160,83 +207,78 @@ class _Twins:
         return found - {tool}
 
 
-def _raised(floor: JSON) -> JSON:
-    """What staff ask for the operation beyond its defaults. `approve_writes` is about a connector, and stays there."""
-    defaults = _NOTHING | {"risk": floor["basis"]["imported"]}
-    return _above(floor["wanted"], defaults)
+def _raised(required: Requirements) -> Needs:
+    """What staff ask for the operation beyond its defaults."""
+    return _above(required.wanted, replace(_NOTHING, risk=required.basis.imported))
 
 
-def _above(needs: JSON, others: JSON) -> JSON:
+def _above(needs: Needs, others: Needs) -> Needs:
     """The parts of `needs` that are stricter than `others`, and the least for the rest."""
     most = strictest(needs, others)
-    return _NOTHING | {key: needs[key] for key in ("risk", "quorum", "confirm") if most[key] != others[key]}
+    stricter = [key for key in _PER_OPERATION if getattr(most, key) != getattr(others, key)]
+    return replace(_NOTHING, **{key: getattr(needs, key) for key in stricter})
 
 
-def _rise(old: JSON, new: JSON) -> JSON:
-    """What this change of a tool's floor asks of its twins."""
-    if not old or old["basis"]["addresses"] != new["basis"]["addresses"]:
+def _rise(old: Requirements, new: Requirements) -> Needs:
+    """What this change of a tool's requirements asks of its twins."""
+    if old.basis.addresses != new.basis.addresses:
         return _raised(new)
-    if new["classified"] and not old["classified"]:
-        return _above(new["wanted"], _NOTHING)
-    return _above(new["wanted"], old["wanted"])
+    if new.classified and not old.classified:
+        return _above(new.wanted, _NOTHING)
+    return _above(new.wanted, old.wanted)
 
 
-def _align_twins(tools: Sequence[Tool], olds: dict[int, JSON], *, trusted: bool) -> dict[Tool, JSON]:
-    """Raise the twins of what rose. Returns the tools besides these that changed, each with what it needed before.
+def _align_twins(tools: Sequence[Tool], olds: dict[int, Requirements], *, trusted: bool) -> dict[Tool, Needs]:
+    """Tighten the twins of what was tightened. Returns the other tools that changed, each with its earlier needs.
 
-    The operator lowers at once, but never below what a twin's settings ask. Otherwise each `reach apply` would undo it.
+    The operator loosens at once, but never below what a twin's settings ask, or each `reach apply` would undo those.
     """
-    rises = {tool: rise for tool in tools if (rise := _rise(olds[tool.pk], tool.floor)) != _NOTHING}
-    falls: dict[Tool, JSON] = {}
+    rises: dict[Tool, Needs] = {}
+    falls: dict[Tool, Needs] = {}
     exposed: list[Tool] = []
-    for tool in tools if trusted else ():
-        old = olds[tool.pk]
-        if not old or old["basis"] != tool.floor["basis"] or old["needs"] != tool.floor["needs"]:
+    for tool in tools:
+        old, new = olds[tool.pk], of(tool)
+        if (rise := _rise(old, new)) != _NOTHING:
+            rises[tool] = rise
+        if trusted and (old.basis != new.basis or old.needs != new.needs):
             exposed.append(tool)
-        if old and (fall := _above(old["wanted"], tool.floor["wanted"])) != _NOTHING:
+        if trusted and (fall := _above(old.wanted, new.wanted)) != _NOTHING:
             falls[tool] = fall
     if not (rises or falls or exposed):
         return {}
 
     twins = _Twins(tools)
-    needed: dict[Tool, JSON] = {}
+    needed: dict[Tool, Needs] = {}
 
-    def asked_by_twins(tool: Tool) -> JSON:
-        return strictest(_NOTHING, *(_raised(twin.floor) for twin in twins.of(tool)))
+    def asked_by_twins(tool: Tool) -> Needs:
+        return strictest(_NOTHING, *(_raised(of(twin)) for twin in twins.of(tool)))
 
-    def set_needs(tool: Tool, needs: JSON) -> None:
-        needed.setdefault(tool, tool.floor["needs"])
-        _set_floor(tool, tool.floor | {"needs": needs})
+    def set_needs(tool: Tool, needs: Needs) -> None:
+        needed.setdefault(tool, of(tool).needs)
+        _store(tool, replace(of(tool), needs=needs))
 
     for tool, fall in falls.items():
         for twin in twins.of(tool):
-            needs, least = twin.floor["needs"], strictest(twin.floor["wanted"], asked_by_twins(twin))
-            released = {key: least[key] for key in fall if needs[key] == fall[key] != _NOTHING[key]}
-            set_needs(twin, needs | released)
+            needs, least = of(twin).needs, strictest(of(twin).wanted, asked_by_twins(twin))
+            fell = [k for k in _PER_OPERATION if getattr(needs, k) == getattr(fall, k) != getattr(_NOTHING, k)]
+            set_needs(twin, replace(needs, **{key: getattr(least, key) for key in fell}))
     for tool in exposed:
-        set_needs(tool, strictest(tool.floor["needs"], asked_by_twins(tool)))
+        set_needs(tool, strictest(of(tool).needs, asked_by_twins(tool)))
     for tool, rise in rises.items():
         for twin in twins.of(tool):
-            set_needs(twin, strictest(twin.floor["needs"], rise))
-    return {tool: was for tool, was in needed.items() if tool.pk not in olds and was != tool.floor["needs"]}
-
-
-def _with_refusals(needs: JSON, refusals: list[JSON]) -> JSON:
-    """Without any, the key is left out, as in the floors and approvals that were stored before it existed."""
-    return needs | {"refusals": refusals} if refusals else needs
+            set_needs(twin, strictest(of(twin).needs, rise))
+    return {tool: was for tool, was in needed.items() if tool.pk not in olds and was != of(tool).needs}
 
 
 def _agreed_refusals(tool: Tool, addresses: list[list[str]]) -> list[JSON]:
     """Those that hold for this operation. A new tool gets those that hold for the whole of its connector."""
     if tool.floor:
-        if tool.floor["basis"]["addresses"] != addresses:
-            return []
-        return list(tool.floor["needs"].get("refusals", ()))
+        return of(tool).needs.refusals if of(tool).basis.addresses == addresses else []
     others = Tool.objects.filter(connector=tool.connector_id, removed=False).exclude(floor={})
     other = others.select_related("connector").first()
-    if other is None or other.floor["basis"]["addresses"] != _addresses(other):
+    if other is None or of(other).basis.addresses != _addresses(other):
         return []
-    return [each for each in other.floor["needs"].get("refusals", ()) if not each["tool"]]
+    return [each for each in of(other).needs.refusals if not each["tool"]]
 
 
 def _addresses(tool: Tool) -> list[list[str]]:
@@ -245,16 +287,12 @@ def _addresses(tool: Tool) -> list[list[str]]:
 
 def refusals_in_force(connector: Connector, tools: Iterable[Tool]) -> list[JSON]:
     """Its stored refusals, less those that wait for signatures on any of its tools."""
-    unsigned = []
-    for tool in tools:
-        if not tool.removed and waits(tool):
-            needs, wanted = tool.floor["needs"], tool.floor["wanted"]
-            unsigned += [each for each in wanted.get("refusals", ()) if each not in needs.get("refusals", ())]
+    unsigned = [each for tool in tools if not tool.removed for each in of(tool).unsigned_refusals]
     return [plain(each) for each in connector.settings.refusals if each.model_dump() not in unsigned]
 
 
 def hold(tools: Sequence[Tool], *, by: Actor) -> list[Tool]:
-    """Set the floor and the risk of these tools from their settings. Returns those that changed, to be saved.
+    """Set the requirements and the risk of these tools from their settings. Returns those that changed, to be saved.
 
     Their twins rise with them, and are saved here.
     """
@@ -268,52 +306,47 @@ def hold(tools: Sequence[Tool], *, by: Actor) -> list[Tool]:
     was_approving = set(stored.filter(floor__needs__approve_writes=True, removed=False).values_list("connector"))
     granted = set(stored.filter(grants__isnull=False).values_list("pk", flat=True))
 
-    olds = {tool.pk: tool.floor for tool in tools}
+    olds = {tool.pk: of(tool) for tool in tools}
     risks = {tool.pk: tool.risk for tool in tools}
     for tool in tools:
-        old, settings, pk = tool.floor, tool.settings, tool.connector_id
-        wanted = {
-            "risk": settings.risk_over(tool.imported_risk).value,
-            "quorum": settings.quorum,
-            "confirm": bool(settings.confirm),
-            "approve_writes": pk in approving,
-        }
+        old, settings, pk = olds[tool.pk], tool.settings, tool.connector_id
+        declared = [each.model_dump() for each in refusals[pk] if each.tool in ("", tool.short_name)]
+        risk = settings.risk_over(tool.imported_risk)
+        wanted = Needs(risk, settings.quorum, bool(settings.confirm), pk in approving, declared)
         addresses = [[host, _address(host, base, tool.operation)] for host, base in systems[pk]]
-        basis = {"addresses": addresses, "imported": str(tool.imported_risk)}
-        bounds = [old["needs"]] if old else []
-        classified = old.get("classified") or not getattr(connectors[pk].adapter_class, "unclassified", False)
-        if old.get("basis") != basis:
+        basis = Basis(addresses, Risk(tool.imported_risk))
+        bounds = [old.needs]
+        classified = old.classified or not connectors[pk].adapter_class.unclassified
+        if old.basis != basis:
             # What was agreed for one operation says nothing of another that takes its name.
             inherited = [needs for _host, address in addresses for needs in earlier.of(address)]
-            bounds += [*inherited, wanted | {"risk": basis["imported"], "approve_writes": (pk,) in was_approving}]
+            bounds += [*inherited, replace(wanted, risk=basis.imported, approve_writes=(pk,) in was_approving)]
             classified = classified or bool(inherited)
         needs = wanted if trusted else strictest(wanted, *bounds)
-        declared = [each.model_dump() for each in refusals[pk] if each.tool in ("", tool.short_name)]
-        agreed = declared
         if declared and not trusted:
-            agreed = [each for each in declared if each in _agreed_refusals(tool, addresses)]
-        wanted, needs = _with_refusals(wanted, declared), _with_refusals(needs, agreed)
+            agreed = _agreed_refusals(tool, addresses)
+            needs = replace(needs, refusals=[each for each in declared if each in agreed])
         if _has_classification(tool):
             if not classified and tool.pk not in granted:
-                needs = needs | {"risk": wanted["risk"]}
+                needs = replace(needs, risk=wanted.risk)
             classified = True
-        _set_floor(tool, {"needs": needs, "wanted": wanted, "basis": basis, "classified": classified})
+        _store(tool, Requirements(needs, wanted, basis, classified))
 
     twins = _align_twins(tools, olds, trusted=trusted)
     if twins:
         save(list(twins))
-        events.append([_floor_event(twin, needed, events.actor_of(by)) for twin, needed in twins.items()])
-    changed = [tool for tool in tools if tool.floor != olds[tool.pk]]
+        events.append([_changed_event(twin, needed, events.actor_of(by)) for twin, needed in twins.items()])
+    changed = [tool for tool in tools if of(tool) != olds[tool.pk]]
     _remember([*changed, *twins])
-    # Nobody has asked to lower a twin that rose, so no signatures are requested for it.
+    # Nobody has asked to loosen a twin that was tightened, so no signatures are requested for it.
     changed += [twin for twin in twins if not waits(twin)]
     if changed:
         moved.send(Tool, tools=changed, by=by)
-    return [tool for tool in tools if (tool.floor, tool.risk) != (olds[tool.pk], risks[tool.pk])]
+    return [tool for tool in tools if (of(tool), tool.risk) != (olds[tool.pk], risks[tool.pk])]
 
 
-def _floor_event(tool: Tool, needed: JSON, actor: str, **more: object) -> events.Row:
-    before = {"effective_risk": needed["risk"], "floor": needed}
+def _changed_event(tool: Tool, needed: Needs, actor: str, **more: object) -> events.Row:
+    before = {"effective_risk": needed.risk.value, "floor": msgspec.to_builtins(needed)}
     after = {"effective_risk": tool.risk, "floor": tool.floor["needs"]}
     about: JSON = {"name": tool.name, "tool": tool.name, "connector": tool.name.partition(".")[0], **more}
     return events.build("tool.changed", actor=actor, before=before, after=after, **about)
@@ -323,8 +356,8 @@ def _remember(tools: Sequence[Tool]) -> None:
     rows = {
         (key := digest_of([tool.name, address])): Classification(key, host, address, tool.floor["needs"])
         for tool in tools
-        if tool.floor["classified"]
-        for host, address in tool.floor["basis"]["addresses"]
+        if of(tool).classified
+        for host, address in of(tool).basis.addresses
     }
     Classification.objects.bulk_create(
         rows.values(), update_conflicts=True, unique_fields=["key"], update_fields=["needs"]
@@ -335,14 +368,14 @@ def save(tools: Sequence[Tool], fields: Sequence[str] = ("floor", "risk")) -> No
     Tool.objects.bulk_create(tools, update_conflicts=True, unique_fields=["id"], update_fields=fields)
 
 
-def lower(tools: Sequence[Tool], signers: Sequence[Actor]) -> None:
-    """Let their settings hold. For the transaction in which the second person signs."""
+def downgrade(tools: Sequence[Tool], signers: Sequence[Actor]) -> None:
+    """Put their settings in force. For the transaction in which the second person signs."""
     rows, names = [], [events.actor_of(signer) for signer in signers]
     prefetch_related_objects(tools, "connector")
     for tool in tools:
-        needed = tool.floor["needs"]
-        _set_floor(tool, tool.floor | {"needs": tool.floor["wanted"]})
-        rows.append(_floor_event(tool, needed, names[-1], signers=names))
+        old = of(tool)
+        _store(tool, replace(old, needs=old.wanted))
+        rows.append(_changed_event(tool, old.needs, names[-1], signers=names))
     save(tools)
     _remember(tools)
     events.append(rows)

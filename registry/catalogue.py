@@ -207,21 +207,21 @@ def load(earlier: Catalogue | None = None) -> Catalogue:
     for row in rows:
         assert row.version_id is not None
         connector, version = connectors[row.connector_id], versions[row.version_id]
-        needs = row.floor.get("needs", {})
+        needs = approval_requirements.of(row).needs
         tool = LiveTool(
             row.pk,
             row.name,
-            max(Risk(row.risk), Risk(needs.get("risk", row.risk)), key=list(Risk).index),
+            max(Risk(row.risk), needs.risk, key=list(Risk).index),
             f"{row.notice} {row.description}" if row.notice else row.description,
             approval_requirements.settings_in_force(row),
             connector,
             version,
             row.closed_at,
             bool(row.drift),
-            needs.get("approve_writes", False),
+            needs.approve_writes,
             notice=row.notice,
             lost=frozenset(row.lost),
-            refusals=tuple(DeclaredRefusal.model_construct(**each) for each in needs.get("refusals", ())),
+            refusals=tuple(DeclaredRefusal.model_construct(**each) for each in needs.refusals),
         )
         tools[row.name] = tool
         for alias in row.stored_settings.get("aliases", ()):

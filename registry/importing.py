@@ -80,14 +80,8 @@ def store_document(connector: Connector, document: Document) -> None:
     StoredDocument.objects.update_or_create(connector=connector, defaults=fields)
 
 
-def derive(tool: Tool, spec: ToolSpec, *, by: Actor = "system") -> None:
-    """Fill in what follows from the tool's version and settings. A lower risk waits for signatures."""
-    fill(tool, spec)
-    approval_requirements.hold([tool], by=by)
-
-
 def fill(tool: Tool, spec: ToolSpec) -> None:
-    """`derive` for many tools: fill each, then pass them all to `approval_requirements.hold`."""
+    """Fill in what follows from the tool's version and settings. Then pass it to `approval_requirements.hold`."""
     tool.imported_risk, tool.method, tool.path = spec.risk, spec.method, spec.path
     # Not in the spec, whose digest approvals cover: a better guess must not make a new version of the tool.
     if spec.risk == Risk.READ and spec.method in danger.READ_METHODS and danger.changes_something(spec.name, spec.path):

@@ -37,7 +37,7 @@ def _connector(connector: Connector) -> JSON:
     tools = _filled(
         {"tools": _filled({tool.short_name: approval_requirements.settings_in_force(tool) for tool in rows})}
     )
-    held = any(tool.floor.get("needs", {}).get("approve_writes") for tool in rows if not tool.removed)
+    held = any(approval_requirements.of(tool).needs.approve_writes for tool in rows if not tool.removed)
     state |= connector_state(connector) | _filled({"approve_writes": held})
     state.pop("refusals", None)
     state |= _filled({"refusals": approval_requirements.refusals_in_force(connector, rows)})

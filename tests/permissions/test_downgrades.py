@@ -10,7 +10,7 @@ from gateway.services import kill_switches
 from permissions import snapshot
 from reach_project.admin.display import url
 from reach_project.configuration import exporting
-from registry import importing, lifecycle, services
+from registry import approval_requirements, importing, lifecycle, services
 from registry.adapters.base import Document
 from registry.adapters.rest.adapter import RestAdapter
 from registry.models import Connector, Tool
@@ -92,13 +92,14 @@ def test_a_lowered_name_does_not_carry_over_to_another_operation(company, erp, p
 
 def test_code_that_only_changes_a_version_cannot_lower(erp):
     tool = Tool.objects.get(name="erp.cancelOrder")
-    importing.derive(tool, importing.spec_of(Tool.objects.get(name="erp.getOrder").version.spec))
+    importing.fill(tool, importing.spec_of(Tool.objects.get(name="erp.getOrder").version.spec))
+    approval_requirements.hold([tool], by="system")
     tool.save()
     Tool.objects.filter(pk=tool.pk).update(risk="read")
     assert live(tool.name).risk == "high" and len(waiting("lowering")) == 1
 
 
-def test_a_signature_does_not_carry_over_and_a_rejection_keeps_the_floor(erp, pair):
+def test_a_signature_does_not_carry_over_and_a_rejection_keeps_the_requirements(erp, pair):
     configure("erp.cancelOrder", pair[0], risk="write")
     sign(pair[0])
     configure("erp.cancelOrder", pair[0], risk="read")
