@@ -117,7 +117,7 @@ class AgentAdmin(PeopleAdmin):
 
         if form.attempt(save, f"agents.{name}"):
             return self.done(request, _("Saved %s.") % name, Agent.objects.get(name=name))
-        return self.ask(request, form, title, agent)
+        return self.ask(request, form, title, agent, what_if=bool(agent))
 
     @route("change", owners=True)
     def access_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:

@@ -1,4 +1,8 @@
-"""The queue, the approver's page and the inbox. Only a logged-in POST decides."""
+"""The queue and the approver's page. Only a logged-in POST decides.
+
+A decision takes no policy lock. The service locks the approval and compares the digest that the page showed, which
+refuses a stale page and a second click.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,52 +16,53 @@ from django.contrib.auth.models import User
 from django.core.paginator import Paginator
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect
-from django.urls import URLPattern, reverse
+from django.shortcuts import redirect
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
 from approvals import display, eligibility, services, subjects
-from approvals.models import Approval, Notification, Signature, State
+from approvals.models import Approval, Signature, State
 from approvals.services import ApprovalRefused
-from reach_project.admin.approval_pages import PAGE, Pages, person_of
+from reach_project.admin.base import BaseAdmin, person, route
+from reach_project.admin.display import url
 from registry import staff
 
 FILTERS = {"tool": "title", "agent": "agent__name", "connector": "connector__name"}
 KEY_VALUES = 4
-QUEUE = "admin:approvals_approval_changelist"
 
 
 def open_count(request: HttpRequest) -> int:
     """How many approvals wait for this person."""
-    return eligibility.waiting_for(person_of(request)).count() if request.user.is_authenticated else 0
-
-
-def unread_count(request: HttpRequest) -> int:
-    return Notification.objects.filter(person_id=request.user.pk or 0, read=False).count()
+    return eligibility.waiting_for(person(request)).count() if request.user.is_authenticated else 0
 
 
 def _chosen(request: HttpRequest) -> dict[str, str]:
-    return {name: value for name in FILTERS if (value := request.GET.get(name, "").replace("\0", ""))}
+    typed = {name: request.GET.get(name, "").replace("\0", "") for name in FILTERS}
+    return {name: value for name, value in typed.items() if value}
 
 
 def _filtered(request: HttpRequest, approvals: QuerySet[Approval]) -> QuerySet[Approval]:
     return approvals.filter(**{FILTERS[name]: value for name, value in _chosen(request).items()})
 
 
+def _filters(request: HttpRequest, approvals: QuerySet[Approval]) -> Iterator[tuple[str, str, list[str], str | None]]:
+    """For each drop-down: its name, its label, its options and the chosen one."""
+    labels = {"tool": _("All tools"), "agent": _("All agents"), "connector": _("All connectors")}
+    for name, field in FILTERS.items():
+        chosen = _chosen(request).get(name)
+        options = {*approvals.values_list(field, flat=True).distinct(), chosen}
+        yield name, labels[name], sorted(filter(None, options)), chosen
+
+
 def _queue_url(request: HttpRequest) -> str:
-    return f"{reverse(QUEUE)}?{urlencode(_chosen(request))}".rstrip("?")
-
-
-def _page_url(approval: Approval) -> str:
-    return reverse("admin:approvals_approval_change", args=[approval.pk])
+    return url(Approval, **_chosen(request))
 
 
 def _next_url(request: HttpRequest, after: Approval) -> str:
-    waiting = _filtered(request, eligibility.waiting_for(person_of(request))).exclude(pk=after.pk)
+    waiting = _filtered(request, eligibility.waiting_for(person(request))).exclude(pk=after.pk)
     following = waiting.order_by("expires_at", "pk").first()
-    return f"{_page_url(following)}?{urlencode({'queue': 1, **_chosen(request)})}" if following else ""
+    return url(following, queue=1, **_chosen(request)) if following else ""
 
 
 def _values(approvals: Sequence[Approval]) -> Iterator[tuple[Approval, subjects.Values]]:
@@ -73,15 +78,15 @@ def _ticked(request: HttpRequest) -> dict[UUID, str]:
         return {}
 
 
-def _decided_as_asked(person: User, shown: dict[UUID, str], decision: str | None) -> set[UUID]:
+def _decided_as_asked(user: User, shown: dict[UUID, str], decision: str | None) -> set[UUID]:
     """Which of these the person has decided in this way, with this request or with an earlier tap of the button."""
-    own = Signature.objects.filter(approval__in=shown, staff=person).select_related("approval")
+    own = Signature.objects.filter(approval__in=shown, staff=user).select_related("approval")
     found = set()
     for signature in own:
         approval = signature.approval
         if signature.approves:
-            stands = approval.state == State.APPROVED or (approval.is_open and person in services.counted(approval))
-            if decision == "approve" and stands and approval.digest == shown[approval.pk]:
+            counts = approval.state == State.APPROVED or (approval.is_open and user in services.counted(approval))
+            if decision == "approve" and counts and approval.digest == shown[approval.pk]:
                 found.add(approval.pk)
         elif decision == "reject":
             found.add(approval.pk)
@@ -99,32 +104,45 @@ def _why_undecided(approval: Approval | None) -> str:
     }.get(State(approval.state), _("Already expired: %d."))
 
 
+def _progress(approval: Approval, user: User, signatures: list[Signature]) -> dict[str, Any]:
+    """Whose signatures count so far, and what keeps this person or anyone else from adding one."""
+    counted = services.counted(approval)
+    obstacle = eligibility.obstacle(approval, user)
+    accounts = staff.humans()[user.pk].accounts
+    signed = any(signature.staff_id in accounts and signature.approves for signature in signatures)
+    if signed and len(counted) < approval.quorum and not obstacle:
+        obstacle = _("You have approved this. It waits for someone else.")
+    return {"counted": counted, "obstacle": obstacle, "shortfall": eligibility.shortfall(approval)}
+
+
 @admin.register(Approval)
-class ApprovalAdmin(Pages):
+class ApprovalAdmin(BaseAdmin):
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Approval]:
+        return eligibility.visible_to(person(request)).select_related("agent", "connector")
+
     def has_view_permission(self, request: HttpRequest, obj: Approval | None = None) -> bool:
+        return request.user.is_authenticated  # The queryset leaves each person only their part.
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
         if not request.user.is_authenticated:
             return False
-        person = person_of(request)
-        member = person.groups.filter(name__in=[staff.APPROVERS, staff.SECURITY, staff.AUDITORS]).exists()
-        return member or staff.named_on("approve_connector", person).exists()
+        user = person(request)
+        member = user.groups.filter(name__in=[staff.APPROVERS, staff.SECURITY, staff.AUDITORS]).exists()
+        return member or staff.named_on("approve_connector", user).exists()
 
-    def get_urls(self) -> list[URLPattern]:
-        return [
-            self.route("", self.queue_view, "changelist"),
-            self.route("ticked/", self.ticked_view, "ticked"),
-            self.route("<uuid:object_id>/change/", self.approval_view, "change"),
-        ]
-
-    def queue_view(self, request: HttpRequest) -> HttpResponse:
-        person, now, closed = person_of(request), timezone.now(), request.GET.get("show") == "closed"
+    @route("view", row=False, locks=False)
+    def changelist_page(self, request: HttpRequest) -> HttpResponse:
+        user, now = person(request), timezone.now()
+        closed = request.GET.get("show") == "closed"
         waits = Q(state=State.OPEN, expires_at__gt=now)
-        listed = eligibility.visible_to(person).filter(~waits if closed else waits)
-        found = _filtered(request, listed).select_related("agent")
-        ordered = found.order_by("-closed_at" if closed else "expires_at", "pk")
-        page = Paginator(ordered, PAGE).get_page(request.GET.get("page"))
+        if closed:
+            listed = self.get_queryset(request).exclude(waits).order_by("-closed_at", "pk")
+        else:
+            listed = self.get_queryset(request).filter(waits).order_by("expires_at", "pk")
+        page = Paginator(_filtered(request, listed), self.list_per_page).get_page(request.GET.get("page"))
         ids = [approval.pk for approval in page]
-        mine = set(eligibility.decided_by(person).filter(pk__in=ids).values_list("pk", flat=True))
-        tickable = set(eligibility.waiting_for(person).filter(pk__in=ids).values_list("pk", flat=True))
+        mine = set(eligibility.decided_by(user).filter(pk__in=ids).values_list("pk", flat=True))
+        tickable = set(eligibility.waiting_for(user).filter(pk__in=ids).values_list("pk", flat=True))
         signed = set(Signature.objects.filter(approval__in=ids).values_list("approval", flat=True))
         glances = {
             approval.pk: display.table(values.data, KEY_VALUES)
@@ -141,75 +159,67 @@ class ApprovalAdmin(Pages):
             }
             for approval in page
         ]
-        chosen, labels = _chosen(request), {"tool": _("All tools"), "agent": _("All agents")}
-        filters = []
-        for name, field in FILTERS.items():
-            options = {*listed.values_list(field, flat=True).distinct(), chosen.get(name)}
-            label = labels.get(name, _("All connectors"))
-            filters.append((name, label, sorted(filter(None, options)), chosen.get(name)))
-        context = {"page": page, "rows": rows, "filters": filters, "closed": closed, "query": urlencode(chosen)}
-        return self.render(request, "queue", _("Approvals"), can_tick=bool(tickable), **context)
+        context = {"page": page, "rows": rows, "closed": closed, "can_tick": bool(tickable)}
+        context |= {"filters": list(_filters(request, listed.order_by())), "query": urlencode(_chosen(request))}
+        return self.render(request, "approvals/queue", _("Approvals"), **context)
 
-    def approval_view(self, request: HttpRequest, object_id: UUID) -> HttpResponse:
-        person = person_of(request)
-        approval = get_object_or_404(eligibility.visible_to(person).select_related("agent", "connector"), pk=object_id)
+    @route("view", locks=False)
+    def change_page(self, request: HttpRequest, approval: Approval) -> HttpResponse:
+        user = person(request)
+        decision, digest = request.POST.get("decision"), request.POST.get("digest", "")
         context: dict[str, Any] = {"comment": request.POST.get("comment", "")}
         if request.method == "POST":
             try:
-                if request.POST.get("decision") != "uncover":
-                    return self._decided(request, self._decide(request, approval, request.POST.get("digest", "")))
-                context["uncovered"] = [(name, str(value)) for name, value in services.uncover(approval, by=person)]
+                if decision != "uncover":
+                    return self._decided(request, self._decide(request, approval, digest))
+                context["uncovered"] = [(name, str(value)) for name, value in services.uncover(approval, by=user)]
             except ApprovalRefused as refusal:
                 approval.refresh_from_db()
-                shown = {approval.pk: request.POST.get("digest", "")}
-                if _decided_as_asked(person, shown, request.POST.get("decision")):
+                if _decided_as_asked(user, {approval.pk: digest}, decision):
                     messages.info(request, _("Your first decision was recorded. Sending it again changed nothing."))
                     return self._decided(request, approval)
                 messages.error(request, str(refusal))
 
-        subject, decides = subjects.of(approval), eligibility.decided_by(person).filter(pk=approval.pk).exists()
+        subject = subjects.of(approval)
+        decides = eligibility.decided_by(user).filter(pk=approval.pk).exists()
         signatures = list(approval.signatures.select_related("staff"))
         context |= {"approval": approval, "decides": decides, "signatures": signatures}
         context |= {"subject": subject, "next": _next_url(request, approval), "queue": _queue_url(request)}
         if approval.is_open:
-            own = staff.humans()[person.pk].accounts
-            signed = any(signature.staff_id in own and signature.approves for signature in signatures)
-            context["counted"] = counted = services.counted(approval)
-            context["obstacle"] = eligibility.obstacle(approval, person)
-            if signed and len(counted) < approval.quorum and not context["obstacle"]:
-                context["obstacle"] = _("You have approved this. It waits for someone else.")
-            context["shortfall"] = eligibility.shortfall(approval)
+            context |= _progress(approval, user, signatures)
         context |= subject.page(approval, decides=decides)
-        response = self.render(request, "approval", approval.title, **context)
+        response = self.render(request, "approvals/approval", approval.title, **context)
         if context.get("busy"):
             response["Refresh"] = "2"
         return response
 
     def _decide(self, request: HttpRequest, approval: Approval, digest: str) -> Approval:
-        person, comment = person_of(request), request.POST.get("comment", "").replace("\r\n", "\n").strip()
+        user = person(request)
+        comment = request.POST.get("comment", "").replace("\r\n", "\n").strip()
         match request.POST.get("decision"):
             case "approve":
-                return services.approve(approval.pk, by=person, digest=digest, comment=comment, form=request.POST)
+                return services.approve(approval.pk, by=user, digest=digest, comment=comment, form=request.POST)
             case "reject":
-                return services.reject(approval.pk, by=person, comment=comment)
+                return services.reject(approval.pk, by=user, comment=comment)
         raise ApprovalRefused(_("Choose Approve or Reject."))
 
     def _decided(self, request: HttpRequest, approval: Approval) -> HttpResponse:
         """Someone who works through the queue gets the next one. Someone who followed a link sees the outcome."""
         if "queue" not in request.GET:
-            return redirect(_page_url(approval))
+            return redirect(url(approval))
         said = _("You rejected %s.") if approval.state == State.REJECTED else _("You approved %s.")
-        link = format_html('{} <a href="{}"><u>{}</u></a>', said % approval, _page_url(approval), _("See its outcome"))
+        link = format_html('{} <a href="{}"><u>{}</u></a>', said % approval, url(approval), _("See its outcome"))
         messages.success(request, link)
         return redirect(_next_url(request, approval) or _queue_url(request))
 
-    def ticked_view(self, request: HttpRequest) -> HttpResponse:
+    @route("view", row=False, locks=False)
+    def ticked_page(self, request: HttpRequest) -> HttpResponse:
         """Decides the ticked approvals one by one, after a step that shows all their values."""
         ticked, approving = _ticked(request), request.POST.get("decision") == "approve"
-        waiting = eligibility.waiting_for(person_of(request)).filter(pk__in=ticked)
+        waiting = eligibility.waiting_for(person(request)).filter(pk__in=ticked)
         approvals = list(waiting.select_related("agent").order_by("expires_at", "pk"))
-        if not 0 < len(ticked) <= PAGE:
-            messages.error(request, _("Tick from 1 to %d that still wait for you.") % PAGE)
+        if not 0 < len(ticked) <= self.list_per_page:
+            messages.error(request, _("Tick from 1 to %d that still wait for you.") % self.list_per_page)
         elif approving and len({(approval.kind, approval.title) for approval in approvals}) > 1:
             messages.error(request, _("Only calls of one tool can be approved together. Filter by tool first."))
         elif approvals and "confirmed" not in request.POST:
@@ -225,13 +235,14 @@ class ApprovalAdmin(Pages):
     ) -> HttpResponse:
         tables = {}
         for approval, values in _values(approvals):
-            if values.complete and (table := display.table(values.data)).fits:
+            table = display.table(values.data)
+            if values.complete and table.fits:
                 tables[approval.pk] = table
         included = [approval for approval in approvals if approval.pk in tables or not approving]
         rows = [(approval, ticked[approval.pk], tables.get(approval.pk)) for approval in included]
         apart = [approval for approval in approvals if approval not in included]
         context = {"rows": rows, "apart": apart, "approving": approving, "queue": _queue_url(request)}
-        return self.render(request, "ticked", _("Approvals"), **context)
+        return self.render(request, "approvals/ticked", _("Approvals"), **context)
 
     def _decide_each(self, request: HttpRequest, approvals: list[Approval], ticked: dict[UUID, str]) -> dict[UUID, str]:
         """Returns why each that was refused was refused."""
@@ -244,10 +255,10 @@ class ApprovalAdmin(Pages):
         return refusals
 
     def _report(self, request: HttpRequest, ticked: dict[UUID, str], refusals: dict[UUID, str]) -> None:
-        """Say what is true of them now. After a double tap, the browser shows the request that did only a part."""
-        person, decision = person_of(request), request.POST.get("decision")
-        now = eligibility.visible_to(person).in_bulk(ticked)
-        done = _decided_as_asked(person, ticked, decision) & now.keys()
+        """Reports their stored state, since after a double click this request may have decided only some of them."""
+        decision = request.POST.get("decision")
+        now = self.get_queryset(request).in_bulk(ticked)
+        done = _decided_as_asked(person(request), ticked, decision) & now.keys()
         if done:
             said = _("You approved %d.") if decision == "approve" else _("You rejected %d.")
             messages.success(request, said % len(done))
@@ -263,26 +274,3 @@ class ApprovalAdmin(Pages):
             messages.warning(request, why % count)
         for why, count in refused.items():
             messages.error(request, _("%(count)d not decided: %(why)s") % {"count": count, "why": why})
-
-
-@admin.register(Notification)
-class InboxAdmin(Pages):
-    def has_view_permission(self, request: HttpRequest, obj: Notification | None = None) -> bool:
-        return request.user.is_authenticated
-
-    def get_urls(self) -> list[URLPattern]:
-        return [self.route("", self.inbox_view, "changelist"), self.route("<int:object_id>/", self.open_view, "change")]
-
-    def inbox_view(self, request: HttpRequest) -> HttpResponse:
-        own = Notification.objects.filter(person=person_of(request))
-        if request.method == "POST":
-            own.filter(read=False).update(read=True)
-            return redirect(request.path)
-        page = Paginator(own.order_by("read", "-pk"), PAGE).get_page(request.GET.get("page"))
-        return self.render(request, "inbox", _("Notifications"), page=page, unread=unread_count(request))
-
-    def open_view(self, request: HttpRequest, object_id: int) -> HttpResponse:
-        notification = get_object_or_404(Notification, person=person_of(request), pk=object_id)
-        notification.read = True
-        notification.save(update_fields=["read"])
-        return redirect(notification.url)

@@ -27,13 +27,11 @@ from reach_project.admin import submissions
 from reach_project.admin.display import Button, Detail, Notice, url
 from reach_project.admin.fields import label_of
 from reach_project.admin.forms import TOKEN, Form
+from reach_project.admin.what_if import what_if_context
 from registry import visibility
 from registry.services import lock_policy
 
 V = TypeVar("V", bound=Callable[..., HttpResponse])
-
-EXTRAS: list[Callable[[HttpRequest, Form], dict[str, Any]]] = []
-"""Packages above add functions here. Each may add to the context of a form's page."""
 
 
 @dataclass(frozen=True)
@@ -223,9 +221,11 @@ class BaseAdmin(ModelAdmin):
     def show(self, request: HttpRequest, detail: Detail, row: Model | None = None) -> HttpResponse:
         return self.render(request, "detail", detail.title, row, detail=detail)
 
-    def ask(self, request: HttpRequest, form: Form, title: str, row: Any = None, **more: Any) -> HttpResponse:
-        for extra in EXTRAS:
-            more = extra(request, form) | more
+    def ask(
+        self, request: HttpRequest, form: Form, title: str, row: Any = None, *, what_if: bool = False, **more: Any
+    ) -> HttpResponse:
+        if what_if:
+            more |= what_if_context(request, form)
         form.add_token()
         return self.render(request, "form", title, row, form=form, **{"submit": _("Save"), **more})
 
@@ -233,12 +233,15 @@ class BaseAdmin(ModelAdmin):
         messages.success(request, message)
         return redirect(url(target))
 
-    def remove(self, request: HttpRequest, row: Model, effect: str, service: Callable[..., object]) -> HttpResponse:
+    def remove(
+        self, request: HttpRequest, row: Model, effect: str, service: Callable[..., object], *, what_if: bool = True
+    ) -> HttpResponse:
         """Say what deleting does, and on a POST do it."""
         form, name = Form(posted(request)), str(row)
         if form.attempt(lambda: service(copy(row), by=request.user)):  # Deleting clears a row's id, even in a what-if.
             return self.done(request, _("Deleted %s.") % name, self.model)
-        return self.ask(request, form, _("Delete %s?") % name, row, intro=effect, submit=_("Delete"), style="danger")
+        title = _("Delete %s?") % name
+        return self.ask(request, form, title, row, intro=effect, submit=_("Delete"), style="danger", what_if=what_if)
 
 
 class Choice(DropdownFilter):

@@ -7,7 +7,6 @@ from django.contrib import admin, messages
 from django.db.models import F, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from unfold.paginator import InfinitePaginator
@@ -35,7 +34,7 @@ TONES: dict[str, Tone] = {
 
 
 def with_status(calls: QuerySet[Call], status: str) -> QuerySet[Call]:
-    """Worded so that the statuses which people wait on are found by a partial index."""
+    """The extra conditions let PostgreSQL use its partial indexes of dead and open calls."""
     if status == Status.UNKNOWN:
         calls = calls.filter(dead=True)
     elif status in OPEN:
@@ -68,8 +67,10 @@ class CallAdmin(BaseAdmin):
         return super().get_queryset(request).defer("facts", "request", "outcome")
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
+        if not search_term:
+            return queryset, False
         try:
-            return (queryset.filter(pk=UUID(search_term.strip())) if search_term else queryset), False
+            return queryset.filter(pk=UUID(search_term.strip())), False
         except ValueError:
             return queryset.none(), False
 
@@ -106,10 +107,10 @@ class CallAdmin(BaseAdmin):
             (_("Trace"), code(row.trace_id)),
         ]
         if visibility.may_list(request.user, Event):
-            detail.links.append(Button(_("Timeline"), f"{reverse('admin:audit_event_timeline')}?call={row.pk}"))
+            detail.links.append(Button(_("Timeline"), url(Event, "timeline", call=row.pk)))
             first = Event.objects.filter(call_id=row.pk).order_by(F("pk") + 0).first()
-            if first and (why := explain.why(request, first)):
-                detail.links.append(Button(*why))
+            if first and (address := explain.url_for(request, first)):
+                detail.links.append(Button(_("Why?"), address))
         return detail
 
     @route("settle", post=True)

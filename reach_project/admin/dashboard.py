@@ -43,7 +43,7 @@ def home(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
 
 def _notices(request: HttpRequest) -> list[Notice]:
     person, found = request.user, []
-    if admin.site.get_model_admin(Approval).has_view_permission(request) and (count := queue.open_count(request)):
+    if admin.site.get_model_admin(Approval).has_module_permission(request) and (count := queue.open_count(request)):
         text = ngettext("%d approval waits for you.", "%d approvals wait for you.", count)
         found.append(Notice(text % count, Button(_("Open the queue"), url(Approval), style="primary")))
     if count := dead_count(request):

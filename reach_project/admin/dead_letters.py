@@ -1,17 +1,18 @@
-"""The dead letters' pages. Owners see their own; only `gateway.settle_call` acts."""
+"""The dead letters' pages. Owners see their own; only `gateway.settle_call` acts.
+
+An action takes no policy lock. The service locks the call, and refuses one that no longer waits.
+"""
 
 from collections import Counter
 from contextlib import suppress
 from typing import Any
-from uuid import UUID
 
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.core.paginator import Paginator
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect
-from django.urls import URLPattern, reverse
+from django.shortcuts import redirect
 from django.utils.html import escape, format_html
 from django.utils.translation import gettext as _
 
@@ -26,16 +27,23 @@ from gateway.models import Call, DeadLetter
 from gateway.services import dead_letters, error_groups
 from gateway.services.dead_letters import LetterRefused
 from reach_project.admin import letter_outcomes
-from reach_project.admin.approval_pages import PAGE, Pages, person_of
+from reach_project.admin.base import BaseAdmin, person, route
+from reach_project.admin.display import url
 from reach_project.admin.error_groups import group_page
 from reach_project.admin.letter_outcomes import Closed
 from registry import staff, visibility
 
-SETTLE = "gateway.settle_call"
-
 
 def dead_count(request: HttpRequest) -> int:
     return _calls(request).count() + _callbacks(request).count()
+
+
+def _may_act(request: HttpRequest) -> bool:
+    """Refuses the POST of someone who may only look."""
+    allowed = visibility.may(request.user, "settle", Call)
+    if request.method == "POST" and not allowed:
+        raise PermissionDenied
+    return allowed
 
 
 def _calls(request: HttpRequest) -> QuerySet[Call]:
@@ -51,7 +59,7 @@ def _all_callbacks(request: HttpRequest) -> QuerySet[Message]:
     if visibility.may(request.user, "view", Call):
         return callbacks
     owned = Q(pk__in=[])
-    for name in staff.named_on("own_connector", person_of(request)).values_list("name", flat=True):
+    for name in staff.named_on("own_connector", person(request)).values_list("name", flat=True):
         owned |= Q(payload__tool__startswith=f"{name}.")
     return callbacks.filter(owned)
 
@@ -68,8 +76,8 @@ def _ticked(request: HttpRequest, model: type[Call | Message]) -> list[Any]:
 def _explained(refusal: LetterRefused) -> str:
     if not refusal.later:
         return escape(refusal)
-    url = reverse("admin:gateway_deadletter_change", args=[refusal.later])
-    return format_html('{} <a href="{}"><u>{}</u></a>', refusal, url, _("See that call"))
+    later = url(DeadLetter(pk=refusal.later))
+    return format_html('{} <a href="{}"><u>{}</u></a>', refusal, later, _("See that call"))
 
 
 def _error(call: Call) -> str:
@@ -78,37 +86,33 @@ def _error(call: Call) -> str:
 
 
 @admin.register(DeadLetter)
-class DeadLetterAdmin(Pages):
+class DeadLetterAdmin(BaseAdmin):
+    """Its rows are all calls, so that the page of a letter that was dealt with can say what became of it."""
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Call]:
+        return visibility.visible(request.user, Call)
+
     def has_view_permission(self, request: HttpRequest, obj: Call | None = None) -> bool:
         return visibility.may_list(request.user, Call)
 
-    def get_urls(self) -> list[URLPattern]:
-        return [
-            self.route("", self.list_view, "changelist"),
-            self.route("<uuid:object_id>/change/", self.letter_view, "change"),
-            self.route("<uuid:object_id>/error/", self.group_view, "error"),
-        ]
-
-    def _check(self, request: HttpRequest) -> None:
-        if not self.has_view_permission(request) or (request.method == "POST" and not request.user.has_perm(SETTLE)):
-            raise PermissionDenied
-
-    def list_view(self, request: HttpRequest) -> HttpResponse:
-        self._check(request)
-        callbacks, decision = request.GET.get("show") == "callbacks", request.POST.get("decision")
-        letters = _callbacks(request) if callbacks else _calls(request).defer("request", "outcome", "facts")
-        page = Paginator(letters.order_by("pk"), PAGE).get_page(request.GET.get("page"))
+    @route("view", row=False, locks=False)
+    def changelist_page(self, request: HttpRequest) -> HttpResponse:
+        may_act = _may_act(request)
+        callbacks = request.GET.get("show") == "callbacks"
+        decision = request.POST.get("decision")
         if decision in ("resubmit", "discard"):
             self._act_on_many(request, callbacks=callbacks, again=decision == "resubmit")
             return redirect(request.get_full_path())
+        letters = _callbacks(request) if callbacks else _calls(request).defer("request", "outcome", "facts")
+        page = Paginator(letters.order_by("pk"), self.list_per_page).get_page(request.GET.get("page"))
         counts = {"call_count": _calls(request).count(), "callback_count": _callbacks(request).count()}
-        context = {"page": page, "callbacks": callbacks, "may_act": request.user.has_perm(SETTLE), **counts}
+        context = {"page": page, "callbacks": callbacks, "may_act": may_act, **counts}
         if not callbacks:
             context["groups"] = error_groups.among(_calls(request))
-        return self.render(request, "dead_letters", _("Dead letters"), **context)
+        return self.render(request, "approvals/dead_letters", _("Dead letters"), **context)
 
     def _act_on_many(self, request: HttpRequest, *, callbacks: bool, again: bool) -> None:
-        """Acts, then says what is true now. After a double tap, the browser shows the request that did only a part."""
+        """Reports their stored state, since after a double click this request may have handled only some of them."""
         if callbacks:
             outcomes = self._act_on_callbacks(request, again=again)
         else:
@@ -122,17 +126,17 @@ class DeadLetterAdmin(Pages):
 
     def _act_on_callbacks(self, request: HttpRequest, *, again: bool) -> list[Closed]:
         ticked = _all_callbacks(request).filter(pk__in=_ticked(request, Message))
-        outbox.settle_dead(ticked, again=again, by=person_of(request))
+        outbox.settle_dead(ticked, again=again, by=person(request))
         states = ticked.exclude(state=Delivery.DEAD).values_list("state", flat=True)
         return [Closed.DISCARDED if state == Delivery.DISCARDED else Closed.RESUBMITTED for state in states]
 
     def _act_on_calls(self, request: HttpRequest, *, again: bool) -> list[Closed]:
-        ticked = visibility.visible(request.user, Call).filter(pk__in=_ticked(request, Call)).order_by("pk")
+        ticked = self.get_queryset(request).filter(pk__in=_ticked(request, Call)).order_by("pk")
         act = dead_letters.resubmit if again else dead_letters.discard
         refusals = {}
         for call_id in list(ticked.filter(dead=True).values_list("pk", flat=True)):
             try:
-                act(call_id, by=person_of(request))
+                act(call_id, by=person(request))
             except LetterRefused as refusal:
                 refusals[call_id] = refusal
         calls = list(ticked.only("dead"))
@@ -141,19 +145,18 @@ class DeadLetterAdmin(Pages):
             messages.error(request, format_html(_("{count} left in place. {why}"), count=count, why=why))
         return letter_outcomes.of([call for call in calls if not call.dead])
 
-    def group_view(self, request: HttpRequest, object_id: UUID) -> HttpResponse:
-        if not self.has_view_permission(request):
-            raise PermissionDenied
-        return group_page(self, request, object_id, may_settle=request.user.has_perm(SETTLE))
+    @route("view", locks=False)
+    def error_page(self, request: HttpRequest, call: Call) -> HttpResponse:
+        return group_page(self, request, call)
 
-    def letter_view(self, request: HttpRequest, object_id: UUID) -> HttpResponse:
-        self._check(request)
-        call = get_object_or_404(visibility.visible(request.user, Call), pk=object_id)
+    @route("view", locks=False)
+    def change_page(self, request: HttpRequest, call: Call) -> HttpResponse:
+        may_act = _may_act(request)
         note = request.POST.get("note", "").replace("\r\n", "\n").strip()
         if request.method == "POST":
             try:
                 messages.success(request, self._act(request, call, note))
-                return redirect("admin:gateway_deadletter_changelist")
+                return redirect(url(DeadLetter))
             except LetterRefused as refusal:
                 call.refresh_from_db()
                 if not call.dead:  # A second tap, or a stale tab.
@@ -162,7 +165,7 @@ class DeadLetterAdmin(Pages):
                 messages.error(request, _explained(refusal))
         context = {"call": call, "facts": transitions.facts(call), "cause": _error(call), "note": note}
         context["words"] = error_groups.error_of(call) if call.dead else None
-        return self.render(request, "dead_letter", call.tool, may_act=request.user.has_perm(SETTLE), **context)
+        return self.render(request, "approvals/dead_letter", call.tool, may_act=may_act, **context)
 
     def _say_how_it_closed(self, request: HttpRequest, call: Call) -> None:
         (outcome,) = letter_outcomes.of([call])
@@ -172,16 +175,17 @@ class DeadLetterAdmin(Pages):
         messages.add_message(request, level, outcome.of_one(call))
 
     def _act(self, request: HttpRequest, call: Call, note: str) -> str:
-        person = person_of(request)
-        match decision := request.POST.get("decision"):
+        by, decision = person(request), request.POST.get("decision")
+        match decision:
             case "resubmit":
-                job = dead_letters.resubmit(call.pk, by=person, note=note, even_unknown="checked" in request.POST)
-                held = job.status == Status.PENDING_APPROVAL
-                return (_("Resubmitted as %s, which waits for approval.") if held else _("Resubmitted as %s.")) % job.id
+                new = dead_letters.resubmit(call.pk, by=by, note=note, even_unknown="checked" in request.POST)
+                if new.status == Status.PENDING_APPROVAL:
+                    return _("Resubmitted as %s, which waits for approval.") % new.id
+                return _("Resubmitted as %s.") % new.id
             case "discard":
-                dead_letters.discard(call.pk, by=person, note=note)
+                dead_letters.discard(call.pk, by=by, note=note)
                 return _("Discarded.")
             case "succeeded" | "failed":
-                dead_letters.settle(call.pk, succeeded=decision == "succeeded", by=person, note=note)
+                dead_letters.settle(call.pk, succeeded=decision == "succeeded", by=by, note=note)
                 return _("Settled.")
         raise LetterRefused(_("Choose what to do with it."))

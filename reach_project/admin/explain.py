@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 from django import forms
 from django.contrib import admin
-from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
@@ -16,32 +16,22 @@ from audit import exactjson
 from audit.models import Event
 from permissions import snapshot
 from permissions.insight import replay
-from permissions.insight.explaining import Branch, Explanation, Verdict, explain
+from permissions.insight.explaining import Branch, Explanation, explain
 from permissions.insight.models import Explanation as Page
 from permissions.live import Caller
 from permissions.models import Grant, Session
 from permissions.rules import Rules
 from reach_project.admin import fields
-from reach_project.admin.base import BaseAdmin, posted
-from reach_project.admin.display import Detail, Notice, Table, Tone, badge, link, url, when
-from reach_project.admin.events import EVENT_LINKS
+from reach_project.admin.base import BaseAdmin, posted, route
+from reach_project.admin.display import Detail, Notice, Table, badge, link, url, when
 from reach_project.admin.forms import Form
+from reach_project.admin.what_if import verdict_badge
 from registry import visibility
 from registry.adapters.base import JSON
 from registry.models import Agent, Tool
 from registry.settings import unknown_key
 
-TONES: dict[Verdict, Tone] = {Verdict.ALLOWED: "good", Verdict.HELD: "warn", Verdict.REFUSED: "bad"}
-WORDS = {
-    Verdict.ALLOWED: gettext_lazy("allowed"),
-    Verdict.HELD: gettext_lazy("held"),
-    Verdict.REFUSED: gettext_lazy("refused"),
-}
 _TYPED = ("user", "tenant", "scene", "scope", "claims")
-
-
-def verdict_badge(verdict: Verdict) -> str:
-    return badge(WORDS[verdict], TONES[verdict])
 
 
 def described(rules: JSON, *first: str) -> str:
@@ -69,7 +59,7 @@ class ObjectField(forms.CharField):
         return found
 
 
-class Question(Form):
+class ExplainForm(Form):
     agent = forms.ModelChoiceField(Agent.objects.all(), label=gettext_lazy("Agent"), to_field_name="name")
     tool = forms.CharField(label=gettext_lazy("Tool"), max_length=320)
     params = ObjectField(
@@ -166,19 +156,20 @@ def _recorded(event: Event) -> dict[str, Any]:
 class ExplainAdmin(BaseAdmin):
     detail_pages = False
 
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        if not self.has_view_permission(request):
-            raise PermissionDenied
+    @route("view", row=False, locks=False)
+    def changelist_page(self, request: HttpRequest) -> HttpResponse:
         initial: dict[str, Any] = {name: request.GET.get(name) for name in ("agent", "tool", "session")}
-        data, properties, event = posted(request), [], self._event(request)
+        data, properties = posted(request), []
+        event = self._event(request)
         if event:
             initial = _recorded(event)
-            data = data or (None if replay.is_masked(event) else initial)
+            if not data and not replay.is_masked(event):
+                data = initial
             said = event.details.get("why") or event.details.get("error", {}).get("message")
             properties = [(_("Recorded"), link(event, f"{event.type}, {when(event.at)}")), (_("Reason then"), said)]
             if data and (data.get("agent"), data.get("tool")) != (event.agent, event.tool):
                 properties = []  # The question is now about another call.
-        form = Question(data, initial=initial)
+        form = ExplainForm(data, initial=initial)
         intro = _(
             "Runs the gateway's own decision, and sends nothing. Rate limits and the system's health are left out."
         )
@@ -195,22 +186,21 @@ class ExplainAdmin(BaseAdmin):
         return self.ask(request, form, _("Explain a call"), answer=answer, back=back, **more)
 
     def _event(self, request: HttpRequest) -> Event | None:
-        if not (pk := request.GET.get("event")):
+        pk = request.GET.get("event")
+        if not pk:
             return None
-        calls = visibility.visible(request.user, Event).filter(type__in=replay.RECORDED)
-        if not (pk.isdecimal() and len(pk) < 19 and (event := calls.filter(pk=int(pk)).first())):
+        if not pk.isdecimal() or len(pk) >= 19:
             raise Http404
-        return event
+        return get_object_or_404(visibility.visible(request.user, Event), type__in=replay.RECORDED, pk=pk)
 
-    def _explain(self, form: Question) -> Detail:
+    def _explain(self, form: ExplainForm) -> Detail:
         given, now = form.cleaned_data, timezone.now()
         name, params, session = given["tool"], given["params"] or {}, given["session"]
         found = explain(snapshot.load(), form.caller(), name, params, now)
         detail = _answer(found)
         if session and (session.ended_at or session.expires_at <= now):
-            detail.notices.append(
-                Notice(_("This session is over, so its token fails. The verdict is for one like it."))
-            )
+            text = _("This session is over, so its token fails. The verdict is for one like it.")
+            detail.notices.append(Notice(text))
         if not found.grants and name not in (names := set(Tool.objects.values_list("name", flat=True))):
             hint = unknown_key(name, names).removeprefix("unknown key.")
             detail.notices.append(Notice(_("There is no tool of this name.") + hint))
@@ -219,9 +209,9 @@ class ExplainAdmin(BaseAdmin):
         return detail
 
 
-def why(request: HttpRequest, event: Event) -> tuple[str, str] | None:
+def url_for(request: HttpRequest, event: Event) -> str:
+    """The page that explains the event's call. Empty if it records no decision, or the person may not open that."""
     decided = event.type in replay.RECORDED and event.agent and event.tool and "lookup_for" not in event.details
-    return (_("Why?"), url(Page, event=event.pk)) if decided and visibility.may_list(request.user, Page) else None
-
-
-EVENT_LINKS.append(why)
+    if decided and visibility.may_list(request.user, Page):
+        return url(Page, event=event.pk)
+    return ""

@@ -1,7 +1,7 @@
 """Grants: their tools and rules, and revoking them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from django import forms
 from django.contrib import admin, messages
@@ -21,7 +21,6 @@ from permissions.rules import Rules
 from reach_project.admin import fields, signatures
 from reach_project.admin.base import BaseAdmin, by_name, person, posted, route
 from reach_project.admin.display import Detail, Notice, Table, anchor, badge, code, link, listed, paged, url, when
-from reach_project.admin.events import EVENT_LINKS
 from reach_project.admin.forms import Form
 from reach_project.admin.tools import risk_badge
 from registry import services as registry
@@ -32,7 +31,7 @@ from registry.models import Agent, Tool
 MOST_WARNINGS, MOST_AGENTS, ROWS = 5, 20, 50
 
 
-def summarised(grants: QuerySet[Grant]) -> QuerySet[Any]:
+def with_tool_counts(grants: QuerySet[Grant]) -> QuerySet[Any]:
     counted = grants.annotate(size=Count("grantedtool"), first=Min("grantedtool__tool__name"))
     return counted.select_related("role").order_by("role__name", "pk")
 
@@ -48,13 +47,17 @@ def tools_of(grant: Any) -> str:
     return _("%(first)s and %(more)s more") % more if grant.size > 1 else grant.first or ""
 
 
+def _expired(grant: Grant) -> bool:
+    ends = grant.rules.expires if grant.stored_rules.get("expires") else None
+    return ends is not None and ends <= timezone.now()
+
+
 def limits_of(grant: Grant) -> str:
-    if grant.stored_rules.get("expires") and (ends := grant.rules.expires) and ends <= timezone.now():
+    if _expired(grant):
         return badge(_("expired"))
     rules = {key: value for key, value in grant.stored_rules.items() if key not in ("reason", "hint")}
-    return "\n".join(f"{label} — {Truncator(text).chars(80)}" for label, text in fields.properties(Rules, rules)) or _(
-        "none"
-    )
+    lines = [f"{label} — {Truncator(text).chars(80)}" for label, text in fields.properties(Rules, rules)]
+    return "\n".join(lines) or _("none")
 
 
 def some_agents(agents: QuerySet[Agent], role: Role | None = None) -> str:
@@ -68,7 +71,7 @@ def some_agents(agents: QuerySet[Agent], role: Role | None = None) -> str:
 
 def table(title: str, grants: QuerySet[Grant], empty: str) -> Table:
     # By id, so that a filter on tools does not narrow the count of tools.
-    found = summarised(Grant.objects.filter(pk__in=grants.values("pk")))
+    found = with_tool_counts(Grant.objects.filter(pk__in=grants.values("pk")))
     rows = [[link(each), link(each.role), tools_of(each), limits_of(each), each.granted_by] for each in found]
     return Table(title, [_("Grant"), _("Role"), _("Tools"), _("Limits"), _("Granted by")], rows, empty)
 
@@ -87,63 +90,79 @@ def unjudged_paths(grant: Grant) -> Table:
     return Table(_("Paths that no schema describes"), [_("Rule"), _("Path"), _("In calls so far")], rows)
 
 
-class Granting:
-    """The part of a form that names a grant's role and rules, and saves it."""
+def url_to_grant(request: HttpRequest, event: Event) -> str:
+    """Where to grant the call that an event refused. Empty for other events, or if the person may not grant."""
+    denied = event.type == "call.refused" and event.details.get("error", {}).get("code") == "not_granted"
+    if not (denied and visibility.may(request.user, "add", Grant)):
+        return ""
+    agent = Agent.objects.filter(name=event.agent).first()
+    if not (agent and Tool.objects.filter(name=event.tool, removed=False)):
+        return ""
+    # Where a limit refused the call, a second grant would lift that limit for every call.
+    if limited := overlaps.limiting(agent, event.tool):
+        return url(limited[0][0])
+    if held := Grant.objects.filter(role__agents=agent, tools__name=event.tool).last():
+        return url(held)
+    return url(Grant, "add", tools=event.tool, agent=event.agent)
 
-    def __init__(self, request: HttpRequest, form: Form, grant: Grant | None = None) -> None:
-        self.request, self.form, self.grant = request, form, grant
-        if not grant:
-            form.fields["role"] = forms.ModelChoiceField(
-                visibility.visible(request.user, Role),
-                label=_("Role"),
-                required=False,
-                to_field_name="name",
-                initial=request.GET.get("role"),
-            )
-            if visibility.may(request.user, "add", Role):
-                form.fields["name"] = forms.CharField(label=_("Or a new role"), required=False, max_length=64)
-        form.add_settings(
-            Rules, grant.stored_rules if grant else {}, ["when", "approve_when", "expires", "reason", "overrides"]
-        )
+
+class GrantFields(Form):
+    """A grant's role and rules. The form that includes them chooses the tools, and calls `add_grant_fields`."""
+
+    role = forms.ModelChoiceField(Role.objects.none(), label=gettext_lazy("Role"), required=False, to_field_name="name")
+    name = forms.CharField(label=gettext_lazy("Or a new role"), required=False, max_length=64)
+
+    def add_grant_fields(self, request: HttpRequest, grant: Grant | None = None) -> None:
+        self.by, self.grant = person(request), grant
+        if grant or not visibility.may(self.by, "add", Role):
+            del self.fields["name"]
+        if grant:
+            del self.fields["role"]
+        else:
+            cast(Any, self.fields["role"]).queryset = visibility.visible(self.by, Role)
+            self.initial["role"] = request.GET.get("role")
+        stored = grant.stored_rules if grant else {}
+        self.add_settings(Rules, stored, ["when", "approve_when", "expires", "reason", "overrides"])
 
     def save(self, names: Sequence[str], agent: Agent | None = None) -> None:
-        """`agent` also gets the role."""
-        rules, by = self.form.settings[Rules], person(self.request)
+        """Sets `saved`. `agent` also gets the role."""
         role = self.grant.role if self.grant else self._role()
         if agent:
-            services.set_roles(agent, [*agent.roles.all(), role], by=by)
-        self.saved, _lifts = services.save_grant(role, names, rules, grant=self.grant, place="grant", by=by)
+            services.set_roles(agent, [*agent.roles.all(), role], by=self.by)
+        rules = self.settings[Rules]
+        self.saved, _lifts = services.save_grant(role, names, rules, grant=self.grant, place="grant", by=self.by)
 
     def _role(self) -> Role:
-        role: Role | None = self.form.cleaned_data["role"]
-        name = self.form.cleaned_data.get("name")
+        role: Role | None = self.cleaned_data["role"]
+        name = self.cleaned_data.get("name")
         if role and not name:
             return role
         if role or not name:
             raise BadConfig(_("Choose a role or name a new one, but not both."), "grant.role")
         try:
             registry.require_new(Role, name)
-            return services.save_role(name, by=person(self.request))
+            return services.save_role(name, by=self.by)
         except BadConfig as exc:
             raise BadConfig(exc.problems[0].cause, "grant.name") from None
 
 
-def grant_this(request: HttpRequest, event: Event) -> tuple[str, str] | None:
-    denied = event.type == "call.refused" and event.details.get("error", {}).get("code") == "not_granted"
-    if not (denied and visibility.may(request.user, "add", Grant)):
-        return None
-    agent = Agent.objects.filter(name=event.agent).first()
-    if not (agent and Tool.objects.filter(name=event.tool, removed=False)):
-        return None
-    # Where a limit refused the call, a second grant would lift that limit for every call.
-    if limited := overlaps.limiting(agent, event.tool):
-        return _("Grant this"), url(limited[0][0])
-    if held := Grant.objects.filter(role__agents=agent, tools__name=event.tool).last():
-        return _("Grant this"), url(held)
-    return _("Grant this"), url(Grant, "add", tools=event.tool, agent=event.agent)
+class GrantForm(GrantFields):
+    tools = forms.CharField(
+        label=gettext_lazy("Tools"),
+        help_text=gettext_lazy(
+            "One per line. To grant many at once, filter and select them in the list of tools. "
+            "A pattern such as `erp.get*` needs a reason and two signatures, and ends within 30 days."
+        ),
+        widget=forms.Textarea({"rows": 6, "data-prompt": gettext_lazy("Search for a tool to add")}),
+    )
+    field_order = ["tools"]
 
-
-EVENT_LINKS.append(grant_this)
+    def __init__(self, request: HttpRequest, grant: Grant | None) -> None:
+        tools = "\n".join(services.grant_state(grant)["tools"]) if grant else request.GET.get("tools", "")
+        super().__init__(posted(request), initial={"tools": tools})
+        search = reverse("admin:autocomplete") + "?app_label=permissions&model_name=grantedtool&field_name=tool"
+        self.fields["tools"].widget.attrs["data-search"] = search
+        self.add_grant_fields(request, grant)
 
 
 @admin.register(Grant)
@@ -155,7 +174,7 @@ class GrantAdmin(BaseAdmin):
     actions = ["revoke"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        return summarised(super().get_queryset(request))
+        return with_tool_counts(super().get_queryset(request))
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
         if term := search_term.strip():
@@ -181,17 +200,16 @@ class GrantAdmin(BaseAdmin):
 
     def detail(self, request: HttpRequest, row: Grant) -> Detail:
         detail = Detail(_("Grant %(grant)s of %(role)s") % {"grant": row, "role": row.role})
-        detail.buttons = self.buttons(request, row, edit=_("Edit")) + self.buttons(
-            request, row, "danger", revoke=_("Revoke")
-        )
-        if (ends := row.rules.expires) and ends <= timezone.now():
+        detail.buttons = self.buttons(request, row, edit=_("Edit"))
+        detail.buttons += self.buttons(request, row, "danger", revoke=_("Revoke"))
+        if _expired(row):
             detail.badges.append(badge(_("expired")))
         warnings = [str(lift) for lift in overlaps.find([row])]
         detail.notices = [Notice(warning) for warning in warnings[:MOST_WARNINGS]]
         refusals = checking.refused(Grant.objects.filter(pk=row.pk))[:MOST_WARNINGS]
         detail.notices[:0] = [Notice(_("This rule allows nothing. %s") % each, tone="bad") for each in refusals]
         if row.patterns:
-            renew = self.buttons(request, row, renew=_("Ask for fresh signatures"))
+            renew = self.button(request, row, renew=_("Ask for fresh signatures"))
             detail.notices[:0] = signatures.notices(signing.WILDCARD, row, renew)
         detail.properties = [
             (_("Role"), link(row.role)),
@@ -203,12 +221,11 @@ class GrantAdmin(BaseAdmin):
         ]
         shown, pagers = paged(request, row.tools.all(), ROWS, _("Tools"))
         tools = [[link(tool), risk_badge(tool), code(f"{tool.method} {tool.path}")] for tool in shown]
+        title = _("Tools (%s)") % f"{row.tools.count():,}"
         detail.tables = [
             Table(_("More warnings"), [], [[warning] for warning in warnings[MOST_WARNINGS:]]),
             unjudged_paths(row),
-            Table(
-                _("Tools (%s)") % f"{row.tools.count():,}", [_("Tool"), _("Risk"), _("Operation")], tools, pagers=pagers
-            ),
+            Table(title, [_("Tool"), _("Risk"), _("Operation")], tools, pagers=pagers),
         ]
         return detail
 
@@ -221,18 +238,7 @@ class GrantAdmin(BaseAdmin):
         return self._save(request, grant, _("Edit grant %(grant)s of %(role)s") % {"grant": grant, "role": grant.role})
 
     def _save(self, request: HttpRequest, grant: Grant | None, title: str) -> HttpResponse:
-        form = Form(posted(request))
-        search = reverse("admin:autocomplete") + "?app_label=permissions&model_name=grantedtool&field_name=tool"
-        form.fields["tools"] = forms.CharField(
-            label=_("Tools"),
-            initial="\n".join(services.grant_state(grant)["tools"]) if grant else request.GET.get("tools", ""),
-            help_text=_(
-                "One per line. To grant many at once, filter and select them in the list of tools. "
-                "A pattern such as `erp.get*` needs a reason and two signatures, and ends within 30 days."
-            ),
-            widget=forms.Textarea({"rows": 6, "data-search": search, "data-prompt": _("Search for a tool to add")}),
-        )
-        granting = Granting(request, form, grant)
+        form = GrantForm(request, grant)
         agent, intro = None, ""
         if not grant and (name := request.GET.get("agent", "").replace("\0", "")):
             agent = visibility.visible(request.user, Agent).filter(name=name).first()
@@ -240,14 +246,10 @@ class GrantAdmin(BaseAdmin):
             own = access.own_role_name(agent)
             form.initial["role" if Role.objects.filter(name=own) else "name"] = own
             intro = _("The agent %s also gets the role, if it lacks it. No other agent has the one filled in.") % agent
-
-        def save() -> None:
-            granting.save(form.cleaned_data["tools"].split(), agent)
-
-        if form.attempt(save, "grant"):
-            said = _("Saved.") if granting.saved.patterns else _("Saved. It holds from the next call.")
-            return self.done(request, said, granting.saved)
-        return self.ask(request, form, title, grant, intro=intro)
+        if form.attempt(lambda: form.save(form.cleaned_data["tools"].split(), agent), "grant"):
+            said = _("Saved.") if form.saved.patterns else _("Saved. It holds from the next call.")
+            return self.done(request, said, form.saved)
+        return self.ask(request, form, title, grant, intro=intro, what_if=True)
 
     @route("change", post=True)
     def renew_page(self, request: HttpRequest, grant: Grant) -> HttpResponse:
@@ -260,7 +262,9 @@ class GrantAdmin(BaseAdmin):
             return self.done(request, _("Revoked. Agents lose it from their next call."), grant.role)
         properties = [(_("Tools"), tools_of(grant)), (_("Agents"), some_agents(grant.role.agents.all(), grant.role))]
         title = _("Revoke grant %(grant)s of %(role)s?") % {"grant": grant, "role": grant.role}
-        return self.ask(request, form, title, grant, properties=properties, submit=_("Revoke"), style="danger")
+        return self.ask(
+            request, form, title, grant, properties=properties, submit=_("Revoke"), style="danger", what_if=True
+        )
 
     def has_revoke_permission(self, request: HttpRequest) -> bool:
         return self.may(request, "delete")

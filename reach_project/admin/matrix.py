@@ -8,7 +8,6 @@ from urllib.parse import urlencode
 
 from django import forms
 from django.contrib import admin
-from django.core.exceptions import PermissionDenied
 from django.db.models import Model
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -58,7 +57,7 @@ class Filters(forms.Form):
         given = {name: self.data.get(name) for name in self.fields} | changes
         return f"?{urlencode({name: value for name, value in given.items() if value})}"
 
-    def _meant(self, field: str, names: set[str], model: type[Model]) -> set[str]:
+    def _matching(self, field: str, names: set[str], model: type[Model]) -> set[str]:
         """The one with exactly that name, even if it has no access. Or else all that contain the text."""
         text = self.cleaned_data[field]
         if text and (text in names or model._default_manager.filter(name=text).exists()):
@@ -67,9 +66,9 @@ class Filters(forms.Form):
 
     def cells(self, found: Holdings) -> Iterator[tuple[str, ByTool]]:
         granted = {tool for grant in found.grants.values() for tool in grant.tools}
-        connectors = self._meant("connector", set(map(_connector, granted)), Connector)
-        tools = {tool for tool in self._meant("tool", granted, Tool) if _connector(tool) in connectors}
-        return found.by_agent(self._meant("agent", set(found.roles), Agent), tools)
+        connectors = self._matching("connector", set(map(_connector, granted)), Connector)
+        tools = {tool for tool in self._matching("tool", granted, Tool) if _connector(tool) in connectors}
+        return found.by_agent(self._matching("agent", set(found.roles), Agent), tools)
 
 
 def _connector(tool: str) -> str:
@@ -80,7 +79,7 @@ def _risk(risk: str | None) -> str:
     return badge(_(risk), RISK_TONES[risk]) if risk else ""
 
 
-class _View:
+class _Matrix:
     def __init__(self, request: HttpRequest, filters: Filters, found: Holdings) -> None:
         self.request, self.filters, self.found = request, filters, found
         self.cells = dict(filters.cells(found))
@@ -163,11 +162,8 @@ class _View:
             for agent, tool, grant in shown
         ]
         columns = [_("Agent"), _("Tool"), _("Risk"), _("Grant"), _("Limits"), _("Granted by"), ""]
-        title = _("Agents: %(agents)s. Tools: %(tools)s.") % {
-            "agents": f"{len(self.cells):,}",
-            "tools": f"{len(tools):,}",
-        }
-        return Table(title, columns, rows, pagers=pagers)
+        counts = {"agents": f"{len(self.cells):,}", "tools": f"{len(tools):,}"}
+        return Table(_("Agents: %(agents)s. Tools: %(tools)s.") % counts, columns, rows, pagers=pagers)
 
 
 def _lines(filters: Filters, found: Holdings) -> Iterator[list[Any]]:
@@ -175,7 +171,7 @@ def _lines(filters: Filters, found: Holdings) -> Iterator[list[Any]]:
         return events.timestamp(moment) if moment else None
 
     as_of, archived = stamp(found.moment), "(archived)" if found.incomplete else ""
-    told = {
+    grant_cells = {
         grant: [
             *(grant.id, grant.by or archived, stamp(grant.at), grant.rules or None),
             *(" ".join(grant.patterns), " ".join(grant.signers), stamp(grant.until)),
@@ -190,16 +186,16 @@ def _lines(filters: Filters, found: Holdings) -> Iterator[list[Any]]:
             given[role] = [by, stamp(at)]
         for tool in sorted(held):
             for grant in held[tool]:
-                yield [as_of, agent, suspended, _connector(tool), tool, grant.role, *given[grant.role], *told[grant]]
+                role_cells = [grant.role, *given[grant.role]]
+                yield [as_of, agent, suspended, _connector(tool), tool, *role_cells, *grant_cells[grant]]
 
 
 @admin.register(Access)
 class MatrixAdmin(BaseAdmin):
     detail_pages = False
 
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        if not self.has_view_permission(request):
-            raise PermissionDenied
+    @route("view", row=False, locks=False)
+    def changelist_page(self, request: HttpRequest) -> HttpResponse:
         filters = Filters(request)
         context: dict[str, Any] = {"title": _("Access matrix"), "form": filters, "notices": []}
         if filters.is_valid():
@@ -208,7 +204,7 @@ class MatrixAdmin(BaseAdmin):
             except history.Archived as exc:
                 context["notices"].append(Notice(str(exc), tone="bad"))
             else:
-                context |= _View(request, filters, found).context()
+                context |= _Matrix(request, filters, found).context()
                 context["export"] = Button(_("Export CSV"), url(Access, "export") + filters.query(), post=True)
                 if filters.cleaned_data["at"]:
                     text = _("Access as it was at %s, rebuilt from the audit log. Risks are today's.")

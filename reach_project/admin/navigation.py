@@ -9,6 +9,7 @@ from django.utils.translation import gettext_lazy as _
 
 from reach_project.admin import approvals as queue
 from reach_project.admin.dead_letters import dead_count
+from reach_project.admin.inbox import unread_count
 
 SECTIONS = [
     (
@@ -50,7 +51,7 @@ SECTIONS = [
 BADGES = {
     "approvals.approval": queue.open_count,
     "gateway.deadletter": dead_count,
-    "approvals.notification": queue.unread_count,
+    "approvals.notification": unread_count,
 }
 
 

@@ -1,13 +1,12 @@
-"""What deserves a second look, narrowing a role, and the review of every grant."""
+"""Access that deserves a second look, and the review of every grant."""
 
 from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from django import forms
 from django.contrib import admin, messages
-from django.core.exceptions import PermissionDenied
 from django.db.models import Count, F, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -29,17 +28,29 @@ from registry.adapters.base import BadConfig
 from registry.wording import few
 
 ROWS = 50
-LONG_LIVED = timedelta(hours=2, seconds=1)  # An ordinary session reads the clock twice.
+LONG_LIVED = timedelta(hours=2, seconds=1)  # The extra second: a session's start and end are timed separately.
 COLUMNS = (
     *("grant_id", "role", "agents", "tools", "patterns", "rules", "granted_by", "granted_at", "used", "last_used_at"),
     *("choice", "chosen_by", "chosen_at", "outcome"),
 )
 
-Finding = tuple[str, Any, list[str], Callable[[Any], list[Any]]]  # Its name, its items, and their columns and cells.
+
+class DigestForm(Form):
+    """Confirms a change whose service refuses it unless the digest of what the page showed is still current."""
+
+    shown = forms.CharField(widget=forms.HiddenInput)
 
 
-def _findings(request: HttpRequest) -> dict[str, Finding]:
-    now, uses, by_role = timezone.now(), usage.of(Grant.objects.all()), defaultdict(list)
+class Tab(NamedTuple):
+    title: str
+    items: list[Any]
+    columns: list[str]
+    cells: Callable[[Any], list[Any]]  # Makes an item's row.
+
+
+def _tabs(request: HttpRequest) -> dict[str, Tab]:
+    now, uses = timezone.now(), usage.of(Grant.objects.all())
+    by_role = defaultdict(list)
     for use in uses:
         by_role[use.grant.role].append(use)
     sizes = [
@@ -61,13 +72,13 @@ def _findings(request: HttpRequest) -> dict[str, Finding]:
         return when(grant.signed_until) if grant.signed_until > now else badge(_("ended"))
 
     return {
-        "roles": (
+        "roles": Tab(
             _("Roles with unused tools"),
             sorted(sizes, key=lambda each: each[2] - each[1]),
             [_("Role"), _("Tools granted"), _("Used in 30 days"), ""],
             lambda each: [link(each[0]), f"{each[1]:,}", f"{each[2]:,}", narrow(each[0])],
         ),
-        "unused": (
+        "unused": Tab(
             _("Grants unused for 30 days"),
             [use for use in uses if use.tools and not use.used],
             [_("Grant"), _("Role"), _("Tools"), _("Granted by"), _("Granted at")],
@@ -76,7 +87,7 @@ def _findings(request: HttpRequest) -> dict[str, Finding]:
                 *(use.grant.granted_by, when(use.grant.granted_at)),
             ],
         ),
-        "wildcards": (
+        "wildcards": Tab(
             _("Wildcards"),
             [use for use in uses if use.grant.patterns],
             [_("Grant"), _("Role"), _("Patterns"), _("Tools"), _("Used in 30 days"), _("Signed until")],
@@ -85,19 +96,19 @@ def _findings(request: HttpRequest) -> dict[str, Finding]:
                 *(f"{len(use.tools):,}", f"{len(use.used):,}", signed(use.grant)),
             ],
         ),
-        "exemptions": (
+        "exemptions": Tab(
             _("Exemptions from approval"),
             list(Role.objects.filter(exempt_until__gt=now)),
             [_("Role"), _("Until")],
             lambda role: [link(role), when(role.exempt_until)],
         ),
-        "tokens": (
+        "tokens": Tab(
             _("Long-lived tokens"),
             list(tokens.select_related("agent").order_by("-expires_at")),
             [_("Session"), _("Agent"), _("User"), _("Started at"), _("Expires at")],
             lambda each: [link(each), link(each.agent), each.user, when(each.created_at), when(each.expires_at)],
         ),
-        "reviews": (
+        "reviews": Tab(
             _("Reviews"),
             list(Review.objects.all()),
             [_("Review"), _("Started by"), _("Started at"), _("Signed off by"), _("Signed off at")],
@@ -133,20 +144,16 @@ def _cells(line: ReviewLine, editable: bool) -> list[Any]:
 
 @admin.register(Review)
 class ReviewAdmin(BaseAdmin):
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False  # Starting one is a POST.
-
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        if not self.has_view_permission(request):
-            raise PermissionDenied
-        findings = _findings(request)
-        shown = request.GET["show"] if request.GET.get("show") in findings else "roles"
-        name, items, columns, cells = findings[shown]
-        items, pagers = paged(request, items, ROWS, _("Rows"))
+    @route("view", row=False, locks=False)
+    def changelist_page(self, request: HttpRequest) -> HttpResponse:
+        tabs = _tabs(request)
+        shown = request.GET["show"] if request.GET.get("show") in tabs else "roles"
+        tab = tabs[shown]
+        items, pagers = paged(request, tab.items, ROWS, _("Rows"))
         notices = [Notice(history.archive_note(edge))] if (edge := usage.gap()) else []
         notices += [
             Notice(_("%s is not signed off yet.") % each, Button(_("Open it"), url(each)), "")
-            for each in findings["reviews"][1]
+            for each in tabs["reviews"].items
             if not each.signed_at
         ]
         start = Button(_("Start a review of every grant"), url(Review, "start"), True, "primary")
@@ -157,8 +164,8 @@ class ReviewAdmin(BaseAdmin):
             buttons=[start] if self.may(request, "add") else [],
             notices=notices,
             shown=shown,
-            tabs=[(key, label, f"{len(found):,}") for key, (label, found, *_rest) in findings.items()],
-            tables=[Table(name, columns, list(map(cells, items)), _("There are none."), pagers=pagers)],
+            tabs=[(key, each.title, f"{len(each.items):,}") for key, each in tabs.items()],
+            tables=[Table(tab.title, tab.columns, list(map(tab.cells, items)), _("There are none."), pagers=pagers)],
         )
 
     @route("add", row=False, post=True)
@@ -172,12 +179,12 @@ class ReviewAdmin(BaseAdmin):
     @route("view")
     def change_page(self, request: HttpRequest, review: Review) -> HttpResponse:
         editable = not review.signed_at and self.may(request, "change")
-        detail = Detail(
-            str(review), badges=[badge(_("signed off"), "good") if review.signed_at else badge(_("open"), "warn")]
-        )
+        detail = Detail(str(review))
         if review.signed_at:
+            detail.badges = [badge(_("signed off"), "good")]
             detail.buttons = self.buttons(request, review, "primary", export=_("Export CSV"))
         else:
+            detail.badges = [badge(_("open"), "warn")]
             detail.buttons = self.buttons(request, review, discard=_("Discard"))
             detail.buttons += self.buttons(request, review, sign=_("Sign off…"))
         if review.archived_until:
@@ -191,9 +198,8 @@ class ReviewAdmin(BaseAdmin):
         columns = [_("Grant"), _("Agents"), _("Tools"), _("Limits"), _("Tools used"), _("Choice"), _("By")]
         rows = [_cells(line, editable) for line in lines]
         detail.tables = [Table(_("Grants, and their use in the 30 days before it began"), columns, rows, pagers=pagers)]
-        return self.render(
-            request, "review", detail.title, review, detail=detail, action=url(review, "choose") * editable
-        )
+        action = url(review, "choose") if editable else ""
+        return self.render(request, "review", detail.title, review, detail=detail, action=action)
 
     def _tally(self, review: Review) -> str:
         counts = review.lines.aggregate(**{key or "open": Count("pk", Q(choice=key)) for key in ("", *Choice.values)})
@@ -223,8 +229,7 @@ class ReviewAdmin(BaseAdmin):
 
     @route("change")
     def sign_page(self, request: HttpRequest, review: Review) -> HttpResponse:
-        form = Form(posted(request))
-        form.fields["shown"] = forms.CharField(widget=forms.HiddenInput)
+        form = DigestForm(posted(request))
         if form.attempt(lambda: reviews.sign_off(review, form.cleaned_data["shown"], by=person(request))):
             return self.done(request, _("Signed off. What you revoked is gone from the next call."), review)
         form.carry("shown", reviews.choices_digest(review))
@@ -235,11 +240,12 @@ class ReviewAdmin(BaseAdmin):
         ]
         intro = _("Signing off revokes the grants below. After that, nobody can change the review.")
         more = {"intro": intro, "properties": properties, "submit": _("Sign off")}
-        return self.ask(request, form, _("Sign off %s?") % review, review, **more)
+        return self.ask(request, form, _("Sign off %s?") % review, review, what_if=True, **more)
 
     @route("delete")
     def discard_page(self, request: HttpRequest, review: Review) -> HttpResponse:
-        return self.remove(request, review, _("Its choices are lost, and no grant changes."), reviews.discard)
+        effect = _("Its choices are lost, and no grant changes.")
+        return self.remove(request, review, effect, reviews.discard, what_if=False)
 
     @route("view", post=True)
     def export_page(self, request: HttpRequest, review: Review) -> Any:
@@ -256,4 +262,6 @@ class ReviewAdmin(BaseAdmin):
 def _plain(value: Any) -> Any:
     if isinstance(value, datetime):
         return events.timestamp(value)
-    return " ".join(value) if isinstance(value, list) else None if value == {} else value
+    if isinstance(value, list):
+        return " ".join(value)
+    return None if value == {} else value

@@ -10,14 +10,42 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from permissions import services, signing
+from permissions.insight import history, usage
 from permissions.models import Grant, Role
 from permissions.rules import Exemption
 from reach_project.admin import grants, signatures
 from reach_project.admin.base import BaseAdmin, person, posted, route
-from reach_project.admin.display import Button, Detail, url
+from reach_project.admin.display import Button, Detail, Notice, Table, badge, link, url
 from reach_project.admin.forms import Form
+from reach_project.admin.review import DigestForm
 from registry import services as registry
 from registry import visibility
+from registry.wording import few
+
+
+class RoleForm(Form):
+    name = forms.CharField(label=gettext_lazy("Name"), max_length=64)
+    description = forms.CharField(label=gettext_lazy("Description"), required=False, widget=forms.Textarea({"rows": 2}))
+
+
+class ExemptionForm(Form):
+    def __init__(self, request: HttpRequest, role: Role) -> None:
+        super().__init__(posted(request))
+        self.add_settings(Exemption, role.exemption or {}, ["expires"])
+
+
+def _narrowing_tables(uses: list[usage.Use]) -> list[Table]:
+    changes, lost = [], []
+    for use in uses:
+        if use.unused:
+            fate = badge(_("narrowed"), "warn") if use.used else badge(_("revoked"), "bad")
+            kept = few(list(use.used), 20) or _("nothing")
+            changes.append([link(use.grant), fate, kept, f"{len(use.unused):,}"])
+            lost += [[tool, link(use.grant)] for tool in use.unused]
+    return [
+        Table(_("Grants"), [_("Grant"), _("Will be"), _("Keeps"), _("Loses")], changes),
+        Table(_("Tools that go (%s)") % f"{len(lost):,}", [_("Tool"), _("From grant")], lost),
+    ]
 
 
 @admin.register(Role)
@@ -43,30 +71,27 @@ class RoleAdmin(BaseAdmin):
         return role.description[:120]
 
     def detail(self, request: HttpRequest, row: Role) -> Detail:
-        detail = Detail(
-            row.name, row.description, buttons=self.buttons(request, row, edit=_("Edit"), delete=_("Delete"))
-        )
-        detail.properties = [
-            (_("Agents"), grants.some_agents(row.agents.all(), row) or _("None. Give it on an agent's page."))
-        ]
+        detail = Detail(row.name, row.description)
+        detail.buttons = self.buttons(request, row, narrow=_("Narrow to what it used"))
+        detail.buttons += self.buttons(request, row, edit=_("Edit"), delete=_("Delete"))
+        agents = grants.some_agents(row.agents.all(), row)
+        detail.properties = [(_("Agents"), agents or _("None. Give it on an agent's page."))]
         table = grants.table(_("Grants"), row.grants.all(), _("It allows nothing yet."))
         if visibility.may(request.user, "add", Grant):
             table.button = Button(_("Add a grant"), url(Grant, "add", role=row))
         detail.tables = [table]
-        detail.buttons += self.buttons(
-            request, row, exempt=_("Edit the exemption") if row.exemption else _("Exempt from approval")
-        )
+        exempt = _("Edit the exemption") if row.exemption else _("Exempt from approval")
+        detail.buttons += self.buttons(request, row, exempt=exempt)
         if row.exemption:
             detail.buttons += self.buttons(request, row, "danger", unexempt=_("End the exemption"))
             detail.properties.append((_("Reason for the exemption"), row.exemption["reason"]))
-            renew = self.buttons(request, row, renew=_("Ask for fresh signatures"))
+            renew = self.button(request, row, renew=_("Ask for fresh signatures"))
             detail.notices += signatures.notices(signing.EXEMPTION, row, renew)
         return detail
 
     @route("change")
     def exempt_page(self, request: HttpRequest, role: Role) -> HttpResponse:
-        form = Form(posted(request))
-        form.add_settings(Exemption, role.exemption or {}, ["expires"])
+        form = ExemptionForm(request, role)
         place = f"roles.{role}.exempt"
         if form.attempt(lambda: services.set_exemption(role, form.settings[Exemption], by=person(request)), place):
             return self.done(request, _("Saved."), role)
@@ -94,15 +119,11 @@ class RoleAdmin(BaseAdmin):
         return self._save(request, role, _("Edit %s") % role)
 
     def _save(self, request: HttpRequest, role: Role | None, title: str) -> HttpResponse:
-        form, name = Form(posted(request)), role.name if role else request.POST.get("name", "").strip()
-        if not role:
-            form.fields["name"] = forms.CharField(label=_("Name"), max_length=64)
-        form.fields["description"] = forms.CharField(
-            label=_("Description"),
-            required=False,
-            initial=role and role.description,
-            widget=forms.Textarea({"rows": 2}),
-        )
+        form = RoleForm(posted(request))
+        name = role.name if role else request.POST.get("name", "").strip()
+        if role:
+            del form.fields["name"]
+            form.initial["description"] = role.description
 
         def save() -> None:
             if not role:
@@ -111,7 +132,29 @@ class RoleAdmin(BaseAdmin):
 
         if form.attempt(save, f"roles.{name}"):
             return self.done(request, _("Saved %s.") % name, Role.objects.get(name=name))
-        return self.ask(request, form, title, role)
+        return self.ask(request, form, title, role, what_if=bool(role))
+
+    @route("change")
+    def narrow_page(self, request: HttpRequest, role: Role) -> HttpResponse:
+        form = DigestForm(posted(request))
+        if form.attempt(lambda: usage.narrow_role(role, form.cleaned_data["shown"], by=person(request))):
+            return self.done(request, _("Narrowed. It holds from the next call."), role)
+        uses = usage.of(role.grants.all())
+        if not any(use.unused for use in uses):
+            said = _("It used all of its tools in the last 30 days. There is nothing to take.")
+            return self.done(request, said, role)
+        form.carry("shown", usage.plan_digest(uses))
+        notices = []
+        if edge := usage.gap():
+            notices.append(Notice(history.archive_note(edge)))
+        if young := [str(use.grant) for use in uses if use.unused and use.young]:
+            text = _("Granted or edited within those 30 days, so perhaps not used yet: %s.")
+            notices.append(Notice(text % few(young, 10)))
+        intro = _("It keeps the tools that it called in the last 30 days, with their limits, and loses the rest.")
+        agents = [(_("Agents"), few([agent.name for agent in role.agents.all()], 20))]
+        more = {"intro": intro, "properties": agents, "notices": notices, "tables": _narrowing_tables(uses)}
+        title = _("Narrow %s?") % role
+        return self.ask(request, form, title, role, submit=_("Narrow"), style="danger", what_if=True, **more)
 
     @route("delete")
     def delete_page(self, request: HttpRequest, role: Role) -> HttpResponse:

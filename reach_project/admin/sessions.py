@@ -6,7 +6,6 @@ from django import forms
 from django.contrib import admin, messages
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
@@ -17,9 +16,9 @@ from gateway.services import kill_switches
 from permissions import sessions
 from permissions.models import Session
 from reach_project.admin.base import BaseAdmin, Choice, by_name, person, posted, route
-from reach_project.admin.display import Button, Detail, badge, code, link, when
+from reach_project.admin.display import Button, Detail, badge, code, link, url, when
 from reach_project.admin.forms import Form
-from registry import services, visibility
+from registry import visibility
 from registry.adapters.base import BadConfig
 from registry.models import Agent
 
@@ -54,6 +53,12 @@ class TokenForm(Form):
         help_text=gettext_lazy("90 at most."),
     )
     newest = forms.CharField(widget=forms.HiddenInput, required=False)
+
+
+def _scope(session: Session) -> str:
+    if session.scope is None:
+        return _("all that is granted")
+    return code(" ".join(session.scope)) or _("nothing")
 
 
 def _newest_long_token() -> str:
@@ -97,13 +102,13 @@ class SessionAdmin(BaseAdmin):
             (_("User"), row.user),
             (_("Tenant"), row.tenant),
             (_("Scene"), row.scene),
-            (_("Scope"), _("all that is granted") if row.scope is None else code(" ".join(row.scope)) or _("nothing")),
+            (_("Scope"), _scope(row)),
             (_("Started at"), when(row.created_at)),
             (_("Expires at"), when(row.expires_at)),
             (_("Ended at"), when(row.ended_at)),
         ]
         if visibility.may_list(request.user, Event):
-            detail.links.append(Button(_("Timeline"), f"{reverse('admin:audit_event_timeline')}?session={row.pk}"))
+            detail.links.append(Button(_("Timeline"), url(Event, "timeline", session=row.pk)))
         return detail
 
     def has_add_permission(self, request: HttpRequest) -> bool:
@@ -112,10 +117,10 @@ class SessionAdmin(BaseAdmin):
     @route("change", row=False)
     def add_page(self, request: HttpRequest) -> HttpResponse:
         """The token is in the answer to this POST and nowhere else."""
-        form, issued = TokenForm(posted(request), initial={"agent": request.GET.get("agent")}), []
+        form = TokenForm(posted(request), initial={"agent": request.GET.get("agent")})
+        issued = []
 
         def save() -> None:
-            services.lock_policy()
             entered = dict(form.cleaned_data)
             # Or reloading the page would issue a second token that nobody holds.
             if entered.pop("newest") != _newest_long_token():

@@ -23,17 +23,19 @@ def to_sign(approval: Approval) -> Button:
     return Button(_("Open the approval"), url(approval), style="primary")
 
 
-def notices(subject: Timed[Any], row: Grant | Role, renew: list[Button]) -> list[Notice]:
+def notices(subject: Timed[Any], row: Grant | Role, renew: Button | None) -> list[Notice]:
     role = row.role if isinstance(row, Grant) else row
     about = {"what": subject.wording({"role": role.name})[0], "until": when(getattr(row, subject.until))}
     approval, found = subject.approval_of(row), []
-    button = None if approval else next(iter(renew), None)
+    button = None if approval else renew
     if subject.holds(row):
         about["signers"] = ", ".join(row.signed["signers"])
         found.append(Notice(_("%(what)s: in force until %(until)s, signed by %(signers)s.") % about, button, "good"))
-        if late := few([agent.name for agent in role.agents.exclude(pk__in=row.signed["agents"])], 20):
-            found.append(Notice(_("It does not hold for %s without fresh signatures.") % late))
-        if isinstance(row, Role) and any((gone := snapshot.moved(row)).values()):
+        unsigned = [agent.name for agent in role.agents.exclude(pk__in=row.signed["agents"])]
+        if unsigned:
+            found.append(Notice(_("It does not hold for %s without fresh signatures.") % few(unsigned, 20)))
+        gone = snapshot.moved(row) if isinstance(row, Role) else {}
+        if any(gone.values()):
             rows = [*Agent.objects.filter(pk__in=gone["agents"]), *Tool.objects.filter(pk__in=gone["tools"])]
             text = _(
                 "It no longer covers %s: the environment, operation or destination is not the one that was signed."

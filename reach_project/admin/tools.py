@@ -186,7 +186,7 @@ class ToolAdmin(BaseAdmin):
             (_("Operation"), self.shown_operation(tool)),
             (_("Imported risk"), tool.get_imported_risk_display()),
         ]
-        return self.ask(request, form, _("Edit %s") % tool, tool, properties=properties)
+        return self.ask(request, form, _("Edit %s") % tool, tool, properties=properties, what_if=True)
 
     @admin.action(description=gettext_lazy("Classify…"), permissions=["change"])
     def classify(self, request: HttpRequest, queryset: QuerySet[Tool]) -> HttpResponse | None:
@@ -221,7 +221,13 @@ class ToolAdmin(BaseAdmin):
         if not form.attempt(save):
             title = ngettext("Classify %s tool", "Classify %s tools", form.count) % f"{form.count:,}"
             return self.ask(
-                request, form, title, properties=form.properties, submit=_("Classify"), back=request.get_full_path()
+                request,
+                form,
+                title,
+                properties=form.properties,
+                submit=_("Classify"),
+                back=request.get_full_path(),
+                what_if=True,
             )
         # By id alone, since a classified tool may no longer match the list's filters.
         tools = Tool.objects.filter(pk__in=form.cleaned_data["shown"].split(","))

@@ -18,6 +18,10 @@ from registry import approval_requirements, visibility
 from registry.models import Agent, Tool
 
 
+class GrantSelectionForm(tools.SelectionForm, grants.GrantFields):
+    """Grants the selected tools."""
+
+
 class ToolAdmin(tools.ToolAdmin):
     actions = [*tools.ToolAdmin.actions, "grant"]
 
@@ -44,11 +48,17 @@ class ToolAdmin(tools.ToolAdmin):
 
     @admin.action(description=gettext_lazy("Grant to a role…"), permissions=["grant"])
     def grant(self, request: HttpRequest, queryset: QuerySet[Any]) -> HttpResponse:
-        form = tools.SelectionForm(request, queryset)
-        granting = grants.Granting(request, form)
-        if form.attempt(lambda: granting.save(list(form.tools().values_list("name", flat=True))), "grant"):
-            return self.done(request, _("Granted. It holds from the next call."), granting.saved)
+        form = GrantSelectionForm(request, queryset)
+        form.add_grant_fields(request)
+        if form.attempt(lambda: form.save(list(form.tools().values_list("name", flat=True))), "grant"):
+            return self.done(request, _("Granted. It holds from the next call."), form.saved)
         title = ngettext("Grant %s tool", "Grant %s tools", form.count) % f"{form.count:,}"
         return self.ask(
-            request, form, title, properties=form.properties, submit=_("Grant"), back=request.get_full_path()
+            request,
+            form,
+            title,
+            properties=form.properties,
+            submit=_("Grant"),
+            back=request.get_full_path(),
+            what_if=True,
         )

@@ -4,29 +4,29 @@ from typing import Any
 
 from django.http import HttpRequest
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
 from audit.models import Event
 from audit.services import may_reveal
 from permissions.insight import replay
-from reach_project.admin.base import EXTRAS
-from reach_project.admin.display import Detail, Notice, Table, badge, link
-from reach_project.admin.explain import verdict_badge
+from permissions.insight.explaining import Verdict
+from reach_project.admin.display import Detail, Notice, Table, Tone, badge, link
 from reach_project.admin.forms import Form
 
 MOST_ROWS = 100
-
-# By the names of their URLs. The tools' list serves its actions' forms.
-FORMS = {
-    *("permissions_grant_add", "permissions_grant_edit", "permissions_grant_revoke"),
-    *("permissions_role_edit", "permissions_role_delete", "permissions_role_narrow", "permissions_review_sign"),
-    *("registry_agent_edit", "registry_agent_delete", "registry_connector_delete"),
-    *("registry_tool_edit", "registry_tool_changelist"),
+VERDICTS: dict[Verdict, tuple[Any, Tone]] = {
+    Verdict.ALLOWED: (gettext_lazy("allowed"), "good"),
+    Verdict.HELD: (gettext_lazy("held"), "warn"),
+    Verdict.REFUSED: (gettext_lazy("refused"), "bad"),
 }
 
 
-def _what_if(request: HttpRequest, form: Form) -> dict[str, Any]:
-    if not request.resolver_match or request.resolver_match.url_name not in FORMS:
-        return {}
+def verdict_badge(verdict: Verdict) -> str:
+    return badge(*VERDICTS[verdict])
+
+
+def what_if_context(request: HttpRequest, form: Form) -> dict[str, Any]:
+    """The buttons for a form's page, and the answer if one of them was pressed."""
     buttons = [("masked", _("What if?"))]
     if may_reveal(request.user):
         buttons.append(("originals", _("What if, using the unmasked values?")))
@@ -64,6 +64,3 @@ def _answer(report: replay.Report) -> Detail:
             title += _(": the %(most)d commonest of %(all)s") % {"most": MOST_ROWS, "all": f"{len(groups):,}"}
         detail.tables.append(Table(title, [_("Agent"), _("Tool"), *columns, _("Calls"), ""], rows))
     return detail
-
-
-EXTRAS.append(_what_if)

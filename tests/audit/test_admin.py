@@ -87,9 +87,13 @@ def test_a_timeline_goes_step_by_step(auditor, monkeypatch):
     assert statuses == ["running", "succeeded", "running", "failed"]
 
 
-def test_higher_packages_can_link_from_the_event_page(auditor, monkeypatch):
-    monkeypatch.setattr(events, "EVENT_LINKS", [lambda request, event: None, lambda request, event: ("Why", "/why")])
-    assert 'href="/why">Why<' in auditor.get(page_of(call())).text
+def test_the_event_page_links_to_explain_only_for_those_who_may_open_it(client):
+    started = Event.objects.filter(call_id=call()).earliest("pk")
+    page, why = f"{LIST}{started.pk}/change/", f'href="/admin/permissions/explanation/?event={started.pk}">Why?<'
+    client.force_login(person("ana", "view_event"))
+    assert why not in client.get(page).text
+    client.force_login(person("ben", "view_event", "view_explanation"))
+    assert why in client.get(page).text
 
 
 def test_a_revealer_sees_the_originals_after_stating_a_reason_and_that_is_an_event(client, monkeypatch):
@@ -141,3 +145,20 @@ def test_a_siem_token_is_shown_once_and_stops_working_when_deleted(client):
     client.post(reverse("admin:audit_feedtoken_delete", args=[stored.pk]), {"post": "yes"})
     assert client.get("/audit/feed", headers=headers).status_code == 401
     assert Event.objects.filter(type__startswith="siem_token.").count() == 2
+
+
+def test_siem_tokens_are_deleted_together_only_after_a_confirmation(client):
+    client.force_login(person("sam", "view_feedtoken", "delete_feedtoken"))
+    for name in ("splunk", "elastic", "kept"):
+        services.issue_token(name, by="operator")
+    ticked = [token.pk for token in FeedToken.objects.exclude(name="kept")]
+    target = reverse("admin:audit_feedtoken_changelist")
+
+    page = client.post(target, {"action": "delete_selected", "index": 0, "_selected_action": ticked})
+    assert "splunk" in page.text and FeedToken.objects.count() == 3
+    confirmed = {field.name: field.value() for field in page.context["form"]}
+    client.post(target, confirmed)
+
+    assert "already saved" in client.post(target, confirmed, follow=True).text
+    assert [token.name for token in FeedToken.objects.all()] == ["kept"]
+    assert Event.objects.filter(type="siem_token.revoked").count() == 2

@@ -1,3 +1,4 @@
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -29,7 +30,7 @@ PAGES = {
         registry_schemaversion_changelist registry_schemaversion_change autocomplete""",
     "SAa": "registry_agent_changelist registry_agent_change permissions_session_changelist permissions_session_change",
     "SAca": """gateway_call_changelist gateway_call_change gateway_deadletter_changelist gateway_deadletter_change
-        app_list""",
+        gateway_deadletter_error app_list""",
     "SAR": "audit_event_changelist audit_event_change audit_event_timeline",
     "SAP": "approvals_approval_change",
     "Sc": "registry_connector_disable",
@@ -41,6 +42,8 @@ PAGES = {
         permissions_grant_revoke gateway_call_cancel audit_feedtoken_add audit_feedtoken_delete""",
     "": "view_on_site approvals_notification_change",  # The second is asked for someone else's notification.
 }
+# Where a page sends those who may open it, if it has nothing to show them here. Any other redirect is a failure.
+REDIRECTS = {}
 ACTIONS = {
     "registry_tool": {"classify": "S", "grant": "S"},
     "permissions_grant": {"revoke": "S"},
@@ -100,15 +103,18 @@ def test_every_url_opens_to_exactly_those_in_the_table_and_no_get_changes_anythi
     for pattern in patterns:
         target = address(pattern, world)
         for key, client in people.items():
-            status = client.get(target).status_code
-            if key in WHO[pattern.name]:
-                fine = status in (200, 302, 405)
+            answer = client.get(target)
+            status = answer.status_code
+            if key in WHO[pattern.name] and pattern.name in REDIRECTS:
+                fine = status == 302 and re.fullmatch(REDIRECTS[pattern.name], answer.url)
+            elif key in WHO[pattern.name]:
+                fine = status == 200 or (status == 405 and answer["Allow"].startswith("POST"))
             else:
                 fine = {status, client.post(target, {"name": "x"}).status_code} <= {403, 404, 405} and status != 405
             if not fine:
-                wrong.append((pattern.name, key, status))
-        if pattern.name != "login":
-            assert stranger.get(target).status_code == 302
+                wrong.append((pattern.name, key, status, answer.get("Location")))
+        if pattern.name not in ("login", "logout"):
+            assert stranger.get(target).url.startswith("/admin/login/")
     assert wrong == []
     assert state() == before
 

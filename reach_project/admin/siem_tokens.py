@@ -1,0 +1,86 @@
+"""The tokens with which a SIEM reads the audit feed."""
+
+from django import forms
+from django.conf import settings
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from audit import services
+from audit.models import Event, FeedToken
+from reach_project.admin.base import BaseAdmin, posted, route
+from reach_project.admin.display import Detail, url, when
+from reach_project.admin.forms import TOKEN, Form
+from registry.services import require_new
+
+
+class TokenForm(Form):
+    name = forms.CharField(label=gettext_lazy("Name of the system that will read the feed"), max_length=100)
+
+
+class DeleteSelectedForm(Form):
+    action = forms.CharField(initial="delete_selected", widget=forms.HiddenInput)
+    _selected_action = forms.Field(widget=forms.MultipleHiddenInput)  # The list's own name for the ticked rows.
+
+
+@admin.register(FeedToken)
+class FeedTokenAdmin(BaseAdmin):
+    list_display = ["name", "created", "last_used"]
+    actions = ["delete_selected"]
+
+    @admin.display(description=gettext_lazy("created"), ordering="created_at")
+    def created(self, token: FeedToken) -> str:
+        return when(token.created_at)
+
+    @admin.display(description=gettext_lazy("last used"), ordering="last_used_at")
+    def last_used(self, token: FeedToken) -> str:
+        return when(token.last_used_at) or _("Never")
+
+    def detail(self, request: HttpRequest, row: FeedToken) -> Detail:
+        properties = [
+            (_("created").capitalize(), self.created(row)),
+            (_("last used").capitalize(), self.last_used(row)),
+        ]
+        return Detail(row.name, buttons=self.buttons(request, row, "danger", delete=_("Delete")), properties=properties)
+
+    @route("view")
+    def history_page(self, request: HttpRequest, token: FeedToken) -> HttpResponse:
+        return redirect(url(Event, type="siem_token.issued"))
+
+    @route("add", row=False)
+    def add_page(self, request: HttpRequest) -> HttpResponse:
+        """The token is in the answer to this POST and nowhere else."""
+        form = TokenForm(posted(request))
+        shown = {"feed": f"{settings.REACH_PUBLIC_URL}/audit/feed"}
+
+        def save() -> None:
+            require_new(FeedToken, form.cleaned_data["name"])
+            shown["token"] = services.issue_token(form.cleaned_data["name"], by=request.user)
+
+        if form.attempt(save):
+            return self.render(request, "audit/token", _("New SIEM token"), **shown)
+        return self.ask(request, form, _("New SIEM token"), submit=_("Issue token"))
+
+    @route("delete")
+    def delete_page(self, request: HttpRequest, token: FeedToken) -> HttpResponse:
+        return self.remove(request, token, _("It can no longer read the feed."), services.revoke_token, what_if=False)
+
+    def has_revoke_permission(self, request: HttpRequest) -> bool:
+        return self.may(request, "delete")
+
+    @admin.action(description=gettext_lazy("Delete"), permissions=["revoke"])
+    def delete_selected(self, request: HttpRequest, tokens: QuerySet[FeedToken]) -> HttpResponse:
+        confirmed = request.POST if TOKEN in request.POST else None
+        form = DeleteSelectedForm(confirmed, initial={"_selected_action": [token.pk for token in tokens]})
+        names = ", ".join(token.name for token in tokens)
+
+        def delete() -> None:
+            for token in tokens:
+                services.revoke_token(token, by=request.user)
+
+        if form.attempt(delete):
+            return self.done(request, _("Deleted %s.") % names, FeedToken)
+        return self.ask(request, form, _("Delete %s?") % names, submit=_("Delete"), style="danger")
