@@ -2,7 +2,7 @@ import json
 import re
 
 import pytest
-from django.contrib.auth.models import User
+from django.contrib.auth.models import Permission, User
 from django.urls import reverse
 
 from audit import conf, services
@@ -92,7 +92,7 @@ def test_the_event_page_links_to_explain_only_for_those_who_may_open_it(client):
     page, why = f"{LIST}{started.pk}/change/", f'href="/admin/permissions/explanation/?event={started.pk}">Why?<'
     client.force_login(person("ana", "view_event"))
     assert why not in client.get(page).text
-    client.force_login(person("ben", "view_event", "view_explanation"))
+    User.objects.get(username="ana").user_permissions.add(Permission.objects.get(codename="view_explanation"))
     assert why in client.get(page).text
 
 

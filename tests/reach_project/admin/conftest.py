@@ -29,9 +29,10 @@ def ana(company):
 @pytest.fixture
 def world(company, erp):
     """An agent with a held call, and one row of each model that has pages."""
+    from approvals.models import Approval, Notification
     from audit import services
     from audit.models import Event, FeedToken
-    from gateway.models import Call
+    from gateway.models import Call, DeadLetter
     from permissions.insight import reviews
     from permissions.models import Grant, Role, Session
     from registry.models import Connector, Tool
@@ -46,6 +47,9 @@ def world(company, erp):
         agent=client.agent,
         tool=tool,
         schemaversion=tool.version,
+        approval=Approval.objects.get(),
+        deadletter=DeadLetter.objects.get(),
+        notification=Notification(pk=0),  # One that is not the visitor's own.
         feedtoken=FeedToken.objects.get(),
         review=reviews.start(by="operator"),
         **rows,
