@@ -43,7 +43,14 @@ PAGES = {
     "": "view_on_site approvals_notification_change",  # The second is asked for someone else's notification.
 }
 # Where a page sends those who may open it, if it has nothing to show them here. Any other redirect is a failure.
-REDIRECTS = {}
+REDIRECTS = {
+    "login": "/admin/",
+    "approvals_approval_ticked": "/admin/approvals/approval/",
+    "audit_event_export": r"/admin/audit/event/\?format=none",
+    "audit_event_timeline": "/admin/audit/event/",
+    "audit_feedtoken_history": r"/admin/audit/event/\?type=siem_token.issued",
+    "gateway_deadletter_error": r"/admin/gateway/deadletter/[\w-]+/change/",
+}
 ACTIONS = {
     "registry_tool": {"classify": "S", "grant": "S"},
     "permissions_grant": {"revoke": "S"},
@@ -80,7 +87,7 @@ def address(pattern, world):
     if not pattern.pattern.regex.groups:
         return reverse(name) + ("?format=none" if pattern.name == "audit_event_export" else "")
     model = pattern.name.split("_")[1]
-    return reverse(name, args=[0 if model == "notification" else getattr(world, model, world.call).pk])
+    return reverse(name, args=[getattr(world, model).pk])
 
 
 def state():
@@ -115,7 +122,7 @@ def test_every_url_opens_to_exactly_those_in_the_table_and_no_get_changes_anythi
                 wrong.append((pattern.name, key, status, answer.get("Location")))
         if pattern.name not in ("login", "logout"):
             assert stranger.get(target).url.startswith("/admin/login/")
-    assert wrong == []
+    assert not wrong, str(wrong)
     assert state() == before
 
 

@@ -99,6 +99,7 @@ def test_every_form_that_edits_refuses_what_is_stale_or_has_no_token(company, wo
     }
     adds = {"agent access"}
     takes_away = {"grant revoke", "role delete", "agent delete", "connector delete", "review discard"}
+    takes_away.add("feedtoken delete")
     checked_by_its_service = {"agent secret", "connector reimport", "review sign"}
     walked = set()
     for model, model_pages in admin.site._registry.items():
