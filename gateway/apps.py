@@ -9,9 +9,9 @@ class GatewayConfig(AppConfig):
     def ready(self) -> None:
         from approvals import outbox, subjects
         from gateway.builtins.todo import TodoCard
-        from gateway.holds.callbacks import Callback
         from gateway.holds.confirmations import Confirmation
         from gateway.holds.held_calls import HeldCall
+        from gateway.services.callbacks import Callback
 
         subjects.register(HeldCall())
         subjects.register(Confirmation())

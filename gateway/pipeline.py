@@ -1,121 +1,119 @@
-"""The way of a call, for every door and for the worker.
+"""The way of a call. Every door, worker, workflow step and resubmission comes through here.
 
-authenticate → resolve tool → decide → admit ─┬→ execute → finish → shape the result
-                                              ├→ hold: a person decides ─┐
-                                              └→ queue ←─────────────────┘
-                                                  └→ worker: decide again → claim → execute → finish
+authorize   Finds the tool and asks the decision. Pure; a grant's lookups are calls of their own.
+admit       One commit: the policy is current, the session live, the key claimed, limits counted, the event stored.
+execute     Sends it through the connector's adapter, and commits how it ended.
+release     Filters what the system said down to what this session may see.
 """
 
 from functools import partial
 
-from gateway.builtins import progress
-from gateway.calls import admission, execution, lookups, matched_paths, queries, result_filter
-from gateway.domain import answers
+from gateway.calls import attempts, lookups, queries, refusals
+from gateway.calls.admission import Admission, admit
+from gateway.calls.authorization import authorize, find_tool
+from gateway.calls.execution import execute
+from gateway.calls.release import release
+from gateway.domain import digests
 from gateway.domain.answers import Answer, Outcome, Refusal
-from gateway.domain.job import Job, Stored
+from gateway.domain.calls import Admitted, Authorized, Held, Queued, Repeat, Request, compute
 from gateway.domain.states import Status
 from gateway.holds import held_calls
-from gateway.ledger import transitions
 from gateway.ledger.batching import Unavailable
+from gateway.ledger.verdicts import SessionEnded
+from gateway.limits.in_flight import Slot
 from gateway.models import Call
-from gateway.runtime.process import Gateway, SessionEnded
-from gateway.services import kill_switches
-from permissions.live import Caller, Policy
+from gateway.runtime.process import Gateway
+from permissions.live import Policy
+from permissions.verdicts import NeedsLookup
+from registry.adapters.base import JSON
 
 
-async def submit(gateway: Gateway, job: Job, malformed: Refusal | None = None) -> Answer:
-    """Take an authenticated call as far as it can go now. A door passes one that it could not read as `malformed`."""
-    try:
-        answer = await _submit(gateway, job, malformed)
-        gateway.telemetry.answered(job, answer.status, answer.error)
-        return answer
-    finally:
-        gateway.slots.give_back(job)
+async def submit(gateway: Gateway, request: Request) -> Answer:
+    """Take a new call as far as it can go now."""
+    with Slot(gateway.slots) as slot:
+        try:
+            admission = await gateway.on_current_policy(partial(_authorize_and_admit, gateway, request, slot))
+        except (Refusal, SessionEnded, Unavailable) as failure:
+            answer = await refusals.answer(gateway, request, failure)
+        else:
+            answer = await _go_on(gateway, admission, slot)
+    gateway.telemetry.answered(request, find_tool(gateway.policy, request), answer)
+    return answer
 
 
-async def _submit(gateway: Gateway, job: Job, malformed: Refusal | None) -> Answer:
+async def _authorize_and_admit(gateway: Gateway, request: Request, slot: Slot, policy: Policy) -> Admission:
+    """Sends nothing but lookups and previews, so it can run again when the ledger finds the policy stale."""
+    call = None
     try:
         try:
-            try:
-                await gateway.on_current_policy(partial(_admit, gateway, job, malformed))
-            except admission.Repeats as repeat:
-                gateway.slots.give_back(job)
-                return await queries.repeat(gateway, job, repeat.earlier)
-        except SessionEnded:
-            gateway.forget(job.caller)
-            await gateway.ledger.admit({"event": admission.refusal_event(job, answers.unauthenticated())})
-            raise answers.unauthenticated() from None
+            call = await compute(request.large, authorize, policy, request)
+        except NeedsLookup:
+            if repeat := await lookups.find_repeat(gateway, policy, request):
+                return repeat
+            call = await lookups.authorize_with_lookups(gateway, policy, request)
+        return await admit(gateway, call, slot)
     except Refusal as refusal:
-        return _refused(job, refusal)
-    except Unavailable as failure:
-        return _refused(job, _unrecorded(gateway, job, failure))
-
-    answer = Answer(job.id, job.tool.name, job.status, job.trace.id, job.notices)
-    if job.status == Status.PENDING_APPROVAL:
-        held_calls.show_wait(answer, job.waits_until, confirming=job.allowed.confirm)
-    if job.background:
-        return answer
-    outcome = await execution.run(gateway, job)
-    answer.status = outcome.status
-    return result_filter.fill(answer, outcome, job.allowed, job.request.fields)
-
-
-async def _admit(gateway: Gateway, job: Job, malformed: Refusal | None, policy: Policy) -> None:
-    try:
-        if malformed:
-            raise malformed
-        await lookups.decide(gateway, policy, job)
-        await admission.accept(gateway, policy, job)
-    except Refusal as refusal:
-        # A refusal too stands only if the policy is current: the grant may have just been made.
-        await gateway.record(policy, job.caller, await job.compute(admission.refusal_event, job, refusal))
-        await matched_paths.note_refusal(gateway, policy, job)
+        if call:
+            refusal.notices = call.notices
+        await refusals.record(gateway, policy, request, refusal)
         raise
 
 
-def _refused(job: Job, refusal: Refusal) -> Answer:
-    return Answer(job.id, job.request.tool or None, Status.REFUSED, job.trace.id, job.notices, error=refusal.error)
+async def _go_on(gateway: Gateway, admission: Admission, slot: Slot) -> Answer:
+    match admission:
+        case Admitted():
+            finished = await execute(gateway, admission)
+            call = finished.call
+            released = await compute(finished.large, release, finished.outcome, call.allowed, call.request.body.fields)
+            return _answer(call, released)
+        case Held(call, until):
+            answer = _answer(call, Outcome(Status.PENDING_APPROVAL))
+            held_calls.show_wait(answer, until, confirming=call.allowed.confirm)
+            return answer
+        case Queued(call):
+            return _answer(call, Outcome(Status.QUEUED))
+        case Repeat():
+            slot.give_back()
+            return await queries.replay(gateway, admission)
 
 
-def _unrecorded(gateway: Gateway, job: Job, failure: Unavailable) -> Refusal:
-    if failure.uncertain and job.background and not job.keyed:
-        message = f"The gateway lost its database while it accepted the call. Poll {job.id} before you send it again."
-        return Refusal("unavailable", message, retry_after=2, retryable=False)
-    if failure.uncertain and job.status == Status.RUNNING:
-        # If it was admitted after all, say that it never left, or it would become a false `unknown`.
-        gateway.in_background(execution.abandon(gateway, job))
-    return Refusal("unavailable", "The gateway cannot record calls at the moment, so it sent nothing.", retry_after=2)
+def _answer(call: Authorized, outcome: Outcome) -> Answer:
+    return Answer.of(call.request.id, call.tool.name, call.request.trace.id, call.notices, outcome)
 
 
-async def resume(gateway: Gateway, call: Call, caller: Caller | None) -> bool:
-    """Run a queued call or a parked workflow, if it is still exactly what was allowed. False where it must wait."""
-    stored, queued = Stored.of(call), Call.objects.filter(pk=call.pk, status=Status.QUEUED)
-    assert stored is not None
+async def resume(gateway: Gateway, request: Request, terms: JSON, row: Call) -> bool:
+    """Run a queued or parked call. False where it must wait. Raises `Refusal` or `SessionEnded` if it may not run."""
 
-    async def claim(job: Job, policy: Policy) -> bool:
+    async def authorize_and_start(policy: Policy) -> Admitted | None:
         try:
-            await lookups.decide(gateway, policy, job)
-            return await admission.start(gateway, policy, job, call, stored)
+            return await attempts.start(gateway, await _authorize_stored(gateway, policy, request, terms), row)
         except Refusal:
-            await gateway.confirm(policy, job.caller)
+            await gateway.verify(policy, request.caller)
             raise
 
-    try:
-        if caller is None:
-            raise SessionEnded
-        job = Job.resuming(call, caller, stored)
-        if not await gateway.on_current_policy(partial(claim, job)):
-            return False
-        await execution.run(gateway, job)
-    except SessionEnded:
-        await gateway.orm(kill_switches.cancel, queued, by="system", why="Its session was ended.")
-        await gateway.orm(progress.cut_short, call, "Its session was ended.")
-    except lookups.LookupFailed:
-        return False  # It stays queued, and is picked up again until it expires.
-    except Refusal as refusal:
-        error = refusal.error | {"message": f"The call did not run. {refusal}", "retryable": False}
-        await gateway.orm(
-            transitions.end, queued, Outcome(Status.REFUSED, error=error), by="system", why=refusal.why or None
-        )
-        await gateway.orm(progress.cut_short, call, str(refusal))
-    return True
+    admitted = await gateway.on_current_policy(authorize_and_start)
+    if admitted:
+        await execute(gateway, admitted)
+    return admitted is not None
+
+
+async def resubmit(gateway: Gateway, request: Request, terms: JSON) -> Admission:
+    """Hold or queue a new call of a dead letter's request. Raises `Refusal` or `SessionEnded`."""
+
+    async def authorize_and_admit(policy: Policy) -> Admission:
+        try:
+            return await admit(gateway, await _authorize_stored(gateway, policy, request, terms), Slot(gateway.slots))
+        except Refusal:
+            await gateway.verify(policy, request.caller)
+            raise
+
+    return await gateway.on_current_policy(authorize_and_admit)
+
+
+async def _authorize_stored(gateway: Gateway, policy: Policy, request: Request, terms: JSON) -> Authorized:
+    """Grants and lookups are checked again, and the call must go where it would have gone when it was made."""
+    call = await lookups.authorize_with_lookups(gateway, policy, request)
+    if changed := digests.changed_terms(call, terms):
+        code = "schema_outdated" if "tool version" in changed else "not_granted"
+        raise Refusal(code, f"The {' and the '.join(changed)} changed while the call waited. Make the call again.")
+    return call

@@ -1,9 +1,9 @@
 from celery import shared_task, signals
 
 from approvals import services as approvals
-from gateway.holds import callbacks
 from gateway.ledger import transitions
 from gateway.monitoring import drift, health
+from gateway.services import callbacks
 from gateway.telemetry import counters
 from gateway.worker import WorkerThread
 from permissions import sessions

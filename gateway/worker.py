@@ -4,18 +4,27 @@ import asyncio
 import contextlib
 import logging
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Coroutine
+from datetime import UTC, datetime
 from functools import partial
 
 import uvloop
 from django.conf import settings
 
 from gateway import pipeline
+from gateway.calls.lookups import LookupFailed
+from gateway.domain.answers import Outcome, Refusal
+from gateway.domain.calls import LARGE_BYTES, Request, Resumed
+from gateway.domain.states import Status
 from gateway.ledger import transitions
 from gateway.ledger.batching import Unavailable
+from gateway.ledger.stored import Stored
+from gateway.ledger.verdicts import SessionEnded
 from gateway.models import Call
 from gateway.runtime.process import Gateway, attempt
+from gateway.services import kill_switches
 from permissions.live import Caller
 from permissions.models import Session
 
@@ -28,12 +37,12 @@ logger = logging.getLogger(__name__)
 
 class Dispatcher:
     def __init__(self, gateway: Gateway) -> None:
-        self.gateway, self.bell = gateway, asyncio.Event()
+        self.gateway, self.wakeup = gateway, asyncio.Event()
         self.running: dict[asyncio.Task[None], str] = {}
 
     async def run(self) -> None:
         while not self.gateway.stopping:
-            self.bell.clear()
+            self.wakeup.clear()
             try:
                 await self.dispatch()
             except Unavailable:
@@ -41,7 +50,7 @@ class Dispatcher:
             except Exception:
                 logger.exception("Could not pick up queued calls.")
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.bell.wait(), LOOK_SECONDS)
+                await asyncio.wait_for(self.wakeup.wait(), LOOK_SECONDS)
         if self.running:
             await asyncio.wait(self.running, timeout=settings.REACH_DRAIN_SECONDS)
 
@@ -53,7 +62,7 @@ class Dispatcher:
 
     async def _resume(self, call: Call, caller: Caller | None) -> None:
         try:
-            if not await pipeline.resume(self.gateway, call, caller):
+            if not await _run(self.gateway, call, caller):
                 await asyncio.sleep(WAIT_SECONDS)  # It keeps its place, or the whole queue would be tried in turn.
         except Unavailable:
             pass  # It is still queued, or its lease will run out.
@@ -62,7 +71,32 @@ class Dispatcher:
 
     def _done(self, task: asyncio.Task[None]) -> None:
         del self.running[task]
-        self.bell.set()
+        self.wakeup.set()
+
+
+async def _run(gateway: Gateway, call: Call, caller: Caller | None) -> bool:
+    """Run the call, or end it if it may not run any more. False where it must wait."""
+    queued, stored = Call.objects.filter(pk=call.pk, status=Status.QUEUED), Stored.of(call)
+    origin = Resumed(transitions.event_fields(call), stored.upstream_key, stored.preview, stored.answer)
+    began = time.monotonic() - (datetime.now(UTC) - call.created_at).total_seconds()
+    large = len(call.request or b"") > LARGE_BYTES
+    try:
+        if caller is None:
+            raise SessionEnded
+        request = Request(caller, stored.request, stored.trace, origin, large, id=str(call.id), began=began)
+        return await pipeline.resume(gateway, request, stored.terms, call)
+    except LookupFailed:
+        return False  # It stays queued, and is picked up again until it expires.
+    except SessionEnded:
+        why = "Its session was ended."
+        await gateway.orm(kill_switches.cancel, queued, by="system", why=why)
+    except Refusal as refusal:
+        why = str(refusal)
+        error = refusal.error | {"message": f"The call did not run. {why}", "retryable": False}
+        outcome = Outcome(Status.REFUSED, error=error)
+        await gateway.orm(transitions.end, queued, outcome, by="system", why=refusal.why or None)
+    await gateway.orm(kill_switches.cut_short, call, why)
+    return True
 
 
 def _pick(busy: Counter[str]) -> list[tuple[Call, Caller | None]]:
@@ -89,7 +123,7 @@ class WorkerThread(threading.Thread):
 
     def wake(self) -> None:
         if self._ready.is_set():
-            self._loop.call_soon_threadsafe(self._dispatcher.bell.set)
+            self._loop.call_soon_threadsafe(self._dispatcher.wakeup.set)
 
     def begin(self, chore: Callable[[Gateway], Coroutine[None, None, None]]) -> None:
         """Start work that needs the adapters, and do not wait for it."""

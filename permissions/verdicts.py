@@ -89,7 +89,8 @@ class NeedsLookup(Exception):
     def __init__(
         self, grant: LiveGrant, requirement: Requirement, tool: LiveTool, params: Prepared, seen: JSON
     ) -> None:
-        self.grant, self.requirement, self.tool, self.params, self._seen = grant, requirement, tool, params, seen
+        self.grant, self.requirement, self.tool, self._seen = grant, requirement, tool, seen
+        self.allowed = Allowed(tool, params, (), frozenset(), "")  # The read itself needs no grant.
 
     def passes(self, result: Any) -> bool:
         try:

@@ -1,0 +1,1 @@
+"""The doors through which agents and their applications come in."""

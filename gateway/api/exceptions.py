@@ -11,7 +11,7 @@ from gateway.api.schemas import OAuthError
 from gateway.domain import answers
 from gateway.domain.answers import Answer, Refusal
 from gateway.ledger.batching import Unavailable
-from gateway.runtime.process import SessionEnded
+from gateway.ledger.verdicts import SessionEnded
 from permissions.sessions import SessionRefused
 
 OAUTH_STATUS = {"invalid_client": 401, "slow_down": 429, "temporarily_unavailable": 503}

@@ -13,7 +13,7 @@ from gateway.api import auth, exceptions, formats
 from gateway.api.request import GatewayRequest
 from gateway.domain import requests
 from gateway.domain.answers import Answer, Refusal
-from gateway.domain.job import LARGE_BYTES, Job
+from gateway.domain.calls import LARGE_BYTES, Request
 from gateway.domain.requests import CallRequest
 
 
@@ -98,6 +98,6 @@ async def submit(request: GatewayRequest, call: CallRequest | Refusal, tracepare
     if isinstance(call, Refusal):
         malformed = call
         call = CallRequest("")
-    job = Job(request.user, call, requests.trace(traceparent or request.headers.get("traceparent")))
-    job.large = request.size > LARGE_BYTES
-    return await pipeline.submit(request.gateway, job, malformed)
+    trace = requests.trace(traceparent or request.headers.get("traceparent"))
+    large = request.size > LARGE_BYTES
+    return await pipeline.submit(request.gateway, Request(request.user, call, trace, large=large, malformed=malformed))

@@ -1,51 +1,30 @@
 """What a workflow has done. The ledger is its only memory: each step is a call that names it as its parent."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 
 from gateway.domain import answers
 from gateway.domain.answers import Outcome
-from gateway.domain.job import unseal
-from gateway.domain.states import OPEN, Kind, Status
+from gateway.domain.states import NEVER_RAN, OPEN, Kind, Status
 from gateway.ledger import transitions
+from gateway.ledger.stored import outcome_of
 from gateway.models import Call
 from registry.adapters.base import JSON
 
-HARMLESS = (Status.FAILED, Status.REFUSED, Status.REJECTED, Status.EXPIRED, Status.CANCELLED, Status.SHADOWED)
-
-
-@dataclass
-class Source:
-    """A step's call, and the rules under which the workflow saw its answer."""
-
-    tool: str
-    params: JSON
-    lookups: dict[str, bool]
-    hide: list[str]
-    returns: list[str]
-
-
-@dataclass(slots=True)
-class Composed(Outcome):
-    """A workflow's outcome, with what it was made from."""
-
-    steps: dict[str, str] = field(default_factory=dict)  # Their names, by the ids of their calls.
-    sources: list[Source] = field(default_factory=list)
+HARMLESS = (*NEVER_RAN, Status.FAILED, Status.SHADOWED)
 
 
 def steps_of(workflow_id: object, repeats: Mapping[str, str] = {}) -> dict[str, Call]:
     """By name. `repeats` names, by their ids, the steps that an earlier call answered."""
     calls = Call.objects.filter(Q(parent=str(workflow_id)) | Q(pk__in=repeats)).defer("request", "outcome")
-    return {repeats.get(str(call.id)) or transitions.facts(call)["step"]: call for call in calls.order_by("pk")}
+    return {repeats.get(str(call.id)) or transitions.event_fields(call)["step"]: call for call in calls.order_by("pk")}
 
 
 def steps_so_far(workflow: Call) -> dict[str, Call]:
     """Of a workflow that no process is running. A step that a person sent again counts as that new call."""
-    said = unseal(workflow.id, "outcome", workflow.outcome) if workflow.outcome else {}
-    steps = steps_of(workflow.id, said.get("steps", {}))
+    steps = steps_of(workflow.id, outcome_of(workflow).steps)
     for name in steps:
         while (later := steps[name].resubmitted_as) and (call := Call.objects.filter(pk=later).first()):
             steps[name] = call

@@ -12,12 +12,13 @@ from approvals import services
 from approvals.models import Approval, State
 from approvals.services import ApprovalRefused
 from approvals.subjects import Values
-from gateway.builtins.base import BuiltIn, BuiltInConfig
+from gateway.calls.builtin import BuiltIn, BuiltInConfig
 from gateway.domain.answers import Outcome
-from gateway.domain.job import Job, Stored
+from gateway.domain.calls import Authorized, Resumed
 from gateway.domain.states import Kind, Status
 from gateway.holds.held_calls import HeldCall
 from gateway.ledger import transitions
+from gateway.ledger.stored import Stored
 from gateway.models import Call
 from gateway.runtime.process import Gateway
 from registry.adapters.base import JSON, Description, Document, Invocation, Preview, Risk, Strict, ToolSpec, Traits
@@ -68,8 +69,9 @@ class Todo(BuiltIn[TodoConfig]):
         return Preview("A to-do card", text.strip())
 
     @classmethod
-    async def run(cls, gateway: Gateway, job: Job) -> Outcome:
-        return Outcome(Status.SUCCEEDED, job.answer)
+    async def run(cls, gateway: Gateway, call: Authorized) -> Outcome:
+        assert isinstance(call.request.origin, Resumed)  # A card is always held first.
+        return Outcome(Status.SUCCEEDED, call.request.origin.answer)
 
 
 def _spec(name: str, card: Card) -> ToolSpec:
@@ -94,7 +96,8 @@ class TodoCard(HeldCall):
 
     def page(self, approval: Approval, *, decides: bool) -> dict[str, Any]:
         context = super().page(approval, decides=decides)
-        if "shown" in context and (stored := Stored.of(context["call"])):
+        if "shown" in context:
+            stored = Stored.of(context["call"])
             answer = stored.answer
             if approval.state != State.APPROVED:
                 answer = _joint_answer(_answers(approval, stored), services.counted(approval))
@@ -104,7 +107,6 @@ class TodoCard(HeldCall):
     def take(self, approval: Approval, form: Mapping[str, Any], by: User, comment: str) -> None:
         call = Call.objects.select_for_update().get(pk=approval.subject_id)
         stored, choice = Stored.of(call), form.get("choice")
-        assert stored is not None
         if stored.choices and choice not in stored.choices:
             raise ApprovalRefused(_("Choose one of the answers."))
         if not (stored.choices or comment):
@@ -127,7 +129,6 @@ class TodoCard(HeldCall):
     def release(self, approval: Approval, approvers: Sequence[User]) -> None:
         call = Call.objects.select_for_update().get(pk=approval.subject_id)
         stored = Stored.of(call)
-        assert stored is not None
         stored.answer = _joint_answer(_answers(approval, stored), approvers)
         transitions.store(call, stored)
         super().release(approval, approvers)

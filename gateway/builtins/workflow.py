@@ -2,6 +2,9 @@
 
 import asyncio
 import time
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import msgspec
@@ -11,20 +14,24 @@ from pydantic import Field, field_validator
 from audit import exactjson
 from gateway import pipeline
 from gateway.builtins import effects
-from gateway.builtins.base import BuiltIn, BuiltInConfig
-from gateway.builtins.effects import Composed
 from gateway.builtins.steps import ABSENT, Declaration, Step, evaluate
 from gateway.calls import queries
-from gateway.domain.answers import Outcome, Refusal
-from gateway.domain.job import LARGE_BYTES, Job
-from gateway.domain.states import OPEN, Kind, Status
+from gateway.calls.builtin import BuiltIn, BuiltInConfig
+from gateway.domain import calls
+from gateway.domain.answers import Outcome, Refusal, Source
+from gateway.domain.calls import LARGE_BYTES, Authorized, Request
+from gateway.domain.states import NEVER_RAN, OPEN, Kind, Status
 from gateway.ledger import transitions
 from gateway.ledger.batching import Unavailable
+from gateway.ledger.stored import Stored, outcome_of
+from gateway.ledger.verdicts import SessionEnded
 from gateway.models import Call
-from gateway.runtime.process import Gateway, SessionEnded
+from gateway.runtime.process import Gateway
 from permissions import policy as decision
 from permissions.claims import condition_reads_omitted
 from permissions.conditions import Unevaluable, compiled
+from permissions.live import Caller, Policy
+from permissions.verdicts import Denied
 from registry.adapters.base import JSON, Description, Document, Invocation, Preview, Risk, ToolSpec, Traits
 from registry.settings import ShortName
 
@@ -73,9 +80,9 @@ class Workflow(BuiltIn[WorkflowConfig]):
         return Preview(" → ".join(step.tool for step in steps), "\n".join(lines))
 
     @classmethod
-    async def run(cls, gateway: Gateway, job: Job) -> Outcome:
+    async def run(cls, gateway: Gateway, call: Authorized) -> Outcome:
         try:
-            return await _Run(gateway, job).to_the_end()
+            return await _Run(gateway, call).to_the_end()
         except Unavailable:
             return Outcome(Status.RUNNING)
 
@@ -86,26 +93,29 @@ class Stop(Exception):
 
 
 class _Run:
-    def __init__(self, gateway: Gateway, job: Job) -> None:
-        self.gateway, self.job = gateway, job
-        self.declared = Declaration(**job.tool.version.spec.operation)
+    def __init__(self, gateway: Gateway, call: Authorized) -> None:
+        self.gateway, self.request, self.tool = gateway, call.request, call.tool
+        self.declared = Declaration(**call.tool.version.spec.operation)
         self.results: JSON = {}
-        self.variables = {"params": job.allowed.params, "session": job.caller.variables, "steps": self.results}
+        self.variables = {
+            "params": call.allowed.params,
+            "session": call.request.caller.variables,
+            "steps": self.results,
+        }
         self.earlier: dict[str, Call] = {}
         self.taken: dict[str, str] = {}  # The names of the steps, by the ids of the calls that answered them.
 
-    async def to_the_end(self) -> Composed:
+    async def to_the_end(self) -> Outcome:
         policy = self.gateway.policy
-        outcome = await self._go()
-        composed = Composed(outcome.status, outcome.result, outcome.error, outcome.notices, self.taken)
-        if outcome.status != Status.RUNNING:
-            composed.sources = await self.gateway.orm(queries.sources, policy, self.job.caller, list(self.taken))
-        return composed
+        outcome = replace(await self._go(), steps=self.taken)
+        if outcome.status == Status.RUNNING:
+            return outcome
+        return replace(outcome, sources=await self.gateway.orm(_sources, policy, self.request.caller, list(self.taken)))
 
     async def _go(self) -> Outcome:
         at = "The workflow could not start"
         try:
-            self.earlier = await self.gateway.orm(effects.steps_of, self.job.id)
+            self.earlier = await self.gateway.orm(effects.steps_of, self.request.id)
             if not self.earlier:
                 self._look_ahead()
             for step in self.declared.steps:
@@ -123,7 +133,7 @@ class _Run:
             stop = Stop(str(refusal))
         except Stop as caught:
             stop = caught
-        steps = await self.gateway.orm(effects.steps_of, self.job.id, self.taken)
+        steps = await self.gateway.orm(effects.steps_of, self.request.id, self.taken)
         return effects.stopped(steps, f"{at}. {stop.why}", stop.cause)
 
     def _look_ahead(self) -> None:
@@ -131,9 +141,9 @@ class _Run:
         policy, now = self.gateway.policy, datetime.now(UTC)
         for step in self.declared.steps:
             tool = policy.catalogue.tools.get(step.tool)
-            if not (step.when or (tool and decision.applicable_grants(policy, self.job.caller, tool, now)[0])):
+            if not (step.when or (tool and decision.applicable_grants(policy, self.request.caller, tool, now)[0])):
                 raise Stop(f"No grant allows its step {step.name}.")
-            if condition_reads_omitted(step.when, self.job.caller.claims):
+            if condition_reads_omitted(step.when, self.request.caller.claims):
                 raise Stop(f"Its step {step.name} reads a claim for which the user's token has only _claim_names.")
             if tool and tool.settings.challenge and not step.when:
                 raise Stop(f"Its step {step.name} needs a challenge, which a workflow cannot answer.")
@@ -141,7 +151,7 @@ class _Run:
     async def _take(self, step: Step) -> Outcome | None:
         """None where the list can go on."""
         if call := self.earlier.get(step.name):
-            answer = await queries.poll(self.gateway, self.job.caller, str(call.id))
+            answer = await queries.poll(self.gateway, self.request.caller, str(call.id))
         elif step.when and not compiled(step.when).holds(**self.variables):
             return None
         elif self.gateway.stopping:
@@ -154,9 +164,9 @@ class _Run:
             self.results[step.name] = answer.result
             return None
         if answer.status in OPEN:
-            self.job.waits_on = answer.id
             where = f" A person decides it at {answer.approval['url']}." if answer.approval else ""
-            return Outcome(Status.RUNNING, notices=[f"It waits for its step {step.name}, the call {answer.id}.{where}"])
+            notice = f"It waits for its step {step.name}, the call {answer.id}.{where}"
+            return Outcome(Status.RUNNING, notices=[notice], waits_on=answer.id)
         if answer.error is None:
             raise Stop("That step's connector is in shadow mode, and sent nothing.")
         pause = answer.status == Status.REFUSED and not call and answer.error.get("retry_after")
@@ -168,30 +178,44 @@ class _Run:
         """A limit or an open breaker is waited out for an hour, rather than leave the work half done."""
         if not self.results:
             return False
-        steps = await self.gateway.orm(effects.steps_of, self.job.id, self.taken)
+        steps = await self.gateway.orm(effects.steps_of, self.request.id, self.taken)
         since = [time.time() - call.finished_at.timestamp() for call in steps.values() if call.finished_at]
-        if (waited := min([time.monotonic() - self.job.began, *since])) >= PATIENCE:
+        if (waited := min([time.monotonic() - self.request.began, *since])) >= PATIENCE:
             return False
         # Each try leaves events, so they thin out.
-        await self.gateway.orm(transitions.put_off, self.job.id, min(max(seconds, waited / 4), LONGEST_PAUSE))
+        await self.gateway.orm(transitions.put_off, self.request.id, min(max(seconds, waited / 4), LONGEST_PAUSE))
         return True
 
-    def _child(self, step: Step) -> Job:
-        job = self.job
-        request = msgspec.structs.replace(
-            job.request,
+    def _child(self, step: Step) -> Request:
+        parent = self.request
+        body = msgspec.structs.replace(
+            parent.body,
             tool=step.tool,
             params=evaluate(step.params, self.variables),
             # A person's resubmission has the first call's key, so it too repeats no step.
-            idempotency_key=f"{job.upstream_key or job.id}/{step.name}",
+            idempotency_key=f"{parent.upstream_key}/{step.name}",
             mode=None,
             schema_version=None,
             fields=None,
             challenge=None,
         )
-        within = [*job.lineage.get("within", ()), job.tool.name]
-        child = Job(job.caller, request, job.trace, lineage={"parent": job.id, "step": step.name, "within": within})
-        if (size := len(exactjson.dumps(request))) > settings.REACH_MAX_REQUEST_BYTES:
+        size = len(exactjson.dumps(body))
+        if size > settings.REACH_MAX_REQUEST_BYTES:
             raise Stop("Its parameters are larger than a request may be.")
-        child.large = size > LARGE_BYTES
-        return child
+        origin = calls.Step(parent.id, step.name, [*parent.within, self.tool.name])
+        return Request(parent.caller, body, parent.trace, origin, large=size > LARGE_BYTES)
+
+
+def _sources(policy: Policy, caller: Caller, steps: Collection[str]) -> list[Source]:
+    """What these steps, and the steps of those that are workflows, could show under this policy."""
+    found = []
+    for call in Call.objects.filter(pk__in=steps).exclude(status__in=NEVER_RAN).exclude(request=None):
+        stored = Stored.of(call)
+        source = Source(call.tool, stored.request.params or {}, stored.lookups, [], [])
+        with suppress(Denied):  # If the step was granted only since, we cannot know which fields it could show.
+            allowed = queries.decide_again(policy, caller, source.tool, source.params, source.lookups)
+            source = replace(source, hide=sorted(allowed.hide), returns=allowed.tool.settings.returns)
+        found.append(source)
+        if call.kind == Kind.WORKFLOW:
+            found += outcome_of(call).sources
+    return found

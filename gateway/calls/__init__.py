@@ -1,0 +1,1 @@
+"""The stages of a call. `gateway.pipeline` puts them in order."""

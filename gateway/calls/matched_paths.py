@@ -3,14 +3,13 @@
 A process writes each path once for each snapshot of the policy. Every other call costs no commit.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from gateway.domain.job import Job
+from gateway.domain.calls import Finished, Request, compute
 from gateway.runtime.process import Gateway, attempt
 from permissions import checker, checking
 from permissions.checker import Named
@@ -30,25 +29,21 @@ class _Watched:
 _watched: WeakKeyDictionary[LiveGrant, _Watched] = WeakKeyDictionary()
 
 
-async def note_call(gateway: Gateway, job: Job, result: Any) -> None:
-    for match in job.allowed.matches:
-        waiting = _waiting(match.grant, job.tool)
-        if not waiting:
-            continue
-        hide = [named.path for named in waiting if named.key == "hide"]
-        hidden = await job.compute(redaction.matched, result, hide) if hide else set()
-        matched = [
-            named for named in waiting if _was_given(job, named) or (named.key == "hide" and named.path in hidden)
-        ]
+async def note_call(gateway: Gateway, finished: Finished) -> None:
+    call = finished.call
+    for match in call.allowed.matches:
+        waiting = _waiting(match.grant, call.tool)
+        matched = [named for named in waiting if _was_given(call.request, named)]
+        if hide := {named.path: named for named in waiting if named.key == "hide"}:
+            hidden = await compute(finished.large, redaction.matched, finished.outcome.result, list(hide))
+            matched += [named for path, named in hide.items() if path in hidden]
         await _note(gateway, match.grant, matched)
 
 
-async def note_refusal(gateway: Gateway, policy: Policy, job: Job) -> None:
+async def note_refusal(gateway: Gateway, policy: Policy, request: Request, tool: LiveTool) -> None:
     """A condition such as `!has(params.body.force)` finds its field only in the calls that it refuses."""
-    if job.found is None:
-        return
-    for grant in applicable_grants(policy, job.caller, job.found, datetime.now(UTC))[0]:
-        await _note(gateway, grant, filter(partial(_was_given, job), _waiting(grant, job.found)))
+    for grant in applicable_grants(policy, request.caller, tool, datetime.now(UTC))[0]:
+        await _note(gateway, grant, [named for named in _waiting(grant, tool) if _was_given(request, named)])
 
 
 async def note_lookup(gateway: Gateway, need: NeedsLookup, result: Any) -> None:
@@ -56,10 +51,10 @@ async def note_lookup(gateway: Gateway, need: NeedsLookup, result: Any) -> None:
     await _note(gateway, need.grant, [named for named in read if paths.values(result, named.path)])
 
 
-def _was_given(job: Job, named: Named) -> bool:
-    if named.key == "bind" and job.final:  # The gateway put it there itself.
+def _was_given(request: Request, named: Named) -> bool:
+    if named.key == "bind" and request.final:  # The gateway put it there itself.
         return False
-    return named.root == "params" and bool(paths.values(job.request.params, named.path))
+    return named.root == "params" and bool(paths.values(request.body.params, named.path))
 
 
 def _waiting(grant: LiveGrant, tool: LiveTool) -> list[Named]:
@@ -69,7 +64,9 @@ def _waiting(grant: LiveGrant, tool: LiveTool) -> list[Named]:
     return [named for named in watched.unjudged[tool.id] if named not in watched.recorded]
 
 
-async def _note(gateway: Gateway, grant: LiveGrant, matched: Iterable[Named]) -> None:
+async def _note(gateway: Gateway, grant: LiveGrant, matched: list[Named]) -> None:
+    if not matched:
+        return
     recorded = _watched.setdefault(grant, _Watched()).recorded
     if new := set(matched) - recorded:
         recorded.update(new)

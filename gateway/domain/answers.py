@@ -1,7 +1,7 @@
 """The one shape of every answer about a call, and the errors in it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gateway.domain.states import OPEN, Status
@@ -52,6 +52,7 @@ class Refusal(Exception):
         super().__init__(message)
         self.error = error(code, message, **{"retryable": "retry_after" in more, **more})
         self.why = why  # For the audit log alone: it may say more than an agent should learn.
+        self.notices: Sequence[str] = ()
 
 
 def unauthenticated() -> Refusal:
@@ -59,14 +60,35 @@ def unauthenticated() -> Refusal:
     return Refusal("unauthenticated", message)
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True)
+class Source:
+    """Another call that an outcome was made from, and the rules under which its answer was seen."""
+
+    tool: str
+    params: JSON
+    lookups: dict[str, bool]
+    hide: list[str]
+    returns: list[str]
+
+
+@dataclass(frozen=True, slots=True)
 class Outcome:
-    """How a call ended, before any grant has shaped it."""
+    """How a call ended. The ledger stores it under these names, and only `release` may give it to an agent."""
 
     status: Status
     result: Any = None
     error: JSON | None = None
     notices: Sequence[str] = ()
+    steps: Mapping[str, str] = field(default_factory=dict)  # The names of the calls that it made, by their ids.
+    sources: Sequence[Source] = ()
+    waits_on: str | None = None  # The call that a parked one waits for.
+
+    def noting(self, *notices: str) -> "Outcome":
+        return replace(self, notices=[*self.notices, *notices])
+
+    @property
+    def retryable(self) -> bool:
+        return bool(self.error and self.error["retryable"])
 
     @property
     def unproven(self) -> bool:
@@ -84,6 +106,10 @@ class Answer:
     result: Any = None
     error: JSON | None = None
     approval: JSON | None = None
+
+    @classmethod
+    def of(cls, id: str, tool: str, trace_id: str, notices: Sequence[str], released: Outcome) -> "Answer":
+        return cls(id, tool, released.status, trace_id, [*notices, *released.notices], released.result, released.error)
 
     @classmethod
     def refusing(cls, refusal: Refusal) -> "Answer":

@@ -9,9 +9,9 @@ from django.db.models import Q, QuerySet
 from approvals import services
 from approvals.models import Approval, State
 from gateway.domain.answers import Refusal
-from gateway.domain.job import Stored
 from gateway.holds.held_calls import CONFIRMATION, HeldCall, subject_for
 from gateway.ledger import transitions
+from gateway.ledger.stored import Stored
 from gateway.models import Call
 from registry.adapters.base import JSON
 from registry.models import Agent
@@ -52,6 +52,4 @@ def decide(call_id: str, agent: Agent, user: str, decision: str) -> JSON:
             services.settle(approval, State.APPROVED)
             Confirmation().release(approval, [])
     call = Call.objects.get(pk=approval.pk)
-    stored = Stored.of(call)
-    assert stored is not None
-    return {"id": call.id, "tool": call.tool, "status": call.status, "params": stored.request.params}
+    return {"id": call.id, "tool": call.tool, "status": call.status, "params": Stored.of(call).request.params}

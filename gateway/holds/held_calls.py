@@ -17,17 +17,18 @@ from approvals import eligibility, services
 from approvals.models import Approval, State
 from approvals.subjects import Subject, Values
 from audit.masking import DEFAULT
-from gateway.domain import answers
-from gateway.domain.answers import Answer, Outcome
-from gateway.domain.job import Job, Stored, unseal
+from gateway.domain import answers, digests
+from gateway.domain.answers import Answer, Outcome, Refusal
+from gateway.domain.calls import Authorized, Held
 from gateway.domain.states import Kind, Status
 from gateway.holds import redaction
 from gateway.ledger import transitions
+from gateway.ledger.stored import Redacted, Stored, outcome_of
 from gateway.models import Call
 from gateway.runtime import wakeup
-from gateway.runtime.adapter_pool import Links
+from gateway.runtime.process import Gateway
 from permissions import sessions
-from registry.adapters.base import JSON, Fault
+from registry.adapters.base import JSON, Business, Fault, Preview
 from registry.staff import Actor
 
 ENDINGS = {
@@ -39,42 +40,52 @@ EARLIER = 10
 CONFIRMATION = "confirmation"
 
 
-async def veil(links: Links, job: Job) -> None:
-    """Work out what approvers will see of a call that has secrets.
+async def preview(gateway: Gateway, call: Authorized) -> Preview:
+    """Raises `Refusal`."""
+    try:
+        async with asyncio.timeout(call.timeout + 1), gateway.adapters.lend(call.tool.connector) as adapter:
+            return await adapter.preview(call.invocation(call.timeout))
+    except Business as fault:
+        raise Refusal("invalid_params", str(fault)) from None
+    except (Fault, TimeoutError) as fault:
+        raise Refusal("unavailable", f"The call could not be previewed. {fault}".strip(), retry_after=5) from None
+
+
+async def redact(gateway: Gateway, call: Authorized) -> Redacted | None:
+    """What approvers will see of a call that has secrets.
 
     The request's text holds them too, in whatever encoding the protocol uses, so the adapter writes it again without.
     """
-    job.veiled = veiled = await asyncio.to_thread(redaction.veil, job.masker, job.allowed.params, job.request)
-    if veiled and job.preview:
-        invocation = replace(job.invocation(job.timeout), params=veiled.params, context=veiled.context)
+    redacted = await asyncio.to_thread(redaction.redact, call.tool.masker, call.allowed.params, call.request.body)
+    if redacted:
+        invocation = replace(call.invocation(call.timeout), params=redacted.params, context=redacted.context)
         with contextlib.suppress(Fault, TimeoutError):  # A placeholder may not fit; the page then says so.
-            async with asyncio.timeout(job.timeout + 1), links.to(job.tool.connector) as adapter:
-                preview = await adapter.preview(invocation)
-                veiled.summary, veiled.request = preview.summary, preview.request
+            async with asyncio.timeout(call.timeout + 1), gateway.adapters.lend(call.tool.connector) as adapter:
+                shown = await adapter.preview(invocation)
+                redacted.summary, redacted.request = shown.summary, shown.request
+    return redacted
 
 
-@transaction.atomic
-def hold(job: Job, item: JSON) -> str:
-    """Admit the call and put it in the queue, or do neither. Gives the ledger's verdict."""
-    verdict = transitions.admit(item)
-    if verdict == "ok":
-        job.waits_until = services.ask(
-            CONFIRMATION if job.allowed.confirm else subject_for(job.kind),
-            job.id,
-            item["call"]["digest"],
-            wait=timedelta(seconds=job.tool.settings.approval_expiry),
-            id=job.id,
-            title=job.tool.name,
-            why=job.allowed.hold or "The user must confirm it.",
-            connector_id=job.tool.connector.id,
-            agent_id=job.caller.agent_id,
-            user=job.caller.user,
-            aliases=eligibility.aliases(sessions.user_claims(job.caller)),
-            quorum=job.tool.settings.quorum if job.allowed.hold else 0,
-            announced=job.allowed.confirm,  # Staff hear of it once it is theirs to decide.
-            reminded=job.allowed.confirm,
-        ).expires_at
-    return verdict
+def ask(call: Authorized) -> Held:
+    """Put the call in the approval queue, in the transaction that admits it."""
+    caller, allowed, settings = call.request.caller, call.allowed, call.tool.settings
+    approval = services.ask(
+        CONFIRMATION if allowed.confirm else subject_for(call.kind),
+        call.request.id,
+        digests.digest(call),
+        wait=timedelta(seconds=settings.approval_expiry),
+        id=call.request.id,
+        title=call.tool.name,
+        why=allowed.hold or "The user must confirm it.",
+        connector_id=call.tool.connector.id,
+        agent_id=caller.agent_id,
+        user=caller.user,
+        aliases=eligibility.aliases(sessions.user_claims(caller)),
+        quorum=settings.quorum if allowed.hold else 0,
+        announced=allowed.confirm,  # Staff hear of it once it is theirs to decide.
+        reminded=allowed.confirm,
+    )
+    return Held(call, approval.expires_at)
 
 
 def subject_for(kind: str | None) -> str:
@@ -98,12 +109,12 @@ def ending(state: State, comment: str) -> Outcome:
     return Outcome(status, error=answers.error(status, f"{message} {comment}".strip(), **more))
 
 
-def _shown(stored: Stored) -> redaction.Veiled:
+def _shown(stored: Stored) -> Redacted:
     if stored.veiled:
         return stored.veiled
     request, preview = stored.request, stored.preview
     texts = (preview.summary, preview.request) if preview else ("", "")
-    return redaction.Veiled(request.params or {}, request.context or {}, request.reason or "", [], *texts)
+    return Redacted(request.params or {}, request.context or {}, request.reason or "", [], *texts)
 
 
 class HeldCall(Subject):
@@ -120,12 +131,12 @@ class HeldCall(Subject):
     def values(self, approvals: Sequence[Approval]) -> Iterator[tuple[Approval, Values]]:
         by_id = {approval.pk: approval for approval in approvals}
         for call in Call.objects.filter(pk__in=by_id).only("request", "tenant"):
-            if stored := Stored.of(call):
-                shown = _shown(stored)
-                # No parameter's name has brackets, so these cannot be mistaken for one.
-                around = {"(context)": shown.context, "(tenant)": call.tenant}
-                data = shown.params | {name: value for name, value in around.items() if value}
-                yield by_id[call.pk], Values(data, not (shown.suspects or (stored.preview and stored.preview.data)))
+            stored = Stored.of(call)
+            shown = _shown(stored)
+            # No parameter's name has brackets, so these cannot be mistaken for one.
+            around = {"(context)": shown.context, "(tenant)": call.tenant}
+            data = shown.params | {name: value for name, value in around.items() if value}
+            yield by_id[call.pk], Values(data, not (shown.suspects or (stored.preview and stored.preview.data)))
 
     def page(self, approval: Approval, *, decides: bool) -> dict[str, Any]:
         call = Call.objects.filter(pk=approval.subject_id).first()
@@ -135,30 +146,30 @@ class HeldCall(Subject):
         context = {
             "call": call,
             "footer": "admin/approvals/earlier.html",
-            "facts": transitions.facts(call),
+            "facts": transitions.event_fields(call),
             "earlier": earlier.order_by("-id").only("tool", "status", "created_at")[:EARLIER],
             "earlier_count": earlier.count(),
             "busy": call.status in (Status.QUEUED, Status.RUNNING),
         }
         if approval.state == State.APPROVED:
-            error = call.outcome and unseal(call.id, "outcome", call.outcome)["error"]
+            error = outcome_of(call).error
             status = _("Status of the call: %s.") % call.get_status_display()
             context |= {"outcome": f"{status} {DEFAULT.text(error['message']) if error else ''}", "tone": call.status}
-        if decides and (stored := Stored.of(call)):
+        if decides:
+            stored = Stored.of(call)
             context["shown"] = _shown(stored)
             context["effects"] = DEFAULT.without_secrets(stored.preview.data) if stored.preview else {}
         return context
 
     def uncover(self, approval: Approval) -> list[tuple[str, Any]]:
-        stored = Stored.of(Call.objects.get(pk=approval.subject_id))
-        return _shown(stored).suspects if stored else []
+        return _shown(Stored.of(Call.objects.get(pk=approval.subject_id))).suspects
 
     def event_fields(self, approval: Approval) -> dict[str, Any]:
-        return transitions.facts(Call.objects.only("facts").get(pk=approval.subject_id))
+        return transitions.event_fields(Call.objects.only("facts").get(pk=approval.subject_id))
 
     def release(self, approval: Approval, approvers: Sequence[User]) -> None:
         transitions.release(approval.subject_id, [person.username for person in approvers])
-        transaction.on_commit(lambda: wakeup.ring(approval.subject_id))
+        transaction.on_commit(lambda: wakeup.send(approval.subject_id))
 
     def close(self, approval: Approval, by: Actor, comment: str) -> None:
         waiting = Call.objects.filter(pk=approval.subject_id, status=Status.PENDING_APPROVAL)

@@ -5,29 +5,19 @@ like a secret is a suspect: the page warns of it and can show it. An amount or a
 """
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from approvals.display import is_telling
 from audit.masking import DEFAULT, Masker
 from audit.patterns import ACCOUNT, AMOUNT, CARD, SECRET, kind_of_name, spans
 from gateway.domain.requests import CallRequest
+from gateway.ledger.stored import Redacted
 from registry.adapters.base import JSON
 
 SHORTEST_COPY = 4
 
 
-@dataclass(slots=True)
-class Veiled:
-    params: JSON
-    context: JSON
-    reason: str
-    suspects: list[tuple[str, Any]]  # Each field's name and real value.
-    summary: str = ""  # The adapter's preview of these parameters.
-    request: str = ""
-
-
-def veil(masker: Masker, params: JSON, request: CallRequest) -> Veiled | None:
+def redact(masker: Masker, params: JSON, request: CallRequest) -> Redacted | None:
     """None where there is nothing to hide."""
     suspects: list[tuple[str, Any]] = []
     hidden: set[str] = set()
@@ -58,7 +48,7 @@ def veil(masker: Masker, params: JSON, request: CallRequest) -> Veiled | None:
     copies = sorted((text for text in hidden if len(text) >= SHORTEST_COPY and text in reason), key=len, reverse=True)
     said = re.sub("|".join(map(re.escape, copies)), f"[{SECRET}]", reason) if copies else reason
     said = DEFAULT.without_secrets(said)
-    return Veiled(shown_params, shown_context, said, suspects) if hidden or said != reason else None
+    return Redacted(shown_params, shown_context, said, suspects) if hidden or said != reason else None
 
 
 def _loses_money(text: str, masked: str) -> bool:

@@ -8,7 +8,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from audit import crypto, exactjson
-from gateway.domain.job import Job
+from gateway.domain.calls import Authorized
 from gateway.domain.states import Status
 from gateway.models import Call
 from permissions.claims import no_later_than_jwt
@@ -20,9 +20,9 @@ TOKEN_TYPE = "urn:agent-reach:delegation"
 PREFIX = "reach_dg_"
 
 
-def issue(job: Job, seconds: float) -> str:
+def issue(call: Authorized, seconds: float) -> str:
     """Of use only to the agent that the tool names, with its client secret, while this call runs."""
-    terms = {"call": job.id, "to": job.tool.traits["delegates_to"], "until": int(time.time() + seconds) + 1}
+    terms = {"call": call.request.id, "to": call.tool.traits["delegates_to"], "until": int(time.time() + seconds) + 1}
     return PREFIX + base64.urlsafe_b64encode(crypto.encrypt(exactjson.dumps(terms), "delegation")).decode()
 
 

@@ -3,18 +3,21 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import psycopg
 from django.db import connection as django_connection
+from msgspec import structs
 from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
 from audit import exactjson
+from gateway.ledger import verdicts
 from gateway.ledger.batching import Batcher, Unavailable, Unstorable
-from registry.adapters.base import JSON
+from gateway.ledger.commands import LEASE_SECONDS, Command, Finish
+from gateway.ledger.verdicts import No, Verdict
 
-LEASE_SECONDS = 15
 CONNECT_SECONDS = 2
 STATEMENT_SECONDS = 10
 FINISH_SECONDS = 30
@@ -36,12 +39,12 @@ class Ledger:
         self._pool = AsyncConnectionPool(
             kwargs=params | {"autocommit": True},
             min_size=0,
-            max_size=2,  # One for the steps of calls, and one for the renewal of leases.
+            max_size=2,  # One for the commands of calls, and one for the renewal of leases.
             timeout=CONNECT_SECONDS,
             reconnect_timeout=CONNECT_SECONDS,
             open=False,
         )
-        self._steps: Batcher[JSON, str] = Batcher(self._send)
+        self._commands: Batcher[Command, str] = Batcher(self._send)
         self.leases: dict[str, float] = {}  # The calls that this process is running, and since when.
 
     async def open(self) -> None:
@@ -50,20 +53,29 @@ class Ledger:
     async def close(self) -> None:
         await self._pool.close()
 
-    def admit(self, item: JSON) -> asyncio.Future[str]:
-        """Commit one step of a call with its event, if the policy is current and the session live. Gives a verdict."""
-        return self._steps.submit(item)
+    async def commit(self, command: Command) -> Verdict:
+        """Raises `Stale`, `SessionEnded` or `Unavailable`."""
+        return verdicts.parse(await self._commands.submit(command))
 
-    async def finish(self, item: JSON) -> bool:
+    async def finish(self, command: Finish) -> bool:
         """Commit a call's outcome, waiting out a short outage. False where the call has been ended otherwise."""
         give_up = time.monotonic() + FINISH_SECONDS
         while True:
             try:
-                return await self._steps.submit(item) != "gone"
+                return await self.commit(command) is not No.GONE
             except Unavailable:
                 if time.monotonic() > give_up:
                     raise
                 await asyncio.sleep(0.2)
+
+    @contextmanager
+    def renewing(self, call_id: str) -> Iterator[None]:
+        """Keep the call's lease alive inside the block."""
+        self.leases[call_id] = time.monotonic()
+        try:
+            yield
+        finally:
+            del self.leases[call_id]
 
     async def renew_leases(self) -> None:
         """A lease is short, so that a crash shows soon; a long call keeps it by renewal."""
@@ -71,9 +83,9 @@ class Ledger:
         if ids := [call_id for call_id, since in self.leases.items() if since < old]:
             await self._execute(RENEW, ids)
 
-    async def _send(self, items: list[JSON]) -> Sequence[str]:
+    async def _send(self, items: list[Command]) -> Sequence[str]:
         # In the order of their ids, so that two batches cannot deadlock on rows.
-        order = sorted(range(len(items)), key=lambda at: items[at].get("id", ""))
+        order = sorted(range(len(items)), key=lambda at: getattr(items[at], "id", ""))
         batch, statement = [items[at] for at in order], "SELECT gateway_commit(%s::jsonb)"
         try:
             results = await self._execute(statement, exactjson.dumps(batch).decode())
@@ -82,7 +94,8 @@ class Ledger:
                 raise
             # Most often the connection had gone stale. The function recognises what it has done already.
             try:
-                results = await self._execute(statement, exactjson.dumps([i | {"again": 1} for i in batch]).decode())
+                again = [structs.replace(command, again=True) for command in batch]
+                results = await self._execute(statement, exactjson.dumps(again).decode())
             except Unavailable:
                 raise first from None
         return [result for _, result in sorted(zip(order, results, strict=True))]

@@ -1,4 +1,4 @@
--- The steps of a call. `gateway_commit` takes a whole batch of them, admits and finishes alike, in one commit.
+-- Runs the commands of commands.py. `gateway_commit` takes a whole batch of them, of any kinds, in one commit.
 -- This file is for reading and editing. Migrations install their own copies of it, from gateway/migrations/sql.
 -- A connection keeps its plans while tables grow from nothing, so it plans once, and for big tables.
 
@@ -140,7 +140,7 @@ BEGIN
             RETURN 'degraded:30';
         END IF;
         probing := circuit.open_until IS NOT NULL;
-        IF probing AND item ? 'hasty' THEN  -- Its timeout would prove nothing, so others get the probes first.
+        IF probing AND item ? 'short_deadline' THEN  -- Its timeout would prove nothing, so others get the probes first.
             circuit.open_until := circuit.open_until + make_interval(secs => (guard->'open_for')::float / 2);
         END IF;
         IF circuit.open_until > now() OR probing AND item->>'step' = 'retry' THEN
@@ -230,7 +230,7 @@ BEGIN
         IF (item->'open_approvals')::int <= (SELECT count(*) FROM gateway_call
                                              WHERE status = 'pending_approval' AND agent_id = (call->'agent_id')::bigint)
         THEN
-            RETURN 'crowded';
+            RETURN 'too_many_pending';
         END IF;
     END IF;
     IF item ? 'open_delegations' THEN
@@ -238,7 +238,7 @@ BEGIN
             SELECT count(*) FROM gateway_call WHERE status IN ('pending_approval', 'queued', 'running')
                                                 AND agent_id = (call->'agent_id')::bigint AND kind = 'delegation')
         THEN
-            RETURN 'delegating';
+            RETURN 'too_many_delegations';
         END IF;
     END IF;
     IF item ? 'budgets' THEN
@@ -379,9 +379,12 @@ BEGIN
         END IF;
         IF item->>'step' = 'finish' THEN
             verdict := gateway_finish(item);
-        ELSIF item ? 'session' AND NOT item->>'session' = ANY (live) THEN
+        ELSIF item->>'step' = 'count' THEN
+            verdict := gateway_pass(item);
+        -- Every other command is checked for revocations, and one that names no session or epoch fails the check.
+        ELSIF item->>'step' IS DISTINCT FROM 'verify_policy' AND (item->>'session' = ANY (live)) IS NOT TRUE THEN
             verdict := 'ended';
-        ELSIF (item->'epoch')::bigint <> epoch THEN
+        ELSIF (item->>'epoch')::bigint IS DISTINCT FROM epoch THEN
             verdict := 'stale';
         ELSIF item->>'step' = 'accept' THEN
             verdict := gateway_accept(item);
@@ -389,7 +392,7 @@ BEGIN
             verdict := gateway_start(item);
         ELSIF item->>'step' = 'retry' THEN
             verdict := CASE WHEN gateway_is_ours(item) THEN gateway_pass(item) ELSE 'gone' END;
-        ELSIF item->>'step' = 'check' THEN
+        ELSIF item->>'step' = 'find_earlier' THEN
             verdict := coalesce(gateway_earlier(item), gateway_pass(item));
         ELSE
             verdict := gateway_pass(item);

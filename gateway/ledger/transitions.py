@@ -14,8 +14,11 @@ from audit import events, exactjson
 from audit.masking import DEFAULT
 from gateway.domain import answers
 from gateway.domain.answers import Outcome
-from gateway.domain.job import Stored, seal
+from gateway.domain.calls import Resubmission
 from gateway.domain.states import OPEN, Kind, Status
+from gateway.ledger import verdicts
+from gateway.ledger.commands import Accept, Command, Count
+from gateway.ledger.stored import Stored, encrypt
 from gateway.models import Call, Key, Meter
 from registry.adapters.base import JSON
 from registry.staff import Actor
@@ -45,14 +48,19 @@ RETURNING *
 """
 
 
-def admit(item: JSON) -> str:
-    """`Ledger.admit` in the current transaction."""
+class LetterChanged(Exception):
+    """A dead letter is no longer as it was when a person chose to resubmit it."""
+
+
+def commit(command: Command) -> verdicts.Verdict:
+    """`Ledger.commit` in the current transaction."""
     with connection.cursor() as cursor:
-        cursor.execute("SELECT (gateway_commit(%s::jsonb))[1]", [exactjson.dumps([item]).decode()])
-        return str(cursor.fetchone()[0])
+        cursor.execute("SELECT (gateway_commit(%s::jsonb))[1]", [exactjson.dumps([command]).decode()])
+        return verdicts.parse(cursor.fetchone()[0])
 
 
-def facts(call: Call) -> JSON:
+def event_fields(call: Call) -> JSON:
+    """What all its events say, masked."""
     found: JSON = exactjson.loads(call.facts or "{}")
     return found
 
@@ -64,7 +72,7 @@ def pick(share: int, busy: Mapping[str, int]) -> list[Call]:
 @transaction.atomic
 def confirm(call_id: UUID | str, *, by: Actor) -> None:
     call = Call.objects.select_for_update().get(pk=call_id, status=Status.PENDING_APPROVAL)
-    said = facts(call) | {"confirmed": True}
+    said = event_fields(call) | {"confirmed": True}
     Call.objects.filter(pk=call.pk).update(facts=exactjson.dumps(said).decode())
     events.record("call.confirmed", actor=by, status=call.status, **said)
 
@@ -75,7 +83,7 @@ def put_off(workflow_id: str, seconds: float) -> None:
 
 
 def store(call: Call, stored: Stored) -> None:
-    Call.objects.filter(pk=call.pk).update(request=seal(call.id, "request", stored))
+    Call.objects.filter(pk=call.pk).update(request=encrypt(call.id, "request", stored))
 
 
 @transaction.atomic
@@ -85,7 +93,7 @@ def release(call_id: UUID | str, approvers: Sequence[str]) -> None:
         status=Status.QUEUED,
         run_after=Now(),
         start_by=Now() + START_WITHIN,
-        facts=exactjson.dumps(facts(call) | {"approvers": approvers}).decode(),
+        facts=exactjson.dumps(event_fields(call) | {"approvers": approvers}).decode(),
     )
 
 
@@ -102,8 +110,8 @@ def end(
         Call.objects.filter(pk=call.pk).update(
             status=outcome.status,
             finished_at=now,
-            outcome=seal(call.id, "outcome", outcome),
-            retryable=bool(outcome.error and outcome.error["retryable"]),
+            outcome=encrypt(call.id, "outcome", outcome),
+            retryable=outcome.retryable,
             unproven=outcome.unproven,
             dead=unknown or (call.background and outcome.status == Status.FAILED and not by_a_person),
             unannounced=unknown or by_a_person or call.background,
@@ -111,7 +119,7 @@ def end(
             lease_until=None,
         )
         duration_ms = round((now - call.created_at).total_seconds() * 1000)
-        said: JSON = facts(call) | {"error": error, "duration_ms": duration_ms, **details}
+        said: JSON = event_fields(call) | {"error": error, "duration_ms": duration_ms, **details}
         rows.append(events.build(kind, actor=events.actor_of(by), status=outcome.status, **said))
     if rows:
         events.append(rows)
@@ -125,8 +133,8 @@ def note_late(call_id: str, outcome: Outcome, event: events.Row) -> Call | None:
         if call.writes and (call.status, outcome.status) == (Status.FAILED, Status.SUCCEEDED):
             message = "A person found that it had no effect, but the system has since confirmed it. Do not repeat it."
             amended = Outcome(Status.FAILED, error=answers.error("upstream_error", message))
-            sealed = seal(call_id, "outcome", amended)
-            Call.objects.filter(pk=call_id).update(retryable=False, unproven=True, outcome=sealed)
+            stored = encrypt(call_id, "outcome", amended)
+            Call.objects.filter(pk=call_id).update(retryable=False, unproven=True, outcome=stored)
     return call
 
 
@@ -141,17 +149,19 @@ def take_unannounced(most: int = 200) -> list[Call]:
 def clear(call: Call, kind: str, *, by: Actor, **details: Any) -> None:
     """Take a failed call, which the caller has locked, off the dead letters."""
     Call.objects.filter(pk=call.pk).update(dead=False, lease=None, lease_until=None)
-    events.record(kind, actor=by, status=call.status, **facts(call) | details)
+    events.record(kind, actor=by, status=call.status, **event_fields(call) | details)
 
 
-def lock_keys(call: Call, item: JSON) -> None:
-    """Hold off, until the transaction ends, every admission that uses a key of this call or of this item."""
-    admit({"locks": [*item.get("locks", ()), *call.keys.values_list("digest", flat=True)]})
-
-
-def supersede(call: Call, new_id: str, *, by: Actor, **details: Any) -> None:
-    """Close a locked dead letter in favour of the call that this transaction admits, to which its keys now lead."""
-    details["resubmitted_as"] = new_id
+def supersede(resubmission: Resubmission, successor: Accept) -> None:
+    """Close a dead letter in favour of the call that this transaction admits, to which its keys now lead."""
+    # Keys first, then the row, as the agent's own retry takes them.
+    keys = Key.objects.filter(call=UUID(resubmission.letter)).values_list("digest", flat=True)
+    commit(Count(locks=[*successor.locks, *keys]))
+    call = Call.objects.select_for_update().filter(pk=resubmission.letter, dead=True).first()
+    if call is None or call.status != resubmission.letter_status:
+        raise LetterChanged
+    new_id, by = successor.id, resubmission.by
+    details: JSON = {"note": resubmission.note, "resubmitted_as": new_id}
     if call.status == Status.UNKNOWN:
         message = f"A person found that it had no effect, and sent it again. Do not repeat it: poll {new_id}."
         outcome = Outcome(Status.FAILED, error=answers.error("upstream_error", message))

@@ -1,0 +1,1 @@
+"""Rate limits, budgets, calls in flight and the cache of reads."""

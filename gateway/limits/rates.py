@@ -1,16 +1,15 @@
-"""What the ledger counts for a call. A meter's period begins with its first use."""
+"""The rate limits and budgets that the ledger counts for a call, and the refusals when one is reached."""
 
-from dataclasses import replace
 from functools import lru_cache
 
 from msgspec import Raw
 
 from audit import crypto, exactjson
+from gateway.domain import digests
 from gateway.domain.answers import Refusal
-from gateway.domain.job import Job, folded
-from permissions.live import Policy
-from permissions.verdicts import Allowed
-from registry.adapters.base import JSON
+from gateway.domain.calls import Authorized, Resubmission
+from gateway.ledger.commands import Meter
+from gateway.ledger.verdicts import BreakerOpen, No, OverLimit, Verdict
 from registry.catalogue import LiveConnector
 from registry.settings import rate_of
 
@@ -26,46 +25,46 @@ LIMITS = {
 }
 
 
-def meter(key: str, rate: str) -> JSON:
-    most, seconds = rate_of(rate)
-    return {"key": key, "most": most, "seconds": seconds}
+def meter(key: str, rate: str) -> Meter:
+    return Meter(key, *rate_of(rate))
 
 
-def count_caller(item: JSON, policy: Policy, job: Job) -> None:
-    """Count the call against its agent's limits."""
-    caller, limits = job.caller, policy.agents[job.caller.agent_id].settings.limits
-    item["locks"].append(f"agent:{caller.agent_id}")
-    if job.replaces:  # A person sends it, and the agent has paid for it once.
-        return
-    item["meters"] = [meter(f"agent:{caller.agent_id}", limits.agent), meter(f"session:{caller.id}", limits.session)]
-    if not job.lookup_for:
-        item["meters"].append(meter(f"tool:{caller.id}:{job.tool.id}", limits.tool))
-    if path := job.tool.traits.get("rate_per"):
-        for value in folded(job.allowed.params, path):
-            key = f"recipient:{job.tool.connector.key}:{crypto.digest('recipient', exactjson.canonical(value))}"
-            item["meters"].append(meter(key, job.tool.traits["rate"]))
-            item["locks"].append(key)
+def agent_lock(agent_id: int) -> str:
+    """It covers the meters of the agent and of its sessions, and the search for its earlier calls."""
+    return f"agent:{agent_id}"
 
 
-def count_preview(item: JSON, policy: Policy, job: Job) -> None:
+def of_caller(call: Authorized) -> list[Meter]:
+    if isinstance(call.request.origin, Resubmission):  # A person sends it, and the agent has paid for it once.
+        return []
+    caller = call.request.caller
+    limits = call.policy.agents[caller.agent_id].settings.limits
+    meters = [meter(f"agent:{caller.agent_id}", limits.agent), meter(f"session:{caller.id}", limits.session)]
+    if not call.request.is_lookup:
+        meters.append(meter(f"tool:{caller.id}:{call.tool.id}", limits.tool))
+    return meters
+
+
+def of_recipients(call: Authorized) -> list[Meter]:
+    """Agents share these, so each needs a lock of its own."""
+    path, meters = call.tool.traits.get("rate_per"), []
+    if path and not isinstance(call.request.origin, Resubmission):
+        for value in digests.folded(call.allowed.params, path):
+            recipient = crypto.digest("recipient", exactjson.canonical(value))
+            meters.append(meter(f"recipient:{call.tool.connector.key}:{recipient}", call.tool.traits["rate"]))
+    return meters
+
+
+def of_previews(call: Authorized) -> list[Meter]:
     """A preview may read from the system before any call is admitted, so it has a count of its own."""
-    caller, limits = job.caller, policy.agents[job.caller.agent_id].settings.limits
-    item["meters"] = [
-        meter(f"previews:{caller.id}", limits.session),
-        meter(f"previews:{caller.agent_id}", limits.agent),
-    ]
+    caller = call.request.caller
+    limits = call.policy.agents[caller.agent_id].settings.limits
+    return [meter(f"previews:{caller.id}", limits.session), meter(f"previews:{caller.agent_id}", limits.agent)]
 
 
-def guard_system(item: JSON, job: Job) -> None:
-    """Put a request that is about to leave under its connector's limits and breaker."""
-    if job.sends:
-        connector = job.tool.connector
-        item["guard"] = guard(connector)
-        item["locks"].append(connector.key)
-        if job.request.timeout_ms and job.timeout < job.tool.timeout:
-            item["hasty"] = True
-        if rate := connector.settings.limits.rate:
-            item.setdefault("meters", []).append(meter(f"system:{connector.key}", rate))
+def of_system(connector: LiveConnector) -> list[Meter]:
+    rate = connector.settings.limits.rate
+    return [meter(f"system:{connector.key}", rate)] if rate else []
 
 
 @lru_cache(maxsize=1024)
@@ -74,29 +73,33 @@ def guard(connector: LiveConnector) -> Raw:
     return Raw(exactjson.dumps({"system": connector.key, **dict(connector.settings.breaker), **limits}))
 
 
-def refusal(verdict: str) -> Refusal:
-    """For a verdict of `gateway_pass` other than "ok"."""
-    kind, seconds, name, *_ = *verdict.split(":"), "1", ""
-    if kind == "limit":
-        message = f"{LIMITS[name]} has reached its limit of calls. Wait {seconds} s."
-        return Refusal("rate_limited", message, retry_after=max(1, int(seconds)), why=f"the limit `{name}`")
-    if kind == "busy":
-        return Refusal("unavailable", "The connector has as many calls in flight as it may.", retry_after=1)
-    cause = "has failed repeatedly" if kind == "open" else "fails its health check"
-    return Refusal("unavailable", f"The system {cause}, so nothing is sent to it for now.", retry_after=int(seconds))
-
-
-def budgets(job: Job) -> list[JSON]:
-    """The budgets that could pay for this call. The first with room does."""
-    found = []
-    for match in job.allowed.budgets:
+def budgets(call: Authorized) -> list[Meter]:
+    """The budgets that could pay for this call."""
+    caller, found = call.request.caller, []
+    for match in call.allowed.budgets:
         budget = match.rules.budget
         assert budget is not None
-        owner = job.caller.agent_id if budget.per == "agent" else job.caller.variables[budget.per].casefold()
+        owner = caller.agent_id if budget.per == "agent" else caller.variables[budget.per].casefold()
         key = f"budget:{exactjson.dumps([match.grant.id, budget.per, owner]).decode()}"
-        found.append({"key": key, "amount": match.spends, "most": budget.max, "seconds": budget.every})
+        found.append(Meter(key, budget.max, budget.every, match.spends))
     return found
 
 
-def past_budget(job: Job) -> Allowed:
-    return replace(job.allowed, hold=f"It would pass the budget of the role {job.allowed.budgets[0].grant.role}.")
+def refusal(verdict: Verdict) -> Refusal:
+    match verdict:
+        case OverLimit(name, seconds):
+            message = f"{LIMITS[name]} has reached its limit of calls. Wait {seconds} s."
+            return Refusal("rate_limited", message, retry_after=seconds, why=f"the limit `{name}`")
+        case No.TOO_MANY_PENDING:
+            return Refusal("rate_limited", "Too many of this agent's calls already wait for a person.", retry_after=60)
+        case No.TOO_MANY_DELEGATIONS:
+            return Refusal("rate_limited", "Too many of this agent's tasks are with other agents.", retry_after=30)
+        case No.BUSY:
+            return Refusal("unavailable", "The connector has as many calls in flight as it may.", retry_after=1)
+        case BreakerOpen(seconds):
+            message = "The system has failed repeatedly, so nothing is sent to it for now."
+            return Refusal("unavailable", message, retry_after=seconds)
+        case No.DEGRADED:
+            message = "The system fails its health check, so nothing is sent to it for now."
+            return Refusal("unavailable", message, retry_after=30)
+    raise ValueError(f"{verdict} is no limit.")

@@ -1,0 +1,1 @@
+"""Watches systems: their health, and their drift from what was imported."""

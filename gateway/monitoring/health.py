@@ -50,7 +50,7 @@ def _claim(systems: list[str]) -> list[str]:
 async def _check(gateway: Gateway, connector: LiveConnector) -> None:
     problem = ""
     try:
-        async with asyncio.timeout(TIMEOUT), gateway.links.to(connector) as adapter:
+        async with asyncio.timeout(TIMEOUT), gateway.adapters.lend(connector) as adapter:
             await adapter.check()
     except (Fault, TimeoutError) as fault:
         problem = str(fault) or "The system did not answer in time."

@@ -1,0 +1,1 @@
+"""What one process shares between its calls."""

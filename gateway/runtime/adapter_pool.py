@@ -6,11 +6,11 @@ from typing import Any
 
 from registry import importing
 from registry.adapters.base import Adapter
-from registry.catalogue import LiveConnector
+from registry.catalogue import Catalogue, LiveConnector
 
 
 @dataclass(eq=False)
-class Link:
+class Pooled:
     """Lends out an adapter, and closes a replaced one after its last call."""
 
     connector: LiveConnector
@@ -28,35 +28,41 @@ class Link:
             await self.adapter.aclose()
 
 
-class Links:
+class AdapterPool:
     def __init__(self) -> None:
-        self._links: dict[str, Link] = {}
+        self._pooled: dict[str, Pooled] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
-    def to(self, connector: LiveConnector) -> Link:
+    def lend(self, connector: LiveConnector) -> Pooled:
         """The adapter for the connector exactly as this snapshot has it, so a call goes where it was decided to go."""
-        link = self._links.get(connector.key)
-        if link and link.connector is not connector:
-            old = link.connector
+        pooled = self._pooled.get(connector.key)
+        if pooled and pooled.connector is not connector:
+            old = pooled.connector
             if (old.id, old.config, old.secrets.state) == (connector.id, connector.config, connector.secrets.state):
-                link.connector = connector
+                pooled.connector = connector
             else:
-                self._retire(link)
-                link = None
-        if link is None:
+                self._retire(pooled)
+                pooled = None
+        if pooled is None:
             adapter = connector.adapter_class(connector.config, connector.secrets, importing.limits())
-            link = self._links[connector.key] = Link(connector, adapter)
-        return link
+            pooled = self._pooled[connector.key] = Pooled(connector, adapter)
+        return pooled
 
-    def _retire(self, link: Link) -> None:
-        link.replaced = True
-        del self._links[link.connector.key]
-        if not link.calls:
-            task = asyncio.create_task(link.adapter.aclose())
+    def keep_only(self, catalogue: Catalogue) -> None:
+        """Let go of deleted connectors, so that their connections and secrets do not stay in memory."""
+        live = {each.key for connector in catalogue.connectors.values() for each in connector.environments.values()}
+        for key in self._pooled.keys() - live:
+            self._retire(self._pooled[key])
+
+    def _retire(self, pooled: Pooled) -> None:
+        pooled.replaced = True
+        del self._pooled[pooled.connector.key]
+        if not pooled.calls:
+            task = asyncio.create_task(pooled.adapter.aclose())
             self._closing.add(task)
             task.add_done_callback(self._closing.discard)
 
     async def close(self) -> None:
-        for link in list(self._links.values()):
-            self._retire(link)
+        for pooled in list(self._pooled.values()):
+            self._retire(pooled)
         await asyncio.gather(*self._closing)

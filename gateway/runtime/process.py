@@ -14,18 +14,20 @@ from audit import events
 from gateway.domain import answers
 from gateway.ledger import transitions
 from gateway.ledger.batching import Batcher, Unavailable
-from gateway.ledger.client import LEASE_SECONDS, Ledger
+from gateway.ledger.client import Ledger
+from gateway.ledger.commands import LEASE_SECONDS, Count, Verify, VerifyPolicy
+from gateway.ledger.verdicts import Ok, Stale
 from gateway.limits import rates
-from gateway.limits.in_flight import ReadCache, Slots
-from gateway.runtime.adapter_pool import Links
-from gateway.telemetry.recorder import Recorder
+from gateway.limits.cache import ReadCache
+from gateway.limits.in_flight import Slots
+from gateway.runtime.adapter_pool import AdapterPool
+from gateway.telemetry.recorder import FLUSH_SECONDS, Recorder
 from permissions import snapshot
 from permissions.claims import no_later_than_jwt
 from permissions.live import Caller, Policy
 from permissions.models import Session
 from permissions.user_tokens import Verifier
 from registry import secrets
-from registry.adapters.base import JSON
 from registry.catalogue import Catalogue
 
 P = ParamSpec("P")
@@ -38,30 +40,14 @@ WATCH_SECONDS = 0.05
 logger = logging.getLogger(__name__)
 
 
-class Stale(Exception):
-    """Policy has changed since the snapshot that this was decided on."""
-
-
-class SessionEnded(Exception):
-    pass
-
-
-def check(verdict: str) -> str:
-    if verdict == "stale":
-        raise Stale
-    if verdict == "ended":
-        raise SessionEnded
-    return verdict
-
-
 class Gateway:
     """Build it inside the event loop that will use it."""
 
     def __init__(self, threads: int = 3) -> None:
-        self.ledger, self.links = Ledger(), Links()
+        self.ledger, self.adapters = Ledger(), AdapterPool()
         self.policy = Policy(-1, {}, Catalogue({}, {}, {}, {}))
         self.slots, self.cache, self.verifier = Slots(), ReadCache(), Verifier()
-        self.telemetry = Recorder(self)
+        self.telemetry = Recorder(self.orm)
         self.stopping = False
         self.strangers = 0  # Requests with no valid credentials. A flood of them is counted, not stored.
         self._floods: Counter[str] = Counter()
@@ -75,6 +61,7 @@ class Gateway:
     async def start(self) -> None:
         await self.ledger.open()
         self.telemetry.start()
+        self.in_background(_every(FLUSH_SECONDS, lambda: asyncio.shield(self.telemetry.flush())))
         self.in_background(_every(LEASE_SECONDS / 5, self.ledger.renew_leases))
         self.in_background(_every(60, self._record_floods))
 
@@ -88,7 +75,7 @@ class Gateway:
             chore.cancel()
         await attempt(self._record_floods)
         await self.telemetry.stop()
-        await self.links.close()
+        await self.adapters.close()
         await self.ledger.close()
         self._threads.shutdown(wait=False)
 
@@ -135,29 +122,28 @@ class Gateway:
                 await self._reloads.submit(policy)
         raise Unavailable
 
-    async def confirm(self, policy: Policy, caller: Caller | None) -> None:
+    async def verify(self, policy: Policy, caller: Caller | None) -> None:
         """Raise unless the policy is current and the session live."""
-        check(await self.ledger.admit({"epoch": policy.epoch} | ({"session": caller.id} if caller else {})))
+        if caller:
+            await self.ledger.commit(Verify(epoch=policy.epoch, session=caller.id))
+        else:
+            await self.ledger.commit(VerifyPolicy(epoch=policy.epoch))
 
     async def record(self, policy: Policy, caller: Caller, event: events.Row) -> None:
-        """`confirm`, and store the event of a request that sent nothing. A flood of those is refused, and counted."""
-        item: JSON = {
-            "epoch": policy.epoch,
-            "session": caller.id,
-            "event": event,
-            "locks": [f"agent:{caller.agent_id}"],
-        }
-        item["meters"] = [rates.meter(f"refusals:{caller.agent_id}", rates.REFUSALS)]
-        if (verdict := check(await self.ledger.admit(item))) != "ok":
+        """`verify`, and store the event of a request that sent nothing. A flood of those is refused, and counted."""
+        meter, lock = rates.meter(f"refusals:{caller.agent_id}", rates.REFUSALS), rates.agent_lock(caller.agent_id)
+        command = Verify(epoch=policy.epoch, session=caller.id, event=event, meters=[meter], locks=[lock])
+        verdict = await self.ledger.commit(command)
+        if not isinstance(verdict, Ok):
             self._floods[caller.agent] += 1
             raise rates.refusal(verdict)
 
     async def current_policy(self, caller: Caller | None) -> Policy:
-        async def confirmed(policy: Policy) -> Policy:
-            await self.confirm(policy, caller)
+        async def verified(policy: Policy) -> Policy:
+            await self.verify(policy, caller)
             return policy
 
-        return await self.on_current_policy(confirmed)
+        return await self.on_current_policy(verified)
 
     async def next_status(self, call_id: str) -> str | None:
         """A call's status a moment from now. All long polls of a process share one query."""
@@ -171,15 +157,16 @@ class Gateway:
     async def _reload(self, stale: list[Policy]) -> list[None]:
         if any(policy is self.policy for policy in stale):
             self.policy = await self.orm(snapshot.load, self.policy)
+            self.adapters.keep_only(self.policy.catalogue)
         return [None] * len(stale)
 
     async def _record_floods(self) -> None:
         if count := self.strangers:
-            await self.ledger.admit({"event": events.build("request.unauthenticated", actor="system", count=count)})
+            await self.ledger.commit(Count(event=events.build("request.unauthenticated", actor="system", count=count)))
             self.strangers -= count
         for agent, count in (+self._floods).items():
             event = events.build("request.flood", actor=f"agent:{agent}", agent=agent, count=count)
-            await self.ledger.admit({"event": event})
+            await self.ledger.commit(Count(event=event))
             self._floods[agent] -= count
 
 

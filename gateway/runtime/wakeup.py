@@ -7,17 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from celery import current_app
 
 logger = logging.getLogger(__name__)
-_sender = ThreadPoolExecutor(1, "doorbell")
+_sender = ThreadPoolExecutor(1, "wakeup")
 _unsent = threading.Lock()
 
 
-def ring(call_id: str) -> None:
-    """Never waits for the broker. A worker that wakes takes every due call, so rings that pile up become one."""
+def send(call_id: str) -> None:
+    """Never waits for the broker. A worker that wakes takes every due call, so messages that pile up become one."""
     if _unsent.acquire(blocking=False):
-        _sender.submit(_send, call_id)
+        _sender.submit(_publish, call_id)
 
 
-def _send(call_id: str) -> None:
+def _publish(call_id: str) -> None:
     _unsent.release()
     try:
         current_app.send_task("gateway.tasks.wake", [call_id], expires=60)

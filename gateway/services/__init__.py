@@ -1,0 +1,1 @@
+"""What staff and applications do to calls from outside the pipeline."""

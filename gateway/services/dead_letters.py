@@ -1,7 +1,7 @@
 """What a person can do with a dead letter. Each verb happens once, however many try it at the same time."""
 
 import asyncio
-from functools import partial
+from typing import NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -12,23 +12,22 @@ from approvals.notifications import retract
 from approvals.services import MAX_COMMENT
 from audit import events
 from audit.masking import DEFAULT
+from gateway import pipeline
 from gateway.builtins import effects
-from gateway.calls import admission, lookups
+from gateway.calls.admission import Admission
 from gateway.domain import answers
 from gateway.domain.answers import Outcome, Refusal
-from gateway.domain.job import Job, Stored
+from gateway.domain.calls import Repeat, Request, Resubmission
 from gateway.domain.states import OPEN, Kind, Status
-from gateway.holds import held_calls
-from gateway.holds.callbacks import dead_key
+from gateway.holds.alerts import dead_key
 from gateway.ledger import transitions
 from gateway.ledger.batching import Unavailable
-from gateway.limits import rates
+from gateway.ledger.stored import Stored
+from gateway.ledger.verdicts import SessionEnded
 from gateway.models import Call
-from gateway.runtime import wakeup
-from gateway.runtime.process import Gateway, SessionEnded, Stale
-from permissions import snapshot
-from permissions.live import Policy
+from gateway.runtime.process import Gateway
 from permissions.models import Session
+from registry.adapters.base import JSON
 from registry.staff import Actor
 
 
@@ -46,7 +45,7 @@ def discard(call_id: UUID | str, *, by: Actor, note: str = "") -> None:
     if call.status != Status.FAILED:
         raise LetterRefused(_("A call whose outcome is unknown cannot be discarded. Settle it."))
     transitions.clear(call, "call.discarded", by=by, note=_masked(note))
-    retract(dead_key(call))
+    retract(dead_key(call.pk))
 
 
 @transaction.atomic
@@ -68,94 +67,59 @@ def settle(call_id: UUID | str, *, succeeded: bool, by: Actor, note: str) -> Non
         message = "A person checked that this call had no effect."
         outcome = Outcome(Status.FAILED, error=answers.error("upstream_error", message, retryable=True))
     transitions.end(Call.objects.filter(pk=call.pk), outcome, by=by, kind="call.settled", note=_masked(note))
-    retract(dead_key(call))
+    retract(dead_key(call.pk))
+
+
+class Resubmitted(NamedTuple):
+    id: str
+    status: Status
 
 
 def resubmit(
     call_id: UUID | str, *, by: Actor, note: str = "", even_unknown: bool = False, dry_run: bool = False
-) -> Job:
-    """Make a new async call of the stored request, through the decision and admission. A dry run is rolled back."""
+) -> Resubmitted:
+    """Make a new async call of the stored request, through the pipeline. A dry run is rolled back."""
     call = _letter(call_id)
     if call.needs_check and not even_unknown:
         raise LetterRefused(_("It may have acted. Resubmit it from its own page, and tick that you have checked."))
-    verdict = ""
-    for _attempt in range(5):
-        policy, job = snapshot.load(), _job_like(call)
-        job.resubmitted_by = events.actor_of(by)
-        try:
-            asyncio.run(_decide_again(policy, job, call, over_budget=verdict == "over_budget"))
-            item = admission.new_call(policy, job)
-        except admission.Repeats as repeat:
-            raise _refused(f"repeat:{repeat.earlier}") from None
-        except Refusal as refusal:
-            if twin := refusal.error.get("call"):
-                raise _refused(f"twin:{twin}") from None
-            raise LetterRefused(f"{_('Not allowed now:')} {refusal.why or refusal}") from None
-        except SessionEnded:
-            raise _refused("ended") from None
-        except (Stale, Unavailable):
-            verdict = "stale"
-            continue
-        with transaction.atomic():
-            # Keys first, then the row, as the agent's own retry takes them.
-            transitions.lock_keys(call, item)
-            if _letter(call_id, lock=True).status != call.status:
-                raise LetterRefused(_("The system has answered in the meantime. Look at the call again."))
-            transitions.supersede(call, job.id, by=by, note=_masked(note))
-            verdict = held_calls.hold(job, item) if job.allowed.waits else transitions.admit(item)
-            retract(dead_key(call))
-            if job.status == Status.QUEUED:
-                transaction.on_commit(partial(wakeup.ring, job.id))
-            transaction.set_rollback(dry_run or verdict != "ok")
-        if verdict == "ok":
-            return job
-        if verdict not in ("stale", "over_budget"):
-            break
-    raise _refused(verdict)
-
-
-def _job_like(call: Call) -> Job:
-    session = Session.objects.select_related("agent").filter(pk=call.session_id, ended_at=None).first()
-    if session is None:
-        raise _refused("ended")
     stored = Stored.of(call)
-    assert stored is not None  # The ledger keeps the request of every call that can become a dead letter.
-    request = msgspec.structs.replace(stored.request, mode="async")
-    job = Job(session.as_caller(), request, stored.trace, final=True, background=True, replaces=str(call.id))
-    job.upstream_key = stored.upstream_key
-    return job
+    origin = Resubmission(str(call.id), call.status, stored.upstream_key, events.actor_of(by), _masked(note), dry_run)
+    try:
+        session = Session.objects.select_related("agent").filter(pk=call.session_id, ended_at=None).first()
+        if session is None:
+            raise SessionEnded
+        body = msgspec.structs.replace(stored.request, mode="async")
+        admission = asyncio.run(_resubmit(Request(session.as_caller(), body, stored.trace, origin), stored.terms))
+    except SessionEnded:
+        raise LetterRefused(_("Its session has ended, so nothing may be sent in its name.")) from None
+    except Unavailable:
+        raise LetterRefused(_("The gateway cannot admit it at the moment. Try again.")) from None
+    except transitions.LetterChanged:
+        _letter(call_id)
+        raise LetterRefused(_("The system has answered in the meantime. Look at the call again.")) from None
+    except Refusal as refusal:
+        raise _not_allowed(refusal) from None
+    if isinstance(admission, Repeat):
+        message = _("It would repeat the call %s. Deal with that one first.")
+        raise LetterRefused(message % admission.earlier, admission.earlier)
+    return Resubmitted(admission.call.request.id, admission.call.first_status)
 
 
-async def _decide_again(policy: Policy, job: Job, call: Call, *, over_budget: bool) -> None:
-    gateway, stored = Gateway(threads=1), Stored.of(call)
-    assert stored is not None
+async def _resubmit(request: Request, terms: JSON) -> Admission:
+    gateway = Gateway(threads=1)
     await gateway.start()
     try:
-        await lookups.decide(gateway, policy, job)
-        if changed := [name for name, value in job.terms().items() if stored.terms.get(name) != value]:
-            raise LetterRefused(
-                _("Changed since the call was made: %s. The agent must ask again.") % ", ".join(changed)
-            )
-        if over_budget and not job.allowed.hold:
-            job.allowed = rates.past_budget(job)
-        job.status = Status.PENDING_APPROVAL if job.allowed.waits else Status.QUEUED
-        if job.allowed.waits:
-            job.preview = await admission.preview_of(gateway, policy, job)
-            await held_calls.veil(gateway.links, job)
+        return await pipeline.resubmit(gateway, request, terms)
     finally:
         await gateway.stop()
 
 
-def _refused(verdict: str) -> LetterRefused:
-    kind, _colon, twin = verdict.partition(":")
-    message = {
-        "ended": _("Its session has ended, so nothing may be sent in its name."),
-        "repeat": _("It would repeat the call %s. Deal with that one first.") % twin,
-        "twin": _("The identical call %s was made since, so this would do the work twice.") % twin,
-        "conflict": _("Its idempotency key now belongs to a call with other parameters."),
-        "crowded": _("Too many of this agent's calls already wait for approval."),
-    }.get(kind, _("The gateway cannot admit it at the moment (%s). Try again.") % kind)
-    return LetterRefused(message, twin if kind in ("repeat", "twin") else "")
+def _not_allowed(refusal: Refusal) -> LetterRefused:
+    if twin := refusal.error.get("call"):
+        return LetterRefused(_("The identical call %s was made since, so this would do the work twice.") % twin, twin)
+    if refusal.error["code"] == "idempotency_conflict":
+        return LetterRefused(_("Its idempotency key now belongs to a call with other parameters."))
+    return LetterRefused(f"{_('Not allowed now:')} {refusal.why or refusal}")
 
 
 def _letter(call_id: UUID | str, *, lock: bool = False) -> Call:

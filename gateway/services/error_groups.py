@@ -9,8 +9,8 @@ from django.db.models import Q, QuerySet
 from django.utils.translation import gettext as _
 
 from audit.masking import DEFAULT
-from gateway.domain.job import Stored, unseal
 from gateway.domain.states import Status
+from gateway.ledger.stored import Stored, outcome_of
 from gateway.models import Call
 from registry import refusals
 from registry.adapters.base import BadConfig
@@ -41,7 +41,7 @@ def among(letters: QuerySet[Call]) -> list[Group]:
 
 def body_of(call: Call) -> Any:
     """The system's own words, where they alone leave the call's effect in doubt. Otherwise None."""
-    error = call.outcome and unseal(call.id, "outcome", call.outcome)["error"]
+    error = outcome_of(call).error
     if error and error.get("ambiguous"):
         return error.get("upstream")
     return None

@@ -10,11 +10,15 @@ from approvals import services as approvals
 from approvals.models import State
 from audit import events
 from gateway.builtins import effects
+from gateway.calls import queries
+from gateway.domain.answers import Answer
 from gateway.domain.states import Kind, Status
 from gateway.holds import held_calls
 from gateway.ledger import transitions
 from gateway.models import Call
+from gateway.runtime.process import Gateway
 from permissions import services as permissions
+from permissions.live import Caller
 from permissions.models import Grant, Session
 from registry.models import Agent, Connector
 from registry.services import connector_state, lock_policy
@@ -33,6 +37,23 @@ def cancel(calls: QuerySet[Call], *, by: Actor, why: str = "") -> int:
     # Second, so that a call approved in between is caught here.
     queued = transitions.end(calls.filter(status=Status.QUEUED), held_calls.ending(State.WITHDRAWN, why), by=by)
     return stopped + withdrawn + len(queued)
+
+
+async def cancel_own(gateway: Gateway, caller: Caller, call_id: str) -> Answer:
+    """An agent withdraws a call. Gives the call as it then is."""
+    call = await queries.find(gateway, caller, call_id)
+    await gateway.current_policy(caller)
+    await gateway.orm(cancel, Call.objects.filter(pk=call.pk), by=f"agent:{caller.agent}")
+    return await queries.poll(gateway, caller, call_id)
+
+
+@transaction.atomic
+def cut_short(call: Call, why: str) -> None:
+    """End a workflow that has begun and may not go on. Any other call is left alone."""
+    if call.status == Status.RUNNING:
+        cancel(Call.objects.filter(parent=call.pk), by="system", why=why)
+        outcome = effects.stopped(effects.steps_so_far(call), f"The workflow may not go on. {why}")
+        transitions.end(effects.idle(Call.objects.filter(pk=call.pk)), outcome, by="system")
 
 
 def _stop_between_steps(workflows: list[UUID], by: Actor, why: str) -> int:

@@ -4,18 +4,18 @@ import asyncio
 import logging
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from django.conf import settings
 
-from gateway.domain.job import Job
-from gateway.domain.states import Status
+from gateway.domain.answers import Answer
+from gateway.domain.calls import Admitted, Finished, Request
 from gateway.ledger.batching import Unavailable
 from gateway.telemetry import counters
-from registry.adapters.base import JSON
+from registry.catalogue import LiveTool
 
 if TYPE_CHECKING:
-    from gateway.runtime.process import Gateway
     from gateway.telemetry.spans import Spans
 
 FLUSH_SECONDS = 5
@@ -24,14 +24,13 @@ logger = logging.getLogger(__name__)
 
 
 class Recorder:
-    def __init__(self, gateway: "Gateway") -> None:
-        self._gateway = gateway
+    def __init__(self, orm: Callable[..., Awaitable[object]]) -> None:
+        self._orm = orm
         self._counts: defaultdict[tuple[str, str], float] = defaultdict(float)
         self._flushing = asyncio.Lock()
         self._spans: Spans | None = None
 
     def start(self) -> None:
-        self._gateway.in_background(self._keep_flushing())
         if settings.REACH_TRACING:
             from gateway.telemetry import spans
 
@@ -42,26 +41,27 @@ class Recorder:
         if self._spans:
             await self._spans.close()
 
-    def answered(self, job: Job, status: Status, error: JSON | None) -> None:
+    def answered(self, request: Request, tool: LiveTool | None, answer: Answer) -> None:
         """A door is about to answer an authenticated call, whatever became of it."""
-        code = error["code"] if error else ""
-        self._counts[job.found.connector.key if job.found else "", f"answers:{status}:{code}"] += 1
+        code = answer.error["code"] if answer.error else ""
+        self._counts[tool.connector.key if tool else "", f"answers:{answer.status}:{code}"] += 1
         if self._spans:
-            self._spans.answered(job, status, code)
+            self._spans.answered(request, tool, answer.status, code)
 
-    def executed(self, job: Job, status: Status, error: JSON | None, attempts: int, seconds: float) -> None:
+    def executed(self, admitted: Admitted, finished: Finished, seconds: float) -> None:
         """A call has run, here or on a worker."""
-        counts, system, code = self._counts, job.tool.connector.key, error["code"] if error else ""
-        counts[system, "cached" if job.cached and not error else f"calls:{status}:{code}"] += 1
-        if error:
-            counters.log_failure(job.id, job.trace.id, job.tool.name, status, code)
-        if attempts and job.sends:
+        request, tool, outcome = finished.call.request, finished.call.tool, finished.outcome
+        counts, system, code = self._counts, tool.connector.key, outcome.error["code"] if outcome.error else ""
+        counts[system, "cached" if admitted.cached and not code else f"calls:{outcome.status}:{code}"] += 1
+        if code:
+            counters.log_failure(request.id, request.trace.id, tool.name, outcome.status, code)
+        if finished.attempts and admitted.sends:
             counts[system, counters.BUCKETS[bisect_left(counters.BOUNDS, seconds)]] += 1
             counts[system, "seconds"] += seconds
-            if attempts > 1:
+            if finished.attempts > 1:
                 counts[system, "retried"] += 1
             if self._spans:
-                self._spans.sent(job, status, code, attempts, seconds)
+                self._spans.sent(finished, code, seconds)
 
     async def flush(self) -> None:
         """Counts wait out an outage. Those that may have been stored already are not sent again."""
@@ -69,15 +69,10 @@ class Recorder:
             counts, self._counts = self._counts, defaultdict(float)
             try:
                 if counts:
-                    await self._gateway.orm(counters.add, counts)
+                    await self._orm(counters.add, counts)
             except Unavailable as failure:
                 if not failure.uncertain:
                     for key, value in counts.items():
                         self._counts[key] += value
             except Exception:
                 logger.exception("Could not store the metrics.")
-
-    async def _keep_flushing(self) -> None:
-        while True:
-            await asyncio.sleep(FLUSH_SECONDS)
-            await asyncio.shield(self.flush())  # A stop cancels this loop, and must not lose the counts on their way.

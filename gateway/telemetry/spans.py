@@ -17,9 +17,11 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, StatusCode, TraceFlags
 
+from gateway.domain import calls
 from gateway.domain.answers import HTTP_STATUS
-from gateway.domain.job import Job
+from gateway.domain.calls import Finished, Lookup, Request, Resumed
 from gateway.domain.states import Status
+from registry.catalogue import LiveTool
 
 CLOSE_SECONDS = 3
 SCOPE = InstrumentationScope("agent-reach")
@@ -27,8 +29,8 @@ SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 
 
 def _server_span(call_id: str) -> int:
-    """`Job.span_id` with its top bit flipped."""
-    return int(call_id[-17:].replace("-", ""), 16) ^ 1 << 63
+    """`calls.span_id` with its top bit flipped."""
+    return int(calls.span_id(call_id), 16) ^ 1 << 63
 
 
 class Spans:
@@ -44,18 +46,23 @@ class Spans:
         closing.start()
         await asyncio.to_thread(closing.join, CLOSE_SECONDS)
 
-    def answered(self, job: Job, status: Status, code: str) -> None:
-        failed, seconds = HTTP_STATUS.get(code, 200) >= 500, time.monotonic() - job.began
-        self._emit(job, SpanKind.SERVER, _server_span(job.id), _caller(job), seconds, status, code, failed, {})
+    def answered(self, request: Request, tool: LiveTool | None, status: Status, code: str) -> None:
+        failed, seconds = HTTP_STATUS.get(code, 200) >= 500, time.monotonic() - request.began
+        span = _server_span(request.id)
+        self._emit(request, tool, SpanKind.SERVER, span, _caller(request), seconds, status, code, failed, {})
 
-    def sent(self, job: Job, status: Status, code: str, attempts: int, seconds: float) -> None:
-        parent = SpanContext(int(job.trace.id, 16), _server_span(job.lookup_for or job.id), job.background, SAMPLED)
-        more = {"reach.attempts": attempts}
-        self._emit(job, SpanKind.CLIENT, int(job.span_id, 16), parent, seconds, status, code, bool(code), more)
+    def sent(self, finished: Finished, code: str, seconds: float) -> None:
+        request, tool, status = finished.call.request, finished.call.tool, finished.outcome.status
+        answered = request.origin.asker if isinstance(request.origin, Lookup) else request
+        remote = isinstance(request.origin, Resumed)
+        parent = SpanContext(int(request.trace.id, 16), _server_span(answered.id), remote, SAMPLED)
+        span, more = int(calls.span_id(request.id), 16), {"reach.attempts": finished.attempts}
+        self._emit(request, tool, SpanKind.CLIENT, span, parent, seconds, status, code, bool(code), more)
 
     def _emit(
         self,
-        job: Job,
+        request: Request,
+        tool: LiveTool | None,
         kind: SpanKind,
         span_id: int,
         parent: SpanContext | None,
@@ -65,14 +72,14 @@ class Spans:
         failed: bool,
         more: dict[str, int],
     ) -> None:
-        trace_id, caller, tool = int(job.trace.id, 16), _caller(job), job.found
+        trace_id, caller = int(request.trace.id, 16), _caller(request)
         name = ("call" if kind == SpanKind.SERVER else "send") + (f" {tool.name}" if tool else "")
         context = trace.set_span_in_context(trace.NonRecordingSpan(caller)) if caller else None
         if self._sampler.should_sample(context, trace_id, name).decision != Decision.RECORD_AND_SAMPLE:
             return
         attributes: dict[str, str | int] = {
-            "reach.call.id": job.id,
-            "reach.agent": job.caller.agent,
+            "reach.call.id": request.id,
+            "reach.agent": request.caller.agent,
             "reach.status": status.value,
             **more,
         }
@@ -100,6 +107,6 @@ class Spans:
         self._processor.on_end(span)
 
 
-def _caller(job: Job) -> SpanContext | None:
-    trace_id, parent, flags = job.trace
+def _caller(request: Request) -> SpanContext | None:
+    trace_id, parent, flags = request.trace
     return SpanContext(int(trace_id, 16), int(parent, 16), True, TraceFlags(int(flags, 16))) if parent else None

@@ -19,12 +19,12 @@ from django.utils.translation import gettext as _
 from approvals import outbox
 from approvals.models import Delivery, Message
 from audit.masking import DEFAULT
-from gateway.domain.job import unseal
 from gateway.domain.states import Status
-from gateway.holds.callbacks import Callback
 from gateway.ledger import transitions
+from gateway.ledger.stored import decrypt
 from gateway.models import Call, DeadLetter
 from gateway.services import dead_letters, error_groups
+from gateway.services.callbacks import Callback
 from gateway.services.dead_letters import LetterRefused
 from reach_project.admin import letter_outcomes
 from reach_project.admin.base import BaseAdmin, person, route
@@ -81,7 +81,7 @@ def _explained(refusal: LetterRefused) -> str:
 
 
 def _error(call: Call) -> str:
-    error = call.outcome and unseal(call.id, "outcome", call.outcome)["error"]
+    error = call.outcome and decrypt(call.id, "outcome", call.outcome)["error"]
     return DEFAULT.text(error["message"]) if error else ""
 
 
@@ -163,7 +163,7 @@ class DeadLetterAdmin(BaseAdmin):
                     self._say_how_it_closed(request, call)
                     return redirect(request.path)
                 messages.error(request, _explained(refusal))
-        context = {"call": call, "facts": transitions.facts(call), "cause": _error(call), "note": note}
+        context = {"call": call, "facts": transitions.event_fields(call), "cause": _error(call), "note": note}
         context["words"] = error_groups.error_of(call) if call.dead else None
         return self.render(request, "approvals/dead_letter", call.tool, may_act=may_act, **context)
 

@@ -20,7 +20,7 @@ from approvals import notifications
 from audit import chain, conf, crypto
 from audit.models import Pending
 from gateway.monitoring import health
-from gateway.runtime.adapter_pool import Links
+from gateway.runtime.adapter_pool import AdapterPool
 from reach_project.celery import app
 from reach_project.conf.home import StartError
 from reach_project.ops import heartbeat, keyring, stored_rules
@@ -223,11 +223,11 @@ def _connectors() -> list[Finding]:
     connectors = catalogue.load(None).connectors.values()
 
     async def check_all() -> list[Finding]:
-        links = Links()
+        adapters = AdapterPool()
         try:
-            return await asyncio.gather(*(_connector(links, view) for view in views))
+            return await asyncio.gather(*(_connector(adapters, view) for view in views))
         finally:
-            await links.close()
+            await adapters.close()
 
     views: list[LiveConnector] = []
     broken = []
@@ -239,7 +239,7 @@ def _connectors() -> list[Finding]:
     return broken + asyncio.run(check_all())
 
 
-async def _connector(links: Links, connector: LiveConnector) -> Finding:
+async def _connector(adapters: AdapterPool, connector: LiveConnector) -> Finding:
     part = f"connector {connector.key}"
     try:
         if problems := connector.secrets.problems():
@@ -248,7 +248,7 @@ async def _connector(links: Links, connector: LiveConnector) -> Finding:
             return Finding("warn", part, "It is disabled, so its system was not asked. Staff enable it in the admin.")
         if connector.settings.mode == "shadow":
             return Finding("ok", part, "It is in shadow mode, so its system was not asked.")
-        async with asyncio.timeout(health.TIMEOUT), links.to(connector) as adapter:
+        async with asyncio.timeout(health.TIMEOUT), adapters.lend(connector) as adapter:
             await adapter.check()
     except (BadConfig, crypto.WrongKey) as error:
         return Finding("FAIL", part, str(error))

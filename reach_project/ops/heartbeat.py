@@ -10,7 +10,7 @@ from datetime import timedelta
 from django.db.models import F
 from django.db.models.functions import Now
 
-from gateway.ledger import transitions
+from gateway.ledger import commands, transitions
 from gateway.models import Meter
 
 PREFIX = "pulse:"
@@ -22,7 +22,7 @@ EVERY_SECONDS = 5.0
 def note(sender: str) -> None:
     """As a meter whose period is already over: it ends when it was last counted, and is purged like any other."""
     key = f"{PREFIX}{sender}:{socket.gethostname()}/{os.getpid()}"
-    transitions.admit({"meters": [{"key": key, "most": 1, "seconds": 0}]})
+    transitions.commit(commands.Count(meters=[commands.Meter(key, most=1, seconds=0)]))
 
 
 def heard(sender: str) -> dict[str, timedelta]:

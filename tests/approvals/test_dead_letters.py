@@ -6,13 +6,12 @@ from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
 from approvals import outbox
 from approvals.models import Message, Notification
-from gateway.domain.job import Job
-from gateway.holds import callbacks
-from gateway.holds.callbacks import announce
 from gateway.ledger import transitions
+from gateway.ledger.commands import Finish
 from gateway.models import Call
-from gateway.services import dead_letters, kill_switches
-from gateway.services.dead_letters import LetterRefused
+from gateway.services import callbacks, dead_letters, kill_switches
+from gateway.services.callbacks import announce
+from gateway.services.dead_letters import LetterRefused, Resubmitted
 from permissions.models import Session
 from registry import services, staff
 from registry.models import Connector
@@ -124,13 +123,13 @@ def test_two_people_and_the_agents_retry_send_it_once(company, agent, erp, die, 
     call = die(agent, erp, idempotency_key=key)
     people = [lambda: dead_letters.resubmit(call["id"], by="operator", even_unknown=True)] * 2
     results = at_once(*people, *[lambda: update(agent, idempotency_key=key, mode="async")] * bool(key))
-    assert all(isinstance(result, Job | LetterRefused) for result in results[:2]), results
+    assert all(isinstance(result, Resubmitted | LetterRefused) for result in results[:2]), results
     work()
     callbacks.announce()
 
     new = Call.objects.exclude(pk=call["id"]).get()
     assert len(erp.seen) == 2 and new.status == "succeeded" and not Call.objects.filter(dead=True)
-    if any(isinstance(result, Job) for result in results):
+    if any(isinstance(result, Resubmitted) for result in results):
         assert erp.seen[1].headers["Idempotency-Key"] == call["id"]
     if key:
         assert update(agent, idempotency_key=key)["id"] == str(new.id)
@@ -140,7 +139,7 @@ def test_a_late_answer_cannot_reopen_a_resubmitted_call(agent, erp):
     call = unknown(agent, erp)
     Call.objects.update(lease=5)  # As after a lease that ran out.
     dead_letters.resubmit(call["id"], by="operator", even_unknown=True)
-    transitions.admit({"step": "finish", "id": call["id"], "lease": 5, "status": "unknown"})
+    transitions.commit(Finish(id=call["id"], lease=5, status="unknown"))
     old = Call.objects.get(pk=call["id"])
     assert (old.status, old.dead, old.lease) == ("failed", False, None)
     assert str(old.resubmitted_as) in agent.poll(call)["error"]["message"]
@@ -163,7 +162,7 @@ def test_a_held_tool_needs_a_fresh_approval(company, agent, erp, ben, sam):
 def test_a_refused_resubmission_says_why_and_leaves_the_letter(company, agent, erp, sam):
     call = failed(agent, erp)
     twin = unknown(agent, erp)
-    assert f"do the work twice {twin['id']}" in act(sam, call, "resubmit").text
+    assert f"The identical call {twin['id']} was made since" in act(sam, call, "resubmit").text
     company.connector("erp", erp.url + "/v2")
     assert "destination" in act(sam, call, "resubmit").text
     kill_switches.end_sessions(Session.objects.all(), by="operator")

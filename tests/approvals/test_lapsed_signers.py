@@ -4,8 +4,8 @@ import pytest
 from django.contrib.auth.models import Group
 
 from approvals import tasks
-from gateway.domain.job import Stored
 from gateway.ledger import transitions
+from gateway.ledger.stored import Stored
 from gateway.models import Call
 from registry import services
 from tests.approvals.conftest import QUEUE, page_of, read, refund

@@ -8,7 +8,7 @@ from itertools import product
 import pytest
 from django.utils import timezone
 
-from gateway.calls import result_filter
+from gateway.calls import release
 from permissions import checker, policy, snapshot
 from permissions.live import Caller, LiveAgent, LiveGrant, Policy
 from permissions.rules import Rules
@@ -145,7 +145,7 @@ def outcome(live, caller, now, body):
     except Denied:
         return None
     (match,) = allowed.matches
-    reply = str(result_filter.of_preview(REPLY, allowed))
+    reply = str(release.of_preview(REPLY, allowed))
     shown = {value for value in ("EMAIL", "NAME", "PHONE") if value in reply}
     return Outcome(allowed.params, bool(allowed.hold), shown, match.rules.budget, match.spends)
 

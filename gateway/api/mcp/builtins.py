@@ -15,6 +15,7 @@ from gateway.domain.answers import Refusal
 from gateway.domain.requests import CallRequest, Short
 from gateway.domain.states import Status
 from gateway.runtime.process import Gateway
+from gateway.services import kill_switches
 from permissions.live import Caller
 from registry.adapters.base import JSON
 
@@ -68,7 +69,7 @@ class Cancel(Builtin):
     id: CallId
 
     async def run(self, gateway: Gateway, caller: Caller) -> JSON:
-        answer = await queries.cancel(gateway, caller, self.id)
+        answer = await kill_switches.cancel_own(gateway, caller, self.id)
         if answer.status == Status.CANCELLED:
             return results.of(answer) | {"isError": False}
         answer.notices.append("It was not cancelled, since it had already started or ended.")

@@ -10,6 +10,8 @@ from gateway.api.schemas import Token
 from gateway.api.views import AsyncAPIView
 from gateway.holds import confirmations
 from gateway.identity import delegation
+from gateway.ledger.commands import Count
+from gateway.ledger.verdicts import OverLimit
 from gateway.limits.rates import meter
 from permissions.sessions import SessionRefused, claimed, continue_session, open_session
 from registry.adapters.base import JSON
@@ -67,10 +69,10 @@ async def _verified_claims(request: Request, agent: Agent, form: dict[str, str])
 
 async def _throttle(request: Request, agent: Agent) -> None:
     key = f"tokens:{agent.pk}"
-    verdict = await request.gateway.ledger.admit({"meters": [meter(key, agent.settings.limits.tokens)], "locks": [key]})
-    if verdict != "ok":
+    verdict = await request.gateway.ledger.commit(Count(meters=[meter(key, agent.settings.limits.tokens)], locks=[key]))
+    if isinstance(verdict, OverLimit):
         message = "This agent has asked for too many tokens. Keep one for the whole of a task."
-        raise SessionRefused(message, "slow_down", max(1, int(verdict.split(":")[1])))
+        raise SessionRefused(message, "slow_down", verdict.retry_after)
 
 
 def _issue(agent: Agent, form: dict[str, str], claims: JSON | None) -> Token:

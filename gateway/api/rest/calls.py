@@ -9,6 +9,7 @@ from gateway.calls import queries
 from gateway.domain import requests
 from gateway.domain.answers import Refusal
 from gateway.domain.states import Status
+from gateway.services import kill_switches
 
 
 class CallListView(LeanAPIView):
@@ -41,7 +42,7 @@ class CallDetailView(AsyncAPIView):
 class CancelView(AsyncAPIView):
     async def post(self, request: Request, call_id: str) -> Response:
         """Gives the call as it now is: with 409 where it was too late."""
-        answer = await queries.cancel(request.gateway, request.user, call_id)
+        answer = await kill_switches.cancel_own(request.gateway, request.user, call_id)
         if answer.status == Status.CANCELLED:
             return Response(answer)
         answer.notices.append("It was not cancelled, since it had already started or ended.")

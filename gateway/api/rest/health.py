@@ -7,6 +7,7 @@ from rest_framework.response import Response
 from gateway.api.auth import HasMetricsToken
 from gateway.api.request import Request
 from gateway.api.views import PublicAPIView
+from gateway.ledger.commands import Count
 from gateway.telemetry import exposition
 
 
@@ -18,7 +19,7 @@ class LivenessView(PublicAPIView):
 class ReadinessView(PublicAPIView):
     async def get(self, request: Request) -> Response:
         """Ready means able to record a call."""
-        await request.gateway.ledger.admit({})
+        await request.gateway.ledger.commit(Count())
         return Response({"status": "ok"})
 
 

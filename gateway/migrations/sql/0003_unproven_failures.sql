@@ -79,6 +79,53 @@ WHEN (NEW.reserved IS NOT NULL AND NEW.status <> OLD.status AND NOT NEW.unproven
       AND NEW.status IN ('failed', 'refused', 'rejected', 'expired', 'cancelled', 'shadowed'))
 EXECUTE FUNCTION gateway_give_back();
 
+CREATE OR REPLACE FUNCTION gateway_pass(item jsonb) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    guard jsonb := item->'guard';
+    circuit record;
+    wait text;
+    probing boolean := false;
+BEGIN
+    IF guard IS NOT NULL THEN
+        SELECT open_until, openings, degraded INTO circuit FROM gateway_circuit WHERE system = guard->>'system';
+        IF circuit.degraded THEN
+            RETURN 'degraded:30';
+        END IF;
+        probing := circuit.open_until IS NOT NULL;
+        IF probing AND item ? 'short_deadline' THEN  -- Its timeout would prove nothing, so others get the probes first.
+            circuit.open_until := circuit.open_until + make_interval(secs => (guard->'open_for')::float / 2);
+        END IF;
+        IF circuit.open_until > now() OR probing AND item->>'step' = 'retry' THEN
+            RETURN 'open:' || greatest(1, ceil(extract(epoch FROM circuit.open_until - now())));
+        END IF;
+    END IF;
+    IF item ? 'meters' THEN
+        wait := gateway_full(item->'meters');
+        IF wait IS NOT NULL THEN
+            RETURN 'limit:' || wait;
+        END IF;
+    END IF;
+    IF guard ? 'concurrency' AND item->>'step' <> 'retry' THEN
+        IF (guard->'concurrency')::int <= (SELECT count(*) FROM gateway_call WHERE status = 'running'
+                                           AND system = guard->>'system' AND lease_until > now()) THEN
+            RETURN 'busy';
+        END IF;
+    END IF;
+    IF item ? 'meters' THEN
+        PERFORM gateway_count(item->'meters');
+    END IF;
+    IF NOT probing THEN
+        RETURN 'ok';
+    END IF;
+    -- After the last probe it shuts until they report, or for another period should they never do so.
+    UPDATE gateway_circuit
+    SET probes = (probes + 1) % (guard->'probes')::int,
+        open_until = CASE WHEN probes + 1 < (guard->'probes')::int THEN open_until
+                          ELSE now() + make_interval(secs => (guard->'open_for')::float) END
+    WHERE system = guard->>'system';
+    RETURN 'ok:' || circuit.openings;
+END $$;
+
 CREATE OR REPLACE FUNCTION gateway_accept(item jsonb) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     call jsonb := item->'call';
@@ -101,7 +148,7 @@ BEGIN
         IF (item->'open_approvals')::int <= (SELECT count(*) FROM gateway_call
                                              WHERE status = 'pending_approval' AND agent_id = (call->'agent_id')::bigint)
         THEN
-            RETURN 'crowded';
+            RETURN 'too_many_pending';
         END IF;
     END IF;
     IF item ? 'open_delegations' THEN
@@ -109,7 +156,7 @@ BEGIN
             SELECT count(*) FROM gateway_call WHERE status IN ('pending_approval', 'queued', 'running')
                                                 AND agent_id = (call->'agent_id')::bigint AND kind = 'delegation')
         THEN
-            RETURN 'delegating';
+            RETURN 'too_many_delegations';
         END IF;
     END IF;
     IF item ? 'budgets' THEN
@@ -205,9 +252,12 @@ BEGIN
         END IF;
         IF item->>'step' = 'finish' THEN
             verdict := gateway_finish(item);
-        ELSIF item ? 'session' AND NOT item->>'session' = ANY (live) THEN
+        ELSIF item->>'step' = 'count' THEN
+            verdict := gateway_pass(item);
+        -- Every other command is checked for revocations, and one that names no session or epoch fails the check.
+        ELSIF item->>'step' IS DISTINCT FROM 'verify_policy' AND (item->>'session' = ANY (live)) IS NOT TRUE THEN
             verdict := 'ended';
-        ELSIF (item->'epoch')::bigint <> epoch THEN
+        ELSIF (item->>'epoch')::bigint IS DISTINCT FROM epoch THEN
             verdict := 'stale';
         ELSIF item->>'step' = 'accept' THEN
             verdict := gateway_accept(item);
@@ -215,7 +265,7 @@ BEGIN
             verdict := gateway_start(item);
         ELSIF item->>'step' = 'retry' THEN
             verdict := CASE WHEN gateway_is_ours(item) THEN gateway_pass(item) ELSE 'gone' END;
-        ELSIF item->>'step' = 'check' THEN
+        ELSIF item->>'step' = 'find_earlier' THEN
             verdict := coalesce(gateway_earlier(item), gateway_pass(item));
         ELSE
             verdict := gateway_pass(item);

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from gateway.holds.callbacks import callback_secret
+from gateway.services.callbacks import callback_secret
 from reach_project.management.base import OperatorCommand, named
 from registry.models import Agent
 from registry.services import issue_client_secret

@@ -14,8 +14,8 @@ from approvals import outbox
 from approvals.models import Approval, Message, Notification
 from audit import chain, services
 from audit.models import Event
-from gateway.domain.job import Stored
-from gateway.holds import callbacks
+from gateway.ledger.stored import Stored
+from gateway.services import callbacks
 from gateway.ledger import transitions
 from gateway.models import Call
 from gateway.services import kill_switches

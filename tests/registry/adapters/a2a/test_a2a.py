@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from gateway.holds.callbacks import announce
+from gateway.services.callbacks import announce
 from reach_project.acceptance import AdapterSuite, Subject
 from registry import services
 from registry.adapters.a2a import tasks

@@ -8,7 +8,6 @@ from functools import cache
 
 import httpx
 from django.conf import settings
-from django.contrib.auth.models import User
 from django.db import transaction
 from django.utils import timezone
 from django.utils.translation import gettext as _
@@ -18,13 +17,13 @@ from approvals import outbox
 from approvals.models import CallbackSecret, Message
 from approvals.notifications import notify, retract
 from audit import crypto, events, exactjson
+from gateway.calls.release import release
 from gateway.domain.answers import Outcome
 from gateway.domain.states import Status
+from gateway.holds.alerts import dead_key, responsible_for
 from gateway.ledger import transitions
-from gateway.models import Call
-from registry import staff
 from registry.adapters.http.transport import build_client
-from registry.models import Agent, Connector
+from registry.models import Agent
 from registry.staff import Actor
 
 TIMEOUT = 10
@@ -33,12 +32,14 @@ TIMEOUT = 10
 @transaction.atomic
 def announce() -> None:
     """Move outcomes from the ledger to the outbox in one transaction, so that none is lost and none doubled."""
-    calls, keepers = transitions.take_unannounced(), cache(_keepers)
+    calls, people = transitions.take_unannounced(), cache(responsible_for)
     agents = Agent.objects.filter(pk__in={call.agent_id for call in calls})
     listening = {agent.pk for agent in agents if agent.settings.callback_url}
     for call in calls:
         if call.agent_id in listening:
-            payload = {"id": str(call.id), "tool": call.tool, "status": call.status, "trace_id": call.trace_id}
+            # No grant is asked here, so the exit lets nothing of the system's through. The application polls for that.
+            status = release(Outcome(Status(call.status)), None).status
+            payload = {"id": str(call.id), "tool": call.tool, "status": status, "trace_id": call.trace_id}
             if call.resubmitted_as:
                 payload["resubmitted_as"] = str(call.resubmitted_as)
             outbox.enqueue(Callback.name, [call.agent_id], payload, key=f"msg_{call.id.hex}_{call.status}")
@@ -46,34 +47,14 @@ def announce() -> None:
             transitions.clear(
                 call, "call.resubmitted", by=f"agent:{call.agent}", resubmitted_as=str(call.resubmitted_as)
             )
-            retract(dead_key(call))
+            retract(dead_key(call.pk))
         elif call.dead:
             title = _("Nobody knows if a call of %s ran") if call.status == Status.UNKNOWN else _("A call of %s failed")
-            notify(keepers(call.connector), title % call.tool, _letters(f"{call.id}/change/"), key=dead_key(call))
-
-
-@transaction.atomic
-def answered_late(call_id: str, outcome: Outcome, event: events.Row) -> None:
-    """Record what the system said after a person had settled the call, and tell people where the two disagree."""
-    call = transitions.note_late(call_id, outcome, event)
-    if call and call.writes and {call.status, outcome.status} == {Status.SUCCEEDED, Status.FAILED}:
-        title = _("The system's late answer contradicts how a call of %s was settled") % call.tool
-        url = f"{settings.REACH_PUBLIC_URL}/admin/audit/event/timeline/?call={call_id}"
-        notify(_keepers(call.connector), title, url, key=f"late:{call_id}")
-
-
-def dead_key(letter: Call | Message) -> str:
-    return f"dead:{letter.pk}"
+            notify(people(call.connector), title % call.tool, _letters(f"{call.id}/change/"), key=dead_key(call.pk))
 
 
 def _letters(path: str) -> str:
     return f"{settings.REACH_PUBLIC_URL}/admin/gateway/deadletter/{path}"
-
-
-def _keepers(connector_name: str) -> list[User]:
-    connector = Connector.objects.filter(name=connector_name).first()
-    owners = list(staff.named("own_connector", connector).filter(is_active=True)) if connector else []
-    return owners or list(staff.members(staff.SECURITY))
 
 
 def _secret(agent: Agent) -> str:
@@ -111,8 +92,8 @@ class Callback(outbox.Channel):
         call_id, tool = message.payload["id"], message.payload["tool"]
         events.record("callback.gave_up", actor="system", call_id=call_id, key=message.key, why=message.problem)
         # It may give up again after a person has resubmitted it, and that is news again.
-        title, key = _("A callback about %s gave up") % tool, f"{dead_key(message)}:{message.lease}"
-        notify(_keepers(tool.partition(".")[0]), title, _letters("?show=callbacks"), key=key)
+        title, key = _("A callback about %s gave up") % tool, f"{dead_key(message.pk)}:{message.lease}"
+        notify(responsible_for(tool.partition(".")[0]), title, _letters("?show=callbacks"), key=key)
 
 
 async def _post(client: httpx.AsyncClient, url: str, signer: Webhook, message: Message) -> str:

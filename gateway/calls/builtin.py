@@ -1,16 +1,14 @@
+"""The base of the gateway's own tools, which `gateway.builtins` has."""
+
 from abc import abstractmethod
 
 from gateway.domain.answers import Outcome
-from gateway.domain.job import Job
+from gateway.domain.calls import Authorized
 from gateway.runtime.process import Gateway
 from registry.adapters.base import JSON, Adapter, C, Config, Invocation, Permanent, Result
 
 
 class BuiltInConfig(Config):
-    def is_classified(self, tool: str, path: str) -> bool:
-        """A card only asks a person, and each step of a workflow is decided with its own tool's risk."""
-        return True
-
     def destination(self) -> JSON:
         return {}
 
@@ -25,8 +23,8 @@ class BuiltIn(Adapter[C]):
 
     @classmethod
     @abstractmethod
-    async def run(cls, gateway: Gateway, job: Job) -> Outcome:
-        """How the call ends. An outcome of `running` parks it, until `job.waits_on` has ended."""
+    async def run(cls, gateway: Gateway, call: Authorized) -> Outcome:
+        """How the call ends. An outcome of `running` parks it, until the call that it `waits_on` has ended."""
 
     async def check(self) -> None:
         """There is no system to be unhealthy."""

@@ -1,0 +1,124 @@
+"""The commit before an answer leaves. An outcome that could not be recorded is not given out."""
+
+import contextlib
+import logging
+
+from msgspec import structs
+
+from audit import crypto, events, exactjson
+from audit.masking import Pass
+from gateway.calls import failures, records
+from gateway.calls.release import release, structured
+from gateway.domain.answers import Outcome
+from gateway.domain.calls import LARGE_BYTES, Admitted, Finished, compute
+from gateway.domain.states import Kind, Status
+from gateway.holds import alerts
+from gateway.ledger.batching import Unavailable
+from gateway.ledger.commands import Finish
+from gateway.ledger.stored import encrypt
+from gateway.limits import rates
+from gateway.runtime.process import Gateway
+from registry.adapters.base import JSON, NotDelivered, OutcomeUnknown
+
+logger = logging.getLogger(__name__)
+
+
+async def finish(gateway: Gateway, admitted: Admitted, finished: Finished, seconds: float) -> Finished:
+    call, call_id, status = finished.call, finished.call.request.id, finished.outcome.status
+    try:
+        result = exactjson.dumps(finished.outcome.result)
+        finished = structs.replace(finished, large=len(result) > LARGE_BYTES or finished.outcome.error is not None)
+        event = await compute(finished.large, _event, admitted, finished, result, seconds)
+    except Exception:  # Whatever is wrong with the reply, the call has happened.
+        logger.exception("The reply to call %s could not be described.", call_id)
+        unread = Outcome(status, error=release(finished.outcome, None).error)
+        finished = Finished(call, unread.noting("The system's reply could not be read."), healthy=finished.healthy)
+        event = records.event(admitted.event_fields, "call.finished", status)
+    try:
+        if await gateway.ledger.finish(await compute(finished.large, _command, admitted, finished, event)):
+            return finished
+        late = records.event(admitted.event_fields, "call.answered_late", status)
+        await gateway.orm(alerts.answered_late, call_id, finished.outcome, late)
+    except Unavailable:
+        logger.error("The outcome of call %s (%s) could not be recorded.", call_id, status)
+    if call.kind == Kind.WORKFLOW:  # Another process takes it up.
+        return Finished(call, Outcome(Status.RUNNING), finished.attempts)
+    fault = OutcomeUnknown("The gateway could not record the outcome in time.")
+    return Finished(call, failures.outcome(call, fault, acted=call.tool.writes and call.is_live), finished.attempts)
+
+
+async def abandon(gateway: Gateway, admitted: Admitted) -> None:
+    outcome = failures.no_effect(NotDelivered("The gateway lost its database, and sent nothing."))
+    await finish(gateway, admitted, Finished(admitted.call, outcome), 0)
+
+
+async def park(gateway: Gateway, admitted: Admitted, outcome: Outcome) -> None:
+    """Give up the lease of a built-in call that waits. A worker takes it up again."""
+    call_id = admitted.call.request.id
+    command = Finish(
+        id=call_id,
+        lease=admitted.lease,
+        status=Status.RUNNING,
+        outcome=encrypt(call_id, "outcome", outcome),
+        waits_on=outcome.waits_on,
+        event=records.event(admitted.event_fields, "call.parked", Status.RUNNING, waits_on=outcome.waits_on),
+    )
+    with contextlib.suppress(Unavailable):  # Then its lease runs out, which comes to the same.
+        await gateway.ledger.finish(command)
+
+
+def _command(admitted: Admitted, finished: Finished, event: events.Row) -> Finish:
+    call, outcome, connector = finished.call, finished.outcome, finished.call.tool.connector
+    succeeded = outcome.status == Status.SUCCEEDED
+    keep, kept = admitted.kept or outcome.status == Status.UNKNOWN, None
+    if keep:
+        kept = outcome
+    elif call.tool.settings.facts and succeeded and not call.request.is_lookup:
+        # Facts are filtered first: once a hidden field is gone, nothing tells that a fact repeats its value.
+        result = structured(release(outcome, call.allowed, call.tool.settings.facts).result)
+        keep, kept = True, Outcome(outcome.status, result, notices=["Only its facts are kept."])
+    elif outcome.error:
+        kept = release(outcome, None)
+    # Unless it succeeded, it may give back what it reserved.
+    locks = [] if succeeded else [budget.key for budget in rates.budgets(call)]
+    command = Finish(
+        id=call.request.id,
+        lease=admitted.lease,
+        status=outcome.status,
+        event=event,
+        keep=keep,
+        outcome=encrypt(call.request.id, "outcome", kept) if kept else None,
+        retryable=outcome.retryable,
+        unproven=outcome.unproven,
+        locks=locks,
+    )
+    if finished.healthy is None:
+        return command
+    guard, locks = rates.guard(connector), [*locks, connector.key]
+    return structs.replace(command, healthy=finished.healthy, probe=admitted.probe, guard=guard, locks=locks)
+
+
+def _event(admitted: Admitted, finished: Finished, result: bytes, seconds: float) -> events.Row:
+    call, outcome, tool = finished.call, finished.outcome, finished.call.tool
+    details: JSON = {"duration_ms": call.request.duration_ms, "attempts": finished.attempts}
+    details["upstream_ms"] = round(seconds * 1000)
+    if admitted.cached:
+        details["cached"] = True
+    if outcome.error:
+        said = {key: outcome.error[key] for key in ("code", "message", "upstream") if key in outcome.error}
+        if outcome.steps:  # Its step's event has what the system said, under that tool's rules.
+            said.pop("upstream", None)
+        # A system's error often quotes what it was sent, so mask it with the parameters in view.
+        masking = Pass()
+        masking.learn(call.allowed.params, tool.masker.root)
+        masking.learn(call.request.body.context)
+        masking.learn(said)
+        details["error"] = masking.show(said) | {"code": outcome.error["code"]}
+    elif finished.would_send is not None:  # The query and the body are the parameters again, and those are masked.
+        details["would_send"] = tool.masker.text(finished.would_send, call.allowed.params)
+    else:
+        details["result_digest"] = crypto.digest("result", result)
+    event = records.event(admitted.event_fields, "call.finished", outcome.status, **details)
+    if outcome.status == Status.SUCCEEDED and (tool.writes or tool.settings.keep_results):
+        events.keep(event, "result", outcome.result)
+    return event

@@ -1,0 +1,86 @@
+"""What the audit log says of a call. Everything that an agent or a system wrote is masked here."""
+
+from typing import Any
+
+from audit import events
+from audit.ids import Finder
+from audit.masking import DEFAULT
+from gateway.calls.authorization import find_tool
+from gateway.domain.answers import Refusal
+from gateway.domain.calls import Authorized, Lookup, Request, Resubmission, Step
+from gateway.domain.states import Status
+from permissions.live import Policy
+from registry import ids
+from registry.adapters.base import JSON
+from registry.catalogue import LiveTool
+from registry.settings import PRODUCTION
+
+
+def event(fields: JSON, kind: str, status: str, **details: Any) -> events.Row:
+    return events.build(kind, actor=f"agent:{fields['agent']}", status=status, **fields, **details)
+
+
+def describe(call: Authorized) -> JSON:
+    """The fields that all events of the call share."""
+    allowed = call.allowed
+    fields = _describe(call.policy, call.request, call.tool, allowed.params)
+    if call.tool.connector.environment != PRODUCTION:
+        fields["environment"] = call.tool.connector.environment
+    fields["grants"] = [match.grant.id for match in allowed.matches]
+    optional = {
+        "exempt": allowed.exempt,
+        "defaulted": allowed.prepared.defaulted,
+        "coerced": [DEFAULT.text(path) for path in allowed.prepared.coerced],
+        "bound": sorted({path for match in allowed.matches for path in match.rules.bind}),
+    }
+    return fields | {key: value for key, value in optional.items() if value}
+
+
+def refusal_event(policy: Policy, request: Request, refusal: Refusal) -> events.Row:
+    error, params = refusal.error, request.body.params
+    row = event(
+        _describe(policy, request, find_tool(policy, request), params),
+        "call.refused",
+        Status.REFUSED,
+        error={"code": error["code"], "message": DEFAULT.text(error["message"])},
+        why=refusal.why or None,
+        bad_params=[DEFAULT.text(problem.param) for problem in error["details"]] or None,
+        duration_ms=request.duration_ms,
+    )
+    if params and not request.large:
+        events.keep(row, "params", params)
+    return row
+
+
+def _describe(policy: Policy, request: Request, tool: LiveTool | None, params: JSON | None) -> JSON:
+    caller, body = request.caller, request.body
+    fields: JSON = {
+        "call_id": request.id,
+        "session_id": caller.id,
+        "agent": caller.agent,
+        "user": caller.user,
+        "tenant": caller.tenant,
+        "trace_id": request.trace.id,
+    }
+    if caller.user:
+        fields["user_verified"] = caller.verified
+    match request.origin:
+        case Lookup(asker):
+            fields["lookup_for"] = asker.id
+        case Resubmission(letter, by=by):
+            fields |= {"replaces": letter, "resubmitted_by": by}
+        case Step(parent, name, within):
+            fields |= {"parent": parent, "step": name, "within": within}
+    if caller.chain:
+        fields["chain"] = [*caller.chain, caller.agent]
+    if caller.scene:
+        fields["scene"] = caller.scene
+    if tool:
+        fields |= {"tool": tool.name, "connector": tool.connector.name, "risk": tool.risk}
+        fields["schema_version"] = tool.version.number
+        masker, finder = tool.masker, ids.finder(tool.version)
+    else:
+        fields["tool"] = DEFAULT.text(body.tool)
+        masker, finder = policy.catalogue.masker, Finder(body.tool)
+    fields["described"] = events.describe(masker, params, body.reason or "", body.context, finder)
+    return fields

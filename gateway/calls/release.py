@@ -1,0 +1,46 @@
+"""The one exit. Results, errors, polls, replays, cached reads, previews, facts and callbacks all leave through it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gateway.domain.answers import Outcome
+from permissions.verdicts import Allowed
+from registry.redaction import Redactor
+
+
+def release(outcome: Outcome, allowed: Allowed | None, fields: Sequence[str] | None = None) -> Outcome:
+    """What a session may see of an outcome, narrowed to `fields`. With no grant, nothing that a system said."""
+    result, error, notices = outcome.result, outcome.error, outcome.notices
+    if allowed is None:
+        ours = error and {key: value for key, value in error.items() if key != "upstream"}
+        return Outcome(outcome.status, error=ours)
+    tool = allowed.tool
+    if allowed.hide or tool.settings.returns:
+        computed = tool.connector.adapter_class.also_hidden(tool.version.spec.operation, allowed.hide)
+        redactor = Redactor(allowed.hide | computed, tool.settings.returns, allowed.params)
+        result = redactor.result(result)
+        if error and "upstream" in error:
+            error = error | {"upstream": redactor.error(error["upstream"])}
+        if error:
+            error = error | {"message": redactor.sentence(error["message"])}
+        notices = list(dict.fromkeys([*map(redactor.sentence, notices), *redactor.notices]))
+    if fields:
+        result = _only(result, [path.split(".") for path in fields])
+    return Outcome(outcome.status, result, error, notices)
+
+
+def _only(value: Any, paths: Sequence[Sequence[str]]) -> Any:
+    """Keep just these paths. They pass through arrays."""
+    if isinstance(value, list):
+        return [_only(item, paths) for item in value]
+    if not isinstance(value, dict) or not all(paths):
+        return value
+    below: dict[str, list[Sequence[str]]] = {}
+    for path in paths:
+        below.setdefault(path[0], []).append(path[1:])
+    return {key: _only(item, below[key]) for key, item in value.items() if key in below}
+
+
+def structured(result: Any) -> Any:
+    """A result that has no fields has no facts."""
+    return result if isinstance(result, dict | list) else None
