@@ -9,7 +9,7 @@ from gateway.ledger.stored import Stored
 from gateway.models import Call
 from registry import services
 from tests.approvals.conftest import QUEUE, page_of, read, refund
-from tests.gateway.test_todo_cards import CARD, answer
+from tests.gateway.builtins.test_todo_cards import CARD, answer
 from tests.harness import events, work
 
 

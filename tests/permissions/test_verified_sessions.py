@@ -10,7 +10,7 @@ from approvals.services import ApprovalRefused
 from gateway.services import kill_switches
 from permissions.models import Session
 from registry import services
-from tests.gateway.test_delegation import Courier, agents, exchange  # noqa: F401
+from tests.gateway.identity.test_delegation import Courier, agents, exchange  # noqa: F401
 from tests.harness import events, work
 from tests.permissions.test_acting_for_a_user import ask
 

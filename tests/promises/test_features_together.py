@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from approvals import services as approvals
-from gateway.services.callbacks import announce
 from gateway.models import Call
 from gateway.services import dead_letters
+from gateway.services.callbacks import announce
 from tests.harness import events, work
 from tests.system import CLOSE
 

@@ -14,11 +14,10 @@ from approvals import outbox
 from approvals.models import Approval, Message, Notification
 from audit import chain, services
 from audit.models import Event
-from gateway.ledger.stored import Stored
-from gateway.services import callbacks
 from gateway.ledger import transitions
+from gateway.ledger.stored import Stored
 from gateway.models import Call
-from gateway.services import kill_switches
+from gateway.services import callbacks, kill_switches
 from permissions.models import Session
 from reach_project.conf import keys
 from reach_project.ops import backup, backup_format, restore

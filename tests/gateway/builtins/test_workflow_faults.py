@@ -10,7 +10,7 @@ from gateway.models import Call, Circuit
 from gateway.services import dead_letters
 from permissions import services as permissions
 from permissions.models import Grant
-from tests.gateway.test_workflows import NOTE, READ, REFUND, TOOLS, declare, declared, sent
+from tests.gateway.builtins.test_workflows import NOTE, READ, REFUND, TOOLS, declare, declared, sent
 from tests.harness import events, work
 from tests.system import CLOSE
 
