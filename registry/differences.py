@@ -71,7 +71,7 @@ def between(old: ToolSpec, new: ToolSpec | None) -> list[Change]:
 def result_fields(spec: ToolSpec) -> set[str]:
     """Each field of its result as `name` and as `parent.name`, in lower case: a grant hides these at any depth."""
     root, found = spec.output_schema or {}, set()
-    for part in _objects(root):
+    for part in paths.all_objects(root):
         for name, inner in _properties(part).items():
             below = (child for each in paths.alternatives(root, inner) for child in _properties(each))
             found |= {name.casefold(), *(f"{name}.{child}".casefold() for child in below)}
@@ -81,13 +81,6 @@ def result_fields(spec: ToolSpec) -> set[str]:
 def _properties(schema: JSON) -> JSON:
     found = schema.get("properties")
     return found if isinstance(found, dict) else {}
-
-
-def _objects(value: Any) -> Iterator[JSON]:
-    for item in paths.objects(value):
-        yield item
-        for below in item.values():
-            yield from _objects(below)
 
 
 def _show(value: Any, most: int | None = WIDEST_VALUE) -> str:
@@ -153,7 +146,7 @@ class _Place:
         """A keyword's values, and all that they refer to."""
         found = self.all(keyword)
         for value in found:  # It grows.
-            for target in map(self._target, _objects(value)):
+            for target in map(self._target, paths.all_objects(value)):
                 if target is not None and not any(target is known for known in found):
                     found.append(target)
         return found
@@ -253,7 +246,7 @@ class _Walk:
                 needed = self.takes and now and not was
                 yield Change(self.part, here, _("added, and required") if needed else _("added"), needed)
                 # A reviewer must see all new text that a model will read.
-                for part in _objects(new.fields[name]):
+                for part in paths.all_objects(new.fields[name]):
                     if isinstance(part.get("description"), str):
                         yield Change(self.part, here, f"description {_became(None, part['description'])}", False)
             else:

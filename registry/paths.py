@@ -20,6 +20,14 @@ def objects(value: Any) -> Iterator[dict[str, Any]]:
             yield from objects(item)
 
 
+def all_objects(value: Any) -> Iterator[dict[str, Any]]:
+    """Every object in a JSON value, at any depth."""
+    for item in objects(value):
+        yield item
+        for below in item.values():
+            yield from all_objects(below)
+
+
 def schemas(root: dict[str, Any], path: str | Sequence[str], *, star: bool = False) -> list[dict[str, Any]] | None:
     """The schemas of what a path names: none where it cannot exist, `None` where the schema does not say."""
     found = [root]

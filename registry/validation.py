@@ -44,7 +44,10 @@ class Validator:
         self._compiled = compile_schema(schema)
         properties = {name: self._resolve(part) for name, part in schema.get("properties", {}).items()}
         self._names = {
-            name for part in _parts(schema) if isinstance(part.get("properties"), dict) for name in part["properties"]
+            name
+            for part in paths.all_objects(schema)
+            if isinstance(part.get("properties"), dict)
+            for name in part["properties"]
         }
         self._folded = {name.casefold() for name in self._names}
         self._declared = lru_cache(maxsize=64)(self._declared_at)
@@ -157,24 +160,16 @@ _LIMITS = (
 )
 
 
-def _parts(value: Any) -> Iterator[JSON]:
-    """Every object in a JSON value."""
-    for item in paths.objects(value):
-        yield item
-        for below in item.values():
-            yield from _parts(below)
-
-
 def _is_recursive(schema: JSON) -> bool:
     refers = {
-        f"#/$defs/{name}": {str(part.get("$ref")) for part in _parts(each)}
+        f"#/$defs/{name}": {str(part.get("$ref")) for part in paths.all_objects(each)}
         for name, each in schema.get("$defs", {}).items()
     }
     try:
         TopologicalSorter(refers).prepare()
     except CycleError:
         return True
-    return any(part.get("$ref") == "#" for part in _parts(schema))
+    return any(part.get("$ref") == "#" for part in paths.all_objects(schema))
 
 
 def _deeper_than(value: Any, depth: int) -> bool:

@@ -2,13 +2,13 @@
 
 import base64
 import json
-import socket
 from urllib.parse import quote
 
 import httpx
 import pytest
 from aiosmtpd.controller import Controller
 
+from tests.brokers import free_ports
 from tests.harness import PASSWORD, Client
 from tests.stack import Stack, wait_for
 from tests.system import CLOSE, ERP, System
@@ -33,8 +33,7 @@ class Mailbox(list):
 
 @pytest.fixture
 def mailbox():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    (port,) = free_ports(1)
     server = Controller(mail := Mailbox(), "127.0.0.1", port)
     server.start()
     yield mail, port

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -15,12 +14,10 @@ from registry.adapters.a2a.config import A2aConfig
 from registry.adapters.a2a.peer import Peer, Unreadable, faults
 from registry.adapters.base import (
     JSON,
-    Adapter,
     Description,
     Document,
     Fault,
     Invocation,
-    Limits,
     OutcomeUnknown,
     Preview,
     Problem,
@@ -29,7 +26,7 @@ from registry.adapters.base import (
     ToolSpec,
     Traits,
 )
-from registry.adapters.http.client import HttpClient
+from registry.adapters.http.adapter import HttpAdapter
 
 DEADLINE = 600
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2.0
@@ -38,13 +35,8 @@ CANCEL_SECONDS = 2.0
 _WAITING_FOR_US = (TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED)
 
 
-class A2aAdapter(Adapter[A2aConfig]):
+class A2aAdapter(HttpAdapter[A2aConfig]):
     config_class = A2aConfig
-    preview_reads = False
-
-    def __init__(self, config: A2aConfig, secrets: Mapping[str, str], limits: Limits) -> None:
-        super().__init__(config, secrets, limits)
-        self._http = HttpClient(config, secrets, limits)
 
     @classmethod
     def vet(cls, operation: JSON, params: JSON) -> list[Problem]:
@@ -61,7 +53,7 @@ class A2aAdapter(Adapter[A2aConfig]):
 
     async def check(self) -> None:
         """The agent must have a card that we can use."""
-        await Peer(self._http, Invocation({}, {}), {}).client(self.config.base_url)
+        await Peer(self._client, Invocation({}, {}), {}).client(self.config.base_url)
 
     async def preview(self, invocation: Invocation) -> Preview:
         summary = f"Delegate a task to {self.config.base_url}"
@@ -72,7 +64,7 @@ class A2aAdapter(Adapter[A2aConfig]):
         end = asyncio.get_running_loop().time() + invocation.timeout
         kept = min(CANCEL_SECONDS, invocation.timeout / 5)  # For cancelling.
         deadline = (datetime.now(UTC) + timedelta(seconds=invocation.timeout - kept)).isoformat(timespec="milliseconds")
-        peer = Peer(self._http, invocation, {"X-Reach-Deadline": deadline})
+        peer = Peer(self._client, invocation, {"X-Reach-Deadline": deadline})
         peer.until = end - kept
         client = await peer.client(self.config.base_url)
         request = SendMessageRequest(
@@ -93,9 +85,6 @@ class A2aAdapter(Adapter[A2aConfig]):
                     await client.cancel_task(CancelTaskRequest(id=answer.task.id))
         with faults():
             return tasks.outcome(task)
-
-    async def aclose(self) -> None:
-        await self._http.aclose()
 
 
 async def _follow(client: Client, peer: Peer, task: Task, deadline: float) -> Task:

@@ -4,18 +4,19 @@ import base64
 import codecs
 import re
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Annotated, Literal, Self
 from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
 from registry.adapters.base import JSON, Config
 from registry.adapters.files import paths
-from registry.adapters.http.addresses import is_forbidden
-from registry.adapters.http.config import Line, OptionalUrl, Secret, Tls
+from registry.adapters.http.addresses import check_host
+from registry.adapters.http.config import Line, OptionalUrl, Secret, Tls, never_literal
 from registry.adapters.http.messages import CONTROL
 
 Action = Literal["list", "stat", "read", "write", "delete"]
+Credential = Annotated[Secret | None, never_literal("secret")]
 
 TENANT = "{tenant}"
 # The keys that each kind of root takes. Together with `root`, they decide who receives our secrets.
@@ -60,8 +61,7 @@ def parse(root: str) -> Root:
         raise ValueError("can have {tenant} only in its path")
     if url.scheme == "s3" and not re.fullmatch(r"[a-z0-9][a-z0-9._-]*", url.netloc):
         raise ValueError("must be s3://BUCKET or s3://BUCKET/FOLDER; another server goes in `endpoint`")
-    if is_forbidden(host):
-        raise ValueError("must not be a link-local or cloud metadata address")
+    check_host(host)
     return Root(url.scheme, *_divide(unquote(url.path)), host, port, unquote(url.username or ""))
 
 
@@ -82,11 +82,11 @@ class FilesConfig(Config):
         ("list", "stat", "read"), min_length=1, description="The tools to offer, of list, stat, read, write and delete."
     )
     encoding: str = Field("utf-8", description="How text files are encoded, such as utf-8, gb18030 or cp1252.")
-    password: Secret | None = Field(None, description="SFTP and FTP: the account's password, as {secret: password}.")
-    private_key: Secret | None = Field(None, description="SFTP: the account's private key, as {secret: private_key}.")
+    password: Credential = Field(None, description="SFTP and FTP: the account's password, as {secret: password}.")
+    private_key: Credential = Field(None, description="SFTP: the account's private key, as {secret: private_key}.")
     host_key: str = Field("", description="SFTP, required: the server's public key, such as `ssh-ed25519 AAAA…`.")
     access_key_id: str = Field("", pattern=r"^[!-~]*$", description="S3: the key's id. Leave out for a public bucket.")
-    secret_key: Secret | None = Field(None, description="S3: the secret access key, as {secret: secret_key}.")
+    secret_key: Credential = Field(None, description="S3: the secret access key, as {secret: secret_key}.")
     endpoint: OptionalUrl = Field("", description="S3: the server's URL, where it is not Amazon's.")
     region: str = Field("us-east-1", pattern=r"^[a-z0-9-]{1,63}$", description="S3: the bucket's region.")
     tls: Tls | None = Field(None, description="S3 and FTPS: a private CA, and a client certificate with its key.")
@@ -110,13 +110,6 @@ class FilesConfig(Config):
         if _STATEFUL.fullmatch(codecs.lookup(encoding).name):
             raise ValueError("cannot be read by range; for UTF-16 or UTF-32, name the byte order, as in utf-16-le")
         return encoding
-
-    @field_validator("password", "private_key", "secret_key", mode="before")
-    @classmethod
-    def _named(cls, secret: Any) -> Any:
-        if isinstance(secret, str | int):
-            raise ValueError("must be {secret: NAME}, never the secret itself")
-        return secret
 
     @field_validator("host_key")
     @classmethod

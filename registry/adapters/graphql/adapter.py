@@ -1,31 +1,25 @@
 """The GraphQL adapter. An agent gives variables, and never a part of the query."""
 
 import asyncio
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from graphql import GraphQLSchema, get_introspection_query
 
 from audit import exactjson
-from registry.adapters.base import JSON, Adapter, BadConfig, Description, Document, Invocation, Limits, Preview, Result
+from registry.adapters.base import JSON, BadConfig, Description, Document, Invocation, Limits, Preview, Result
 from registry.adapters.graphql import answers, importer
 from registry.adapters.graphql.config import GraphqlConfig
 from registry.adapters.http import rpc
-from registry.adapters.http.client import HttpClient
+from registry.adapters.http.adapter import HttpAdapter
 from registry.adapters.http.messages import Outgoing
 
 _HEADERS = {"Content-Type": "application/json", "Accept": "application/graphql-response+json, application/json"}
 
 
-class GraphqlAdapter(Adapter[GraphqlConfig]):
+class GraphqlAdapter(HttpAdapter[GraphqlConfig]):
     config_class = GraphqlConfig
-    preview_reads = False
     document_key = "schema"
-
-    def __init__(self, config: GraphqlConfig, secrets: Mapping[str, str], limits: Limits) -> None:
-        super().__init__(config, secrets, limits)
-        self._client = HttpClient(config, secrets, limits)
 
     @classmethod
     def collect(cls, path: Path, limits: Limits) -> Document:
@@ -51,9 +45,6 @@ class GraphqlAdapter(Adapter[GraphqlConfig]):
     async def execute(self, invocation: Invocation) -> Result:
         reply = await self._client.send(_request(invocation), invocation)
         return Result(answers.data_of(reply, invocation.operation, self.config.refusal_codes, self.limits.nesting))
-
-    async def aclose(self) -> None:
-        await self._client.aclose()
 
     async def _introspect(self) -> GraphQLSchema:
         with rpc.asking(self.config, self.secrets, "The system did not give its schema; a `schema` file would do."):

@@ -7,6 +7,8 @@ import httpx
 from aiohttp import ThreadedResolver
 from aiohttp.abc import ResolveResult
 
+from registry.adapters.base import BadConfig, NotDelivered, Permanent
+
 # Metadata services that lie outside the link-local ranges: AWS and Google over IPv6, and Alibaba.
 _METADATA = frozenset(map(ipaddress.ip_address, ("fd00:ec2::254", "fd20:ce::254", "100.100.100.200")))
 # IPv4-mapped, IPv4-compatible and NAT64 addresses end in an IPv4 address.
@@ -27,6 +29,29 @@ def is_forbidden(host: str) -> bool:
     if isinstance(address, ipaddress.IPv6Address) and any(address in network for network in _HOLDS_IPV4):
         address = ipaddress.IPv4Address(address.packed[-4:])
     return address.is_link_local or address in _METADATA
+
+
+def check_host(host: str) -> None:
+    if is_forbidden(host):
+        raise BadConfig("must not be a link-local or cloud metadata address")
+
+
+def resolve(host: str) -> list[str]:
+    """The addresses of a name, or none where it is not known. Blocks."""
+    try:
+        return [str(each[4][0]) for each in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
+    except (OSError, UnicodeError):
+        return []
+
+
+def reachable(host: str, whose: str) -> list[str]:
+    """Connect to these very addresses, so that the name cannot change after it was checked. Raises a `Fault`."""
+    found = resolve(host)
+    if not found:
+        raise NotDelivered(f"The {whose}'s host name is not known.")
+    if allowed := [address for address in found if not is_forbidden(address)]:
+        return allowed
+    raise Permanent(f"The {whose}'s host is a link-local or cloud metadata address.")
 
 
 def permitted(found: list[ResolveResult]) -> list[ResolveResult]:
@@ -58,6 +83,5 @@ def check_url(text: str) -> str:
         raise ValueError("must not hold a user name or password; name a secret under `auth`")
     if "?" in text or "#" in text:
         raise ValueError("must not have a query or a fragment; an API key goes under `auth`")
-    if is_forbidden(url.host):
-        raise ValueError("must not be a link-local or cloud metadata address")
+    check_host(url.host)
     return text

@@ -19,7 +19,7 @@ from registry.adapters.http.tls import build_context
 from registry.adapters.http.transport import NOT_DELIVERED, OnceTransport
 
 # Anything shorter would also match ordinary data.
-_SHORTEST_SECRET = 6
+SHORTEST_SECRET = 6
 
 
 class HttpClient:
@@ -158,7 +158,7 @@ class HttpClient:
     def _scrub(self, body: bytes, *secrets: str) -> bytes:
         """Remove our credentials from a reply that echoes them, as they are or escaped for a URL or JSON."""
         if secrets != self._shown:
-            texts = [text for text in map(str.strip, secrets) if len(text) >= _SHORTEST_SECRET]
+            texts = [text for text in map(str.strip, secrets) if len(text) >= SHORTEST_SECRET]
             escaped = [json.dumps(text)[1:-1] for text in texts]
             found = {*texts, *escaped, *(quote(text, safe="") for text in texts)}
             found |= {text.replace("/", "\\/") for text in escaped}

@@ -4,7 +4,7 @@ import re
 import ssl
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from registry.adapters.base import JSON, Config, Strict
 from registry.adapters.http.addresses import check_url
@@ -114,12 +114,23 @@ class Secret(Strict):
     secret: SecretName
 
 
+def never_literal(what: str) -> BeforeValidator:
+    """For a `Secret` field: refuses the password or key itself, without repeating it."""
+
+    def check(given: object) -> object:
+        if isinstance(given, str | int):
+            raise ValueError(f"must be {{secret: NAME}}, never the {what} itself")
+        return given
+
+    return BeforeValidator(check)
+
+
 class Tls(Strict):
     """PEM text or secrets, never paths: whoever edits a connector must not choose among the server's files."""
 
     ca: str | Secret | None = None
     cert: str | Secret | None = None
-    key: Secret | None = None
+    key: Annotated[Secret | None, never_literal("key")] = None
 
     @field_validator("ca", "cert")
     @classmethod
@@ -132,13 +143,6 @@ class Tls(Strict):
             except (ssl.SSLError, TypeError, ValueError):
                 raise ValueError("must be a certificate as PEM text, or {secret: NAME}") from None
         return pem
-
-    @field_validator("key", mode="before")
-    @classmethod
-    def _named(cls, key: object) -> object:
-        if isinstance(key, str):
-            raise ValueError("must be {secret: NAME}, never the key itself")
-        return key
 
     @model_validator(mode="after")
     def _paired(self) -> Self:

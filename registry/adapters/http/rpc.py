@@ -20,14 +20,19 @@ def no_verdict(reply: Reply, problem: str, *, reads: bool) -> Fault:
     return fault if reads else OutcomeUnknown(str(fault), timed_out=fault.timed_out)
 
 
-@contextmanager
-def asking(config: Config, secrets: Mapping[str, str], failure: str) -> Iterator[None]:
-    """Around asking a live system for its tools. Turns faults into `NeedsSecret` and `BadConfig`."""
+def require_secrets(config: Config, secrets: Mapping[str, str]) -> None:
+    """Raise `NeedsSecret` unless every secret that the configuration names can be used."""
     try:
         for name in sorted(config.secret_names()):
             secrets[name]
     except Permanent as fault:
         raise NeedsSecret(str(fault)) from None
+
+
+@contextmanager
+def asking(config: Config, secrets: Mapping[str, str], failure: str) -> Iterator[None]:
+    """Around asking a live system for its tools. Turns faults into `NeedsSecret` and `BadConfig`."""
+    require_secrets(config, secrets)
     try:
         yield
     except Fault as fault:

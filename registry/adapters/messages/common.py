@@ -2,9 +2,9 @@
 
 import re
 from abc import abstractmethod
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from registry.adapters.base import (
     JSON,
@@ -19,7 +19,7 @@ from registry.adapters.base import (
     ToolSpec,
     Traits,
 )
-from registry.adapters.http.config import Secret
+from registry.adapters.http.config import Secret, never_literal
 from registry.settings import Rate
 
 DEADLINE = 60
@@ -35,13 +35,7 @@ _EVENT_ID = {
 }
 
 
-def _named(given: Any) -> Any:
-    if isinstance(given, str | int):
-        raise ValueError("must be {secret: NAME}, never the value itself")
-    return given
-
-
-NamedSecret = Annotated[Secret, BeforeValidator(_named)]
+NamedSecret = Annotated[Secret, never_literal("value")]
 RecipientRate = Annotated[Rate, Field(description="How many messages one recipient may get, from all agents together.")]
 
 

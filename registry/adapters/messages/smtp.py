@@ -30,7 +30,7 @@ from registry.adapters.base import (
     Temporary,
     ToolSpec,
 )
-from registry.adapters.http.addresses import GuardedResolver, is_forbidden
+from registry.adapters.http.addresses import GuardedResolver, check_host
 from registry.adapters.http.auth import Tokens
 from registry.adapters.http.config import HttpConfig, Line, OAuth2, OptionalUrl, Tls
 from registry.adapters.http.tls import build_context
@@ -46,8 +46,7 @@ def _host(text: str) -> str:
         r"[A-Za-z0-9_-]{1,63}(\.[A-Za-z0-9_-]{1,63})*\.?|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*", text
     ):
         raise ValueError("must be a host's name or address, without a scheme or a port")
-    if is_forbidden(text):
-        raise ValueError("must not be a link-local or cloud metadata address")
+    check_host(text)
     return text
 
 

@@ -4,10 +4,10 @@ import asyncio
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from urllib.parse import quote
 
 from audit import exactjson
+from registry.adapters import logins
 from registry.adapters.base import (
     JSON,
     Adapter,
@@ -99,12 +99,7 @@ class QueueAdapter(Adapter[QueueConfig]):
         return url if isinstance(url := self.config.url, str) else self.secrets[url.secret]
 
     def _target(self) -> urls.Target:
-        try:
-            target = urls.parse(self._url())
-        except BadConfig as bad:
-            raise Permanent(f"The connector's URL {bad}.") from None
-        password = self.config.password
-        return replace(target, password=self.secrets[password.secret]) if password else target
+        return logins.read(urls.parse, self.config.url, self.config.password, self.secrets)
 
 
 def _tool(name: str, message: Message) -> ToolSpec:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_v
 from registry.adapters.base import JSON, Config, Strict
 from registry.adapters.exact import Exact
 from registry.adapters.http.config import HeaderName, Line, Secret, Tls
+from registry.adapters.logins import Password, without_password
 from registry.adapters.queue import urls
 from registry.adapters.schemas import compile_schema
 
@@ -49,31 +50,17 @@ class Message(Strict):
 
 
 class QueueConfig(Config):
-    url: str | Secret = Field(
+    url: Annotated[str | Secret, without_password(urls.parse)] = Field(
         description="Such as amqp://USER@HOST/VHOST or redis://HOST/0, with no password: name that under `password`."
     )
     messages: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")], Message] = Field(
         default_factory=dict,
         description="A tool for each, such as `ship: {queue: shipping, schema: {properties: {id: {type: integer}}}}`.",
     )
-    password: Secret | None = Field(None, description="The account's password, as {secret: password}.")
+    password: Password = Field(None, description="The account's password, as {secret: password}.")
     ca: str = Field("", description="For amqps:// or rediss://, a private CA's certificate as PEM text.")
     context: tuple[HeaderName, ...] = Field((), description="The fields of a call's `context` that become headers.")
     connections: int = Field(4, ge=1, le=100, description="The most connections that each gateway process opens.")
-
-    @field_validator("url")
-    @classmethod
-    def _usable(cls, url: str | Secret) -> str | Secret:
-        if isinstance(url, str) and urls.parse(url).password:
-            raise ValueError("must not hold a password; add `password: {secret: password}`, or use {secret: url}")
-        return url
-
-    @field_validator("password", mode="before")
-    @classmethod
-    def _named(cls, password: Any) -> Any:
-        if isinstance(password, str | int):
-            raise ValueError("must be {secret: NAME}, never the password itself")
-        return password
 
     @field_validator("ca")
     @classmethod

@@ -4,35 +4,30 @@ import ipaddress
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
-from registry.adapters.base import BadConfig, Limits, NotDelivered, Permanent
-from registry.adapters.http.addresses import is_forbidden
+from registry.adapters.base import BadConfig, Limits, Permanent
+from registry.adapters.http.addresses import check_host, reachable, resolve
+from registry.adapters.logins import Login
 
 _PORTS = {"amqp": 5672, "amqps": 5671, "redis": 6379, "rediss": 6379}
 _SHAPE = "must look like amqp://USER@HOST/VHOST or redis://HOST/DATABASE, or amqps:// or rediss:// for TLS"
 
 
 @dataclass(frozen=True)
-class Target:
+class Target(Login):
     redis: bool
     tls: bool
     host: str
     port: int
     space: str  # A virtual host, or a database's number.
-    user: str
-    password: str = field(repr=False)
 
     def addresses(self, limits: Limits) -> list[str]:
         """Where it may be reached. Blocks, and raises `NotDelivered` or `Permanent`."""
-        found = _resolve(self.host)
-        if not found:
-            raise NotDelivered("The broker's host name is not known.")
-        if not (allowed := [address for address in found if not is_forbidden(address)]):
-            raise Permanent("The broker's host is a link-local or cloud metadata address.")
+        allowed = reachable(self.host, "broker")
         for what, host, port, space in _ours(limits):
-            if port == self.port and space in (None, self.space) and _machines(host) & _machines(self.host, *found):
+            if port == self.port and space in (None, self.space) and _machines(host) & _machines(self.host, *allowed):
                 raise Permanent(f"A connector cannot point at the gateway's own {what}.")
         return allowed
 
@@ -52,11 +47,10 @@ def parse(text: str) -> Target:
         raise BadConfig("must have no options, and percent-encode any ?, # or ;")
     if not (redis or url.username):
         raise BadConfig("must name its user, as in amqp://USER@HOST/VHOST")
-    if is_forbidden(url.hostname):
-        raise BadConfig("must not be a link-local or cloud metadata address")
+    check_host(url.hostname)
     user, password = unquote(url.username or ""), unquote(url.password or "")
     tls = url.scheme in ("amqps", "rediss")
-    return Target(redis, tls, url.hostname, port, space or ("0" if redis else "/"), user, password)
+    return Target(redis, tls, url.hostname, port, space or ("0" if redis else "/"), user=user, password=password)
 
 
 def _ours(limits: Limits) -> Iterator[tuple[str, str, int, str | None]]:
@@ -72,17 +66,10 @@ def _ours(limits: Limits) -> Iterator[tuple[str, str, int, str | None]]:
             yield "broker", url.hostname or "localhost", url.port or _PORTS.get(scheme, 0), space
 
 
-def _resolve(host: str) -> list[str]:
-    try:
-        return [str(each[4][0]) for each in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
-    except (OSError, UnicodeError):
-        return []
-
-
 def _machines(host: str, *addresses: str) -> set[str]:
     """The host under every spelling. All of this machine's addresses count as one."""
     found = {host}
-    for text in addresses or _resolve(host):
+    for text in addresses or resolve(host):
         address = ipaddress.ip_address(text.partition("%")[0])
         address = getattr(address, "ipv4_mapped", None) or address
         found.add(str(address))

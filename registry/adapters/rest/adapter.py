@@ -1,27 +1,25 @@
 """The REST adapter."""
 
 import asyncio
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from registry.adapters.base import (
     JSON,
-    Adapter,
     BadConfig,
     Description,
     Document,
     Fault,
     Invocation,
     Limits,
-    NeedsSecret,
     Permanent,
     Preview,
     Problem,
     Result,
 )
-from registry.adapters.http import replies
+from registry.adapters.http import replies, rpc
+from registry.adapters.http.adapter import HttpAdapter
 from registry.adapters.http.client import HttpClient
 from registry.adapters.http.messages import Outgoing
 from registry.adapters.rest import importer, references, requests
@@ -30,14 +28,9 @@ from registry.adapters.rest.config import RestConfig
 FETCH_SECONDS = 20
 
 
-class RestAdapter(Adapter[RestConfig]):
+class RestAdapter(HttpAdapter[RestConfig]):
     config_class = RestConfig
-    preview_reads = False
     document_key = "openapi"
-
-    def __init__(self, config: RestConfig, secrets: Mapping[str, str], limits: Limits) -> None:
-        super().__init__(config, secrets, limits)
-        self._client = HttpClient(config, secrets, limits)
 
     @classmethod
     def collect(cls, path: Path, limits: Limits) -> Document:
@@ -68,11 +61,7 @@ class RestAdapter(Adapter[RestConfig]):
         config = self.config.model_copy(
             update={"base_url": base.netloc and f"{base.scheme}://{base.netloc}", "auth": auth}
         )
-        try:
-            for name in sorted(config.secret_names()):
-                self.secrets[name]
-        except Permanent as fault:
-            raise NeedsSecret(str(fault)) from None
+        rpc.require_secrets(config, self.secrets)
         client = HttpClient(config, self.secrets, replace(self.limits, reply_bytes=self.limits.document_bytes))
         try:
             request = Outgoing("GET", path, query=[query] if query else [])
@@ -101,9 +90,6 @@ class RestAdapter(Adapter[RestConfig]):
         reply = await self._client.send(request, invocation)
         reads = request.method in ("GET", "HEAD") and not invocation.writes
         return replies.result(reply, reads=reads, nesting=self.limits.nesting)
-
-    async def aclose(self) -> None:
-        await self._client.aclose()
 
 
 def _request(invocation: Invocation) -> Outgoing:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from registry.adapters.base import (
     JSON,
-    Adapter,
     Description,
     Document,
     Invocation,
@@ -20,7 +19,7 @@ from registry.adapters.base import (
     Problem,
     Result,
 )
-from registry.adapters.http.client import HttpClient
+from registry.adapters.http.adapter import HttpAdapter
 from registry.adapters.http.messages import Outgoing
 from registry.adapters.soap import files, importer, reading, simple, writing
 from registry.adapters.soap.config import SoapConfig
@@ -28,15 +27,9 @@ from registry.adapters.soap.config import SoapConfig
 _MOST_PROBLEMS = 50
 
 
-class SoapAdapter(Adapter[SoapConfig]):
+class SoapAdapter(HttpAdapter[SoapConfig]):
     config_class = SoapConfig
-    preview_reads = False
     document_key = "wsdl"
-
-    def __init__(self, config: SoapConfig, secrets: Mapping[str, str], limits: Limits) -> None:
-        super().__init__(config, secrets, limits)
-        self._client = HttpClient(config, secrets, limits)
-        self._in_envelope = config.header_secrets() | ({config.wsse.secret} if config.wsse else set())
 
     @classmethod
     def collect(cls, path: Path, limits: Limits) -> Document:
@@ -49,25 +42,19 @@ class SoapAdapter(Adapter[SoapConfig]):
     async def describe(self, document: Document | None) -> Description:
         return await asyncio.to_thread(importer.describe, self.config, document, self.limits)
 
-    async def check(self) -> None:
-        """SOAP has no request that is sure to be harmless, so the system only has to take a connection."""
-        await self._client.connect()
-
     async def preview(self, invocation: Invocation) -> Preview:
         config = self.config
         if config.wsse:  # A digest would differ each time, and be one of the stand-in.
             config = config.model_copy(update={"wsse": config.wsse.model_copy(update={"digest": False})})
-        names = {name: f"SECRET.{name}" for name in self._in_envelope}
+        names = {name: f"SECRET.{name}" for name in _in_envelope(self.config)}
         request = await asyncio.to_thread(_request, invocation, config, names)
         preview, message = self._client.preview(request, invocation), invocation.operation["input"]
         name = files.local(message.get("tag", "")) or invocation.operation["action"]
         return replace(preview, summary=f"{preview.summary} {name}".strip())
 
     async def execute(self, invocation: Invocation) -> Result:
-        deadline, secrets = (
-            time.monotonic() + invocation.timeout,
-            {name: self.secrets[name] for name in self._in_envelope},
-        )
+        deadline = time.monotonic() + invocation.timeout
+        secrets = {name: self.secrets[name] for name in _in_envelope(self.config)}
         try:
             request = await asyncio.wait_for(
                 asyncio.to_thread(_request, invocation, self.config, secrets), invocation.timeout
@@ -81,8 +68,9 @@ class SoapAdapter(Adapter[SoapConfig]):
             reading.result, reply, invocation.operation, self.limits, sent, self.config.refusal_codes
         )
 
-    async def aclose(self) -> None:
-        await self._client.aclose()
+
+def _in_envelope(config: SoapConfig) -> set[str]:
+    return config.header_secrets() | ({config.wsse.secret} if config.wsse else set())
 
 
 def _request(invocation: Invocation, config: SoapConfig, secrets: Mapping[str, str]) -> Outgoing:

@@ -12,6 +12,7 @@ from typing import Any
 
 from registry.adapters.base import JSON, Ambiguous, Business, Crashed, Fault, Limits, OutcomeUnknown, Permanent, Result
 from registry.adapters.http import replies
+from registry.adapters.http.client import SHORTEST_SECRET
 from registry.adapters.http.replies import Reply, Unusable
 from registry.adapters.soap import files, simple
 from registry.adapters.soap.files import ENCODING, ENCODING_12, ENVELOPES, XSI, Element, local
@@ -21,7 +22,6 @@ _OURS = (XSI, ENCODING, ENCODING_12, *ENVELOPES.values())  # Attributes in these
 _CREDENTIALS = re.compile(r"\b(FailedAuthentication|FailedCheck|(Invalid|Unsupported)Security(Token)?)$")
 _UNCAUGHT = re.compile(r"\bInternalServiceFault$")  # WCF's code for an exception.
 _BAD_REQUEST = ("Client", "Sender", "DataEncodingUnknown")
-_SHORTEST_SECRET = 6  # Anything shorter would also match ordinary data.
 
 
 def result(
@@ -70,7 +70,7 @@ class _Reader:
     def __init__(self, types: JSON, body: Element, limits: Limits, secrets: Collection[str]) -> None:
         self.types, self.body, self.nesting = types, body, limits.nesting
         self.room = 2 * limits.reply_bytes  # References can repeat a value without end.
-        self.secrets = sorted((each for each in secrets if len(each) >= _SHORTEST_SECRET), key=len, reverse=True)
+        self.secrets = sorted((each for each in secrets if len(each) >= SHORTEST_SECRET), key=len, reverse=True)
         self.shared: dict[str, Element] = {}
         self._members: dict[int, dict[str, list[JSON]]] = {}
 

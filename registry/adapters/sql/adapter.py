@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Collection, Mapping
 from contextlib import closing
-from dataclasses import replace
 
 import sqlalchemy as sa
 
+from registry.adapters import logins
 from registry.adapters.base import (
     JSON,
     Adapter,
@@ -16,12 +16,12 @@ from registry.adapters.base import (
     Fault,
     Invocation,
     Limits,
-    NeedsSecret,
     Permanent,
     Preview,
     Problem,
     Result,
 )
+from registry.adapters.http import rpc
 from registry.adapters.sql import drivers, named, normal, reflection, schemas, urls
 from registry.adapters.sql.calls import Call
 from registry.adapters.sql.config import SqlConfig
@@ -82,11 +82,7 @@ class SqlAdapter(Adapter[SqlConfig]):
         return ("tenant",) if operation["tenant"] else ()
 
     async def describe(self, document: Document | None) -> Description:
-        try:
-            for name in sorted(self.config.secret_names()):
-                self.secrets[name]
-        except Permanent as fault:
-            raise NeedsSecret(str(fault)) from None
+        rpc.require_secrets(self.config, self.secrets)
         try:
             await self.check()
             description = await asyncio.to_thread(self._reflect)
@@ -121,12 +117,7 @@ class SqlAdapter(Adapter[SqlConfig]):
             raise Permanent(f"`{found.param}` {found.problem}. Expected: {found.expected}.") from None
 
     def _target(self) -> urls.Target:
-        url, password = self.config.url, self.config.password
-        try:
-            target = urls.parse(url if isinstance(url, str) else self.secrets[url.secret])
-        except BadConfig as bad:
-            raise Permanent(f"The connector's URL {bad}.") from None
-        return replace(target, password=self.secrets[password.secret]) if password else target
+        return logins.read(urls.parse, self.config.url, self.config.password, self.secrets)
 
     def _reflect(self) -> Description:
         target = self._target()

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from registry.adapters.base import JSON, Config, Risk, Strict
 from registry.adapters.http.config import Secret
+from registry.adapters.logins import Password, without_password
 from registry.adapters.sql import urls
 
 Action = Literal["select", "insert", "update", "delete"]
@@ -53,7 +54,7 @@ class Statement(Capped):
 
 
 class SqlConfig(Config):
-    url: str | Secret = Field(
+    url: Annotated[str | Secret, without_password(urls.parse)] = Field(
         description="Such as postgresql://USER@HOST/DATABASE, mysql://USER@HOST/DATABASE or sqlite:////FOLDER/FILE, "
         "without a password. Or {secret: url}."
     )
@@ -62,25 +63,11 @@ class SqlConfig(Config):
         description="The tables and views to offer, such as `invoice: {allow: [select, update]}`. "
         "Write `schema.table` for another schema.",
     )
-    password: Secret | None = Field(None, description="The account's password, as {secret: password}.")
+    password: Password = Field(None, description="The account's password, as {secret: password}.")
     statements: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")], Statement] = Field(
         default_factory=dict, description="Named statements with bound parameters, for joins and reports."
     )
     connections: int = Field(8, ge=1, le=100, description="The most connections that each gateway process opens.")
-
-    @field_validator("url")
-    @classmethod
-    def _usable(cls, url: str | Secret) -> str | Secret:
-        if isinstance(url, str) and urls.parse(url).password:
-            raise ValueError("must not hold a password; add `password: {secret: password}`, or use {secret: url}")
-        return url
-
-    @field_validator("password", mode="before")
-    @classmethod
-    def _named(cls, password: Any) -> Any:
-        if isinstance(password, str | int):
-            raise ValueError("must be {secret: NAME}, never the password itself")
-        return password
 
     @field_validator("tables", mode="before")
     @classmethod

@@ -1,12 +1,12 @@
 """Reads a database URL as people type it, and lets nothing through that reaches into the gateway's own machine."""
 
 import re
-import socket
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from registry.adapters.base import BadConfig, NotDelivered, Permanent
-from registry.adapters.http.addresses import is_forbidden
+from registry.adapters.base import BadConfig
+from registry.adapters.http.addresses import check_host, reachable
+from registry.adapters.logins import Login
 
 POSTGRESQL, MYSQL, SQLITE = "postgresql", "mysql", "sqlite"
 CONNECT_SECONDS = 5
@@ -29,25 +29,16 @@ _SHAPE = "must look like postgresql://USER@HOST/DATABASE, mysql://USER@HOST/DATA
 
 
 @dataclass(frozen=True)
-class Target:
+class Target(Login):
     dialect: str
     database: str
     host: str = ""
     port: int = 0
-    user: str = ""
-    password: str = field(default="", repr=False)
     options: dict[str, str] = field(default_factory=dict)
     patience: int = CONNECT_SECONDS  # Seconds to wait for a connection.
 
     def addresses(self) -> list[str]:
-        """Connect to these very addresses, so that the name cannot change after it was checked."""
-        try:
-            found = [str(each[4][0]) for each in socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)]
-        except (OSError, UnicodeError):
-            raise NotDelivered("The database's host name is not known.") from None
-        if allowed := [address for address in found if not is_forbidden(address)]:
-            return allowed
-        raise Permanent("The database's host is a link-local or cloud metadata address.")
+        return reachable(self.host, "database")
 
 
 def parse(text: str) -> Target:
@@ -73,7 +64,6 @@ def parse(text: str) -> Target:
     host = options.pop("host", unquote(url.hostname or ""))
     if not (host and url.username and database) or "," in host or host.startswith("@"):
         raise BadConfig(_SHAPE)
-    if is_forbidden(host):
-        raise BadConfig("must not be a link-local or cloud metadata address")
+    check_host(host)
     user, password = unquote(url.username), unquote(url.password or "")
-    return Target(dialect, database, host, port or _PORTS[dialect], user, password, options)
+    return Target(dialect, database, host, port or _PORTS[dialect], options, user=user, password=password)

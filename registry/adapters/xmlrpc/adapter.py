@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
@@ -10,37 +10,30 @@ from typing import Any
 
 from registry.adapters.base import (
     JSON,
-    Adapter,
     BadConfig,
     Business,
     Description,
     Document,
     Invocation,
-    Limits,
     Permanent,
     Preview,
     Problem,
     Result,
 )
 from registry.adapters.http import rpc
-from registry.adapters.http.client import HttpClient
+from registry.adapters.http.adapter import HttpAdapter
+from registry.adapters.http.client import SHORTEST_SECRET
 from registry.adapters.http.messages import Outgoing
 from registry.adapters.http.replies import Unusable
 from registry.adapters.xmlrpc import tools, values
 from registry.adapters.xmlrpc.config import METHOD_NAME, Method, XmlRpcConfig
 
 MOST_LISTED = 1000
-_SHORTEST_SECRET = 6  # Anything shorter would also match ordinary data.
 _LARGE = 20_000  # A longer reply is parsed in a thread, so that other calls go on.
 
 
-class XmlRpcAdapter(Adapter[XmlRpcConfig]):
+class XmlRpcAdapter(HttpAdapter[XmlRpcConfig]):
     config_class = XmlRpcConfig
-    preview_reads = False
-
-    def __init__(self, config: XmlRpcConfig, secrets: Mapping[str, str], limits: Limits) -> None:
-        super().__init__(config, secrets, limits)
-        self._client = HttpClient(config, secrets, limits)
 
     @classmethod
     def vet(cls, operation: JSON, params: JSON) -> list[Problem]:
@@ -58,10 +51,6 @@ class XmlRpcAdapter(Adapter[XmlRpcConfig]):
                 methods |= await self._listed(patterns, declared)
         return Description(tools.specs(methods))
 
-    async def check(self) -> None:
-        """No method is sure to exist, or to be harmless, so the system need only take a connection."""
-        await self._client.connect()
-
     async def preview(self, invocation: Invocation) -> Preview:
         preview = self._client.preview(_request(invocation, lambda name: f"SECRET.{name}"), invocation)
         return replace(preview, summary=f"{preview.summary} {invocation.operation['method']}")
@@ -71,7 +60,7 @@ class XmlRpcAdapter(Adapter[XmlRpcConfig]):
         sent = [self.secrets[each["secret"]] for each in invocation.operation["params"] or () if "secret" in each]
         if self.config.auth:  # The client does not know how XML spells it.
             sent.append(self.secrets[self.config.auth.secret])
-        reader = values.Reader(self.limits.nesting, [each for each in sent if len(each) >= _SHORTEST_SECRET])
+        reader = values.Reader(self.limits.nesting, [each for each in sent if len(each) >= SHORTEST_SECRET])
         charset = re.search(r'charset="?([\w-]+)', reply.headers.get("content-type", ""), re.IGNORECASE)
         read = partial(reader.result, reply.body, charset[1] if charset else None)
         try:
@@ -81,9 +70,6 @@ class XmlRpcAdapter(Adapter[XmlRpcConfig]):
         except Unusable as exc:
             # Staff can classify a method anew, so only the pipeline knows whether it reads.
             raise rpc.no_verdict(reply, str(exc), reads=False) from None
-
-    async def aclose(self) -> None:
-        await self._client.aclose()
 
     async def _listed(self, patterns: dict[str, Method], declared: set[str]) -> dict[str, tuple[Method, bool]]:
         deadline = asyncio.get_running_loop().time() + rpc.DESCRIBE_SECONDS

@@ -130,3 +130,17 @@ def add_in_admin(company, client, connector_type, name, **keys):
     client.force_login(company.staff("sam", "security"))
     form = {"name": name, "set-mode": "live"} | {f"set-{key}": value for key, value in keys.items()}
     return client.post(f"/admin/registry/connector/add/?type={connector_type}", form, follow=True)
+
+
+@pytest.fixture
+def connect(connector_class):
+    """Makes and describes connectors of the folder's `connector_class`, and closes them after the test."""
+    made = []
+
+    def connect(system, **config):
+        made.append(connector_class(system, **config))
+        return made[-1].describe()
+
+    yield connect
+    for connector in made:
+        connector.close()

@@ -18,6 +18,7 @@ from registry.adapters.base import Invocation, Limits
 from registry.adapters.sql.adapter import SqlAdapter
 from registry.adapters.sql.config import SqlConfig
 from registry.validation import Invalid, Validator
+from tests.brokers import free_ports
 from tests.harness import eventually
 from tests.needs import require
 
@@ -87,16 +88,8 @@ class Connector:
 
 
 @pytest.fixture
-def connect():
-    made = []
-
-    def connect(database, **config):
-        made.append(Connector(database, **config))
-        return made[-1].describe()
-
-    yield connect
-    for connector in made:
-        connector.close()
+def connector_class():
+    return Connector
 
 
 @pytest.fixture(scope="session")
@@ -112,8 +105,7 @@ def postgresql(cluster, superuser_sql):
 def mariadb(tmp_path_factory):
     pymysql, program = pytest.importorskip("pymysql"), require("mariadbd")
     folder = tmp_path_factory.mktemp("mariadb")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    (port,) = free_ports(1)
     options = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=4M", "--debug-no-sync"]
     options += ["--innodb-flush-method=nosync", "--innodb-buffer-pool-size=32M"] + ["--user=root"] * (os.geteuid() == 0)
     install = [require("mariadb-install-db"), *options, "--auth-root-authentication-method=normal", "--skip-test-db"]

@@ -1,0 +1,25 @@
+"""The base of the adapters that reach their system through one `HttpClient`."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from registry.adapters.base import Adapter, Limits
+from registry.adapters.http.client import HttpClient
+from registry.adapters.http.config import HttpConfig
+
+C = TypeVar("C", bound=HttpConfig)
+
+
+class HttpAdapter(Adapter[C]):
+    preview_reads = False
+
+    def __init__(self, config: C, secrets: Mapping[str, str], limits: Limits) -> None:
+        super().__init__(config, secrets, limits)
+        self._client = HttpClient(config, secrets, limits)
+
+    async def check(self) -> None:
+        """Where no request is sure to be harmless, the system only has to take a connection."""
+        await self._client.connect()
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
