@@ -14,6 +14,8 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 
+from registry.models import Tool
+
 Tone = Literal["", "good", "warn", "bad"]
 RISK_TONES: dict[str, Tone] = {"read": "good", "write": "warn", "high": "bad"}
 
@@ -101,6 +103,10 @@ def listed(items: Iterable[object]) -> str:
 
 def badge(text: object, tone: Tone = "") -> str:
     return format_html('<span class="reach-badge" data-tone="{}">{}</span>', tone, text)
+
+
+def risk_badge(tool: Tool) -> str:
+    return badge(_("removed")) if tool.removed else badge(tool.get_risk_display(), RISK_TONES[tool.risk])
 
 
 def code(text: object) -> str:

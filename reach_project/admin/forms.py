@@ -26,6 +26,7 @@ class Form(forms.Form):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.settings: dict[type[BaseModel], JSON] = {}  # What was entered for each model, once the form is valid.
+        self.result: Any = None  # What the service returned.
         self._keys: dict[type[BaseModel], fields.Key] = {}
         self._rare: set[str] = set()
         self.unmade: tuple[Callable[[], object], str] | None = None  # What "What if?" asked about, and its place.
@@ -70,7 +71,7 @@ class Form(forms.Form):
         return submission.saved
 
     def add_token(self) -> None:
-        """A form that comes back with errors keeps its token, since its fields still hold what it first showed."""
+        """A form that comes back with errors keeps its first token, since its fields hold what it first showed."""
         self.fields[TOKEN] = forms.CharField(required=False, widget=forms.HiddenInput)
         if not self.is_bound:
             self.initial[TOKEN] = self._token()
@@ -121,11 +122,11 @@ class Form(forms.Form):
         return _("Changed to: %s. The field now holds that.") % now
 
     def run(self, work: Callable[[], object], place: str = "") -> bool:
-        """False where a service refuses. The form then has its words as errors."""
+        """Returns False if the service refuses. Its problems are then the form's errors."""
         try:
             # What a service stores or sends must not take this person's language. A what-if is only shown.
             with translation.override(translation.get_language() if self.unmade else None):
-                work()
+                self.result = work()
         except BadConfig as exc:
             for problem in exc.problems:
                 self._show(problem, place)

@@ -17,7 +17,7 @@ admin.site.unregister([User, Group])
 
 
 @admin.register(User)
-class StaffAdmin(BaseAdmin):
+class UserAdmin(BaseAdmin):
     detail_pages = False
     list_display = ["username", "email", "member_of", "state", "seen"]
     list_display_links = None
