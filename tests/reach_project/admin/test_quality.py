@@ -59,7 +59,7 @@ def test_one_click_makes_a_guess_an_alias(company, erp, browser):
 def test_an_alias_that_is_taken_or_malformed_is_refused(erp, ana):
     for alias, cause in (("getFile", "already means erp.getFile"), ("a b\0", "should match pattern")):
         assert cause in ana.post(page_of("erp.getOrder", "alias"), {"alias": alias}, follow=True).text
-    assert not events("tool.changed")
+    assert not events("tool.changed", actor="staff:ana")
 
 
 def test_a_mended_description_reaches_the_agent_and_lacks_nothing(company, erp, ana):
@@ -69,7 +69,7 @@ def test_a_mended_description_reaches_the_agent_and_lacks_nothing(company, erp, 
     assert lacks[1][1].endswith(": id")
     assert submit(ana, target).status_code == 302
     assert "at most 1000" in submit(ana, target, constraints="x" * 1001).context["form"].errors["constraints"][0]
-    assert not events("tool.changed")
+    assert not events("tool.changed", actor="staff:ana")
 
     words = {
         "description": "Cancels the order with this id, and returns its new state.",

@@ -23,7 +23,7 @@ connectors:
     base_url: http://127.0.0.1:9/soap
     wsse: {username: reach, secret: password}
     soap_headers: {Auth: {Key: {secret: key}, Branch: 7}}
-    tools: {Add: {risk: read}}
+    tools: {Add: {risk: read}, Pay: {risk: write}}
     mapping:
       Pay: {params: {amount: {default: 0.10}, account: {name: to, codes: {savings: "007", cash: "1"}}}}
   bus:
