@@ -1,10 +1,10 @@
 """The staff's pages: one class for each model, all on `base.BaseAdmin`. Importing a module registers its class."""
 
 from reach_project.admin import (  # noqa: F401
-    agents_gateway,
+    agents,
     approvals,
     calls,
-    connectors_gateway,
+    connectors,
     dead_letters,
     events,
     explain,
@@ -12,11 +12,11 @@ from reach_project.admin import (  # noqa: F401
     grants,
     inbox,
     matrix,
-    quality,
     review,
     roles,
     sessions,
     siem_tokens,
+    tools,
     users,
     versions,
 )

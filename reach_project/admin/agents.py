@@ -1,4 +1,4 @@
-"""An agent's pages: its settings, its roles and its client secret."""
+"""An agent's pages: its settings, roles and client secret, and suspending or deleting it."""
 
 import shlex
 from datetime import timedelta
@@ -14,29 +14,88 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from approvals.models import Approval
+from audit.models import Event
+from gateway.models import Call
+from gateway.services import kill_switches
 from permissions import access, services, signing
-from permissions.models import Grant, Role
-from reach_project.admin import fields, grants, signatures
-from reach_project.admin.base import by_name, person, posted, route
-from reach_project.admin.display import Detail, Notice, Table, badge, link, listed, when
+from permissions.insight.models import Access, Explanation
+from permissions.models import Grant, Role, Session
+from reach_project.admin import fields, grants, named_people, signatures
+from reach_project.admin.base import BaseAdmin, by_name, lists, person, posted, route
+from reach_project.admin.display import Button, Detail, Notice, Table, badge, link, listed, url, when
 from reach_project.admin.forms import Form
-from reach_project.admin.named_people import PeopleAdmin
 from registry import services as registry
 from registry import visibility
 from registry.adapters.base import BadConfig
 from registry.models import Agent
 from registry.settings import AgentSettings
 
-OVERLAPS = [
-    (24, gettext_lazy("in a day")),
-    (1, gettext_lazy("in an hour")),
-    (24 * 7, gettext_lazy("in a week")),
-    (0, gettext_lazy("now")),
-]
+
+class AgentForm(Form):
+    name = forms.CharField(label=gettext_lazy("Name"), max_length=64, help_text=gettext_lazy("Also its `client_id`."))
+    roles = forms.ModelMultipleChoiceField(
+        None,
+        label=gettext_lazy("Roles"),
+        help_text=gettext_lazy("It may call only what its roles are granted."),
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+    )
+
+    def __init__(self, request: HttpRequest, agent: Agent | None) -> None:
+        super().__init__(posted(request))
+        self.is_new, self.by = agent is None, person(request)
+        self.fields["roles"].queryset = visibility.visible(request.user, Role)  # type: ignore[attr-defined]
+        self.agent_name = request.POST.get("name", "").strip()
+        if agent:
+            del self.fields["name"]
+            self.agent_name = agent.name
+            self.initial["roles"] = list(agent.roles.all())
+        self.add_settings(AgentSettings, agent.stored_settings if agent else {}, ["description", "user"])
+
+    def save(self) -> list[str]:
+        """Returns warnings about the roles."""
+        if self.is_new:
+            registry.require_new(Agent, self.agent_name)
+        agent = registry.save_agent(self.agent_name, self.settings[AgentSettings], by=self.by)
+        return services.set_roles(agent, self.cleaned_data["roles"], by=self.by)
 
 
-class AgentAdmin(PeopleAdmin):
-    duties = ("own_agent",)
+class AccessForm(Form):
+    tool = forms.CharField(label=gettext_lazy("Tool"), help_text=gettext_lazy("Its full name, such as `erp.getOrder`."))
+    reason = forms.CharField(label=gettext_lazy("Reason"), widget=forms.Textarea({"rows": 3}))
+
+
+class ClientSecretForm(Form):
+    count = forms.IntegerField(widget=forms.HiddenInput)  # How many secrets the agent had when the form was opened.
+    overlap = forms.TypedChoiceField(
+        label=gettext_lazy("Earlier secrets stop working"),
+        choices=[
+            (24, gettext_lazy("in a day")),
+            (1, gettext_lazy("in an hour")),
+            (24 * 7, gettext_lazy("in a week")),
+            (0, gettext_lazy("now")),
+        ],
+        coerce=int,
+        required=False,
+        help_text=gettext_lazy("Open sessions go on. If a secret has leaked, also suspend the agent, which ends them."),
+    )
+
+    def __init__(self, request: HttpRequest, agent: Agent) -> None:
+        super().__init__(posted(request), initial={"count": agent.secrets.count()})
+        self.agent, self.by = agent, person(request)
+        if not self.initial["count"]:
+            del self.fields["overlap"]
+
+    def save(self) -> str:
+        # Without this check, reloading the page would replace the secret that was just copied.
+        if self.cleaned_data["count"] != self.agent.secrets.count():
+            raise BadConfig(_("A secret was issued since this form was opened. To rotate it, start again."))
+        overlap = timedelta(hours=self.cleaned_data.get("overlap") or 0)
+        return registry.issue_client_secret(self.agent, overlap=overlap, by=self.by)
+
+
+@admin.register(Agent)
+class AgentAdmin(BaseAdmin):
     list_display = ["name", "state", "role_names", "about"]
     list_filter = [by_name(Role, "roles__name")]
     search_fields = ["name"]
@@ -60,29 +119,47 @@ class AgentAdmin(PeopleAdmin):
         return agent.settings.description[:120]
 
     def detail(self, request: HttpRequest, row: Agent) -> Detail:
-        detail = Detail(row.name, badges=[self.state(row)])
-        detail.buttons = self.buttons(request, row, edit=_("Edit"), people=_("People"), access=_("Request a tool"))
-        detail.properties = [*fields.properties(AgentSettings, row.stored_settings), *self.people(row)]
+        detail = Detail(row.name, badges=[self.state(row)], links=self._links(request, row))
+        detail.buttons = self.buttons(
+            request, row, edit=_("Edit"), people=_("People"), access=_("Request a tool"), delete=_("Delete")
+        )
+        if row.suspended:
+            detail.buttons += self.buttons(request, row, "primary", reinstate=_("Reinstate"))
+        else:
+            detail.buttons += self.buttons(request, row, "danger", suspend=_("Suspend"))
+        detail.properties = [*fields.properties(AgentSettings, row.stored_settings), *named_people.properties(row)]
         if visibility.may_list(request.user, Role):
             detail.properties.append((_("Roles"), self.role_names(row) or _("none")))
+
         if visibility.may_list(request.user, Grant):
             held = visibility.visible(request.user, Grant).filter(role__agents=row)
             detail.tables.append(grants.table(_("What it may call"), held, _("Nothing: it has no role with a grant.")))
             for subject in (signing.WILDCARD, signing.EXEMPTION):
                 for approval in subject.waiting().filter(terms__agents__has_key=row.name):
-                    waits = _("%s waits for two signatures.") % approval
-                    detail.notices.append(Notice(waits, signatures.to_sign(approval)))
+                    text = _("%s waits for two signatures.") % approval
+                    detail.notices.append(Notice(text, signatures.to_sign(approval)))
         asked = Approval.objects.filter(kind=access.ACCESS.kind, agent=row).order_by("-created_at")[: access.MOST]
         states = [[each.terms["tool"], when(each.created_at), each.get_state_display()] for each in asked]
         detail.tables.append(Table(_("Requests for access"), [_("Tool"), _("Asked at"), _("State")], states))
+
         working = row.secrets.filter(Q(expires_at=None) | Q(expires_at__gt=timezone.now())).order_by("-pk")
-        if rows := [[when(each.created_at), when(each.expires_at) or _("until it is rotated")] for each in working]:
-            rotate = next(iter(self.buttons(request, row, secret=_("Rotate"))), None)
+        if working:
+            rows = [[when(each.created_at), when(each.expires_at) or _("until it is rotated")] for each in working]
+            rotate = self.button(request, row, secret=_("Rotate"))
             detail.tables.append(Table(_("Client secrets"), [_("Issued at"), _("Works")], rows, button=rotate))
         else:
-            issue = next(iter(self.buttons(request, row, "primary", secret=_("Issue a client secret"))), None)
+            issue = self.button(request, row, "primary", secret=_("Issue a client secret"))
             detail.notices.append(Notice(_("It has no client secret, so it cannot open a session."), issue))
         return detail
+
+    def _links(self, request: HttpRequest, agent: Agent) -> list[Button]:
+        links = []
+        if not agent.suspended and admin.site.get_model_admin(Session).has_add_permission(request):
+            links.append(Button(_("Issue a long token"), url(Session, "add", agent=agent.pk)))
+        if visibility.may_list(request.user, Access):
+            links.append(Button(_("What it can do"), url(Access, agent=agent.name)))
+            links.append(Button(_("Explain a call"), url(Explanation, agent=agent.name)))
+        return links + lists(request, Session, Call, agent=agent.pk) + lists(request, Event, agent=agent.name)
 
     @route("add", row=False)
     def add_page(self, request: HttpRequest) -> HttpResponse:
@@ -93,37 +170,20 @@ class AgentAdmin(PeopleAdmin):
         return self._save(request, agent, _("Edit %s") % agent)
 
     def _save(self, request: HttpRequest, agent: Agent | None, title: str) -> HttpResponse:
-        form, name = Form(posted(request)), agent.name if agent else request.POST.get("name", "").strip()
-        if not agent:
-            form.fields["name"] = forms.CharField(label=_("Name"), max_length=64, help_text=_("Also its `client_id`."))
-        form.fields["roles"] = forms.ModelMultipleChoiceField(
-            visibility.visible(request.user, Role),
-            label=_("Roles"),
-            help_text=_("It may call only what its roles are granted."),
-            initial=list(agent.roles.all()) if agent else [],
-            required=False,
-            widget=forms.CheckboxSelectMultiple,
-        )
-        form.add_settings(AgentSettings, agent.stored_settings if agent else {}, ["description", "user"])
+        form = AgentForm(request, agent)
+        if not form.attempt(form.save, f"agents.{form.agent_name}"):
+            return self.ask(request, form, title, agent, what_if=bool(agent))
+        for warning in form.result[: grants.MOST_WARNINGS]:
+            messages.warning(request, warning)
+        return self.done(request, _("Saved %s.") % form.agent_name, Agent.objects.get(name=form.agent_name))
 
-        def save() -> None:
-            if not agent:
-                registry.require_new(Agent, name)
-            saved = registry.save_agent(name, form.settings[AgentSettings], by=person(request))
-            for warning in services.set_roles(saved, form.cleaned_data["roles"], by=person(request))[
-                : grants.MOST_WARNINGS
-            ]:
-                messages.warning(request, warning)
-
-        if form.attempt(save, f"agents.{name}"):
-            return self.done(request, _("Saved %s.") % name, Agent.objects.get(name=name))
-        return self.ask(request, form, title, agent, what_if=bool(agent))
+    @route("change")
+    def people_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
+        return named_people.edit(self, request, agent)
 
     @route("change", owners=True)
     def access_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
-        form = Form(posted(request))
-        form.fields["tool"] = forms.CharField(label=_("Tool"), help_text=_("Its full name, such as `erp.getOrder`."))
-        form.fields["reason"] = forms.CharField(label=_("Reason"), widget=forms.Textarea({"rows": 3}))
+        form = AccessForm(posted(request))
 
         def save() -> None:
             access.request(agent.pk, form.cleaned_data["tool"], form.cleaned_data["reason"], by=person(request))
@@ -135,30 +195,27 @@ class AgentAdmin(PeopleAdmin):
     @route("change")
     def secret_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
         """The secret is in the answer to this POST and nowhere else."""
-        form, issued = Form(posted(request)), []
-        count = agent.secrets.count()
-        form.fields["count"] = forms.IntegerField(initial=count, widget=forms.HiddenInput)
-        if count:
-            form.fields["overlap"] = forms.TypedChoiceField(
-                label=_("Earlier secrets stop working"),
-                choices=OVERLAPS,
-                coerce=int,
-                required=False,
-                help_text=_("Open sessions go on. If a secret has leaked, also suspend the agent, which ends them."),
-            )
-
-        def save() -> None:
-            registry.lock_policy()
-            # Or reloading the page would replace the secret that was just copied.
-            if form.cleaned_data["count"] != agent.secrets.count():
-                raise BadConfig(_("A secret was issued since this form was opened. To rotate it, start again."))
-            overlap = timedelta(hours=form.cleaned_data.get("overlap") or 0)
-            issued.append(registry.issue_client_secret(agent, overlap=overlap, by=person(request)))
-
+        form = ClientSecretForm(request, agent)
         title = _("Client secret of %s") % agent
-        if not form.attempt(save):
+        if not form.attempt(form.save):
             intro = _("It is shown once. Give it to the application around the model, never to the model.")
-            return self.ask(request, form, title, agent, intro=intro, submit=_("Rotate") if count else _("Issue"))
-        login = ["-d", f"client_id={agent.name}", "-d", f"client_secret={issued[0]}"]
+            submit = _("Rotate") if form.initial["count"] else _("Issue")
+            return self.ask(request, form, title, agent, intro=intro, submit=submit)
+        login = ["-d", f"client_id={agent.name}", "-d", f"client_secret={form.result}"]
         curl = ["curl", f"{settings.REACH_PUBLIC_URL}/v1/token", "-d", "grant_type=client_credentials", *login]
-        return self.render(request, "secret", title, agent, secret=issued[0], curl=shlex.join(curl))
+        return self.render(request, "secret", title, agent, secret=form.result, curl=shlex.join(curl))
+
+    @route("change", post=True, owners=True)
+    def suspend_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
+        kill_switches.suspend(agent, by=person(request))
+        return self.done(request, _("Suspended. Its sessions have ended, and its waiting calls are cancelled."), agent)
+
+    @route("change", post=True, restores=True)
+    def reinstate_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
+        kill_switches.reinstate(agent, by=person(request))
+        return self.done(request, _("Reinstated. It can open new sessions."), agent)
+
+    @route("delete")
+    def delete_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
+        effect = _("Its secrets and sessions stop working, and its waiting calls are cancelled. Its events stay.")
+        return self.remove(request, agent, effect, kill_switches.delete_agent)

@@ -1,58 +1,34 @@
-"""A connector's pages: add it from a document, change it, and enter its secrets."""
+"""A connector's pages: add and change it, enter its secrets, watch its health and drift, and stop or delete it."""
 
 from functools import partial
 from typing import Any
 
-from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db.models import Count, Q
 from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404
+from django.shortcuts import get_object_or_404, redirect
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
-from reach_project.admin import changes, fields, submissions, uploads
-from reach_project.admin.base import person, posted, route
-from reach_project.admin.display import RISK_TONES, Button, Detail, Notice, Table, badge, code, link, url
-from reach_project.admin.forms import Form
-from reach_project.admin.named_people import PeopleAdmin
-from reach_project.admin.tools import lowering_waits, suspects
-from registry import adapters, approval_requirements, importing, secrets, services
-from registry.adapters.base import JSON, BadConfig
-from registry.models import RISKS, Connector, StoredDocument, Tool
+from audit.models import Event
+from gateway.models import Call
+from gateway.monitoring import drift, health
+from gateway.services import kill_switches
+from permissions.insight.models import Access
+from reach_project.admin import changes, fields, named_people, submissions, systems, version_acceptance
+from reach_project.admin.base import BaseAdmin, lists, person, posted, route
+from reach_project.admin.connector_forms import ConnectorForm, ReimportForm, SecretsForm
+from reach_project.admin.display import RISK_TONES, Button, Detail, Notice, Table, badge, code, link, url, when
+from reach_project.admin.tool_filters import suspects
+from reach_project.admin.tools import downgrades_wait
+from registry import adapters, approval_requirements, differences, importing, lifecycle, secrets, services, visibility
+from registry.adapters.base import BadConfig
+from registry.models import RISKS, Connector, Patrol, StoredDocument, Tool
 from registry.settings import ConnectorSettings
 
 
-class ConnectorForm(Form):
-    def __init__(self, request: HttpRequest, connector: Connector) -> None:
-        super().__init__(posted(request), request.FILES or None)
-        adapter = connector.adapter_class
-        if not connector.pk:
-            help_text = _("Its tools will be called `NAME.operation`. It cannot be changed later.")
-            self.fields["name"] = forms.CharField(label=_("Name"), max_length=40, help_text=help_text)
-        if adapter.document_key:
-            help_text = _("Its `%s` document: one file, or a zip of several.") % adapter.document_key
-            kept = _(" Leave it empty to keep the last one.") if connector.pk else ""
-            self.fields["document"] = forms.FileField(label=_("Document"), required=False, help_text=help_text + kept)
-            self.fields["entry"] = forms.CharField(
-                label=_("Main file"), required=False, help_text=_("Only for a zip: a path such as `api/openapi.yaml`.")
-            )
-        # An adapter puts first what every connector of its type needs.
-        first = [key for key in adapter.config_class.model_fields if key != "mapping"][:2]
-        self.add_settings(adapter.config_class, connector.stored_config, first)
-        self.add_settings(ConnectorSettings, connector.stored_settings, ["description", "mode"])
-        digests = StoredDocument.objects.filter(pk=connector.pk).values_list("digest", flat=True)
-        self.watch("document", _("Document"), digests.first())
-        if not connector.pk:
-            self.fields["set-mode"].initial = "shadow"
-            self.fields["set-mode"].help_text = _(
-                "Start in `shadow`: calls are decided and recorded, and nothing is sent. "
-                "The connector's page shows what would have been, beside Go live."
-            )
-
-
-class ConnectorAdmin(PeopleAdmin):
-    duties = ("own_connector", "approve_connector")
+@admin.register(Connector)
+class ConnectorAdmin(BaseAdmin):
     list_display = ["name", "type", "state", "tool_count", "about"]
     search_fields = ["name"]
     ordering = ["name"]
@@ -80,38 +56,69 @@ class ConnectorAdmin(PeopleAdmin):
         return connector.settings.description[:120]
 
     def detail(self, request: HttpRequest, row: Connector) -> Detail:
-        detail = Detail(row.name, badges=[self.state(row)], notices=self.notices(request, row))
-        detail.buttons = self.buttons(request, row, edit=_("Edit or import"), people=_("People"))
+        detail = Detail(row.name, badges=[self.state(row)], notices=self._notices(request, row))
+        detail.buttons = self.buttons(request, row, edit=_("Edit or import"), reimport=_("Re-import"))
+        if row.enabled and row.settings.mode == "live":
+            detail.buttons += self.buttons(request, row, check=_("Check now"))
+        detail.buttons += self.buttons(request, row, people=_("People"), delete=_("Delete"))
+        if row.enabled:
+            detail.buttons += self.buttons(request, row, "danger", disable=_("Disable"))
+        else:
+            detail.buttons += self.buttons(request, row, "primary", enable=_("Enable"))
+            last = Event.objects.filter(type="connector.disabled", connector=row.name).order_by("at").last()
+            if last and "backup_taken_at" in last.details:
+                text = _(
+                    "It is off since a restore. Repeat later revocations and settle the dead letters, then enable it."
+                )
+                detail.notices.insert(0, Notice(text))
+        if visibility.may_list(request.user, Access):
+            detail.links.append(Button(_("Who can touch it"), url(Access, connector=row.name)))
+        detail.links += lists(request, Tool, Call, Event, connector=row.name)
+        detail.links += self.buttons(request, row, routing=_("Routing history"))
         detail.properties = [
             (_("Type"), row.type),
             (_("Document"), StoredDocument.objects.filter(connector=row).values_list("entry", flat=True).first()),
             *fields.properties(row.adapter_class.config_class, row.stored_config),
             *fields.properties(ConnectorSettings, row.stored_settings),
-            *self.people(row),
+            *named_people.properties(row),
+            (_("Checked for drift"), _last_check(row)),
         ]
+        detail.tables = self._tables(request, row)
+        return detail
+
+    def _tables(self, request: HttpRequest, row: Connector) -> list[Table]:
+        drifted = {each.tool.name: each.changes for each in drift.findings(row)}
+        tables = [changes.table(_("How its system differs"), drifted), _waiting_versions(row)]
+        if row.settings.mode == "live":
+            tables.append(systems.health(systems.circuits(row)))
+        elif visibility.may_list(request.user, Event):
+            tables.append(systems.shadowed(row))
+            tables[-1].button = self.button(request, row, "primary", live=_("Go live"))
+
         counts = dict(row.tools.filter(removed=False).values_list("risk").annotate(Count("pk")).order_by())
         risks = [[badge(label, RISK_TONES[risk]), f"{counts.get(risk, 0):,}"] for risk, label in RISKS]
         browse = Button(_("Classify and grant") if self.may(request, "change") else _("List"), url(Tool, connector=row))
-        detail.tables.append(Table(_("Tools"), [_("Risk"), _("Tools")], risks, button=browse))
-        problems = secrets.problems(row)
-        states = [
-            [
-                code(name),
-                view.environment,
-                badge(_("not usable"), "bad") if view.slot(name) in problems else badge(_("set"), "good"),
-            ]
-            for view in row.everywhere().values()
-            for name in sorted(view.config.secret_names())
-        ]
-        enter = next(iter(self.buttons(request, row, secrets=_("Replace"))), None)
-        detail.tables.append(
-            Table(_("Secrets"), [_("Name"), _("Environment"), _("State")], states, button=None if problems else enter)
-        )
-        return detail
+        tables.append(Table(_("Tools"), [_("Risk"), _("Tools")], risks, button=browse))
 
-    def notices(self, request: HttpRequest, connector: Connector) -> list[Notice]:
-        enter = next(iter(self.buttons(request, connector, "primary", secrets=_("Enter secrets"))), None)
-        notices = [Notice(problem, enter) for problem in secrets.problems(connector).values()]
+        problems, states = secrets.problems(row), []
+        for view in row.everywhere().values():
+            for name in sorted(view.config.secret_names()):
+                state = badge(_("not usable"), "bad") if view.slot(name) in problems else badge(_("set"), "good")
+                states.append([code(name), view.environment, state])
+        tables.append(Table(_("Secrets"), [_("Name"), _("Environment"), _("State")], states))
+        if not problems:  # Otherwise a notice has the button.
+            tables[-1].button = self.button(request, row, secrets=_("Replace"))
+        return tables
+
+    def _notices(self, request: HttpRequest, connector: Connector) -> list[Notice]:
+        button = partial(self.button, request, connector, "primary")
+        notices = []
+        troubled = [name for name, circuit in systems.circuits(connector).items() if systems.is_troubled(circuit)]
+        if troubled and connector.settings.mode == "live":
+            text = _("Its system keeps failing in %s, so calls are refused. That ends by itself once it recovers.")
+            notices.append(Notice(text % ", ".join(troubled), button(reset=_("Reset")), "bad"))
+        enter = button(secrets=_("Enter secrets"))
+        notices += [Notice(problem, enter) for problem in secrets.problems(connector).values()]
         if problem := adapters.problem(connector.type):
             notices.append(Notice(problem))
         if count := len(suspects(connector.tools.all())):
@@ -123,7 +130,22 @@ class ConnectorAdmin(PeopleAdmin):
             notices.append(Notice(text % count, Button(_("Review"), url(Tool, connector=connector, looks="any"))))
         if count := approval_requirements.waiting(connector.tools.all()).count():
             which = Button(_("List"), url(Tool, connector=connector, risk="waiting"))
-            notices.append(Notice(lowering_waits(count), which))
+            notices.append(Notice(downgrades_wait(count), which))
+        if count := connector.tools.filter(removed=False).exclude(drift="").count():
+            text = ngettext(
+                "%d tool no longer matches the system, and takes no calls.",
+                "%d tools no longer match the system, and take no calls.",
+                count,
+            )
+            notices.append(Notice(text % count, button(reimport=_("Re-import")), "bad"))
+        if count := lifecycle.undecided(connector.tools.all()).count():
+            text = ngettext("A change to %d tool waits for staff.", "Changes to %d tools wait for staff.", count)
+            notices.append(Notice(text % count, button(review=_("Review the changes"))))
+        problems = Patrol.objects.filter(pk=connector.pk).values_list("problems", flat=True).first()
+        notices += [Notice(_("The last check for drift failed. %s") % problem) for problem in problems or ()]
+        if connector.settings.mode == "shadow":
+            text = _("Shadow mode: calls are decided and recorded, and nothing is sent until it goes live.")
+            notices.append(Notice(text, tone=""))
         return notices
 
     @route("add", row=False, locks=False)
@@ -141,66 +163,46 @@ class ConnectorAdmin(PeopleAdmin):
 
     def _save(self, request: HttpRequest, connector: Connector, title: str, **more: Any) -> HttpResponse:
         if problem := adapters.problem(connector.type):
-            return self.show(request, Detail(title, notices=[Notice(problem)], buttons=more.get("tabs", [])), None)
-        name, adapter = connector.name or request.POST.get("name", "").strip(), connector.adapter_class
-        place, prepared = f"connectors.{name}", dict[str, Any]()
+            return self.show(request, Detail(title, notices=[Notice(problem)], buttons=more.get("tabs", [])))
 
-        def given(form: Form) -> tuple[str, str, JSON, JSON]:
-            return name, connector.type, form.settings[adapter.config_class], form.settings[ConnectorSettings]
-
-        def describe(form: Form) -> None:
-            upload = form.cleaned_data.get("document")
-            document = uploads.document_from(upload, form.cleaned_data["entry"], adapter) if upload else None
-            prepared["document"] = document
-            if connector.pk:
-                document = document or importing.stored_document(connector)
-            elif Connector.objects.filter(name=name).exists():
-                return  # Saving refuses the name.
-            prepared["described"] = services.describe_connector(*given(form), document=document)
-
-        def ask(form: Form) -> HttpResponse:
+        def ask(form: ConnectorForm) -> HttpResponse:
             if "document" in form.files:
                 form.add_error("document", _("Choose the file again."))
             return self.ask(request, form, title, connector if connector.pk else None, **more)
 
+        # The system is asked first and without the policy lock, since it may be slow.
+        first = ConnectorForm(request, connector)
+        if not (first.is_valid() and first.run(first.describe, first.place)):
+            return ask(first)
+        document, described = first.result
+
         def store() -> HttpResponse:
             # The form is built again under the lock, since the connector may have changed while it was described.
             current = get_object_or_404(Connector, pk=connector.pk) if connector.pk else connector
-            form, saved = ConnectorForm(request, current), []
-
-            def save() -> None:
-                if not connector.pk:
-                    services.require_new(Connector, name)
-                saved.append(services.save_connector(*given(form), **prepared, by=person(request)))
-
-            if not form.attempt(save, place):
+            form = ConnectorForm(request, current)
+            if not form.attempt(partial(form.save, document, described), form.place):
                 return ask(form)
-            current, report = saved[0]
+            saved, report = form.result
             if "document" in form.files or report.kept or any(report.by_outcome().values()):
-                submissions.current().target = url(current)
-                return self.show(request, self.report(request, current, report), current)
-            return self.done(request, _("Saved %s.") % current, current)
+                submissions.current().target = url(saved)
+                return self.show(request, self._report(request, saved, report), saved)
+            return self.done(request, _("Saved %s.") % saved, saved)
 
-        form = ConnectorForm(request, connector)
-        if not (form.is_valid() and form.run(partial(describe, form), place)):
-            return ask(form)
         return submissions.handle(request, store, edits=bool(connector.pk))
 
-    def report(self, request: HttpRequest, connector: Connector, report: importing.Report) -> Detail:
-        outcome = report.by_outcome()
+    def _report(self, request: HttpRequest, connector: Connector, report: importing.Report) -> Detail:
+        counts = {outcome: f"{len(names):,}" for outcome, names in report.by_outcome().items()}
         summary = _(
             "Tools: %(added)s added, %(changed)s changed, %(removed)s removed, %(waiting)s waiting for staff. "
             "A new tool is granted to nobody."
         )
-        detail = Detail(
-            _("Imported %s") % connector, summary % {key: f"{len(names):,}" for key, names in outcome.items()}
-        )
+        detail = Detail(_("Imported %s") % connector, summary % counts)
         detail.buttons = [
             Button(_("Open the connector"), url(connector)),
             Button(_("Classify and grant"), url(Tool, connector=connector), style="primary"),
         ]
-        detail.notices = self.notices(request, connector)
-        detail.properties = list(fields.properties(connector.adapter_class.config_class, connector.stored_config))
+        detail.notices = self._notices(request, connector)
+        detail.properties = fields.properties(connector.adapter_class.config_class, connector.stored_config)
         notable = [
             [link(tool), badge(report.notable[tool.name], "warn"), code(f"{tool.method} {tool.path}")]
             for tool in connector.tools.filter(name__in=report.notable)
@@ -215,44 +217,120 @@ class ConnectorAdmin(PeopleAdmin):
 
     @route("change")
     def secrets_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
-        form, problems = Form(posted(request)), secrets.problems(connector)
-        destination, names = secrets.digest_of(secrets.slots(connector)), secrets.slots(connector)
-        form.fields["destination"] = forms.CharField(initial=destination, widget=forms.HiddenInput)
-        entered_at = {secret.name: secret.entered_at.isoformat() for secret in connector.secrets.all()}
-        form.watch("secrets", _("Secrets"), entered_at)
-        views, properties = connector.everywhere(), []
-        for environment, view in views.items():
-            where = f" ({environment})" if len(views) > 1 else ""
-            properties += [
-                (fields.label_of(key) + where, fields.as_text(value))
-                for key, value in view.config.destination().items()
-            ]
-            for name in sorted(view.config.secret_names()):
-                help_text = problems.get(view.slot(name), _("It is set. Leave this empty to keep it."))
-                form.fields[f"secret-{view.slot(name)}"] = forms.CharField(
-                    label=name + where, required=False, help_text=help_text, widget=WriteOnly
-                )
-
-        def save() -> None:
-            entered = {name: value for name in names if (value := form.cleaned_data[f"secret-{name}"])}
-            if not entered:
-                raise BadConfig(_("Enter at least one secret."))
-            for name, value in entered.items():
-                services.set_connector_secret(connector, name, value.replace("\r\n", "\n"), by=person(request))
-
-        if form.is_valid() and form.cleaned_data["destination"] != destination:
-            form.add_error(None, _("The destination changed while you typed. Open this page again, and check it."))
-        elif form.attempt(save):
+        form = SecretsForm(request, connector)
+        if form.attempt(form.save):
             return self.done(request, _("Stored, encrypted."), connector)
+        title = _("Secrets of %s") % connector
         intro = _("A secret is never shown again, and is sent only to its own destination:")
-        return self.ask(request, form, _("Secrets of %s") % connector, connector, intro=intro, properties=properties)
+        return self.ask(request, form, title, connector, intro=intro, properties=form.destinations)
+
+    @route("change")
+    def people_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
+        return named_people.edit(self, request, connector)
+
+    @route("change")
+    def review_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
+        return version_acceptance.review(self, request, connector, lifecycle.undecided(connector.tools.all()))
+
+    @route("change", post=True, owners=True)
+    def check_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
+        try:
+            last = drift.check(connector, by=person(request))
+        except BadConfig as bad:
+            messages.error(request, str(bad))
+            return redirect(url(connector))
+        if last.down:
+            messages.warning(request, _("The system did not answer."))
+        elif last.problems:
+            messages.warning(request, _("The check was not complete."))
+        elif drift.findings(connector):
+            messages.warning(request, _("The system differs from its tools, as shown below."))
+        elif last.blind:
+            messages.warning(
+                request, _("There is nothing to compare. Give the connector a `probe`, or for REST an `openapi_path`.")
+            )
+        else:
+            messages.success(request, _("The system matches its tools."))
+        return redirect(url(connector))
+
+    @route("change", locks=False)
+    def reimport_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
+        form = ReimportForm(posted(request))
+
+        def reimport() -> importing.Report:
+            return drift.reimport(connector, shown=form.cleaned_data["shown"], by=person(request))
+
+        # It runs outside a transaction: it goes on to call the system, and that call's event must be committed first.
+        if form.is_valid() and form.run(reimport):
+            return self.show(request, self._report(request, connector, form.result), connector)
+        found = drift.findings(connector)
+        form.carry("shown", drift.stamp(found))
+        intro = _(
+            "It reads the system's description again. Compatible changes apply at once, and others wait for staff."
+        )
+        if connector.adapter_class.unclassified:
+            intro = _("It reads the system's description again. Every change to a tool then waits for staff.")
+        elif any(differences.breaking(each.changes) for each in found):
+            intro += " " + _(
+                "The breaking changes below apply at once too, since their tools take no calls until then."
+            )
+        tables = version_acceptance.explained(
+            request, _("How its system differs"), {each.tool: each.changes for each in found}
+        )
+        title = _("Re-import %s") % connector
+        return self.ask(request, form, title, connector, intro=intro, tables=tables, submit=_("Re-import"), wide=True)
+
+    @route("change", post=True)
+    def reset_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
+        for circuit in filter(None, systems.circuits(connector).values()):
+            health.reset(circuit.system, by=person(request))
+        return self.done(
+            request, _("Calls go through again. If the system still fails, they will stop again."), connector
+        )
+
+    @route("change", post=True, restores=True)
+    def live_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
+        services.go_live(connector, by=person(request))
+        return self.done(
+            request, _("Live. Calls are sent from now on. Those made in shadow mode never are."), connector
+        )
+
+    @route("view")
+    def routing_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
+        detail = Detail(_("Routing history of %s") % connector, tables=[systems.routing(connector)])
+        detail.buttons = [Button(_("Back"), url(connector))]
+        return self.show(request, detail, connector)
+
+    @route("change", post=True, owners=True)
+    def disable_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
+        kill_switches.disable(connector, by=person(request))
+        return self.done(request, _("Disabled. New calls are refused, and waiting ones are cancelled."), connector)
+
+    @route("change", post=True, restores=True)
+    def enable_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
+        kill_switches.enable(connector, by=person(request))
+        return self.done(request, _("Enabled."), connector)
+
+    @route("delete")
+    def delete_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
+        effect = _("Its tools leave every grant, its secrets are erased and its waiting calls are cancelled.")
+        return self.remove(request, connector, effect, kill_switches.delete_connector)
 
 
-class WriteOnly(forms.Textarea):
-    """Never shows a value. It has several lines, because a password input would join those of a PEM key."""
+def _last_check(connector: Connector) -> str:
+    last = Patrol.objects.filter(pk=connector.pk).first()
+    if last is None or last.checked_at is None:
+        return _("due") if connector.enabled and connector.settings.mode == "live" else ""
+    if last.down:
+        return when(last.checked_at) + _(", but the system did not answer")
+    return when(last.checked_at)
 
-    def __init__(self) -> None:
-        super().__init__({"rows": 2, "class": "secret", "autocomplete": "off", "spellcheck": "false"})
 
-    def format_value(self, value: Any) -> None:
-        return None
+def _waiting_versions(connector: Connector) -> Table:
+    rows = []
+    for tool in lifecycle.pending(connector.tools.all()):
+        state = badge(_("waits for staff"), "warn")
+        if tool.switch_at:
+            state = badge(_("takes effect at %s") % when(tool.switch_at))
+        rows.append([link(tool), _("removal") if tool.leaving else _("new version"), state])
+    return Table(_("Waiting versions"), [_("Tool"), _("Change"), _("State")], rows)

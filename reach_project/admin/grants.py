@@ -20,9 +20,21 @@ from permissions.models import Grant, GrantedTool, Role
 from permissions.rules import Rules
 from reach_project.admin import fields, signatures
 from reach_project.admin.base import BaseAdmin, by_name, person, posted, route
-from reach_project.admin.display import Detail, Notice, Table, anchor, badge, code, link, listed, paged, url, when
+from reach_project.admin.display import (
+    Detail,
+    Notice,
+    Table,
+    anchor,
+    badge,
+    code,
+    link,
+    listed,
+    paged,
+    risk_badge,
+    url,
+    when,
+)
 from reach_project.admin.forms import Form
-from reach_project.admin.tools import risk_badge
 from registry import services as registry
 from registry import visibility
 from registry.adapters.base import BadConfig

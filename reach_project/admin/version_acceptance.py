@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
 from audit import exactjson
 from gateway.monitoring import schema_changes
@@ -34,7 +35,8 @@ def waiting(tools: QuerySet[Tool]) -> Changes:
 
 def explained(request: HttpRequest, title: str, found: Changes) -> list[Table]:
     """The difference, then the agents and rules that it affects, as far as this person may see them."""
-    tables, rules = [changes.table(title, {tool.name: each for tool, each in found.items()})], list[list[Any]]()
+    tables = [changes.table(title, {tool.name: each for tool, each in found.items()})]
+    rules = []
     if found and visibility.may(request.user, "view", Grant):
         rows = []
         for tool, grants in impact.grants_on(list(found)).items():
@@ -64,8 +66,8 @@ def _rule(tool: Tool, owner: str, naming: impact.Naming) -> list[Any]:
     return [link(tool), owner, code(f"{naming.key}: {naming.path}"), effect]
 
 
-def _own_words(found: Changes) -> Table:
-    """A difference leaves things out, and an unclassified system could hide an instruction in any of them."""
+def _full_text(found: Changes) -> Table:
+    """The whole new text: a difference leaves parts out, and an unclassified system could hide an instruction there."""
     rows = []
     for tool in found:
         if tool.next_version and tool.connector.adapter_class.unclassified:
@@ -77,21 +79,30 @@ def _own_words(found: Changes) -> Table:
     return Table(_("All that models will read"), [_("Tool"), _("Description"), _("Parameters"), _("Result")], rows)
 
 
-def review(pages: BaseAdmin, request: HttpRequest, row: Connector | Tool, tools: QuerySet[Tool]) -> HttpResponse:
+class DecisionForm(Form):
+    shown = forms.CharField(widget=forms.HiddenInput)  # The stamp of the versions that the page showed.
+    when = forms.ChoiceField(
+        label=gettext_lazy("What should happen"),
+        widget=forms.RadioSelect,
+        choices=[
+            ("week", gettext_lazy("Accept in a week")),
+            ("now", gettext_lazy("Accept now")),
+            ("never", gettext_lazy("Decline")),
+        ],
+        help_text=gettext_lazy(
+            "Owners are told. During the week, the current version serves and tells agents of the date."
+        ),
+    )
+
+
+def review(admin: BaseAdmin, request: HttpRequest, row: Connector | Tool, tools: QuerySet[Tool]) -> HttpResponse:
     """The page on which staff accept or decline what waits for these tools. It decides on only those that it shows."""
     found = waiting(tools)
     if not found:
         return redirect(url(row))
-    shown, form = Tool.objects.filter(pk__in=[tool.pk for tool in found]), Form(posted(request))
-    form.fields["shown"] = forms.CharField(widget=forms.HiddenInput)
+    shown = Tool.objects.filter(pk__in=[tool.pk for tool in found])
     stopped = all(tool.drift for tool in found)
-    form.fields["when"] = forms.ChoiceField(
-        label=_("What should happen"),
-        widget=forms.RadioSelect,
-        choices=[("week", _("Accept in a week")), ("now", _("Accept now")), ("never", _("Decline"))],
-        initial="now" if stopped else "week",
-        help_text=_("Owners are told. During the week, the current version serves and tells agents of the date."),
-    )
+    form = DecisionForm(posted(request), initial={"when": "now" if stopped else "week"})
     form.suggested.add("when")
 
     def decide() -> None:
@@ -107,16 +118,18 @@ def review(pages: BaseAdmin, request: HttpRequest, row: Connector | Tool, tools:
             "now": _("Accepted. It holds from the next call."),
             "never": _("Declined. The current version stays."),
         }
-        return pages.done(request, said[form.cleaned_data["when"]], row)
+        return admin.done(request, said[form.cleaned_data["when"]], row)
     form.carry("shown", lifecycle.stamp(shown))
-    intro = (
-        _("The current version no longer matches the system, so calls are refused until you accept.") if stopped else ""
-    )
-    if (count := lifecycle.pending(tools).count()) > len(found):
+    intro = ""
+    if stopped:
+        intro = _("The current version no longer matches the system, so calls are refused until you accept.")
+    count = lifecycle.pending(tools).count()
+    if count > len(found):
         intro += _(" These are the first %(some)d of %(all)s tools.") % {"some": len(found), "all": f"{count:,}"}
-    tables = [*explained(request, _("Difference"), found), _own_words(found)]
+    tables = [*explained(request, _("Difference"), found), _full_text(found)]
     whole = listed(link(tool.next_version, f"{tool} {tool.next_version}") for tool in found if tool.next_version)
-    title, properties = _("Review the changes to %s") % row, [(_("Read in full"), whole)] if whole else []
-    return pages.ask(
+    title = _("Review the changes to %s") % row
+    properties = [(_("Read in full"), whole)] if whole else []
+    return admin.ask(
         request, form, title, row, intro=intro, properties=properties, tables=tables, submit=_("Decide"), wide=True
     )

@@ -9,10 +9,15 @@ from django.utils.translation import gettext as _
 from audit import exactjson
 from reach_project.admin import changes, parameters
 from reach_project.admin.base import BaseAdmin
-from reach_project.admin.display import Button, Detail, Table, code, link, url, when
-from reach_project.admin.tools import version_badge
+from reach_project.admin.display import Button, Detail, Table, badge, code, link, url, when
 from registry import differences, importing, lifecycle, visibility
 from registry.models import SchemaVersion, Tool
+
+
+def version_badge(tool: Tool, version: SchemaVersion) -> str:
+    if version.pk == tool.version_id:
+        return badge(_("current"), "good")
+    return badge(_("waiting"), "warn") if version.pk == tool.next_version_id else badge(_("not in use"))
 
 
 @admin.register(SchemaVersion)

@@ -1,0 +1,127 @@
+"""The forms that add or change a connector, and enter its secrets."""
+
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from reach_project.admin import fields, uploads
+from reach_project.admin.base import person, posted
+from reach_project.admin.forms import Form
+from registry import importing, secrets, services
+from registry.adapters.base import JSON, BadConfig, Document
+from registry.describing import Described
+from registry.models import Connector, StoredDocument
+from registry.settings import ConnectorSettings
+
+
+class ConnectorForm(Form):
+    name = forms.CharField(
+        label=gettext_lazy("Name"),
+        max_length=40,
+        help_text=gettext_lazy("Its tools will be called `NAME.operation`. It cannot be changed later."),
+    )
+    document = forms.FileField(label=gettext_lazy("Document"), required=False)
+    entry = forms.CharField(
+        label=gettext_lazy("Main file"),
+        required=False,
+        help_text=gettext_lazy("Only for a zip: a path such as `api/openapi.yaml`."),
+    )
+
+    def __init__(self, request: HttpRequest, connector: Connector) -> None:
+        super().__init__(posted(request), request.FILES or None)
+        self.connector, self.by = connector, person(request)
+        self.connector_name = connector.name or request.POST.get("name", "").strip()
+        self.place = f"connectors.{self.connector_name}"
+        adapter = connector.adapter_class
+        if adapter.document_key:
+            help_text = _("Its `%s` document: one file, or a zip of several.") % adapter.document_key
+            if connector.pk:
+                help_text += _(" Leave it empty to keep the last one.")
+            self.fields["document"].help_text = help_text
+        else:
+            del self.fields["document"], self.fields["entry"]
+        # An adapter puts first what every connector of its type needs.
+        first = [key for key in adapter.config_class.model_fields if key != "mapping"][:2]
+        self.add_settings(adapter.config_class, connector.stored_config, first)
+        self.add_settings(ConnectorSettings, connector.stored_settings, ["description", "mode"])
+        digests = StoredDocument.objects.filter(pk=connector.pk).values_list("digest", flat=True)
+        self.watch("document", _("Document"), digests.first())
+        if connector.pk:
+            del self.fields["name"]
+        else:
+            self.fields["set-mode"].initial = "shadow"
+            self.fields["set-mode"].help_text = _(
+                "Start in `shadow`: calls are decided and recorded, and nothing is sent. "
+                "The connector's page shows what would have been, beside Go live."
+            )
+
+    def describe(self) -> tuple[Document | None, Described | None]:
+        """The slow half of saving, which takes no lock: read the upload, and ask the system for its tools."""
+        uploaded = None
+        if upload := self.cleaned_data.get("document"):
+            uploaded = uploads.document_from(upload, self.cleaned_data["entry"], self.connector.adapter_class)
+        document = uploaded
+        if self.connector.pk:
+            document = uploaded or importing.stored_document(self.connector)
+        elif Connector.objects.filter(name=self.connector_name).exists():
+            return uploaded, None  # Saving refuses the name.
+        return uploaded, services.describe_connector(*self._entered(), document=document)
+
+    def save(self, document: Document | None, described: Described | None) -> tuple[Connector, importing.Report]:
+        if not self.connector.pk:
+            services.require_new(Connector, self.connector_name)
+        return services.save_connector(*self._entered(), document=document, described=described, by=self.by)
+
+    def _entered(self) -> tuple[str, str, JSON, JSON]:
+        config = self.settings[self.connector.adapter_class.config_class]
+        return self.connector_name, self.connector.type, config, self.settings[ConnectorSettings]
+
+
+class SecretsForm(Form):
+    destination = forms.CharField(widget=forms.HiddenInput)  # A digest of the destinations that the page showed.
+
+    def __init__(self, request: HttpRequest, connector: Connector) -> None:
+        super().__init__(posted(request), initial={"destination": secrets.digest_of(secrets.slots(connector))})
+        self.connector, self.by = connector, person(request)
+        entered_at = {secret.name: secret.entered_at.isoformat() for secret in connector.secrets.all()}
+        self.watch("secrets", _("Secrets"), entered_at)
+        self.destinations: list[tuple[str, str]] = []
+        problems, views = secrets.problems(connector), connector.everywhere()
+        for environment, view in views.items():
+            where = f" ({environment})" if len(views) > 1 else ""
+            for key, value in view.config.destination().items():
+                self.destinations.append((fields.label_of(key) + where, fields.as_text(value)))
+            for name in sorted(view.config.secret_names()):
+                help_text = problems.get(view.slot(name), _("It is set. Leave this empty to keep it."))
+                self.fields[f"secret-{view.slot(name)}"] = forms.CharField(
+                    label=name + where, required=False, help_text=help_text, widget=WriteOnly
+                )
+
+    def clean(self) -> None:
+        if not self.errors and self.cleaned_data["destination"] != self.initial["destination"]:
+            self.add_error(None, _("The destination changed while you typed. Open this page again, and check it."))
+
+    def save(self) -> None:
+        typed = {slot: self.cleaned_data[f"secret-{slot}"] for slot in secrets.slots(self.connector)}
+        if not any(typed.values()):
+            raise BadConfig(_("Enter at least one secret."))
+        for slot, value in typed.items():
+            if value:
+                services.set_connector_secret(self.connector, slot, value.replace("\r\n", "\n"), by=self.by)
+
+
+class ReimportForm(Form):
+    shown = forms.CharField(widget=forms.HiddenInput)  # The stamp of the differences that the page showed.
+
+
+class WriteOnly(forms.Textarea):
+    """Never shows a value. It has several lines, because a password input would join those of a PEM key."""
+
+    def __init__(self) -> None:
+        super().__init__({"rows": 2, "class": "secret", "autocomplete": "off", "spellcheck": "false"})
+
+    def format_value(self, value: Any) -> None:
+        return None

@@ -1,0 +1,178 @@
+"""The forms that change one tool, or a selection from the list."""
+
+from collections import Counter
+
+from django import forms
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils.text import capfirst
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from reach_project.admin import grants
+from reach_project.admin.base import person, posted
+from reach_project.admin.display import RISK_TONES, badge, listed
+from reach_project.admin.forms import Form
+from reach_project.admin.tool_filters import TAG_CHOICES
+from registry import services
+from registry.adapters.base import JSON, ToolSpec
+from registry.models import RISKS, Tool
+from registry.settings import ToolSettings
+
+LIFECYCLE = {
+    "active": gettext_lazy("active"),
+    "deprecated": gettext_lazy("deprecated"),
+    "closing": gettext_lazy("open sessions only"),
+    "retired": gettext_lazy("retired"),
+}
+MOST_NAMED = 8
+_UNCHANGED = ("", gettext_lazy("leave as it is"))
+
+
+class ToolForm(Form):
+    """Changes some of one tool's settings."""
+
+    def __init__(self, request: HttpRequest, tool: Tool) -> None:
+        super().__init__(posted(request))
+        self.tool, self.by = tool, person(request)
+
+    def new_settings(self) -> JSON:
+        return self.tool.stored_settings | self.cleaned_data
+
+    def save(self) -> bool:
+        place = f"connectors.{self.tool.connector}.tools.{self.tool.short_name}"
+        return self.attempt(lambda: services.configure_tool(self.tool, self.new_settings(), by=self.by), place)
+
+
+class SettingsForm(ToolForm):
+    def __init__(self, request: HttpRequest, tool: Tool) -> None:
+        super().__init__(request, tool)
+        self.add_settings(ToolSettings, tool.stored_settings, ["risk", "tags", "description", "quorum"])
+
+    def new_settings(self) -> JSON:
+        return self.settings[ToolSettings]
+
+
+class RetireForm(ToolForm):
+    lifecycle = forms.ChoiceField(
+        label=gettext_lazy("Step"),
+        widget=forms.RadioSelect,
+        choices=[(step, capfirst(label)) for step, label in LIFECYCLE.items()],
+        help_text=gettext_lazy("Take them in order, as the traffic falls. A deprecated tool still works, and says so."),
+    )
+    successor = forms.CharField(
+        label=gettext_lazy("Successor"),
+        required=False,
+        help_text=gettext_lazy("The full name of the tool that agents are told to use. They need a grant for it."),
+    )
+
+    def __init__(self, request: HttpRequest, tool: Tool) -> None:
+        super().__init__(request, tool)
+        self.initial = {"lifecycle": tool.settings.lifecycle, "successor": tool.settings.successor}
+
+    def clean_successor(self) -> str:
+        name: str = self.cleaned_data["successor"]
+        if name and not Tool.objects.filter(name=name, removed=False).exclude(pk=self.tool.pk).exists():
+            raise forms.ValidationError(_("There is no other tool '%s'.") % name)
+        return name
+
+
+class DescriptionForm(ToolForm):
+    description = forms.CharField(
+        label=gettext_lazy("Description"),
+        help_text=gettext_lazy("What it is for, what it takes and what it returns."),
+        required=False,
+        widget=forms.Textarea({"rows": 6}),
+    )
+    constraints = forms.CharField(
+        label=gettext_lazy("Constraints"),
+        help_text=gettext_lazy("Its limits, and when it fails."),
+        required=False,
+        widget=forms.Textarea({"rows": 3}),
+    )
+    side_effects = forms.CharField(
+        label=gettext_lazy("Side effects"),
+        help_text=gettext_lazy("What else a call causes."),
+        required=False,
+        widget=forms.Textarea({"rows": 3}),
+    )
+
+    def __init__(self, request: HttpRequest, tool: Tool, spec: ToolSpec) -> None:
+        super().__init__(request, tool)
+        self.imported = {"description": spec.description, **spec.labels}
+        self.initial = {key: getattr(tool.settings, key) or self.imported.get(key) for key in self.fields}
+
+    def new_settings(self) -> JSON:
+        settings = dict(self.tool.stored_settings)
+        for key, text in self.cleaned_data.items():
+            settings[key] = text.replace("\r\n", "\n")
+            if settings[key] == self.imported.get(key, "").strip():
+                settings[key] = ""  # Text that was left as imported goes on following the document.
+        return settings
+
+
+class SelectionForm(Form):
+    """The second step of a list action. It acts on the tools that its page counted, even if more match by now."""
+
+    shown = forms.RegexField(r"\A[0-9]{1,18}(,[0-9]{1,18})*\Z", widget=forms.HiddenInput)
+
+    def __init__(self, request: HttpRequest, tools: QuerySet[Tool]) -> None:
+        super().__init__(request.POST if "shown" in request.POST else None)
+        self._tools = tools
+        rows = list(tools.values_list("pk", "name", "risk"))
+        self.initial["shown"] = ",".join(str(pk) for pk, _name, _risk in rows)
+        carried = {"action": request.POST["action"], "select_across": 1, "index": 0, "_selected_action": 0}
+        for name, value in carried.items():
+            self.fields[name] = forms.CharField(initial=value, widget=forms.HiddenInput)
+        counted = set(self.data.get("shown", self.initial["shown"]).split(","))
+        chosen = tools.filter(stored_settings__has_key="risk").values_list("pk", "stored_settings__risk")
+        self.watch("risks", _("Risks"), {str(pk): risk for pk, risk in chosen if str(pk) in counted})
+        self.count = len(rows)
+        risks = Counter(risk for _pk, _name, risk in rows)
+        badges = [badge(f"{risks[risk]:,} {label}", RISK_TONES[risk]) for risk, label in RISKS if risks[risk]]
+        names = ", ".join(name for _pk, name, _risk in rows[:MOST_NAMED])
+        if self.count > MOST_NAMED:
+            names += _(" and %s more") % f"{self.count - MOST_NAMED:,}"
+        self.properties = [(_("Risks"), listed(badges)), (_("Tools"), names)]
+
+    def tools(self) -> QuerySet[Tool]:
+        return self._tools.filter(pk__in=self.cleaned_data["shown"].split(","))
+
+
+class GrantSelectionForm(SelectionForm, grants.GrantFields):
+    """Grants the selected tools."""
+
+
+class ClassifyForm(SelectionForm):
+    risk = forms.ChoiceField(
+        label=gettext_lazy("Risk"),
+        choices=[_UNCHANGED, *RISKS, ("imported", gettext_lazy("as imported"))],
+        required=False,
+        help_text=gettext_lazy(
+            "A call to a `high` tool waits for a person. Lowering a risk takes two people in security."
+        ),
+    )
+    tag = forms.ChoiceField(
+        label=gettext_lazy("Add a tag"),
+        choices=[_UNCHANGED, *TAG_CHOICES],
+        required=False,
+        help_text=gettext_lazy("Each makes a tool `high`."),
+    )
+
+    def clean(self) -> None:
+        if not (self.errors or self.cleaned_data["risk"] or self.cleaned_data["tag"]):
+            self.add_error("risk", _("Choose a risk, a tag or both."))
+
+    def new_settings(self) -> dict[int, JSON]:
+        """By id, for each tool that changes."""
+        risk, tag = self.cleaned_data["risk"], self.cleaned_data["tag"]
+        wanted = {}
+        for tool in self.tools():
+            settings = dict(tool.stored_settings)
+            if risk:
+                settings["risk"] = None if risk == "imported" else risk
+            if tag and tag not in tool.settings.tags:
+                settings["tags"] = [*tool.settings.tags, tag]
+            if settings != tool.stored_settings:
+                wanted[tool.pk] = settings
+        return wanted
