@@ -39,7 +39,7 @@ def write_atomically(path: Path, content: str) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Readers, and a start after a power cut, see all that the block writes or none. The mode is 0600."""
+    """Replace a file atomically and durably with what the block writes. The mode is 0600."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".reach-", suffix=".partial")
     try:
         with open(descriptor, "wb") as file:
@@ -59,9 +59,12 @@ def lock(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[boo
     """Yield whether the lock was taken. The kernel frees it when its holder dies, so it is never stale."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    if not wait:
+        mode |= fcntl.LOCK_NB
     try:
         try:
-            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+            fcntl.flock(descriptor, mode)
             taken = True
         except BlockingIOError:
             taken = False

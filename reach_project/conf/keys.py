@@ -86,7 +86,9 @@ def generate(home: Path, *, embedded: bool) -> None:
     """Write the keys that are missing, unless the home's database was written with others."""
 
     def missing() -> list[str]:
-        wanted = [key.file for key in KEYS if not environment.text(key.variable)] + ["database"] * embedded
+        wanted = [key.file for key in KEYS if not environment.text(key.variable)]
+        if embedded:
+            wanted.append("database")
         return [name for name in wanted if not _stored(home, name)]
 
     if not missing():
@@ -104,7 +106,7 @@ def generate(home: Path, *, embedded: bool) -> None:
 
 
 def _refuse_new_keys_for_a_database_in_use(home: Path) -> None:
-    """Keys that one node made up for itself would open nothing that the others wrote."""
+    """A node that generated keys of its own could not decrypt what the other nodes wrote."""
     found = existing(home)
     if missing := [key.variable for key in KEYS if key.setting not in found]:
         # Django's own connection is not to be used before its apps are loaded.

@@ -25,7 +25,7 @@ def generate_password() -> str:
 
 
 def lookup(name: str) -> User | None:
-    """Names that the eye cannot tell apart are one name, as they are when we ask who may approve."""
+    """Names that look alike count as one name, as they do in the check of who may approve."""
     exact = User.objects.filter(username=name).first()
     return exact or next((person for person in User.objects.all() if fold(person.username) == fold(name)), None)
 
@@ -66,7 +66,8 @@ def change(
     if (groups is not None or email is not None) and is_from_provider(person):
         raise BadConfig(f"The identity provider sets the groups and email of '{person.username}'. Change them there.")
     before = state(person)
-    person.email = person.email if email is None else email
+    if email is not None:
+        person.email = email
     person.is_active |= enable
     _save(person, groups)
     events.changed("user.changed", actor=by, name=person.username, before=before, after=state(person))

@@ -1,4 +1,4 @@
-"""Our answers to the questions that allauth asks."""
+"""The adapters through which allauth is configured: accounts, second factors and the identity provider."""
 
 import base64
 import time
@@ -54,9 +54,9 @@ class Accounts(DefaultAccountAdapter):
         return super().validation_error(code, *args)
 
     def pre_login(self, request: HttpRequest, user: User, **kwargs: Any) -> Any:
-        return (
-            super().pre_login(request, user, **kwargs) if user.is_staff else self.respond_user_inactive(request, user)
-        )
+        if not user.is_staff:
+            return self.respond_user_inactive(request, user)
+        return super().pre_login(request, user, **kwargs)
 
     def respond_user_inactive(self, request: HttpRequest, user: User) -> HttpResponse:
         attempts.failed(request, user.username, "disabled")

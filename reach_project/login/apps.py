@@ -12,7 +12,7 @@ class LoginConfig(AppConfig):
         from registry.staff import GROUPS
 
         import_module("reach_project.login.signals")
-        if settings.REACH_OIDC and (
-            unknown := sorted(settings.REACH_OIDC.grants(settings.REACH_OIDC.groups) - {*GROUPS})
-        ):
+        oidc = settings.REACH_OIDC
+        mapped = oidc.grants(oidc.groups) if oidc else set()
+        if unknown := sorted(mapped - {*GROUPS}):
             raise ImproperlyConfigured(f"REACH_OIDC_GROUPS must map to {', '.join(GROUPS)}, not to {unknown[0]!r}.")

@@ -1,4 +1,4 @@
-"""What stands before Django: the caller's real address, and a bound on the requests that run at once.
+"""ASGI middleware for Django's pages: finds the caller's real address, and limits concurrent requests.
 
 Django gives each request a thread, and each thread a database connection. Without a bound, a flood on the login page
 would take the connections that agents' calls need.
@@ -74,8 +74,9 @@ class LoginGuardMiddleware:
             """Django reads the whole body before it starts a thread, so a slow sender holds no place."""
             nonlocal size, refusal
             message = await receive()
+            size += len(message.get("body", b""))
             try:
-                if (size := size + len(message.get("body", b""))) > most:
+                if size > most:
                     raise Refused(413, f"The request is larger than the {most:,} bytes that this page takes.")
                 if message["type"] == "http.request" and not message.get("more_body"):
                     for lane in lanes:
@@ -93,6 +94,7 @@ class LoginGuardMiddleware:
 
 async def _answer(refusal: Refused, send: Send) -> None:
     headers = [(b"content-type", b"text/plain; charset=utf-8"), (b"cache-control", b"no-store")]
-    headers += [(b"retry-after", b"5")] * (refusal.status == 503)
+    if refusal.status == 503:
+        headers.append((b"retry-after", b"5"))
     await send({"type": "http.response.start", "status": refusal.status, "headers": headers})
     await send({"type": "http.response.body", "body": refusal.text.encode()})

@@ -42,9 +42,9 @@ def is_protected(url: str) -> bool:
         parts = urlsplit(url)
     except ValueError:
         return False
-    return bool(parts.hostname) and (
-        parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))
-    )
+    if parts.scheme == "http":
+        return is_loopback(parts.hostname)
+    return parts.scheme == "https" and bool(parts.hostname)
 
 
 def public_url(default: str) -> str:

@@ -1,6 +1,6 @@
 """No admin page opens on a password alone, unless the gateway is reachable from this machine only.
 
-The gate asks at every request, and whatever made the login. One that proved nothing has no standing.
+The middleware checks every request, however its login was made, so a login that skipped our form gains nothing.
 """
 
 import time

@@ -58,7 +58,10 @@ class Exchange(OpenIDConnectOAuth2Adapter):
         if str(found.get("issuer")).rstrip("/") != self.provider_id:
             raise Unfit("its discovery document names another issuer than REACH_OIDC_ISSUER")
         # The ID token is believed because it comes straight from the token endpoint, so that way must be safe.
-        for name in {"authorization_endpoint", "token_endpoint", "jwks_uri", *{"userinfo_endpoint"} & {*found}}:
+        endpoints = ["authorization_endpoint", "token_endpoint", "jwks_uri"]
+        if "userinfo_endpoint" in found:
+            endpoints.append("userinfo_endpoint")
+        for name in endpoints:
             if not is_protected(str(found.get(name))):
                 raise Unfit(f"its {name} is missing, or not https")
         return found
@@ -85,7 +88,7 @@ class Exchange(OpenIDConnectOAuth2Adapter):
         return SocialLogin(user=User(), account=account, provider=provider)
 
     def _claims(self, app: SocialApp, access_token: str, reply: dict[str, Any]) -> dict[str, Any]:
-        """Providers differ in which of the two holds the groups."""
+        """Merges the ID token and the user information, since providers differ in which one holds the groups."""
         if "id_token" not in reply:
             raise Unfit("it sent no ID token")
         claims = self._decode_id_token(app, reply["id_token"])

@@ -35,11 +35,12 @@ def context(request: HttpRequest) -> dict[str, Any]:
     # Browsers offer passkeys to a name, never to an address.
     host = urlsplit(f"//{request.get_host()}").hostname
     public = urlsplit(settings.REACH_PUBLIC_URL)
-    named = not (public.hostname or "").rpartition(".")[2].isdecimal() and ":" not in (public.hostname or "")
+    public_host = public.hostname or ""
+    is_address = ":" in public_host or public_host.rpartition(".")[2].isdecimal()
+    oidc = settings.REACH_OIDC
     return admin.site.each_context(request) | {
-        "oidc": settings.REACH_OIDC
-        and {"name": settings.REACH_OIDC.name, "url": f"{public.geturl()}{reverse('oidc')}"},
-        "passkeys": host == "localhost" if is_loopback(public.hostname) else named,
+        "oidc": oidc and {"name": oidc.name, "url": f"{public.geturl()}{reverse('oidc')}"},
+        "passkeys": host == "localhost" if is_loopback(public_host) else not is_address,
         "must_enrol": mfa_middleware.must_enrol(request),
         "onward": request.session.get(mfa_middleware.ONWARD) or reverse("admin:index"),
     }

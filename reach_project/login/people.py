@@ -1,9 +1,9 @@
-"""The accounts of people whom the identity provider vouches for. Issuer and subject find one; a name never does."""
+"""Accounts of people who log in at the identity provider. They are found by issuer and subject, never by name."""
 
 import re
 import unicodedata
 from collections.abc import Mapping
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 from allauth.socialaccount.models import SocialAccount
@@ -71,7 +71,8 @@ def _create(provider: Oidc, claims: Mapping[str, Any]) -> SocialAccount:
     """Events name people by username, so one that is taken gets a suffix, and none changes later."""
     wanted = _text(claims, "preferred_username") or _text(claims, "email") or claims["sub"]
     wanted = re.sub(r"[^\w.@+-]", "_", unicodedata.normalize("NFKC", wanted))[:120]
-    names = ({0: wanted, 1: f"{wanted}+sso"}.get(number, f"{wanted}+sso{number}") for number in count())
+    numbered = (f"{wanted}+sso{number}" for number in count(2))
+    names = chain([wanted, f"{wanted}+sso"], numbered)
     person = User.objects.create_user(next(name for name in names if not accounts.lookup(name)), is_staff=True)
     return SocialAccount(user=person, provider=provider.issuer, uid=claims["sub"])
 

@@ -26,17 +26,15 @@ def factor_added(request: HttpRequest, user: User, authenticator: Authenticator,
         # allauth marks a code as used when it logs someone in, but not when it confirms a new app.
         authenticator.wrap().validate_code(request.POST["code"])
     if authenticator.type in mfa_middleware.FACTORS:
-        request.session.cycle_key()  # A copy of the cookie that the password earned must not gain the factor.
+        request.session.cycle_key()  # A stolen password-only cookie must not count as having the factor.
         request.session[mfa_middleware.FACTOR_STATE] = mfa_middleware.PROVED
 
 
 @receiver(signals.authenticator_removed)
 def factor_removed(request: HttpRequest, user: User, authenticator: Authenticator, **_: Any) -> None:
     _record("user.factor_removed", request, user, authenticator)
-    if (
-        not mfa_middleware.has_factor(user)
-        and request.session.get(mfa_middleware.FACTOR_STATE) == mfa_middleware.PROVED
-    ):
+    proved = request.session.get(mfa_middleware.FACTOR_STATE) == mfa_middleware.PROVED
+    if proved and not mfa_middleware.has_factor(user):
         request.session[mfa_middleware.FACTOR_STATE] = mfa_middleware.ENROLLING
 
 

@@ -31,7 +31,7 @@ WHERE relnamespace = to_regnamespace(quote_ident(current_schema())) AND relkind 
 ORDER BY 1, 2
 """
 SEQUENCES = "SELECT sequencename, last_value FROM pg_sequences WHERE schemaname = current_schema() AND last_value > 0"
-# Spelt alike on both servers, whatever their settings.
+# COPY's text must read the same on the server that restores it, whatever either one's settings.
 PORTABLE = "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3"
 
 
@@ -43,9 +43,9 @@ class Manifest(msgspec.Struct):
     migrations: list[tuple[str, str]]
     tables: dict[str, list[str]]
     sequences: dict[str, int]
-    encryption_keys: list[str]  # The ids of those that some stored value needs.
+    encryption_keys: list[str]  # The id of each key that some stored value is encrypted with.
     digest_mark: str
-    signed: dict[str, Any]  # Any statement will do to know the signing key by.
+    signed: dict[str, Any]  # A signed statement, by which a restore recognises the signing key.
     sealed: int  # The seq of the last sealed event.
 
 
@@ -83,8 +83,11 @@ def write(file: IO[bytes]) -> Manifest:
     if "audit_event" not in tables():
         raise Refused("A backup needs the role that owns the gateway's tables. Name it in DATABASE_URL.")
     tried, unopened = keyring.try_stored()
-    # Some values may be under a key that was retired on purpose, which must not stop backups.
-    if problems := keyring.identity_problems() + (unopened[:1] if len(unopened) == tried else []):
+    problems = keyring.identity_problems()
+    # Some values may be under a key that was retired on purpose, so a backup is refused only if none opens.
+    if len(unopened) == tried:
+        problems += unopened[:1]
+    if problems:
         raise Refused(" ".join(problems))
     events.record("backup.started", actor="operator")
     with transaction.atomic():
@@ -112,7 +115,8 @@ def _keys_in_use() -> list[str]:
     newest, *older = crypto.key_ids()
     used = {newest} | {key for _, blob, _ in keyring.factors() for key in older if blob.startswith(key)}
     for table, column, binary in fetch(COLUMNS):
-        if binary and (unseen := [key for key in older if key not in used]):
+        unseen = [key for key in older if key not in used]
+        if binary and unseen:
             query = sql.SQL("SELECT DISTINCT substring({0} FOR 4) FROM {1} WHERE substring({0} FOR 4) = ANY(%s)")
             used |= {bytes(key) for (key,) in fetch(query.format(*map(sql.Identifier, (column, table))), unseen)}
     return sorted(key.hex() for key in used)

@@ -16,7 +16,7 @@ from reach_project.conf import keys
 from reach_project.server import database
 from registry.models import ConnectorSecret
 
-# Logins end with a restore, so it can do without the cookie key.
+# A restore ends every login, so it does not need the cookie key.
 FOR_DATA = ("REACH_ENCRYPTION_KEYS", "REACH_DIGEST_KEY", "REACH_SIGNING_KEY")
 
 
@@ -27,17 +27,17 @@ def missing() -> list[str]:
 
 
 def fresh() -> dict[str, str]:
-    return {key.variable: _spelt(secrets.token_bytes(keys.KEY_BYTES)) for key in keys.KEYS}
+    return {key.variable: _as_text(secrets.token_bytes(keys.KEY_BYTES)) for key in keys.KEYS}
 
 
 def current() -> dict[str, str]:
     found = keys.existing(settings.REACH_HOME)
-    return {key.variable: _spelt(found[key.setting]) for key in keys.KEYS if key.setting in found}
+    return {key.variable: _as_text(found[key.setting]) for key in keys.KEYS if key.setting in found}
 
 
-def _spelt(key: object) -> str:
+def _as_text(key: object) -> str:
     if isinstance(key, list):
-        return ",".join(map(_spelt, key))
+        return ",".join(map(_as_text, key))
     return base64.b64encode(key).decode() if isinstance(key, bytes) else str(key)
 
 
@@ -78,7 +78,7 @@ def factors() -> Iterator[tuple[str, bytes, str]]:
 
 
 def _samples() -> Iterator[tuple[str, bytes | memoryview, str]]:
-    """Every secret, and the oldest and newest of what there are too many of."""
+    """Every secret, and the oldest and newest of the calls and audit originals, which are too many to try."""
     yield from factors()
     for secret in ConnectorSecret.objects.select_related("connector"):
         name = secret.connector.name

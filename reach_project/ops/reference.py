@@ -42,7 +42,8 @@ def markdown() -> str:
         if problem := adapters.problem(name):
             parts.append(f"## `type: {name}`\n\n{problem}\n")
             continue
-        adapter, groups = adapters.load(name), dict[str, list[tuple[str, str, str]]]()
+        adapter = adapters.load(name)
+        groups: dict[str, list[tuple[str, str, str]]] = {}
         for row in _keys(adapter.config_class):
             groups.setdefault(row[0].strip("`").partition(".")[0], []).append(row)
         rows = [(f"`{key}`", "", "The system's own description, as a file.") for key in [adapter.document_key] if key]
@@ -69,7 +70,9 @@ def _rows(root: JSON, schema: JSON, prefix: str, above: tuple[str, ...]) -> Iter
         choices = [value for _, form in forms for value in form.get("enum", [form["const"]] if "const" in form else [])]
         meaning = f"{field.get('description', '')} {' | '.join(f'`{value}`' for value in choices)}".strip()
         nested = [(path, form) for path, form in forms if "properties" in form and form["title"] not in above]
-        default = "required" if key in schema.get("required", ()) else "" if nested else _shown(field.get("default"))
+        default = "" if nested else _shown(field.get("default"))
+        if key in schema.get("required", ()):
+            default = "required"
         if not meaning and key == "secret":
             meaning = "The secret's name, never its value."
         if meaning or not nested:

@@ -1,4 +1,4 @@
-"""Fills an empty database from a backup, in one transaction, and makes safe what the time since has made uncertain."""
+"""Fills an empty database from a backup, in one transaction, and stops whatever may have changed since the backup."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -39,8 +39,8 @@ BY = "operator"
 WHY = "The gateway was restored from a backup."
 AT_ONCE = 1000
 
-# A process that outlived the old database must not take its snapshot of policy for current, so the count leaps.
-LEAP = """
+# The epoch jumps ahead, so that a process that outlived the old database sees its cached policy as stale.
+ADVANCE_EPOCH = """
 INSERT INTO registry_epoch AS e VALUES (1, (extract(epoch FROM now()) * 1000)::bigint)
 ON CONFLICT (id) DO UPDATE SET value = greatest(e.value + 1, excluded.value)
 """
@@ -75,13 +75,13 @@ def begin(file: IO[bytes]) -> tuple[Manifest, Iterator[bytes]]:
 
 @transaction.atomic
 def load(manifest: Manifest, parts: Iterable[bytes]) -> Restored:
-    """All of it, or on any error nothing. Nobody sees a row before the gateway is safe to start."""
+    """Restore everything, or on any error nothing. Nobody sees a row before the gateway is safe to start."""
     fetch(f"{backup.PORTABLE}; {database.NO_TIME_LIMITS}")
     fetch("SELECT pg_advisory_xact_lock(%s)", database.MIGRATION_LOCK)
     if present := connection.introspection.table_names():
-        which = (
-            "set REACH_HOME to a new folder" if settings.REACH_EMBEDDED_DATABASE else "name a new one in DATABASE_URL"
-        )
+        which = "name a new one in DATABASE_URL"
+        if settings.REACH_EMBEDDED_DATABASE:
+            which = "set REACH_HOME to a new folder"
         raise Refused(
             f"The database is not empty: it has {len(present)} table(s). To restore, {which}, "
             "and run no other command on it first."
@@ -105,9 +105,10 @@ def _copy_in(manifest: Manifest, parts: Iterable[bytes]) -> list[str]:
         fetch(sql.SQL("TRUNCATE {}").format(sql.SQL(", ").join(map(sql.Identifier, ours))))
         for part in parts:
             name, _break, rows = part.partition(b"\n")
+            table = name.decode()
             # A COPY for each frame, or the client would buffer all that a slower server has yet to take.
-            if columns := ours.get(table := name.decode()):
-                statement = backup.copying(table, columns, "FROM STDIN")
+            if table in ours:
+                statement = backup.copying(table, ours[table], "FROM STDIN")
                 with connection.connection.cursor() as cursor, cursor.copy(statement) as copy:
                     copy.write(rows)
     for sequence, value in manifest.sequences.items():
@@ -132,7 +133,7 @@ def _without_triggers(tables: Iterable[str]) -> Iterator[None]:
 
 def _make_safe(manifest: Manifest, restored: Restored) -> None:
     """Whatever was unfinished may have run since, and whatever was allowed may have been revoked."""
-    # First, or ending their sessions would cancel them, which claims that they never ran.
+    # Calls end before sessions do. Ending a session would cancel its calls, which claims that they never ran.
     unknown = Outcome(Status.UNKNOWN, error=answers.outcome_unknown(f"{WHY} This call had not ended by then."))
     with _without_triggers([Call._meta.db_table]):  # No legal move leads from held or queued to unknown.
         while ids := list(Call.objects.filter(status__in=OPEN).values_list("pk", flat=True)[:AT_ONCE]):
@@ -143,7 +144,7 @@ def _make_safe(manifest: Manifest, restored: Restored) -> None:
         restored.sessions += kill_switches.end_sessions(Session.objects.filter(pk__in=ids), by=BY, why=WHY)
     Login.objects.all().delete()
 
-    # The application may have been told of a later outcome, and a breaker's state is old news.
+    # Callbacks are dropped, since the application may have been told of a later outcome. Breakers start afresh.
     while transitions.take_unannounced():
         pass
     restored.messages = Message.objects.filter(state=Delivery.PENDING).update(state=Delivery.DISCARDED, lease=None)
@@ -155,7 +156,7 @@ def _make_safe(manifest: Manifest, restored: Restored) -> None:
     Connector.objects.update(enabled=False)
     for name in restored.connectors:
         events.record("connector.disabled", actor=BY, connector=name, why=WHY, backup_taken_at=taken_at)
-    fetch(LEAP)
+    fetch(ADVANCE_EPOCH)
     counts = {name: getattr(restored, name) for name in ("sessions", "calls", "approvals", "messages")}
     events.record("backup.restored", actor=BY, taken_at=taken_at, sealed=manifest.sealed, **counts)
     if restored.connectors:

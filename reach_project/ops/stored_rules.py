@@ -1,4 +1,4 @@
-"""What is stored and needs a person's look, after an upgrade above all. The home page and `reach doctor` list it."""
+"""Stored rules that staff should review, mostly after an upgrade. The home page and `reach doctor` list them."""
 
 from dataclasses import dataclass
 

@@ -43,9 +43,9 @@ def conninfo() -> str:
     return make_conninfo("", **{name: value for name, value in parameters.items() if isinstance(value, str | int)})
 
 
-def is_pooled(link: psycopg.Connection[Any]) -> bool:
-    """Whether a pooler stands in between. It greets a client with a process id of its own making."""
-    return link.execute("SELECT pg_backend_pid()").fetchone() != (link.info.backend_pid,)
+def is_pooled(client: psycopg.Connection[Any]) -> bool:
+    """Whether a pooler stands in between. A pooler gives its client a made-up backend process id."""
+    return client.execute("SELECT pg_backend_pid()").fetchone() != (client.info.backend_pid,)
 
 
 def explain(error: BaseException) -> str:
@@ -84,9 +84,9 @@ def ensure_tables(*, upgrade: bool) -> None:
 
 
 def prepare(*, upgrade: bool) -> None:
-    """`ensure_tables`, and refuse to go on with another digest key than the database's first user had.
+    """`ensure_tables`, and refuse a digest key other than the one that the database was first used with.
 
-    The sealer would take this process's events for forged, and would sign that finding for good.
+    With another key, the sealer would record this process's events as forged, and that cannot be undone.
     """
     ensure_tables(upgrade=upgrade)
     if _stamp_of(DIGEST_MARKED) is None:
@@ -102,7 +102,7 @@ def prepare(*, upgrade: bool) -> None:
 
 
 def digest_mark() -> str:
-    """Names the digest key, and tells nothing of it."""
+    """Identifies the digest key without revealing it."""
     return crypto.digest("key mark", b"")[:32]
 
 
@@ -119,7 +119,7 @@ def _stamp_of(table: str) -> str | None:
 
 @contextmanager
 def migrating() -> Iterator[None]:
-    """One migration at a time. Only one that ran to its end is stamped, and spares later starts the work."""
+    """One migration at a time. A complete one stamps the database, so that later starts skip the check."""
     with psycopg.connect(conninfo(), prepare_threshold=None) as guard:
         # A transaction's lock, unlike a session's, also holds behind a connection pooler. Those who wait for it hold
         # no transaction, or they could take up the pooler's last connection, which the migration needs.

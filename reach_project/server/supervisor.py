@@ -137,7 +137,7 @@ def supervise(
     watchdog: Watchdog | None = None,
     alone: bool = False,
 ) -> None:
-    """Unless it runs `alone`, a stop first leaves new connections to the other nodes."""
+    """Unless this node runs `alone`, a stop first turns new connections away, so that other nodes take them."""
     address = web.local_address(listener)
     answering = threading.Event()
     greeted: Future[None] = Future()
@@ -184,7 +184,7 @@ def supervise(
 @contextmanager
 def _stop_signals() -> Iterator[list[int]]:
     received: list[int] = []
-    # nohup has SIGHUP ignored, and it stays so.
+    # Under nohup, SIGHUP is ignored and must stay ignored.
     hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
     before = {
         number: signal.signal(number, lambda number, _: received.append(number))

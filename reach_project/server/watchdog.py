@@ -47,7 +47,7 @@ class Watchdog:
     def wait_until_stopped_or_used(self) -> None:
         users = self._cluster.home / USERS
         while self.is_running():
-            # A watchdog that is stopping holds the lock alone; any other holder is a user.
+            # A stopping watchdog holds this lock exclusively, so a shared holder is a process using the database.
             if not is_free(users) and is_free(users, shared=True):
                 return
             time.sleep(0.02)
@@ -73,7 +73,7 @@ def running(home: Path, password: str) -> Iterator[Watchdog]:
             watchdog.wait_until_stopped_or_used()
 
 
-def keep(home: Path) -> None:
+def watch(home: Path) -> None:
     cluster = Cluster(home)
     # `last` outlives the watchdog's lock: a new user waits until this watchdog is gone, then starts another.
     with ExitStack() as last, lock(home / WATCHDOG, wait=False) as chosen:
@@ -95,6 +95,6 @@ def keep(home: Path) -> None:
 
 if __name__ == "__main__":
     try:
-        keep(Path(sys.argv[1]))
+        watch(Path(sys.argv[1]))
     except StartError:
         sys.exit(1)

@@ -48,14 +48,14 @@ def listen(host: str, port: int) -> socket.socket:
     _refuse_unsafe(host)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     # The web process of a supervisor that was just killed needs a moment to let the port go.
-    patience = time.monotonic() + 1
+    give_up = time.monotonic() + 1
     while True:
         try:
             return socket.create_server((host, port), family=family, backlog=BACKLOG)
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 raise StartError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
-            if time.monotonic() > patience:
+            if time.monotonic() > give_up:
                 raise StartError(f"Port {port} on {host} is in use. Choose another with --port.") from None
             time.sleep(0.05)
 
@@ -93,7 +93,7 @@ def serve(listener: socket.socket) -> None:
     with suppress(ValueError, OSError):
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
-    # What is loaded by now stays for good, and a call's objects die young: spare the collector both.
+    # Loaded modules are never freed and a call's objects are short-lived, so the collector can skip most work.
     gc.freeze()
     gc.set_threshold(20_000)
 

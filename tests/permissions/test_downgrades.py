@@ -139,3 +139,15 @@ def test_a_bulk_classification_is_one_approval_and_a_fixed_number_of_queries(com
         assert Tool.objects.filter(risk="write").count() == len(ids)
         sign(*pair)
     assert not Tool.objects.filter(risk="write") and len(queries) < 130
+
+
+def test_requirements_keep_the_stored_form_that_waiting_approvals_hold(company):
+    company.connector("erp", "https://erp.internal/api")
+    company.tool("erp.getOrder", quorum=2)
+    needs = {"risk": "read", "quorum": 2, "confirm": False, "approve_writes": False}
+    assert Tool.objects.get(name="erp.getOrder").floor == {
+        "needs": needs,
+        "wanted": needs,
+        "basis": {"addresses": [["erp.internal", "GET erp.internal/api/orders/{}"]], "imported": "read"},
+        "classified": True,
+    }

@@ -8,6 +8,7 @@ import pytest
 from django.apps import apps
 from django.db import connection
 
+from gateway.models import Call
 from permissions.models import Grant
 from permissions.services import save_grant
 from registry import services
@@ -166,6 +167,15 @@ def test_calls_that_were_stored_in_another_spelling_still_run_and_match(company,
     migration = importlib.import_module("gateway.migrations.0004_sql_fingerprints")
     migration.digest_normal_forms(apps, SimpleNamespace(connection=connection))
 
+    # The migration calls live code. If this fails, freeze the earlier normal forms in the migration.
+    normal_forms = [
+        {"values": {"id": 2, "pay": Decimal("19.9")}},
+        {"where": {"id": 2}, "set": {"name": "ben"}},
+        {"where": {"pay": 10}},
+    ]
+    for answer, params in zip(first, normal_forms, strict=True):
+        call = Call.objects.get(pk=answer["id"])
+        assert call.fingerprint == migration._digest(call, "fingerprint", params), params
     assert [(call["id"], call["status"]) for call in calls()] == [(call["id"], call["status"]) for call in first]
     company.approve(first[2], ben)
     work()
