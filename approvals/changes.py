@@ -12,7 +12,6 @@ from django.utils.translation import gettext as _
 from approvals import services
 from approvals.models import Approval, State
 from approvals.subjects import Subject, Values
-from audit import events
 from registry import staff
 from registry.adapters.base import JSON
 from registry.secrets import digest_of
@@ -51,7 +50,7 @@ class Change(Subject):
         title, why = self._stored_wording(terms)
         fields |= {"title": title, "why": why, "terms": terms, "quorum": self.quorum}
         approval = services.ask(self.kind, str(subject_id), digest_of(terms), wait=WAIT, **fields)
-        events.record("approval.asked", actor=by, approval=str(approval.pk), **self.event_fields(approval))
+        services.record("approval.asked", approval, by=by)
         return approval
 
     def restate(self, approval: Approval, terms: JSON | None, *, by: Actor) -> Approval | None:
@@ -90,6 +89,4 @@ class Change(Subject):
 
     def close(self, approval: Approval, by: Actor, comment: str) -> None:
         if approval.state != State.REJECTED:  # A rejection has its event already.
-            events.record(
-                f"approval.{approval.state}", actor=by, approval=str(approval.pk), **self.event_fields(approval)
-            )
+            services.record(f"approval.{approval.state}", approval, by=by)

@@ -97,10 +97,7 @@ def release_due() -> None:
 def void(approval: Approval, signers: Collection[int], *, why: str) -> None:
     """Take these people's signatures off for good, so that they are asked again. For a service that holds its lock."""
     for signature in approval.signatures.filter(staff__in=signers).select_related("staff"):
-        details = {"approval": str(approval.id), "signer": events.actor_of(signature.staff), "why": why}
-        events.record(
-            "approval.signature_voided", actor="system", **subjects.of(approval).event_fields(approval) | details
-        )
+        record("approval.signature_voided", approval, by="system", signer=events.actor_of(signature.staff), why=why)
         signature.delete()
 
 
@@ -130,9 +127,8 @@ def uncover(approval: Approval, *, by: User) -> list[tuple[str, Any]]:
     """Show a decider what was hidden on a guess, so that no agent can hide a value by dressing it as a secret."""
     if not (approval.is_open and eligibility.decides(approval, by)):
         raise ApprovalRefused(_("Only those who decide this may see that, and only while it waits."))
-    subject = subjects.of(approval)
-    events.record("approval.uncovered", actor=by, **subject.event_fields(approval) | {"approval": str(approval.id)})
-    return subject.uncover(approval)
+    record("approval.uncovered", approval, by=by)
+    return subjects.of(approval).uncover(approval)
 
 
 def expire_due() -> None:
@@ -180,9 +176,13 @@ def _lock_open(approval_id: UUID | str, comment: str) -> Approval:
 
 def _sign(approval: Approval, by: User, comment: str, *, approves: bool) -> None:
     signature = Signature.objects.create(approval=approval, staff=by, approves=approves, comment=DEFAULT.text(comment))
-    details = {"approval": str(approval.id), "digest": approval.digest, "comment": signature.comment or None}
     kind = "approval.approved" if approves else "approval.rejected"
-    events.record(kind, actor=by, **subjects.of(approval).event_fields(approval) | details)
+    record(kind, approval, by=by, digest=approval.digest, comment=signature.comment or None)
+
+
+def record(kind: str, approval: Approval, *, by: Actor, **details: Any) -> None:
+    about = subjects.of(approval).event_fields(approval) | {"approval": str(approval.id)}
+    events.record(kind, actor=by, **about | details)
 
 
 def settle(approval: Approval, state: State) -> None:

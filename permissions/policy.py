@@ -1,4 +1,4 @@
-"""The decision. It is pure: no database, no clock, no network. Every door, list and worker asks it."""
+"""The decision. It is pure: no database, no clock, no network. Every API, listing and worker asks it."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -37,7 +37,7 @@ def applicable_grants(
     found, missed, absent = [], [], _absent(agent, caller, tool)
     for role in agent.roles:
         for grant in role.get(tool.id, ()):
-            if why := absent or _cannot_stand(policy, role, grant, caller, tool, now):
+            if why := absent or _why_not_applicable(policy, role, grant, caller, tool, now):
                 missed.append(Miss(grant, why))
             else:
                 found.append(grant)
@@ -57,7 +57,7 @@ def routed(policy: Policy, caller: Caller, tool: LiveTool | None) -> LiveTool | 
     return tool.environments.get(agent.settings.environment) if agent and tool else None
 
 
-def _cannot_stand(
+def _why_not_applicable(
     policy: Policy, role: LiveRole, grant: LiveGrant, caller: Caller, tool: LiveTool, now: datetime
 ) -> Why | None:
     rules = grant.readable
@@ -127,9 +127,8 @@ def decide(
     hide = frozenset(path for rules in _hiding([each.grant for each in matches], misses) for path in rules.hide)
     if hide:
         bound = {name for match in matches for name in match.rules.bind}
-        if (narrowed := tool.validator(hide - bound)) is not tool.validator() and not narrowed.accepts(
-            matches[0].prepared.params
-        ):
+        narrowed = tool.validator(hide - bound)
+        if narrowed is not tool.validator() and not narrowed.accepts(matches[0].prepared.params):
             raise Denied("the parameters name a field that a matching grant hides")
     tool = tool.environments[policy.agents[caller.agent_id].settings.environment]
     danger = "The tool's risk is high." if tool.risk == Risk.HIGH else tool.danger(matches[0].prepared.params)
@@ -243,9 +242,8 @@ def offered(policy: Policy, caller: Caller, now: datetime) -> list[LiveTool]:
     agent = policy.agents.get(caller.agent_id)
     named = {tool_id for role in (agent.roles if agent else ()) for tool_id in role}
     usable = (tool for tool in tools if tool.id in named and tool.connector.enabled)
-    return sorted(
-        (tool for tool in usable if applicable_grants(policy, caller, tool, now)[0]), key=lambda tool: tool.name
-    )
+    granted = [tool for tool in usable if applicable_grants(policy, caller, tool, now)[0]]
+    return sorted(granted, key=lambda tool: tool.name)
 
 
 def input_schema(policy: Policy, caller: Caller, tool: LiveTool, now: datetime) -> JSON:

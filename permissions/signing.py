@@ -162,10 +162,8 @@ class Wildcard(Timed[Grant]):
 
     def sign(self, row: Grant, terms: JSON, until: datetime, signed: JSON, **event: Any) -> None:
         tools = sorted(pk for pk, _risk in terms["tools"].values())
-        row.signed = signed | {
-            "tools": tools,
-            "seal": terms_digest([row.role_id, row.patterns, row.stored_rules], until),
-        }
+        digest = terms_digest([row.role_id, row.patterns, row.stored_rules], until)
+        row.signed = signed | {"tools": tools, "seal": digest}
         row.signed_until = until
         row.save()
         GrantedTool.objects.filter(grant=row).delete()
