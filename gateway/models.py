@@ -104,8 +104,10 @@ class Call(models.Model):
 
     @property
     def needs_check(self) -> bool:
-        """Whether sending it again could do its work twice. A workflow's steps have keys, so none of them repeats."""
-        return self.status == Status.UNKNOWN or (self.unproven and self.kind != Kind.WORKFLOW)
+        """Whether sending it again could do its work twice."""
+        if self.unproven and self.kind == Kind.WORKFLOW:  # Its steps have keys, so only one that failed can repeat.
+            return Call.objects.filter(parent=self.id, unproven=True).exists()
+        return self.status == Status.UNKNOWN or self.unproven
 
 
 class DeadLetter(Call):
@@ -122,7 +124,6 @@ class Key(models.Model):
     digest = models.CharField(max_length=64, primary_key=True)
     call = models.ForeignKey(Call, models.CASCADE, db_constraint=False, related_name="keys")
     derived = models.BooleanField()  # From business fields, not chosen by the caller.
-    foreign = models.BooleanField(db_default=False)  # It only met its call, which was made under another key.
 
     class Meta:
         default_permissions = ()

@@ -165,7 +165,7 @@ async def search(
         calls = calls.filter(status=status)
     if key:
         keys = [digests.scoped(caller, tool, "key", key) for tool in tools]
-        calls = calls.filter(keys__digest__in=keys, keys__foreign=False)
+        calls = calls.filter(keys__digest__in=keys)
     elif not caller.user:  # Nothing else tells one person's conversation from another's.
         calls = calls.filter(session_id=caller.id)
     found, last = await gateway.orm(_page, policy, caller, calls, tools, before)

@@ -50,7 +50,7 @@ def repeat_or_refusal(call: Authorized, verdict: Verdict) -> Repeat:
         case TwinOf(earlier):
             message = (
                 f"The identical call {earlier} was made under another key, so nothing was done for this one. "
-                "If this repeats it, poll that call. If it is a second operation, give it other parameters."
+                "If this repeats it, poll that call. If it is a second operation, send it once that call has ended."
             )
             raise Refusal("idempotency_conflict", message, call=earlier)
         case No.KEY_CONFLICT:

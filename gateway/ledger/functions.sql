@@ -10,9 +10,8 @@ LANGUAGE sql IMMUTABLE AS $$
                    AND call.status IN ('failed', 'rejected', 'expired', 'cancelled', 'shadowed'))
 $$;
 
--- A call has at most two keys: the caller's and a derived one. They are `foreign` where the call has another's key.
-CREATE OR REPLACE FUNCTION gateway_claim_keys(keys jsonb, owner uuid, is_foreign boolean) RETURNS void
-LANGUAGE plpgsql AS $$
+-- A call has at most two keys: the caller's and a derived one.
+CREATE OR REPLACE FUNCTION gateway_claim_keys(keys jsonb, owner uuid) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     -- The caller has tried again, so the failure that held the key no longer needs a person.
     UPDATE gateway_call c SET resubmitted_as = owner, unannounced = c.unannounced OR c.dead
@@ -20,10 +19,9 @@ BEGIN
     WHERE k.digest IN (keys->0->>'digest', keys->1->>'digest')
       AND c.id = k.call_id AND c.id <> owner AND c.status = 'failed'
       AND c.fingerprint = (SELECT fingerprint FROM gateway_call WHERE id = owner);
-    INSERT INTO gateway_key AS k (digest, call_id, derived, "foreign")
-    SELECT key->>'digest', owner, (key->'derived')::boolean, is_foreign AND NOT (key->'derived')::boolean
-    FROM jsonb_array_elements(keys) key
-    ON CONFLICT (digest) DO UPDATE SET call_id = owner, "foreign" = excluded."foreign" WHERE k.call_id <> owner;
+    INSERT INTO gateway_key (digest, call_id, derived)
+    SELECT key->>'digest', owner, (key->'derived')::boolean FROM jsonb_array_elements(keys) key
+    ON CONFLICT (digest) DO UPDATE SET call_id = owner;
 END $$;
 
 -- What a new call runs into, or null:
@@ -37,23 +35,14 @@ DECLARE
     earlier uuid;
     state text;
     differs boolean;
-    is_foreign boolean;
+    other_key boolean;
 BEGIN
-    IF replaces IS NOT NULL THEN  -- The agent may have tried again by itself, with no key to tell by.
-        SELECT c.id INTO earlier FROM gateway_call c
-        WHERE c.agent_id = (item->'call'->'agent_id')::bigint AND c.id > replaces AND c.fingerprint = same AND c.writes
-          AND (c.unproven OR c.status IN ('pending_approval', 'queued', 'running', 'succeeded', 'unknown'))
-        ORDER BY c.id LIMIT 1;
-        IF FOUND THEN
-            RETURN 'twin:' || earlier;
-        END IF;
-    END IF;
     IF item ? 'keys' THEN
-        SELECT c.id, c.status, c.fingerprint <> same, k."foreign" INTO earlier, state, differs, is_foreign
+        SELECT c.id, c.fingerprint <> same INTO earlier, differs
         FROM gateway_key k JOIN gateway_call c ON c.id = k.call_id
         WHERE k.digest IN (item->'keys'->0->>'digest', item->'keys'->1->>'digest')
           AND gateway_holds_key(c, k.derived) AND c.id IS DISTINCT FROM replaces
-        ORDER BY 3 DESC, k.derived LIMIT 1;
+        ORDER BY 2 DESC, k.derived LIMIT 1;
         IF differs THEN
             RETURN 'conflict';
         END IF;
@@ -61,7 +50,7 @@ BEGIN
     IF earlier IS NULL THEN
         SELECT c.id, c.status, item->'keys' @> '[{"derived": false}]'
                                AND EXISTS (SELECT FROM gateway_key k WHERE k.call_id = c.id AND NOT k.derived)
-        INTO earlier, state, is_foreign
+        INTO earlier, state, other_key
         FROM gateway_call c
         WHERE c.fingerprint = same AND (c.status NOT IN ('succeeded', 'failed', 'shadowed') OR c.stands_in)
           AND CASE WHEN c.status = 'unknown' OR c.status = 'running' AND c.writes AND c.lease_until < now() THEN true
@@ -71,13 +60,12 @@ BEGIN
           AND c.id IS DISTINCT FROM replaces
         ORDER BY c.id DESC LIMIT 1;
     END IF;
-    -- Two keys are two requests. They may share an answer only where it reports no success.
-    IF is_foreign AND state NOT IN ('unknown', 'rejected') THEN
-        RETURN 'twin:' || earlier;
+    IF other_key THEN  -- Two keys are two requests. They share no key, and no answer that could become a success.
+        RETURN CASE state WHEN 'rejected' THEN 'repeat:' ELSE 'twin:' END || earlier;
     END IF;
     IF earlier IS NOT NULL AND item ? 'keys' THEN
         -- A new key that led to an old call must keep leading there, or its next use would run the write.
-        PERFORM gateway_claim_keys(item->'keys', earlier, is_foreign);
+        PERFORM gateway_claim_keys(item->'keys', earlier);
     END IF;
     RETURN 'repeat:' || earlier;
 END $$;
@@ -267,7 +255,7 @@ BEGIN
         PERFORM gateway_reserve(call_id, budget);
     END IF;
     IF item ? 'keys' THEN
-        PERFORM gateway_claim_keys(item->'keys', call_id, false);
+        PERFORM gateway_claim_keys(item->'keys', call_id);
     END IF;
     IF item ? 'challenge' THEN
         INSERT INTO gateway_key (digest, call_id, derived) VALUES (item->>'challenge', call_id, false);

@@ -152,13 +152,27 @@ def clear(call: Call, kind: str, *, by: Actor, **details: Any) -> None:
     events.record(kind, actor=by, status=call.status, **event_fields(call) | details)
 
 
+def done_since(failed: Call) -> Call | None:
+    """An identical write that did, or may do, the work of a failed one: the agent may have tried again with no key."""
+    identical = Call.objects.filter(agent_id=failed.agent_id, fingerprint=failed.fingerprint, writes=True)
+    may_act = Q(status__in=[*OPEN, Status.SUCCEEDED, Status.UNKNOWN]) | Q(unproven=True)
+    later = identical.filter(may_act, id__gt=failed.id)
+    unchecked = identical.filter(dead=True, unproven=True, id__lt=failed.id)
+    return later.only("pk").order_by("pk").first() or unchecked.only("pk").first()
+
+
+def rule_out_effect(calls: Collection[Call]) -> None:
+    """A person has checked that these failed calls had no effect, so their keys are free again."""
+    Call.objects.filter(pk__in=[call.pk for call in calls], unproven=True).update(unproven=False, retryable=True)
+
+
 def supersede(resubmission: Resubmission, successor: Accept) -> None:
     """Close a dead letter in favour of the call that this transaction admits, to which its keys now lead."""
     # Keys first, then the row, as the agent's own retry takes them.
     keys = Key.objects.filter(call=UUID(resubmission.letter)).values_list("digest", flat=True)
     commit(Count(locks=[*successor.locks, *keys]))
     call = Call.objects.select_for_update().filter(pk=resubmission.letter, dead=True).first()
-    if call is None or call.status != resubmission.letter_status:
+    if call is None or call.status != resubmission.letter_status or done_since(call):
         raise LetterChanged
     new_id, by = successor.id, resubmission.by
     details: JSON = {"note": resubmission.note, "resubmitted_as": new_id}

@@ -1,6 +1,6 @@
 """The rate limits and budgets that the ledger counts for a call, and the refusals when one is reached."""
 
-from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 from msgspec import Raw
 
@@ -23,6 +23,8 @@ LIMITS = {
     "recipient": "This recipient",
     "previews": "This session",
 }
+
+_guards: WeakKeyDictionary[LiveConnector, Raw] = WeakKeyDictionary()  # Weak, since a connector holds its secrets.
 
 
 def meter(key: str, rate: str) -> Meter:
@@ -67,10 +69,12 @@ def of_system(connector: LiveConnector) -> list[Meter]:
     return [meter(f"system:{connector.key}", rate)] if rate else []
 
 
-@lru_cache(maxsize=1024)
 def guard(connector: LiveConnector) -> Raw:
-    limits = connector.settings.limits.model_dump(include={"concurrency"}, exclude_none=True)
-    return Raw(exactjson.dumps({"system": connector.key, **dict(connector.settings.breaker), **limits}))
+    if connector not in _guards:
+        limits = connector.settings.limits.model_dump(include={"concurrency"}, exclude_none=True)
+        guard = {"system": connector.key, **dict(connector.settings.breaker), **limits}
+        _guards[connector] = Raw(exactjson.dumps(guard))
+    return _guards[connector]
 
 
 def budgets(call: Authorized) -> list[Meter]:

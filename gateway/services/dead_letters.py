@@ -82,12 +82,16 @@ def resubmit(
     call = _letter(call_id)
     if call.needs_check and not even_unknown:
         raise LetterRefused(_("It may have acted. Resubmit it from its own page, and tick that you have checked."))
+    steps = list(effects.steps_so_far(call).values()) if call.kind == Kind.WORKFLOW else []
+    _refuse_if_done_since([step for step in steps if step.status == Status.FAILED and step.writes])
     stored = Stored.of(call)
     origin = Resubmission(str(call.id), call.status, stored.upstream_key, events.actor_of(by), _masked(note), dry_run)
     try:
         session = Session.objects.select_related("agent").filter(pk=call.session_id, ended_at=None).first()
         if session is None:
             raise SessionEnded
+        if even_unknown and not dry_run:
+            transitions.rule_out_effect([step for step in steps if step.kind != Kind.WORKFLOW])
         body = msgspec.structs.replace(stored.request, mode="async")
         admission = asyncio.run(_resubmit(Request(session.as_caller(), body, stored.trace, origin), stored.terms))
     except SessionEnded:
@@ -95,13 +99,12 @@ def resubmit(
     except Unavailable:
         raise LetterRefused(_("The gateway cannot admit it at the moment. Try again.")) from None
     except transitions.LetterChanged:
-        _letter(call_id)
+        _refuse_if_done_since([_letter(call_id)])
         raise LetterRefused(_("The system has answered in the meantime. Look at the call again.")) from None
     except Refusal as refusal:
-        raise _not_allowed(refusal) from None
+        raise _not_allowed(call, refusal) from None
     if isinstance(admission, Repeat):
-        message = _("It would repeat the call %s. Deal with that one first.")
-        raise LetterRefused(message % admission.earlier, admission.earlier)
+        raise _repeats(admission.earlier)
     return Resubmitted(admission.call.request.id, admission.call.first_status)
 
 
@@ -114,12 +117,25 @@ async def _resubmit(request: Request, terms: JSON) -> Admission:
         await gateway.stop()
 
 
-def _not_allowed(refusal: Refusal) -> LetterRefused:
+def _refuse_if_done_since(failed: list[Call]) -> None:
+    for call in failed:
+        if other := transitions.done_since(call):
+            raise _repeats(str(other.pk))
+
+
+def _repeats(other: str) -> LetterRefused:
+    return LetterRefused(_("It would repeat the call %s, which is identical. Look at that one first.") % other, other)
+
+
+def _not_allowed(call: Call, refusal: Refusal) -> LetterRefused:
     if twin := refusal.error.get("call"):
-        return LetterRefused(_("The identical call %s was made since, so this would do the work twice.") % twin, twin)
+        return _repeats(twin)
     if refusal.error["code"] == "idempotency_conflict":
         return LetterRefused(_("Its idempotency key now belongs to a call with other parameters."))
-    return LetterRefused(f"{_('Not allowed now:')} {refusal.why or refusal}")
+    message = f"{_('Not allowed now:')} {refusal.why or refusal}"
+    if other := transitions.done_since(call):  # That call may be why a lookup or a preview no longer passes.
+        return LetterRefused(f"{_repeats(str(other.pk))} {message}", str(other.pk))
+    return LetterRefused(message)
 
 
 def _letter(call_id: UUID | str, *, lock: bool = False) -> Call:

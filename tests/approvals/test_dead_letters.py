@@ -162,7 +162,7 @@ def test_a_held_tool_needs_a_fresh_approval(company, agent, erp, ben, sam):
 def test_a_refused_resubmission_says_why_and_leaves_the_letter(company, agent, erp, sam):
     call = failed(agent, erp)
     twin = unknown(agent, erp)
-    assert f"The identical call {twin['id']} was made since" in act(sam, call, "resubmit").text
+    assert f"repeat the call {twin['id']}" in act(sam, call, "resubmit").text
     company.connector("erp", erp.url + "/v2")
     assert "destination" in act(sam, call, "resubmit").text
     kill_switches.end_sessions(Session.objects.all(), by="operator")

@@ -94,6 +94,34 @@ def test_a_workflow_that_failed_after_a_step_took_effect_keeps_its_budget(compan
     assert sent(erp) == ["PATCH /orders/7", "GET /orders/7"]
 
 
+def test_a_workflow_is_not_resubmitted_once_the_agent_has_done_its_failed_step_itself(company, erp):
+    declare(READ, REFUND)
+    agent = company.agent(*TOOLS)
+    erp.script += [{"total": 5}, (429, {})]
+    letter = agent.call("flows.settle", {"id": 7}, mode="async", retries=0)
+    work()
+    own = agent.call("erp.refund", {"body": erp.seen[-1].json})
+
+    with pytest.raises(dead_letters.LetterRefused, match=own["id"]):
+        dead_letters.resubmit(letter["id"], by="operator")
+    assert sent(erp).count("POST /refunds") == 2
+
+
+def test_a_step_that_may_have_acted_is_sent_again_only_after_a_person_has_checked(company, erp):
+    declare(READ, REFUND)
+    erp.script += [{"total": 5}, (400, {})]
+    letter = company.agent(*TOOLS).call("flows.settle", {"id": 7}, mode="async")
+    work()
+    Call.objects.filter(writes=True).update(unproven=True)
+
+    with pytest.raises(dead_letters.LetterRefused, match="may have acted"):
+        dead_letters.resubmit(letter["id"], by="operator")
+    dead_letters.resubmit(letter["id"], by="operator", even_unknown=True)
+    work()
+
+    assert sent(erp) == ["GET /orders/7", "POST /refunds", "POST /refunds"]
+
+
 @pytest.mark.parametrize("change", ["hidden", "revoked", "returns"])
 def test_a_stored_result_follows_the_grants_of_its_steps(company, erp, change):
     inner = declared(READ, result={"name": "steps.order.holder"})

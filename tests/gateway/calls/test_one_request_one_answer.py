@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
+from approvals import services as approvals
 from gateway.ledger import transitions
 from gateway.models import Call
 from gateway.services import dead_letters
@@ -47,18 +48,52 @@ def test_two_held_payments_under_two_keys_never_become_one(company, erp, ben):
     assert len(erp.seen) == 2
 
 
-def test_a_second_key_that_met_an_unknown_write_neither_shares_its_success_nor_sends_it_again(company, erp):
+def test_a_second_key_never_shares_the_success_of_an_unknown_write(company, erp):
     agent = company.agent("erp.updateOrder")
     erp.script.append(CLOSE)
     first = agent.call("erp.updateOrder", NOTE, idempotency_key="invoice-1")
-    assert agent.call("erp.updateOrder", NOTE, idempotency_key="invoice-2")["status"] == "unknown"
 
+    second = agent.call("erp.updateOrder", NOTE, idempotency_key="invoice-2")
     dead_letters.settle(first["id"], succeeded=True, by="operator", note="It is there.")
 
-    assert agent.call("erp.updateOrder", NOTE, idempotency_key="invoice-1")["status"] == "succeeded"
-    assert agent.call("erp.updateOrder", NOTE, idempotency_key="invoice-2")["error"]["call"] == first["id"]
-    assert agent.get("/v1/calls", idempotency_key="invoice-2")["results"] == []
-    assert len(erp.seen) == 1
+    assert (second.http, second["error"]["call"], agent.poll(second).http) == (409, first["id"], 404)
+    assert agent.poll(first)["status"] == "succeeded" and len(erp.seen) == 1
+
+
+def test_a_second_key_is_not_bound_to_the_rejection_of_the_first(company, erp, ben):
+    agent = company.agent("erp.cancelOrder")
+    approvals.reject(agent.call("erp.cancelOrder", {"id": 7}, idempotency_key="a")["id"], by=ben, comment="Disputed")
+    assert agent.call("erp.cancelOrder", {"id": 7}, idempotency_key="b").code == "rejected"
+
+    Call.objects.update(finished_at=timezone.now() - timedelta(minutes=16))
+
+    assert agent.call("erp.cancelOrder", {"id": 7}, idempotency_key="b")["status"] == "pending_approval"
+
+
+def test_the_retry_of_a_write_that_may_have_acted_waits_until_a_person_has_dealt_with_that_write(company, erp):
+    agent = company.agent("erp.updateOrder")
+    first, retry = dead_letter(agent, erp), dead_letter(agent, erp)
+    Call.objects.filter(pk=first["id"]).update(unproven=True, retryable=False)
+
+    with pytest.raises(LetterRefused, match=first["id"]):
+        dead_letters.resubmit(retry["id"], by="operator")
+    assert dead_letters.resubmit(first["id"], by="operator", even_unknown=True).status == "queued"
+
+
+def test_a_resubmission_retries_its_lookup_and_names_a_later_call_that_turned_the_lookup_false(company, erp):
+    erp.reply = lambda seen: {"open": True} if seen.method == "GET" else (429, {})
+    agent = company.agent("erp.updateOrder", require=OPEN_ORDER)
+    letter = agent.call("erp.updateOrder", NOTE, mode="async", retries=0)
+    work()
+    erp.script.append((429, {}))
+    assert dead_letters.resubmit(letter["id"], by="operator", dry_run=True).status == "queued"
+
+    erp.script += [{"open": True}, {}]
+    retry = agent.call("erp.updateOrder", NOTE)
+    erp.reply = lambda seen: {"open": False}
+
+    with pytest.raises(LetterRefused, match=retry["id"]):
+        dead_letters.resubmit(letter["id"], by="operator")
 
 
 @pytest.mark.parametrize("keys", [(None, None), ("first", "invented")])

@@ -17,4 +17,4 @@ def test_a_deleted_connectors_adapter_and_secrets_leave_memory(company, erp):
     kill_switches.delete_connector(Connector.objects.get(name="old"), by="operator")
     assert agent.call("erp.getOrder", {"id": 1}).http == 200
 
-    eventually(lambda: gc.collect() >= 0 and not any(reference() for reference in kept), seconds=3)
+    eventually(lambda: gc.collect() >= 0 and all(reference() is None for reference in kept), seconds=3)
