@@ -1,22 +1,7 @@
 """The staff's pages: one class for each model, all on `base.BaseAdmin`. Importing a module registers its class."""
 
-from reach_project.admin import (  # noqa: F401
-    agents,
-    approvals,
-    calls,
-    connectors,
-    dead_letters,
-    events,
-    explain,
-    explaining,
-    grants,
-    inbox,
-    matrix,
-    review,
-    roles,
-    sessions,
-    siem_tokens,
-    tools,
-    users,
-    versions,
-)
+from importlib import import_module
+from pkgutil import iter_modules
+
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

@@ -4,14 +4,13 @@ from typing import Any
 
 from django import forms
 from django.http import HttpRequest
-from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
+from django.utils.translation import gettext_lazy as _
 
 from reach_project.admin import fields, uploads
 from reach_project.admin.base import person, posted
 from reach_project.admin.forms import Form
 from registry import importing, secrets, services
-from registry.adapters.base import JSON, BadConfig, Document
+from registry.adapters.base import JSON, Document
 from registry.describing import Described
 from registry.models import Connector, StoredDocument
 from registry.settings import ConnectorSettings
@@ -19,15 +18,13 @@ from registry.settings import ConnectorSettings
 
 class ConnectorForm(Form):
     name = forms.CharField(
-        label=gettext_lazy("Name"),
+        label=_("Name"),
         max_length=40,
-        help_text=gettext_lazy("Its tools will be called `NAME.operation`. It cannot be changed later."),
+        help_text=_("Its tools will be called `NAME.operation`. It cannot be changed later."),
     )
-    document = forms.FileField(label=gettext_lazy("Document"), required=False)
+    document = forms.FileField(label=_("Document"), required=False)
     entry = forms.CharField(
-        label=gettext_lazy("Main file"),
-        required=False,
-        help_text=gettext_lazy("Only for a zip: a path such as `api/openapi.yaml`."),
+        label=_("Main file"), required=False, help_text=_("Only for a zip: a path such as `api/openapi.yaml`.")
     )
 
     def __init__(self, request: HttpRequest, connector: Connector) -> None:
@@ -101,15 +98,16 @@ class SecretsForm(Form):
                 )
 
     def clean(self) -> None:
-        if not self.errors and self.cleaned_data["destination"] != self.initial["destination"]:
+        if self.errors:
+            return
+        if self.cleaned_data["destination"] != self.initial["destination"]:
             self.add_error(None, _("The destination changed while you typed. Open this page again, and check it."))
+        elif not any(self.cleaned_data[f"secret-{slot}"] for slot in secrets.slots(self.connector)):
+            self.add_error(None, _("Enter at least one secret."))
 
     def save(self) -> None:
-        typed = {slot: self.cleaned_data[f"secret-{slot}"] for slot in secrets.slots(self.connector)}
-        if not any(typed.values()):
-            raise BadConfig(_("Enter at least one secret."))
-        for slot, value in typed.items():
-            if value:
+        for slot in secrets.slots(self.connector):
+            if value := self.cleaned_data[f"secret-{slot}"]:
                 services.set_connector_secret(self.connector, slot, value.replace("\r\n", "\n"), by=self.by)
 
 

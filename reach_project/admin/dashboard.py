@@ -49,7 +49,7 @@ def _notices(request: HttpRequest) -> list[Notice]:
     if count := dead_count(request):
         text = ngettext("%d dead letter waits for a person.", "%d dead letters wait for a person.", count)
         found.append(Notice(text % count, Button(_("Review"), url(DeadLetter)), "bad"))
-    found += _unheard() + _failing(person) + _changing(person)
+    found += _undelivered_alerts() + _failing(person) + _changing(person)
     for connector in visible(person, Connector).prefetch_related("secrets"):
         if not connector.enabled:
             found.append(Notice(_("The connector %s is disabled.") % connector, Button(_("Open"), url(connector)), ""))
@@ -61,7 +61,7 @@ def _notices(request: HttpRequest) -> list[Notice]:
     return found
 
 
-def _unheard() -> list[Notice]:
+def _undelivered_alerts() -> list[Notice]:
     """Alerts that do not arrive. All staff see it, since any of them may be waiting to be told."""
     found = []
     for failure in notifications.failures():

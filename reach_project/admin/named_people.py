@@ -6,8 +6,7 @@ from django import forms
 from django.contrib.auth.models import User
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
-from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
+from django.utils.translation import gettext_lazy as _
 
 from reach_project.admin.base import BaseAdmin, person, posted
 from reach_project.admin.display import listed
@@ -18,19 +17,16 @@ from registry.models import Agent, Connector
 # By model, each duty's label and help text.
 DUTIES: dict[type, dict[staff.Duty, tuple[Any, Any]]] = {
     Connector: {
-        "own_connector": (
-            gettext_lazy("Owners"),
-            gettext_lazy("They see it, its tools and its calls, and can disable it."),
-        ),
+        "own_connector": (_("Owners"), _("They see it, its tools and its calls, and can disable it.")),
         "approve_connector": (
-            gettext_lazy("Approvers"),
-            gettext_lazy("They alone decide its held calls. With nobody named, the group `approvers` does."),
+            _("Approvers"),
+            _("They alone decide its held calls. With nobody named, the group `approvers` does."),
         ),
     },
     Agent: {
         "own_agent": (
-            gettext_lazy("Owners"),
-            gettext_lazy("They see it, its sessions and its calls, and can stop it. They cannot approve its calls."),
+            _("Owners"),
+            _("They see it, its sessions and its calls, and can stop it. They cannot approve its calls."),
         ),
     },
 }
@@ -66,5 +62,5 @@ def properties(row: Connector | Agent) -> list[tuple[str, str]]:
 def edit(admin: BaseAdmin, request: HttpRequest, row: Connector | Agent) -> HttpResponse:
     form = PeopleForm(request, row)
     if form.attempt(form.save):
-        return admin.done(request, _("Saved."), row)
+        return admin.done(request, str(_("Saved.")), row)
     return admin.ask(request, form, _("People of %s") % row, row)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.apps import apps
 from django.contrib import admin
 from django.http import HttpRequest
 from django.urls import reverse
@@ -63,12 +64,11 @@ def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
 
 
 def _sidebar(request: HttpRequest) -> list[dict[str, Any]]:
-    pages = {model._meta.label_lower: pages for model, pages in admin.site._registry.items()}
     sections: list[dict[str, Any]] = []
     for heading, entries in SECTIONS:
         items: list[dict[str, Any]] = []
         for label, title, icon in entries:
-            if pages[label].has_module_permission(request):
+            if admin.site.get_model_admin(apps.get_model(label)).has_module_permission(request):
                 link = reverse(f"admin:{label.replace('.', '_')}_changelist")
                 items.append({"title": title, "icon": icon, "link": link})
                 if label in BADGES and (waiting := BADGES[label](request)):

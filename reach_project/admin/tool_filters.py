@@ -4,8 +4,7 @@ from typing import Any
 
 from django.db.models import F, Func, QuerySet, TextField
 from django.http import HttpRequest
-from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
+from django.utils.translation import gettext_lazy as _
 from unfold.contrib.filters.admin import TextFilter
 
 from reach_project.admin.base import Choice
@@ -31,7 +30,7 @@ def _values_in_use(request: HttpRequest, value: Any) -> list[tuple[str, str]]:
 
 
 class ByTag(Choice):
-    title, parameter_name = gettext_lazy("tag"), "tag"
+    title, parameter_name = _("tag"), "tag"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
         return _values_in_use(request, Func("tags", function="jsonb_array_elements_text", output_field=TextField()))
@@ -41,14 +40,14 @@ class ByTag(Choice):
 
 
 class ByMethod(Choice):
-    title, parameter_name = gettext_lazy("method"), "method"
+    title, parameter_name = _("method"), "method"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
         return _values_in_use(request, F("method"))
 
 
 class ByRisk(Choice):
-    title, parameter_name = gettext_lazy("risk"), "risk"
+    title, parameter_name = _("risk"), "risk"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[Any]:
         return [*RISKS, ("waiting", _("a lowering waits"))]
@@ -58,14 +57,14 @@ class ByRisk(Choice):
 
 
 class ByPath(TextFilter):
-    title, parameter_name = gettext_lazy("part of the path"), "path"
+    title, parameter_name = _("part of the path"), "path"
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         return queryset.filter(path__icontains=self.value()) if self.value() else queryset
 
 
 class ByLooks(Choice):
-    title, parameter_name = gettext_lazy("what it looks like"), "looks"
+    title, parameter_name = _("what it looks like"), "looks"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
         return [("any", _("anything dangerous")), *TAG_CHOICES]

@@ -6,8 +6,7 @@ from django import forms
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.text import capfirst
-from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
+from django.utils.translation import gettext_lazy as _
 
 from reach_project.admin import grants
 from reach_project.admin.base import person, posted
@@ -20,13 +19,13 @@ from registry.models import RISKS, Tool
 from registry.settings import ToolSettings
 
 LIFECYCLE = {
-    "active": gettext_lazy("active"),
-    "deprecated": gettext_lazy("deprecated"),
-    "closing": gettext_lazy("open sessions only"),
-    "retired": gettext_lazy("retired"),
+    "active": _("active"),
+    "deprecated": _("deprecated"),
+    "closing": _("open sessions only"),
+    "retired": _("retired"),
 }
 MOST_NAMED = 8
-_UNCHANGED = ("", gettext_lazy("leave as it is"))
+_UNCHANGED = ("", _("leave as it is"))
 
 
 class ToolForm(Form):
@@ -55,15 +54,15 @@ class SettingsForm(ToolForm):
 
 class RetireForm(ToolForm):
     lifecycle = forms.ChoiceField(
-        label=gettext_lazy("Step"),
+        label=_("Step"),
         widget=forms.RadioSelect,
         choices=[(step, capfirst(label)) for step, label in LIFECYCLE.items()],
-        help_text=gettext_lazy("Take them in order, as the traffic falls. A deprecated tool still works, and says so."),
+        help_text=_("Take them in order, as the traffic falls. A deprecated tool still works, and says so."),
     )
     successor = forms.CharField(
-        label=gettext_lazy("Successor"),
+        label=_("Successor"),
         required=False,
-        help_text=gettext_lazy("The full name of the tool that agents are told to use. They need a grant for it."),
+        help_text=_("The full name of the tool that agents are told to use. They need a grant for it."),
     )
 
     def __init__(self, request: HttpRequest, tool: Tool) -> None:
@@ -79,20 +78,20 @@ class RetireForm(ToolForm):
 
 class DescriptionForm(ToolForm):
     description = forms.CharField(
-        label=gettext_lazy("Description"),
-        help_text=gettext_lazy("What it is for, what it takes and what it returns."),
+        label=_("Description"),
+        help_text=_("What it is for, what it takes and what it returns."),
         required=False,
         widget=forms.Textarea({"rows": 6}),
     )
     constraints = forms.CharField(
-        label=gettext_lazy("Constraints"),
-        help_text=gettext_lazy("Its limits, and when it fails."),
+        label=_("Constraints"),
+        help_text=_("Its limits, and when it fails."),
         required=False,
         widget=forms.Textarea({"rows": 3}),
     )
     side_effects = forms.CharField(
-        label=gettext_lazy("Side effects"),
-        help_text=gettext_lazy("What else a call causes."),
+        label=_("Side effects"),
+        help_text=_("What else a call causes."),
         required=False,
         widget=forms.Textarea({"rows": 3}),
     )
@@ -145,18 +144,16 @@ class GrantSelectionForm(SelectionForm, grants.GrantFields):
 
 class ClassifyForm(SelectionForm):
     risk = forms.ChoiceField(
-        label=gettext_lazy("Risk"),
-        choices=[_UNCHANGED, *RISKS, ("imported", gettext_lazy("as imported"))],
+        label=_("Risk"),
+        choices=[_UNCHANGED, *RISKS, ("imported", _("as imported"))],
         required=False,
-        help_text=gettext_lazy(
-            "A call to a `high` tool waits for a person. Lowering a risk takes two people in security."
-        ),
+        help_text=_("A call to a `high` tool waits for a person. Lowering a risk takes two people in security."),
     )
     tag = forms.ChoiceField(
-        label=gettext_lazy("Add a tag"),
+        label=_("Add a tag"),
         choices=[_UNCHANGED, *TAG_CHOICES],
         required=False,
-        help_text=gettext_lazy("Each makes a tool `high`."),
+        help_text=_("Each makes a tool `high`."),
     )
 
     def clean(self) -> None:

@@ -1,10 +1,10 @@
 """The staff, to read. Accounts and groups change only through `reach user`, so nobody can raise their own rights."""
 
+from importlib import import_module
 from typing import Any
 
 from django.contrib import admin
-from django.contrib.auth import admin as _django_editors  # noqa: F401 - Registered first, to be taken away here.
-from django.contrib.auth.models import Group, User
+from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext as _
@@ -13,7 +13,10 @@ from django.utils.translation import gettext_lazy
 from reach_project.admin.base import BaseAdmin
 from reach_project.admin.display import badge, when
 
-admin.site.unregister([User, Group])
+# The stock editors of accounts go. With allauth's, a superuser could link an account to someone else's login.
+for _app in ("django.contrib.auth", "allauth.account", "allauth.mfa", "allauth.socialaccount"):
+    import_module(f"{_app}.admin")
+    admin.site.unregister([model for model in admin.site._registry if model._meta.app_config.name == _app])
 
 
 @admin.register(User)
