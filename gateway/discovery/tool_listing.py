@@ -10,7 +10,6 @@ from gateway.discovery import names, search
 from gateway.domain.answers import Refusal
 from permissions import policy as decision
 from permissions.live import Caller, Policy
-from permissions.rules import Rules
 from registry import paths
 from registry.adapters.base import JSON, Problem, Risk
 from registry.catalogue import LiveTool
@@ -82,13 +81,6 @@ class ToolListing:
     def _is_granted(self, tool: LiveTool) -> bool:
         return bool(decision.applicable_grants(self.policy, self.caller, tool, self.now)[0])
 
-    def _rules(self, tool: LiveTool) -> list[Rules]:
-        return [
-            grant.rules
-            for grant in decision.applicable_grants(self.policy, self.caller, tool, self.now)[0]
-            if grant.rules
-        ]
-
     def tool(self, name: str) -> LiveTool:
         """Raises `Refusal`."""
         tool = decision.resolve(self.policy, self.caller, names.tool_name(self.policy, name), self.now)
@@ -127,10 +119,11 @@ class ToolListing:
 
     def description(self, tool: LiveTool, limit: int | None = None) -> str:
         """With notes on risk and constraints added. To fit `limit`, the tool's own text is cut first."""
+        grants, _ = decision.applicable_grants(self.policy, self.caller, tool, self.now)
         notes = [
             f"Deprecated.{successor(tool)}" if tool.settings.lifecycle != "active" else "",
             label(tool, "constraints"),
-            *sorted({each.hint for each in self._rules(tool)}),
+            *sorted({grant.rules.hint for grant in grants if grant.rules}),
             label(tool, "side_effects"),
             EFFECTS[tool.risk],
             "The user must confirm each call." if tool.settings.confirm else "",

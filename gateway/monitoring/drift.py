@@ -141,10 +141,9 @@ def _compare(connector: Connector, description: Description) -> Iterator[Finding
 def _sample(connector: Connector, by: Actor) -> list[Finding] | None:
     try:
         sampled = drift_check.run(connector, by)
-    except (Business, Permanent) as fault:
-        # The fault's own message may quote the system's data, so it is left out.
-        if isinstance(fault, Business):
-            raise BadConfig(_("The system rejected its probe.")) from None
+    except Business:  # A fault's own message may quote the system's data, so it is left out.
+        raise BadConfig(_("The system rejected its probe.")) from None
+    except Permanent:
         raise BadConfig(_("Its probe could not be made.")) from None
     except (Fault, TimeoutError):
         raise Down from None
@@ -225,9 +224,8 @@ def reimport(
         if edited or shown not in (None, stamp(found)):
             raise BadConfig(_("The connector or its differences changed meanwhile. Look at them again."))
         for tool in connector.tools.exclude(drift="").select_related("version"):
-            if (
-                tool.version and not tool.pending
-            ):  # Offer a declined or rolled-back version again: it may end the drift.
+            # Offer a declined or rolled-back version again: it may end the drift.
+            if tool.version and not tool.pending:
                 Tool.objects.filter(pk=tool.pk).update(offered=tool.version.digest)
         report = services.save_connector(
             *given, document=document, described=described, accept_breaking=accept_breaking, by=by

@@ -1,8 +1,10 @@
-"""The one way a JSON Schema becomes a validator."""
+"""The one way a JSON Schema becomes a validator, and the parts that adapters build schemas from."""
 
 from typing import Any
 
 import jsonschema_rs
+
+from registry.adapters.base import JSON
 
 _LINEAR = jsonschema_rs.RegexOptions()
 
@@ -12,3 +14,11 @@ def compile_schema(schema: Any) -> jsonschema_rs.Validator:
     return jsonschema_rs.Draft202012Validator(
         schema, offline=True, validate_formats=True, pattern_options=_LINEAR, mask="the value"
     )
+
+
+def closed_object(properties: JSON, required: list[str]) -> JSON:
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def described(schema: JSON, description: object) -> JSON:
+    return schema | {"description": str(description)} if description else schema

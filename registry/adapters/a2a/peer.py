@@ -17,15 +17,7 @@ from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 from google.protobuf.json_format import ParseError
 from google.protobuf.message import DecodeError
 
-from registry.adapters.base import (
-    Business,
-    Invocation,
-    NotDelivered,
-    OutcomeUnknown,
-    Outdated,
-    Permanent,
-    Temporary,
-)
+from registry.adapters.base import Business, Invocation, NotDelivered, OutcomeUnknown, Outdated, Permanent, Temporary
 from registry.adapters.http import replies
 from registry.adapters.http.client import HttpClient
 from registry.adapters.http.messages import Outgoing

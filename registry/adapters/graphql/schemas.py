@@ -7,6 +7,7 @@ import graphql as gql
 
 from audit import exactjson
 from registry.adapters.base import JSON
+from registry.adapters.schemas import closed_object, described
 
 _SCALARS: dict[str, JSON] = {
     "Int": {"type": "integer", "minimum": -(2**31), "maximum": 2**31 - 1},
@@ -35,7 +36,7 @@ class Typer:
         for variable in operation.variable_definitions or ():
             name, kind = variable.variable.name.value, gql.type_from_ast(self._schema, variable.type)
             own = variable.description.value if variable.description else None
-            properties[name] = _described(self._value(kind), own or uses.get(name))
+            properties[name] = described(self._value(kind), own or uses.get(name))
             if variable.default_value:
                 properties[name]["default"] = _literal(variable.default_value, kind)
             elif gql.is_non_null_type(kind):
@@ -43,7 +44,7 @@ class Typer:
         definitions: JSON = {}
         while waiting := self._inputs.keys() - definitions.keys():
             definitions |= {name: self._input(self._inputs[name]) for name in sorted(waiting)}
-        return _object(properties, required) | ({"$defs": definitions} if definitions else {})
+        return closed_object(properties, required) | ({"$defs": definitions} if definitions else {})
 
     def result(self, selections: Sequence[Selection]) -> JSON:
         by_key: dict[str, list[tuple[gql.FieldNode, gql.GraphQLField, bool]]] = {}
@@ -58,8 +59,8 @@ class Typer:
                 if node.selection_set
             ]
             field = found[0][1]
-            properties[key] = _described(self._value(field.type, below), field.description)
-        return _object(properties, [key for key, found in by_key.items() if any(sure for _, _, sure in found)])
+            properties[key] = described(self._value(field.type, below), field.description)
+        return closed_object(properties, [key for key, found in by_key.items() if any(sure for _, _, sure in found)])
 
     def fields(
         self, selections: gql.SelectionSetNode, parent: Any, sure: bool
@@ -88,24 +89,16 @@ class Typer:
             custom = {"title": inner.name} | (
                 {"type": self._scalars[inner.name]} if inner.name in self._scalars else {}
             )
-            schema = dict(_SCALARS.get(inner.name) or _described(custom, inner.description))
+            schema = dict(_SCALARS.get(inner.name) or described(custom, inner.description))
         else:
             schema = self.result(below)
         return schema if gql.is_non_null_type(kind) else _or_null(schema)
 
     def _input(self, kind: gql.GraphQLInputObjectType) -> JSON:
-        properties = {name: _described(self._value(each.type), each.description) for name, each in kind.fields.items()}
+        properties = {name: described(self._value(each.type), each.description) for name, each in kind.fields.items()}
         required = [name for name, each in kind.fields.items() if gql.is_required_input_field(each)]
         just_one = {"minProperties": 1, "maxProperties": 1} if kind.is_one_of else {}
-        return _described(_object(properties, required) | just_one, kind.description)
-
-
-def _object(properties: JSON, required: list[str]) -> JSON:
-    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
-
-
-def _described(schema: JSON, description: str | None) -> JSON:
-    return schema | {"description": description} if description else schema
+        return described(closed_object(properties, required) | just_one, kind.description)
 
 
 def _or_null(schema: JSON) -> JSON:

@@ -25,6 +25,8 @@ SHORTEST_SECRET = 6
 class HttpClient:
     """Opens nothing until the first request."""
 
+    transport_class: type[OnceTransport] = OnceTransport
+
     def __init__(self, config: HttpConfig, secrets: Mapping[str, str], limits: Limits) -> None:
         self._config, self._secrets, self._limits = config, secrets, limits
         url = httpx.URL(config.base_url)
@@ -123,7 +125,7 @@ class HttpClient:
             raise NotDelivered("No time was left to reach the system.", timed_out=True)
         if self._transport is None:
             tls = build_context(self._config.tls, self._secrets)
-            self._transport = OnceTransport(origin=self._base_url, tls=tls, proxy=self._config.proxy)
+            self._transport = self.transport_class(origin=self._base_url, tls=tls, proxy=self._config.proxy)
         try:
             message = httpx.Request(
                 request.method,

@@ -44,11 +44,8 @@ def _nearest(name: str, known: Any) -> str:
 
 
 def _names(schema: Any) -> set[str]:
-    found: set[str] = set()
-    for item in paths.objects(schema):
-        found.update(item["properties"] if isinstance(item.get("properties"), dict) else ())
-        found |= _names(list(item.values()))
-    return found
+    holders = (item for item in paths.all_objects(schema) if isinstance(item.get("properties"), dict))
+    return {name for item in holders for name in item["properties"]}
 
 
 def _plan(tool: ToolSpec, given: ToolMapping, filters: bool, warnings: list[str]) -> JSON:

@@ -26,11 +26,7 @@ def mapped(root: JSON, rules: JSON, *, takes: bool) -> JSON:
 
 
 def references(schema: Any) -> set[str]:
-    found = set()
-    for item in paths.objects(schema):
-        for key, below in item.items():
-            found |= {below} if key == "$ref" and isinstance(below, str) else references(below)
-    return found
+    return {item["$ref"] for item in paths.all_objects(schema) if isinstance(item.get("$ref"), str)}
 
 
 def accepts(root: JSON, part: Any, value: Any) -> bool:

@@ -12,9 +12,7 @@ import msgspec
 from registry.adapters.base import JSON
 from registry.adapters.http import replies
 from registry.adapters.http.client import HttpClient
-from registry.adapters.http.messages import Outgoing
 from registry.adapters.http.replies import Reply
-from registry.adapters.http.tls import build_context
 from registry.adapters.http.transport import OnceTransport
 
 _LINGER = 0.05  # A stream that ends by itself leaves its connection fit for the next call.
@@ -78,11 +76,7 @@ class _Transport(OnceTransport):
 
 
 class EventClient(HttpClient):
-    async def _exchange(self, request: Outgoing, connect: float, deadline: float) -> Reply:
-        if self._transport is None:
-            tls = build_context(self._config.tls, self._secrets)
-            self._transport = _Transport(origin=self._base_url, tls=tls, proxy=self._config.proxy)
-        return await super()._exchange(request, connect, deadline)
+    transport_class = _Transport
 
 
 def message_in(reply: Reply, nesting: int) -> JSON:

@@ -34,7 +34,6 @@ class ChatConfig(Routed, Channels):  # In this order, the form begins with `Chan
 
 class ChatAdapter(PostingAdapter[ChatConfig]):
     config_class = ChatConfig
-    preview_reads = False
 
     @classmethod
     def vet(cls, operation: JSON, params: JSON) -> list[Problem]:

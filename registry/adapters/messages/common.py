@@ -20,6 +20,7 @@ from registry.adapters.base import (
     Traits,
 )
 from registry.adapters.http.config import Secret, never_literal
+from registry.adapters.schemas import closed_object
 from registry.settings import Rate
 
 DEADLINE = 60
@@ -51,6 +52,8 @@ M = TypeVar("M", bound=MessageConfig)
 class MessageAdapter(Adapter[M]):
     """One tool, `send`. `vet` accepts one spelling of each recipient, case aside, since key and rate follow it."""
 
+    preview_reads = False
+
     @abstractmethod
     def tool(self) -> ToolSpec: ...
 
@@ -66,12 +69,7 @@ class MessageAdapter(Adapter[M]):
 
 def send_tool(description: str, operation: JSON, rate: str, required: JSON, optional: JSON | None = None) -> ToolSpec:
     properties = {"event_id": _EVENT_ID, **required}
-    schema = {
-        "type": "object",
-        "properties": properties | (optional or {}),
-        "required": list(properties),
-        "additionalProperties": False,
-    }
+    schema = closed_object(properties | (optional or {}), list(properties))
     traits = Traits(background=True, timeout=DEADLINE, key_fields=["event_id", "to"], rate_per="to", rate=rate)
     labels = {"side_effects": "A person gets the message, and it cannot be recalled."}
     return ToolSpec("send", description, Risk.WRITE, schema, operation, labels=labels, traits=traits)

@@ -49,7 +49,6 @@ class SmsConfig(Routed, Numbers):  # In this order, the form begins with `Number
 
 class SmsAdapter(PostingAdapter[SmsConfig]):
     config_class = SmsConfig
-    preview_reads = False
 
     @classmethod
     def vet(cls, operation: JSON, params: JSON) -> list[Problem]:

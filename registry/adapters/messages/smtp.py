@@ -121,8 +121,6 @@ class EmailAdapter(common.MessageAdapter[EmailConfig]):
             route = HttpConfig.model_validate({"tls": config.tls, "proxy": config.auth.proxy})
             self._tokens = Tokens(config.auth, route, secrets)
 
-    preview_reads = False
-
     @classmethod
     def normalise(cls, operation: JSON, params: JSON) -> JSON:
         """Mail servers ignore an address's case, so `Boss@` must not pass a rule against `boss@`."""

@@ -12,7 +12,7 @@ from registry.adapters.rest.bodies import FORM, MULTIPART
 from registry.adapters.rest.references import Files, Node
 from registry.adapters.rest.requests import VARIABLE
 from registry.adapters.rest.translate import Translator, is_binary
-from registry.adapters.schemas import compile_schema
+from registry.adapters.schemas import closed_object, compile_schema, described
 
 _RISKS = {"GET": Risk.READ, "HEAD": Risk.READ, "DELETE": Risk.HIGH}
 RISK_KEY = "x-reach-risk"
@@ -67,8 +67,7 @@ class Operations:
             operation["body"], properties["body"] = self._body(body)
             if body.value.get("required") is True:
                 required.append("body")
-        schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
-        schema = self._inputs.standalone(schema)
+        schema = self._inputs.standalone(closed_object(properties, required))
         compile_schema(schema)
         texts = dict.fromkeys(str(source.get(key) or "").strip() for key in ("summary", "description"))
         description = "\n\n".join(filter(None, texts)) or f"{method} {path}"
@@ -124,7 +123,7 @@ class Operations:
             source, rule["json"] = (content or {}).get("schema", {}), bool(re.match(_JSON, media))
         if parameter.get("allowReserved") and location == "query":
             rule["reserved"] = True
-        return rule, _described(self._inputs.schema(Node(source, node.file)), parameter)
+        return rule, described(self._inputs.schema(Node(source, node.file)), parameter.get("description"))
 
     def _body(self, body: Node) -> tuple[JSON, JSON]:
         content = body.value["content"]
@@ -145,7 +144,7 @@ class Operations:
             schema = {"type": "string", "contentMediaType": media}
         elif kind in ("form", "multipart"):
             rule["fields"] = self._fields(source, declared.get("encoding") or {})
-        return rule, _described(schema, body.value)
+        return rule, described(schema, body.value.get("description"))
 
     def _fields(self, form: Node, encodings: JSON) -> JSON:
         rules: JSON = {name: {} for name in encodings}
@@ -199,10 +198,6 @@ def _identity(location: Any, name: str) -> tuple[str, str]:
 def _style(source: JSON, default: str) -> JSON:
     style = str(source.get("style", default))
     return {"style": style, "explode": bool(source.get("explode", style in ("form", "cookie")))}
-
-
-def _described(schema: JSON, owner: JSON) -> JSON:
-    return schema | {"description": str(owner["description"])} if owner.get("description") else schema
 
 
 def _media_type(media: str) -> str:

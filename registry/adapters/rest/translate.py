@@ -10,6 +10,7 @@ from typing import Any
 from audit import exactjson
 from registry.adapters.base import JSON, BadConfig
 from registry.adapters.rest.references import Files, Node, locate
+from registry.adapters.rest.styles import listed
 from registry.adapters.schemas import compile_schema
 
 _TYPES = {name: name for name in ("string", "integer", "number", "boolean", "array", "object", "null")}
@@ -134,7 +135,7 @@ class Translator:
                 if isinstance(value, _COPIED[key]):
                     schema[key] = value
             elif key == "type":
-                names = ["null" if name is None else str(name).lower() for name in _listed(value)]
+                names = ["null" if name is None else str(name).lower() for name in listed(value)]
                 if value and (types := list(dict.fromkeys(_TYPES[name] for name in names if name in _TYPES))):
                     schema[key] = types if len(types) > 1 else types[0]
                 elif value:
@@ -215,10 +216,6 @@ def _typed(source: JSON, key: str, kind: type) -> Any:
     return value if isinstance(value, kind) else kind()
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
 def _limit(key: str, value: Any) -> JSON:
     if isinstance(value, bool) or value is None:
         return {}
@@ -247,8 +244,8 @@ def _or_null(schema: JSON) -> JSON:
     if schema.keys() & {"$ref", "const", "not", *_BRANCHES}:
         notes = {key: schema.pop(key) for key in list(schema) if key in _ANNOTATIONS}
         return notes | {"anyOf": [schema, {"type": "null"}]}
-    if "type" in schema and "null" not in _listed(schema["type"]):
-        schema["type"] = [*_listed(schema["type"]), "null"]
+    if "type" in schema and "null" not in listed(schema["type"]):
+        schema["type"] = [*listed(schema["type"]), "null"]
     if "enum" in schema and None not in schema["enum"]:
         schema["enum"] = [*schema["enum"], None]
     return schema
@@ -264,5 +261,5 @@ def _used(schema: Any) -> Iterator[str]:
                 for item in value.values():
                     yield from _used(item)
             elif key not in _COPIED and isinstance(value, dict | list):
-                for item in _listed(value):
+                for item in listed(value):
                     yield from _used(item)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 
 from registry.adapters.base import JSON, BadConfig, Risk, ToolSpec
+from registry.adapters.schemas import described
 from registry.adapters.sql import schemas, values
 from registry.adapters.sql.config import Statement
 from registry.adapters.sql.queries import Query
@@ -60,8 +61,7 @@ def describe(
     if generated:
         operation["generated"] = generated
     properties = {
-        key: values.schema(columns[key]) | ({"description": each.description} if each.description else {})
-        for key, each in statement.params.items()
+        key: described(values.schema(columns[key]), each.description) for key, each in statement.params.items()
     }
     schema = schemas.closed(properties, [key for key, each in statement.params.items() if each.required])
     description = statement.description or f"Runs the statement {name}."

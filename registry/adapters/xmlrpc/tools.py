@@ -5,6 +5,7 @@ from typing import Any
 from audit import exactjson
 from registry.adapters.base import JSON, BadConfig, Risk, ToolSpec
 from registry.adapters.rest.names import tool_names
+from registry.adapters.schemas import closed_object, described
 from registry.adapters.xmlrpc import values
 from registry.adapters.xmlrpc.config import Kind, Method, Parameter, Value
 
@@ -69,15 +70,11 @@ def _spec(name: str, key: str, method: Method, typed: bool) -> ToolSpec:
 
 
 def _struct(fields: dict[str, Any]) -> JSON:
-    return {
-        "type": "object",
-        "properties": {name: _schema(value) for name, value in fields.items()},
-        "required": sorted(name for name, value in fields.items() if value.required),
-        "additionalProperties": False,
-    }
+    required = sorted(name for name, value in fields.items() if value.required)
+    return closed_object({name: _schema(value) for name, value in fields.items()}, required)
 
 
 def _schema(value: Value) -> JSON:
     schema = _SCHEMAS[value.type] if value.fields is None else _struct(value.fields)
     items = {"items": _schema(value.items)} if value.items else {}
-    return schema | items | ({"description": value.description} if value.description else {})
+    return described(schema | items, value.description)
