@@ -4,6 +4,7 @@ from typing import Any
 
 import jsonschema_rs
 
+from registry import paths
 from registry.adapters.base import JSON
 
 _LINEAR = jsonschema_rs.RegexOptions()
@@ -22,3 +23,8 @@ def closed_object(properties: JSON, required: list[str]) -> JSON:
 
 def described(schema: JSON, description: object) -> JSON:
     return schema | {"description": str(description)} if description else schema
+
+
+def references(value: Any, key: str = "$ref") -> set[str]:
+    """Every text under this key, at any depth."""
+    return {item[key] for item in paths.all_objects(value) if isinstance(item.get(key), str)}

@@ -10,6 +10,7 @@ from registry import paths, spelling
 from registry.adapters.base import JSON, BadConfig, Description, ToolSpec
 from registry.adapters.mapping import schemas, values
 from registry.adapters.mapping.config import ResultField, ToolMapping, text_of
+from registry.adapters.schemas import references
 from registry.resolver import Fit, Resolver
 
 KEY = "$mapping"
@@ -52,7 +53,7 @@ def _plan(tool: ToolSpec, given: ToolMapping, filters: bool, warnings: list[str]
     place, gives = f"mapping.{tool.name}", tool.output_schema or {}
     if "kind" in tool.traits:
         raise BadConfig(f"{place}: the gateway runs this tool itself, so it has no mapping. Change its declaration.")
-    if given.params and any(not each.startswith("#/$defs/") for each in schemas.references(tool.input_schema)):
+    if given.params and any(not each.startswith("#/$defs/") for each in references(tool.input_schema)):
         raise BadConfig(f"{place}.params: the tool's schema has a reference outside `$defs`, so it cannot be mapped.")
     params = _rules(tool.input_schema, given.params, f"{place}.params", warnings)
     result = _rules(gives, given.result, f"{place}.result", warnings)

@@ -5,7 +5,7 @@ from typing import Any
 from audit.patterns import SECRET, kind_of_name
 from registry import paths
 from registry.adapters.base import JSON
-from registry.adapters.schemas import compile_schema
+from registry.adapters.schemas import compile_schema, references
 
 _PREFIX = "#/$defs/"
 _SAMPLES = ("default", "examples", "example")  # They would show the system's names.
@@ -23,10 +23,6 @@ def mapped(root: JSON, rules: JSON, *, takes: bool) -> JSON:
         used |= fresh
         waiting += [shared[name] for name in fresh]
     return found | ({"$defs": {name: part for name, part in shared.items() if name in used}} if used else {})
-
-
-def references(schema: Any) -> set[str]:
-    return {item["$ref"] for item in paths.all_objects(schema) if isinstance(item.get("$ref"), str)}
 
 
 def accepts(root: JSON, part: Any, value: Any) -> bool:

@@ -6,15 +6,13 @@ parts stand directly in the body, just a `type`. `types` has only those that the
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
 
 from audit import exactjson
-from registry import paths
 from registry.adapters.base import JSON, BadConfig, Description, Document, Limits, Risk, ToolSpec
 from registry.adapters.http.addresses import check_url
 from registry.adapters.http.messages import CONTROL
 from registry.adapters.rest.names import tool_names
-from registry.adapters.schemas import compile_schema
+from registry.adapters.schemas import compile_schema, references
 from registry.adapters.soap import writing
 from registry.adapters.soap.config import SoapConfig
 from registry.adapters.soap.files import local, qualified
@@ -93,15 +91,6 @@ def _check_headers(config: SoapConfig, tools: list[ToolSpec]) -> None:
         header, tool = known[name]
         for found in writing.problems(tool.operation["types"], header["type"], value, (name,), secrets=True):
             raise BadConfig(f"soap_headers.{found.param}: it {found.problem}. Expected {found.expected}.")
-
-
-def _found(value: Any, key: str) -> set[str]:
-    """Every text under this key, at any depth."""
-    found = set()
-    for item in paths.objects(value):
-        for name, below in item.items():
-            found |= {below} if name == key and isinstance(below, str) else _found(below, key)
-    return found
 
 
 def _loose(schema: JSON) -> JSON:
@@ -198,18 +187,18 @@ class _Importer:
 
     def _table(self, operation: JSON) -> JSON:
         found: JSON = {}
-        waiting = _found(operation, "ref")
+        waiting = references(operation, "ref")
         while waiting:
             self.types.need(name := min(waiting))
             found[name] = self.types.table[name]
-            waiting = (waiting | _found(found[name], "ref") | set(found[name].get("kinds", ()))) - found.keys()
+            waiting = (waiting | references(found[name], "ref") | set(found[name].get("kinds", ()))) - found.keys()
         return found
 
     def _standalone(self, schema: JSON) -> JSON:
         found: JSON = {}
         waiting = [schema]
         while waiting:
-            for name in sorted({each.rpartition("/")[2] for each in _found(waiting.pop(), "$ref")} - found.keys()):
+            for name in sorted({each.rpartition("/")[2] for each in references(waiting.pop())} - found.keys()):
                 found[name] = self.types.schemas[name]
                 waiting.append(found[name])
         return schema | ({"$defs": found} if found else {})

@@ -11,7 +11,7 @@ from lxml import etree
 
 from audit import exactjson
 from registry.adapters.base import JSON
-from registry.adapters.schemas import compile_schema
+from registry.adapters.schemas import compile_schema, described
 from registry.adapters.soap.files import ENCODING, ENCODING_12, XS, local
 from registry.adapters.soap.index import Index, Node
 
@@ -103,7 +103,7 @@ def declared(index: Index, node: Node) -> Simple:
         branches = [each if "is" in member else {"type": "string"} for member, each in members]
         typed = [member for member, each in members if each.get("type") in ("integer", "number", "boolean")]
         kind, schema = {"is": "anySimpleType", "union": typed}, {"anyOf": branches or [{"type": "string"}]}
-    return kind, schema | ({"description": node.documentation} if node.documentation else {})
+    return kind, described(schema, node.documentation)
 
 
 def restricted(base: Simple, step: Node) -> Simple:
