@@ -126,6 +126,7 @@ class SelectionForm(Form):
         counted = set(self.data.get("shown", self.initial["shown"]).split(","))
         chosen = tools.filter(stored_settings__has_key="risk").values_list("pk", "stored_settings__risk")
         self.watch("risks", _("Risks"), {str(pk): risk for pk, risk in chosen if str(pk) in counted})
+        rows = [row for row in rows if str(row[0]) in counted]  # A form that is sent back is given the whole list.
         self.count = len(rows)
         risks = Counter(risk for _pk, _name, risk in rows)
         badges = [badge(f"{risks[risk]:,} {label}", RISK_TONES[risk]) for risk, label in RISKS if risks[risk]]

@@ -212,3 +212,11 @@ def test_a_stale_button_does_not_undo_a_later_stop(company, erp, ana, sam):
         assert agent.call("erp.getOrder", {"id": 1}).http != 200 and erp.seen == []
         assert STALE not in ana.post(re.search(pattern, ana.get(url(row)).text)[1], follow=True).text
     assert agent.session().call("erp.getOrder", {"id": 1}).http == 200
+
+
+def test_a_selection_that_comes_back_with_an_error_still_shows_only_its_own_tools(erp, ana):
+    first = {"action": "classify", "index": 0, "_selected_action": Tool.objects.get(name="erp.getOrder").pk}
+    page = ana.post(url(Tool), untouched(ana.post(url(Tool), first).context["form"]))
+
+    assert "Choose a risk" in page.text and "Classify 1 tool" in page.text
+    assert "erp.getOrder" in page.text and "erp.cancelOrder" not in page.text
