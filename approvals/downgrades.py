@@ -74,7 +74,7 @@ class Downgrade(Change):
 DOWNGRADE = Downgrade()
 
 
-def follow(tools: Sequence[Tool], by: Actor, **_: Any) -> None:
+def follow(tools: Sequence[Tool], by: Actor) -> None:
     """Ask once for all of these that wait, in the place of what was asked for them before."""
     names = {tool.name for tool in tools}
     for approval in DOWNGRADE.waiting().filter(terms__tools__has_any_keys=list(names)):

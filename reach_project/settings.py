@@ -173,6 +173,8 @@ CACHES = {"default": {"BACKEND": "reach_project.login.storage.Cache"}}
 
 # Staff
 AUTHENTICATION_BACKENDS = ["django.contrib.auth.backends.ModelBackend", "guardian.backends.ObjectPermissionBackend"]
+# Asks for two signatures when a tool's settings loosen its requirements. `registry` cannot import `approvals`.
+ASK_FOR_DOWNGRADES = "approvals.downgrades.follow"
 ANONYMOUS_USER_NAME = None
 LOGIN_URL = "admin:login"
 LOGIN_REDIRECT_URL = "admin:index"

@@ -11,8 +11,9 @@ from collections.abc import Iterable, Sequence
 from urllib.parse import unquote, urlsplit
 
 import msgspec
+from django.conf import settings as django_settings
 from django.db.models import F, Q, QuerySet, prefetch_related_objects
-from django.dispatch import Signal
+from django.utils.module_loading import import_string
 from msgspec.structs import replace
 
 from audit import events
@@ -29,9 +30,6 @@ ANY = "{}"
 _SHARED_ADDRESSES = ("CALL", "PUBLISH", "")
 # The needs that belong to an operation. `approve_writes` belongs to a connector, and never passes to a twin.
 _PER_OPERATION = ("risk", "quorum", "confirm")
-
-# Sent with `tools`, whose requirements have changed and are not yet saved, and `by`.
-moved = Signal()
 
 
 class Needs(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -341,7 +339,7 @@ def hold(tools: Sequence[Tool], *, by: Actor) -> list[Tool]:
     # Nobody has asked to loosen a twin that was tightened, so no signatures are requested for it.
     changed += [twin for twin in twins if not waits(twin)]
     if changed:
-        moved.send(Tool, tools=changed, by=by)
+        import_string(django_settings.ASK_FOR_DOWNGRADES)(changed, by)
     return [tool for tool in tools if (of(tool), tool.risk) != (olds[tool.pk], risks[tool.pk])]
 
 
