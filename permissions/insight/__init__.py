@@ -1,1 +1,1 @@
-"""What staff can learn about access: why a call is decided as it is, who holds what, and what is used."""
+"""What staff can learn about access: who holds what, what is used, and reviews of both."""

@@ -14,9 +14,9 @@ from django.utils.translation import gettext_lazy
 
 from audit import exactjson
 from audit.models import Event
+from gateway.services import what_if
+from gateway.services.explain import Branch, Explanation, explain
 from permissions import snapshot
-from permissions.insight import replay
-from permissions.insight.explaining import Branch, Explanation, explain
 from permissions.insight.models import Explanation as Page
 from permissions.live import Caller
 from permissions.models import Grant, Session
@@ -163,7 +163,7 @@ class ExplainAdmin(BaseAdmin):
         event = self._event(request)
         if event:
             initial = _recorded(event)
-            if not data and not replay.is_masked(event):
+            if not data and not what_if.is_masked(event):
                 data = initial
             said = event.details.get("why") or event.details.get("error", {}).get("message")
             properties = [(_("Recorded"), link(event, f"{event.type}, {when(event.at)}")), (_("Reason then"), said)]
@@ -191,7 +191,7 @@ class ExplainAdmin(BaseAdmin):
             return None
         if not pk.isdecimal() or len(pk) >= 19:
             raise Http404
-        return get_object_or_404(visibility.visible(request.user, Event), type__in=replay.RECORDED, pk=pk)
+        return get_object_or_404(visibility.visible(request.user, Event), type__in=what_if.RECORDED, pk=pk)
 
     def _explain(self, form: ExplainForm) -> Detail:
         given, now = form.cleaned_data, timezone.now()
@@ -204,14 +204,14 @@ class ExplainAdmin(BaseAdmin):
         if not found.grants and name not in (names := set(Tool.objects.values_list("name", flat=True))):
             hint = unknown_key(name, names).removeprefix("unknown key.")
             detail.notices.append(Notice(_("There is no tool of this name.") + hint))
-        if replay.MASK.search(exactjson.dumps(params).decode()):
+        if what_if.MASK.search(exactjson.dumps(params).decode()):
             detail.notices.append(Notice(_("The parameters still hold a mask, which was taken as the value itself.")))
         return detail
 
 
 def url_for(request: HttpRequest, event: Event) -> str:
     """The page that explains the event's call. Empty if it records no decision, or the person may not open that."""
-    decided = event.type in replay.RECORDED and event.agent and event.tool and "lookup_for" not in event.details
+    decided = event.type in what_if.RECORDED and event.agent and event.tool and "lookup_for" not in event.details
     if decided and visibility.may_list(request.user, Page):
         return url(Page, event=event.pk)
     return ""

@@ -8,8 +8,8 @@ from django.utils.translation import gettext_lazy
 
 from audit.models import Event
 from audit.services import may_reveal
-from permissions.insight import replay
-from permissions.insight.explaining import Verdict
+from gateway.services import what_if
+from gateway.services.explain import Verdict
 from reach_project.admin.display import Detail, Notice, Table, Tone, badge, link
 from reach_project.admin.forms import Form
 
@@ -34,16 +34,16 @@ def what_if_context(request: HttpRequest, form: Form) -> dict[str, Any]:
     if form.unmade:
         change, place = form.unmade
         revealer = request.user if form.data["what_if"] == "originals" else None
-        form.run(lambda: context.update(answer=_answer(replay.what_if(change, revealer=revealer))), place)
+        form.run(lambda: context.update(answer=_answer(what_if.replay(change, revealer=revealer))), place)
     return context
 
 
-def _answer(report: replay.Report) -> Detail:
+def _answer(report: what_if.Report) -> Detail:
     detail = Detail(_("What if"), report.summary(), [badge(_("nothing was saved"))])
     detail.notices = [Notice(text) for text in report.caveats()]
     if not report.pairs:
         detail.summary += " " + _("A change that needs signatures counts only once it is signed.")
-    if any(why == replay.Unknown.MASKED for _agent, _tool, why in report.unknown):
+    if any(why == what_if.Unknown.MASKED for _agent, _tool, why in report.unknown):
         text = _("Someone who is also in revealers can replay with the masked values, as long as those are kept.")
         detail.notices.append(Notice(text, tone=""))
     changed = [

@@ -10,10 +10,10 @@ from django.utils import timezone
 from audit import chain, conf, events, retention, services
 from audit.models import Event, Original
 from tests.audit.conftest import as_owner, call, exported, person, reach_audit
-from tests.audit.test_admin import EXPORT, page_of
 from tests.audit.test_export import feed
 from tests.audit.test_tampering import CUT, row
 from tests.harness import at_once
+from tests.reach_project.admin.test_events import EXPORT, page_of
 
 
 @pytest.fixture

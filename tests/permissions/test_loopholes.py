@@ -5,8 +5,8 @@ import copy
 import pytest
 from django.utils import timezone
 
+from gateway.services.explain import explain
 from permissions import services, snapshot
-from permissions.insight.explaining import explain
 from permissions.models import Role, Session
 from reach_project.admin.display import url
 from registry import lifecycle

@@ -2,7 +2,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from permissions.insight import replay
+from gateway.services.what_if import Report, replay
 from reach_project.configuration.applying import Outcome, apply
 from reach_project.configuration.reading import read_file
 from reach_project.management.base import OperatorCommand
@@ -35,7 +35,7 @@ class Command(OperatorCommand):
             outcomes.append(apply(wanted, dry_run=dry_run, **chosen))
 
         if what_if:
-            report = replay.what_if(change)
+            report = replay(change)
         else:
             change()
         (outcome,) = outcomes
@@ -50,7 +50,7 @@ class Command(OperatorCommand):
         else:
             self.say("Dry run: nothing was applied." if options["dry_run"] or what_if else "Applied.")
 
-    def _replayed(self, report: replay.Report) -> None:
+    def _replayed(self, report: Report) -> None:
         self.stdout.write(f"\n{report.summary()}")
         rows = [
             (group.calls, agent, tool, f"{before} -> {after}")

@@ -1,7 +1,12 @@
+import csv
+import io
 from types import SimpleNamespace
 
 import pytest
 from django.test import Client
+from django.utils.html import strip_tags
+
+from tests.approvals.conftest import agent  # noqa: F401
 
 
 def browse(person):
@@ -54,3 +59,13 @@ def world(company, erp):
         review=reviews.start(by="operator"),
         **rows,
     )
+
+
+def rows(response):
+    content = b"".join(response.streaming_content)
+    assert content.startswith("\ufeff".encode())
+    return list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline="")))
+
+
+def cells(table):
+    return [[strip_tags(str(cell)) for cell in row] for row in table.rows]

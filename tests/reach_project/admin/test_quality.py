@@ -9,8 +9,7 @@ from reach_project.admin.display import url
 from registry import staff
 from registry.models import Connector, Tool
 from tests.harness import events, log_in
-from tests.permissions.insight.conftest import cells
-from tests.reach_project.admin.conftest import browse, submit
+from tests.reach_project.admin.conftest import browse, cells, submit
 
 
 def page_of(name, page="quality"):

@@ -49,6 +49,9 @@ REDIRECTS = {
     "audit_event_export": r"/admin/audit/event/\?format=none",
     "audit_event_timeline": "/admin/audit/event/",
     "audit_feedtoken_history": r"/admin/audit/event/\?type=siem_token.issued",
+    "registry_connector_review": r"/admin/registry/connector/\d+/change/",
+    "registry_tool_review": r"/admin/registry/tool/\d+/change/",
+    "registry_tool_restore": r"/admin/registry/tool/\d+/change/",
     "gateway_deadletter_error": r"/admin/gateway/deadletter/[\w-]+/change/",
 }
 ACTIONS = {

@@ -11,7 +11,7 @@ from permissions.insight.models import Explanation
 from permissions.models import Grant
 from reach_project.admin.display import url
 from tests.permissions.granting import grant_anyway
-from tests.permissions.insight.conftest import cells
+from tests.reach_project.admin.conftest import cells
 
 OWN_ORDER = {"tool": "erp.getOrder", "params": {"id": "params.body.order_id"}, "when": "result.owner == session.user"}
 

@@ -8,8 +8,7 @@ from permissions.insight.models import Review, ReviewLine
 from permissions.models import Grant, Role, Session
 from reach_project.admin.display import url
 from tests.harness import events, log_in
-from tests.permissions.insight.conftest import cells, rows
-from tests.reach_project.admin.conftest import browse
+from tests.reach_project.admin.conftest import browse, cells, rows
 
 
 def test_security_narrows_a_role_to_what_it_used_in_the_browser(company, erp, browser):

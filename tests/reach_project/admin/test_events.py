@@ -8,7 +8,7 @@ from django.urls import reverse
 from audit import conf, services
 from audit.models import Event, FeedToken
 from reach_project.admin import events
-from tests.audit.conftest import call, person
+from tests.audit.conftest import _files, call, person  # noqa: F401
 
 pytestmark = pytest.mark.django_db
 

@@ -17,7 +17,7 @@ from reach_project.admin.display import url
 from registry import services as registry
 from registry.models import Agent, Connector, Tool
 from tests.harness import events
-from tests.permissions.insight.conftest import cells, rows
+from tests.reach_project.admin.conftest import cells, rows
 
 
 def sign_all(*signers):

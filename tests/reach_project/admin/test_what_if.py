@@ -1,13 +1,12 @@
+from gateway.services import what_if
+from gateway.services.what_if import Unknown
 from permissions import services
-from permissions.insight import replay
-from permissions.insight.replay import Unknown
 from permissions.models import Grant, Role
 from reach_project.admin.display import url
 from registry.models import Agent, Epoch, Tool
 from tests.harness import events
-from tests.permissions.insight.conftest import cells
-from tests.permissions.insight.test_explain import OWN_ORDER
-from tests.reach_project.admin.conftest import browse
+from tests.reach_project.admin.conftest import browse, cells
+from tests.reach_project.admin.test_explain import OWN_ORDER
 from tests.reach_project.commands import apply
 
 ASK = {"what_if": "masked"}
@@ -85,11 +84,11 @@ def test_lookups_and_budgets_are_counted_as_unknown_and_a_cap_is_stated(company,
         Unknown.BUDGET: {"budget": {"max": 1, "every": "1d"}},
     }
     for why, rules in limits.items():
-        report = replay.what_if(edit(grant, "erp.getFile", **rules))
+        report = what_if.replay(edit(grant, "erp.getFile", **rules))
         assert (list(report.unknown), report.unevaluated, report.calls) == ([("helpdesk", "erp.getFile", why)], 3, 3)
         assert report.caveats() == []
-    monkeypatch.setattr(replay, "MOST_CALLS", 2)
-    report = replay.what_if(edit(grant, "erp.getOrder"))
+    monkeypatch.setattr(what_if, "MOST_CALLS", 2)
+    report = what_if.replay(edit(grant, "erp.getOrder"))
     assert report.calls == 2 and "stops at 2 calls" in report.caveats()[0]
 
 

@@ -21,12 +21,13 @@ from audit import crypto, events, exactjson, kinds
 from audit.inspection import chunks
 from audit.models import Event, Original
 from audit.services import may_reveal
+from gateway.calls.authorization import find_tool
+from gateway.services.explain import MOST_BRANCHES, Verdict, branches, simulated
+from gateway.services.policy_diff import affected
 from permissions import policy as decision
 from permissions import snapshot
 from permissions.conditions import compiled
 from permissions.insight import history
-from permissions.insight.changes import affected
-from permissions.insight.explaining import MOST_BRANCHES, Verdict, branches, resolve
 from permissions.live import Caller, Policy
 from permissions.models import Session
 from permissions.rules import Rules
@@ -62,7 +63,7 @@ class Unknown(StrEnum):
 
 @dataclass
 class Group:
-    """The calls of one agent and tool that share a fate."""
+    """The calls of one agent and tool that share a verdict."""
 
     latest: int  # The id of an event.
     calls: int = 0
@@ -119,7 +120,7 @@ class Report:
         return found
 
 
-def what_if(change: Callable[[], object], *, revealer: Any = None) -> Report:
+def replay(change: Callable[[], object], *, revealer: Any = None) -> Report:
     """Changes nothing, and raises what `change` raises. With a `revealer`, masked values are read as they were sent."""
     if revealer and not may_reveal(revealer):
         raise PermissionDenied
@@ -149,9 +150,8 @@ class _Replay:
         taken = ids[:MOST_CALLS]
         for batch in chunks(taken, 200):
             found = list(Event.objects.filter(pk__in=batch).order_by("-at", "-pk"))
-            sessions = Session.objects.filter(pk__in={e.session_id for e in found if e.session_id}).select_related(
-                "agent"
-            )
+            session_ids = {event.session_id for event in found if event.session_id}
+            sessions = Session.objects.filter(pk__in=session_ids).select_related("agent")
             # As sessions that open now, since the question is what would happen from now on.
             callers = {str(each.pk): replace(each.as_caller(), opened_at=None) for each in sessions}
             originals = self._originals(found)
@@ -186,11 +186,11 @@ class _Replay:
             parent, _dot, name = path.rpartition(".")
             for holder in paths.objects(paths.values(params, parent) if parent else params):
                 holder.pop(name, None)
-        after = self._fate(self.after, event, caller, params, masked)
+        after = self._verdict(self.after, event, caller, params, masked)
         if isinstance(after, Unknown):
             report.unknown.setdefault((event.agent, event.tool, after), Group(event.pk)).calls += 1
             return
-        before = self._fate(self.before, event, caller, params, masked)
+        before = self._verdict(self.before, event, caller, params, masked)
         if isinstance(before, Unknown):
             before = RECORDED[event.type]
         if before == after:
@@ -198,15 +198,16 @@ class _Replay:
         else:
             report.changed.setdefault((event.agent, event.tool, before, after), Group(event.pk)).calls += 1
 
-    def _fate(
+    def _verdict(
         self, policy: Policy, event: Event, caller: Caller | None, params: JSON, masked: bool
     ) -> Verdict | Unknown:
         if caller is None:
             return Unknown.SESSION
-        tool = resolve(policy, caller, event.tool, self.now)
+        request = simulated(caller, event.tool, params, final=masked)
+        tool = find_tool(policy, request, self.now)
         if masked and tool and self._needs_originals(policy, event, caller, tool, params):
             return Unknown.MASKED
-        found = list(islice(branches(policy, caller, tool, params, self.now, final=masked), MOST_BRANCHES + 1))
+        found = list(islice(branches(policy, request, self.now), MOST_BRANCHES + 1))
         if len(found) > MOST_BRANCHES or len({branch.verdict for branch in found}) > 1:
             return Unknown.LOOKUP
         return Unknown.BUDGET if any(branch.budgeted for branch in found) else found[0].verdict
@@ -219,7 +220,8 @@ class _Replay:
         if event.type == "call.refused" or details.get("schema_version") != tool.version.number or details.get("cut"):
             return True
         hidden, bound = list(_masked_paths(params, "")), details.get("bound", [])
-        if set(tool.settings.ask) & set(details.get("defaulted", ())):
+        # Final parameters are not checked for what the tool asks the user, so each answer must be the agent's own.
+        if any(path in details.get("defaulted", ()) or not paths.values(params, path) for path in tool.settings.ask):
             return True
         for rules in filter(None, (grant.rules for grant in grants)):
             read = list(_read_by(rules))

@@ -1,6 +1,6 @@
-"""Asks the real decision about a call that is never sent, and gathers its reasons."""
+"""Asks the pipeline's own authorization about a call that is never sent, and gathers its reasons."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
@@ -8,18 +8,17 @@ from itertools import islice
 
 from django.utils.translation import gettext as _
 
+from gateway.calls.authorization import authorize, find_tool
+from gateway.domain import digests
+from gateway.domain.answers import Refusal
+from gateway.domain.calls import Authorized, Request, Simulation
+from gateway.domain.requests import CallRequest, trace
 from permissions import policy as decision
 from permissions.live import Caller, LiveGrant, Policy, forbidden_name
-from permissions.verdicts import Allowed, Denied, NeedsLookup
-from registry import paths
+from permissions.verdicts import Denied, NeedsLookup
 from registry.adapters.base import JSON
-from registry.catalogue import LiveTool
 
 MOST_BRANCHES = 16
-
-# What the gateway does before it asks the decision. It is a package above, and adds its own functions here.
-SPELLINGS: list[Callable[[Policy, str], str]] = []  # Each turns another spelling of a tool's name into the name.
-OBJECTIONS: list[Callable[[Policy, Caller, LiveTool, JSON, datetime], str]] = []  # Each may give a refusal's words.
 
 
 class Verdict(StrEnum):
@@ -53,64 +52,57 @@ class Explanation:
 
 
 def explain(policy: Policy, caller: Caller, name: str, params: JSON, now: datetime) -> Explanation:
-    tool, agent = resolve(policy, caller, name, now), policy.agents.get(caller.agent_id)
-    found = list(islice(branches(policy, caller, tool, params, now), MOST_BRANCHES + 1))
+    request = simulated(caller, name, params)
+    tool, agent = find_tool(policy, request, now), policy.agents.get(caller.agent_id)
+    found = list(islice(branches(policy, request, now), MOST_BRANCHES + 1))
     grants = []
     if tool and agent:
         for role in agent.roles:
             for grant in role.get(tool.id, ()):
                 alone = replace(policy, agents={caller.agent_id: replace(agent, roles=[{tool.id: [grant]}])})
-                grants.append((grant, list(branches(alone, caller, tool, params, now))))
+                grants.append((grant, list(branches(alone, request, now))))
     # The list is asked about this tool only, or it would read the schema of every other.
     only = replace(policy.catalogue, tools={tool.name: tool} if tool else {})
     offered = bool(decision.offered(replace(policy, catalogue=only), caller, now))
     return Explanation(found[:MOST_BRANCHES], len(found) <= MOST_BRANCHES, grants, offered)
 
 
-def resolve(policy: Policy, caller: Caller, name: str, now: datetime) -> LiveTool | None:
-    for spelling in SPELLINGS:
-        name = spelling(policy, name)
-    return decision.resolve(policy, caller, name, now)
+def simulated(caller: Caller, name: str, params: JSON, *, final: bool = False) -> Request:
+    return Request(caller, CallRequest(name, params), trace(None), Simulation(final))
 
 
 def branches(
-    policy: Policy,
-    caller: Caller,
-    tool: LiveTool | None,
-    params: JSON,
-    now: datetime,
-    *,
-    final: bool = False,
-    assumed: tuple[tuple[NeedsLookup, bool], ...] = (),
+    policy: Policy, request: Request, now: datetime, assumed: tuple[tuple[NeedsLookup, bool], ...] = ()
 ) -> Iterator[Branch]:
-    """The decision, once for each way in which the lookups that it asks for can turn out."""
-    for objection in OBJECTIONS:
-        if tool and (why := objection(policy, caller, tool, params, now)):
-            yield Branch(assumed, Verdict.REFUSED, why)
-            return
-    lookups: Mapping[str, bool] = {need.requirement.key: passes for need, passes in assumed}
+    """The authorization, once for each way in which the lookups that it asks for can turn out."""
+    lookups = {need.requirement.key: passes for need, passes in assumed}
     try:
-        allowed = decision.decide(policy, caller, tool, params, now, final=final, lookups=lookups)
+        call = authorize(policy, request, lookups, now)
     except NeedsLookup as need:
         if not need.tool.connector.enabled or need.tool.drifted:
             yield Branch(assumed, Verdict.REFUSED, _("The lookup's tool, %s, is unavailable.") % need.tool.name)
             return
         for passes in (True, False):
-            yield from branches(policy, caller, tool, params, now, final=final, assumed=(*assumed, (need, passes)))
-    except Denied as denied:
-        yield Branch(assumed, Verdict.REFUSED, _cause(policy, caller, tool, now, denied))
+            yield from branches(policy, request, now, (*assumed, (need, passes)))
+    except Refusal as refusal:
+        why = str(refusal)
+        if isinstance(refusal.__cause__, Denied):
+            why = _cause(policy, request, now, refusal.__cause__)
+        yield Branch(assumed, Verdict.REFUSED, why)
     else:
-        verdict, why = _fate(allowed)
-        yield Branch(assumed, verdict, why, budgeted=bool(allowed.budgets) and verdict == Verdict.ALLOWED)
+        verdict, why = _at_admission(call)
+        yield Branch(assumed, verdict, why, budgeted=bool(call.allowed.budgets) and verdict == Verdict.ALLOWED)
 
 
-def _fate(allowed: Allowed) -> tuple[Verdict, str]:
-    if not allowed.tool.connector.enabled:
-        return Verdict.REFUSED, _("The connector is disabled.")
-    if allowed.tool.drifted:
-        return Verdict.REFUSED, _("The system no longer matches this tool.")
-    if (key := allowed.tool.key_fields) and not any(paths.values(allowed.params, path) for path in key):
-        return Verdict.REFUSED, _("It lacks %s, which tells a repeat from a new call.") % ", ".join(key)
+def _at_admission(call: Authorized) -> tuple[Verdict, str]:
+    """What admission does with an authorized call, as far as that is known without the ledger."""
+    allowed = call.allowed
+    try:
+        digests.keys(call)
+    except Refusal:
+        return Verdict.REFUSED, _("It lacks %s, which tells a repeat from a new call.") % ", ".join(
+            call.tool.key_fields
+        )
     if allowed.waits:
         return Verdict.HELD, allowed.hold or _("The user must confirm it.")
     if allowed.budgets and all(each.rules.budget and each.spends > each.rules.budget.max for each in allowed.budgets):
@@ -120,8 +112,9 @@ def _fate(allowed: Allowed) -> tuple[Verdict, str]:
     return Verdict.ALLOWED, _("A grant matches.")
 
 
-def _cause(policy: Policy, caller: Caller, tool: LiveTool | None, now: datetime, denied: Denied) -> str:
+def _cause(policy: Policy, request: Request, now: datetime, denied: Denied) -> str:
     """The decision's own words. Where it turned the session away before it tried any grant, says which part."""
+    caller, tool = request.caller, find_tool(policy, request, now)
     agent = policy.agents.get(caller.agent_id)
     if agent and not agent.admits(caller):
         if agent.suspended:
