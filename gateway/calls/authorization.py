@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from gateway.discovery import names
 from gateway.discovery.tool_listing import ToolListing, successor
 from gateway.domain.answers import Refusal
-from gateway.domain.calls import Authorized, Request
+from gateway.domain.calls import Authorized, Request, Simulation
 from gateway.domain.states import Kind
 from permissions import policy as decision
 from permissions.live import Policy
@@ -36,7 +36,7 @@ def authorize(
         allowed = decision.decide(policy, caller, tool, params, now, final=request.final, lookups=lookups)
     except Denied as denied:
         refusal = _refusal(denied, tool)
-        if not (denied.misses or request.final):
+        if not (denied.misses or request.final or isinstance(request.origin, Simulation)):
             near = ToolListing(policy, caller, now).near(names.tool_name(policy, request.body.tool))
             refusal.notices = [f"Did you mean {' or '.join(near)}?"] if near else []
         raise refusal from denied

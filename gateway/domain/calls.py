@@ -79,11 +79,17 @@ class Resumed(Struct, frozen=True):
     answer: JSON | None  # What a person wrote on a to-do card.
 
 
+class Simulation(Struct, frozen=True):
+    """Explain or what-if asks about a call that is never sent."""
+
+    final: bool
+
+
 class Request(Struct, frozen=True):
     caller: Caller
     body: CallRequest
     trace: Trace
-    origin: FromAgent | Lookup | Step | Resubmission | Resumed = FromAgent()
+    origin: FromAgent | Lookup | Step | Resubmission | Resumed | Simulation = FromAgent()
     large: bool = False
     malformed: Refusal | None = None  # Why a door could not read it. It is still recorded.
     id: str = field(default_factory=new_id)
@@ -96,6 +102,8 @@ class Request(Struct, frozen=True):
     @property
     def final(self) -> bool:
         """Whether its parameters come from the ledger, and so are not bound or defaulted again."""
+        if isinstance(self.origin, Simulation):
+            return self.origin.final
         return isinstance(self.origin, Resubmission | Resumed)
 
     @property
