@@ -140,7 +140,7 @@ def outcome(live, caller, now, body):
         try:
             allowed = policy.decide(live, caller, tool, params, now)
         except NeedsLookup as needed:
-            passed = {needed.requirement.key: needed.passes(ORDERS[needed.params.params["order"]])}
+            passed = {needed.requirement.key: needed.passes(ORDERS[needed.allowed.params["order"]])}
             allowed = policy.decide(live, caller, tool, params, now, lookups=passed)
     except Denied:
         return None

@@ -86,9 +86,10 @@ def test_a_refused_or_missing_login_is_permanent(mailbox):
 
 
 def test_a_forbidden_address_is_not_connected_to(mailbox, monkeypatch):
+    mail = connector(mailbox.config())
     monkeypatch.setattr(addresses, "is_forbidden", lambda host: True)
     with pytest.raises(NotDelivered):
-        connector(mailbox.config()).send(EMAIL)
+        mail.send(EMAIL)
     assert mailbox.logins == []
 
 
