@@ -65,7 +65,7 @@ def check_shared(
     """The problems that stop a grant for all of its tools."""
     problems = list(_check_lookup(rules.require, lookup)) if rules.require else []
     refused = {path: found for path in rules.hide if (found := _hidden(path, tools)).refused}
-    for path in history.explains(path for path, found in refused.items() if found.fit == Fit.ABSENT):
+    for path in history.explains(path for path, found in refused.items() if found.fit <= Fit.MISPLACED):
         del refused[path]
     missing = f"{tools[0].name} has no result field" if len(tools) == 1 else "the grant has no tool with a result field"
     return problems + [path_problem("hide", path, found, missing) for path, found in refused.items()]
@@ -179,13 +179,24 @@ def _hidden_in(path: str, tool: CheckedTool) -> Resolved:
     meant = spelling.near_miss(path, tool.fields.params.names)
     if meant and not found.syntax and _narrows_parameters(meant, tool):
         return Resolved(Fit.MISSPELT, meant)
+    first, *rest = path.split(".")
+    if rest and not found.refused and _narrows_parameters(rest[-1], tool):
+        leads_into_a_field = first in tool.fields.result.names or _narrows_parameters(first, tool)
+        if not leads_into_a_field:
+            return Resolved(Fit.MISPLACED, rest[-1])
     return found
 
 
 def _narrows_parameters(path: str, tool: CheckedTool) -> bool:
-    """Hiding a column also takes it out of a tool that only filters by it or writes it."""
-    schema = tool.spec.input_schema
-    return tool.adapter.without(tool.spec.operation, schema, frozenset([path])) is not schema
+    """Hiding a column also takes it out of a tool that only filters by it or writes it.
+
+    The column itself must go. An adapter errs on the safe side, and drops what is generated from it for any path alike.
+    """
+    narrowed = tool.adapter.without(tool.spec.operation, tool.spec.input_schema, frozenset([path]))
+    if narrowed is tool.spec.input_schema:
+        return False
+    gone = set(tool.fields.params.names).difference(Resolver(narrowed).names)
+    return any(f".{path}".casefold().endswith(f".{name}".casefold()) for name in gone)
 
 
 def _is_lost(path: str, tool: CheckedTool) -> bool:

@@ -22,6 +22,8 @@ _SYNTAX = (
     (r"""[/\\{}()"'`=<>]|^\$(\.|$)|^-|:$""", "a path is only names with dots between them"),
     (r"^\.|\.\.|\.$|^$", "one of its names is empty"),
 )
+# `hide` finds `$phone` and `ns:phone` by their plain name, so a path that no schema declares needs none of these.
+_SIGNS = re.compile(r"[!#$%&+:^~]|(?<=[^.])@")
 
 
 class Fit(IntEnum):
@@ -29,9 +31,10 @@ class Fit(IntEnum):
 
     ABSENT = 0  # The schema lists its fields, and has no such one.
     UNJUDGED = 1  # The schema does not say.
-    MALFORMED = 2
-    MISSPELT = 3  # A near miss of a declared field.
-    DECLARED = 4
+    MISPLACED = 2  # Its last name is declared, but at another depth.
+    MALFORMED = 3
+    MISSPELT = 4  # A near miss of a declared field.
+    DECLARED = 5
 
 
 @dataclass(frozen=True)
@@ -82,26 +85,31 @@ class Resolver:
         return steps
 
     def anywhere(self, path: str) -> Resolved:
-        """A path that may begin at any depth, in any case."""
+        """A path that may begin at any depth, in any case, and may name a field that the schema leaves out."""
         if path.casefold() in self._index.fields:
             return Resolved(Fit.DECLARED)
         first, *rest = path.split(".")
         starts = self._index.fields.get(first.casefold(), ())
         if starts:
-            found = best(self._walk([field.schema], [first], rest, fold=True) for field in starts)
+            found = best(self._walk([field.schema], [first], rest, loose=True) for field in starts)
         elif meant := spelling.near_miss(first, self._index.names):
             found = Resolved(Fit.MISSPELT, ".".join([meant, *rest]))
         elif meant := spelling.near_miss(path, self._index.tails):  # `customer_phone` for `customer.phone`.
             found = Resolved(Fit.MISSPELT, meant)
         elif rest and (meant := self._elsewhere(rest[-1])):
-            found = Resolved(Fit.ABSENT, meant)
-        elif self._index.has_open_object:
+            found = Resolved(Fit.MISPLACED, meant)
+        elif self._index.allows_more:
             found = Resolved(Fit.UNJUDGED)
         else:
             found = Resolved(Fit.ABSENT, spelling.nearest(first, self._index.names, SIMILAR))
         if found.fit == Fit.DECLARED:
             return found
-        return self._malformed(path, path, found) or found
+        if malformed := self._malformed(path, path, found):
+            return malformed
+        if sign := _SIGNS.search(path):
+            cause = f"it holds `{sign[0]}`. Give each field an entry of its own, by its name with no sign or prefix"
+            return Resolved(Fit.MALFORMED, found.nearest, cause)
+        return found
 
     @property
     def names(self) -> Collection[str]:
@@ -129,7 +137,7 @@ class Resolver:
         return next((count for count in range(len(steps) - 1, 0, -1) if paths.schemas(self.schema, steps[:count])), 0)
 
     def _walk(
-        self, schemas: Sequence[Any], above: list[str], steps: list[str], *, star: bool = False, fold: bool = False
+        self, schemas: Sequence[Any], above: list[str], steps: list[str], *, star: bool = False, loose: bool = False
     ) -> Resolved:
         if not steps:
             return Resolved(Fit.DECLARED)
@@ -137,20 +145,22 @@ class Resolver:
         fields = _fields(parts)
         step, *rest = steps
         any_field = star and step == "*"
-        named = [name for name in fields if any_field or name == step or (fold and name.casefold() == step.casefold())]
+        named = [name for name in fields if any_field or name == step or (loose and name.casefold() == step.casefold())]
         if named:
             below = [schema for name in named for schema in fields[name]]
-            return self._walk(below, [*above, step], rest, star=star, fold=fold)
+            return self._walk(below, [*above, step], rest, star=star, loose=loose)
 
         if meant := spelling.near_miss(step, fields):
             return Resolved(Fit.MISSPELT, ".".join([*above, meant, *rest]))
         if not paths.is_open(parts):
-            similar = spelling.nearest(step, fields, SIMILAR)
-            meant = self._elsewhere(steps[-1]) or (similar and ".".join([*above, similar, *rest]))
-            return Resolved(Fit.ABSENT, meant)
+            if meant := self._elsewhere(steps[-1]):
+                return Resolved(Fit.MISPLACED, meant)
+            if not (loose and _allows_more(parts)):
+                similar = spelling.nearest(step, fields, SIMILAR)
+                return Resolved(Fit.ABSENT, similar and ".".join([*above, similar, *rest]))
         others = [other for part in parts for other in paths.other_fields(part) if other and isinstance(other, dict)]
         if others and rest:  # The step is a key of a map, whose values are described.
-            found = self._walk(others, [*above, step], rest, star=star, fold=fold)
+            found = self._walk(others, [*above, step], rest, star=star, loose=loose)
             return replace(found, fit=Fit.UNJUDGED) if found.fit == Fit.DECLARED else found
         if meant := self._misplaced(fields, steps):
             return Resolved(Fit.MISSPELT, ".".join([*above, meant]))
@@ -191,13 +201,13 @@ class _Index:
         self.fields: dict[str, list[_Field]] = {}  # By name, in lower case.
         self.names: set[str] = set()
         self.tails: set[str] = set()  # The last two steps of each field's path, and its name alone.
-        self.has_open_object = False
+        self.allows_more = False  # Some object in it may have a field that it does not list.
         seen: set[int] = set()
         waiting = deque([_Field("", root)])
         while waiting:
             holder = waiting.popleft()
             parts = paths.alternatives(root, holder.schema)
-            self.has_open_object |= holder.schema is not False and paths.is_open(parts)
+            self.allows_more |= holder.schema is not False and _allows_more(parts)
             parts = [part for part in parts if id(part) not in seen]
             seen.update(map(id, parts))
             for part in parts:
@@ -208,6 +218,12 @@ class _Index:
                     self.names.add(name)
                     self.tails.update([name, ".".join(field.path.split(".")[-2:])])
                     waiting.append(field)
+
+
+def _allows_more(parts: Sequence[JSON]) -> bool:
+    """Systems return fields that their documents leave out, so only `additionalProperties: false` rules one out."""
+    closed = any(part.get("additionalProperties") is False for part in parts)
+    return paths.is_open(parts) or (bool(_fields(parts)) and not closed)
 
 
 def _fields(parts: Iterable[JSON]) -> dict[str, list[Any]]:

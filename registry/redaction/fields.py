@@ -7,9 +7,11 @@ cannot be filtered.
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from audit import exactjson
@@ -23,10 +25,16 @@ _ERROR_FIELDS = ("code", "message", "title", "detail", "error")  # They pass `re
 _PROSE_FIELD = re.compile(
     r"(message|msg|detail|title|error|text|reason|description|hint|fault|exception|trace|input)(?!.*(code|type|id)$)"
 )
-_ABOUT_THE_ERROR = re.compile(r"code|status|type|path")
+_ABOUT_THE_ERROR = re.compile(r"code|status|type|path|pointer|retry")
+_ID_FIELD = re.compile(r"(?<!pa)ids?$")
+_TIME_FIELD = re.compile(r"(^|_|ed)at$|^(created|updated|timestamp)$")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_KEY_SIGNS = re.compile(r"[.:/@$#\[\]]")  # As in `customer[phone]`, `ns:phone` and `/customer/phone`.
 # As in `{"name": "phone", "value": "555-0100"}`.
-_NAMING_FIELDS = frozenset({"name", "key", "field", "label", "attribute", "property", "param", "loc", "path"})
-_VALUE_FIELD = re.compile(r"value|^(input|old|new|from|to|before|after)$")
+_NAMING_FIELD = re.compile(r"(name|key|field|label|attribute|property|param|loc|path|pointer|column|^k)$")
+_VALUE_FIELD = re.compile(r"value|^(v|val|text|content|data|answer|input|old|new|from|to|before|after)$")
+_ROW_FIELD = re.compile(r"row|value|cell|data|record|^f$")
+_SEPARATOR = re.compile(r"[,;\t|]")
 _JSON_START = re.compile(r'[\s\ufeff]*[{\["]')
 
 JSON = dict[str, Any]  # The adapters import this package, so it cannot import theirs.
@@ -68,11 +76,15 @@ class Redactor:
         self._parents = {step for steps in self._spellings for step in steps[:-1]}
         self._steps = {step for steps in self._spellings for step in steps}
         # Most texts hold no hidden name, and no escape that could spell one.
-        self._may_label = re.compile("|".join([r"[%&\\]", *(re.escape(steps[-1]) for steps in self._spellings)]))
+        self._may_label = re.compile(
+            "|".join([r"[%&\\]", *(texts.name_pattern(steps[-1]) for steps in self._spellings)])
+        )
         self._params = params or {}
         self._sent = {leaf for _field, leaf in _leaves(self._params) if isinstance(leaf, str)}
         self._known: set[str] = set()  # The words that an error may repeat.
         self._values = Values()
+        self._links: list[tuple[Any, int]] = []  # The ids and times inside hidden objects, each with its record.
+        self._widths: set[int] = set()  # Of the lists that name a hidden field, as a table's header does.
         self._error = False
 
     @property
@@ -81,6 +93,7 @@ class Redactor:
 
     def result(self, reply: Any) -> Any:
         kept = self.without_fields(reply)
+        self._note_links(kept)
         if self._returns:
             kept = self._only(kept, self._returns)
         return self._show(kept, _Place())
@@ -108,33 +121,59 @@ class Redactor:
             parsed = _json_in(value)
             return value if parsed is None else _Encoded(value, parsed, self._strip(parsed, begun, record, depth + 1))
         if isinstance(value, list):
+            if self._hide and self._is_header(value, self._hide + begun):
+                self._widths.add(len(value))
             return [self._strip(item, begun, _record(record, item, at), depth + 1) for at, item in enumerate(value)]
         if not isinstance(value, dict):
             return value
         kept, paths = {}, self._hide + begun
         named = self._named_by(value, paths)
+        # As in `{"type": "phone", "value": "555-0100"}`, whatever the first field is called.
+        kinds = self._ending(value.values(), paths) if "value" in value or "Value" in value else []
         for key, item in value.items():
             name = key.casefold()
             below = self._follow(name, paths)
-            if not (below or named or isinstance(item, str | dict | list)):
+            if not (below or named or kinds or isinstance(item, str | dict | list)):
                 kept[key] = item
                 continue
             ended = [steps for steps, rest in below if not rest]
             if named and _VALUE_FIELD.search(name):
                 ended += named
+            if name == "value":
+                ended += kinds
             if ended:
                 self.matched.update(path for steps in ended for path in self._spellings[steps])
-                for _field, leaf in _leaves(item):
-                    self._values.add(leaf, record)
+                for field, leaf in _leaves(item):
+                    if _ID_FIELD.search(field) or _TIME_FIELD.search(field):
+                        self._links.append((leaf, record))
+                    else:
+                        self._values.add(leaf, record)
             else:
                 kept[key] = self._strip(item, below, record, depth + 1)
         return kept
 
+    def _note_links(self, kept: Any) -> None:
+        """A hidden object may hold the id or the date of a visible record, which does not make that a secret."""
+        if not self._links:
+            return
+        visible = {str(leaf) for field, leaf in _leaves(kept) if _ID_FIELD.search(field) or _DATE.match(str(leaf))}
+        for leaf, record in self._links:
+            if str(leaf) not in visible:
+                self._values.add(leaf, record)
+
     def _follow(self, name: str, paths: list[tuple[Steps, Steps]]) -> list[tuple[Steps, Steps]]:
         """What is left of the paths that go through this field. A flattened `customer.phone` is two steps."""
-        if name not in self._steps and "." not in name:
+        if name not in self._steps and name.isidentifier():
             return []
-        first, *others = name.split(".")
+        exact = name.split(".")
+        loose = [step for step in _KEY_SIGNS.split(name[-200:].strip()) if step]
+        below = self._follow_steps(exact, paths)
+        if loose and loose != exact:
+            below += self._follow_steps(loose, paths)
+        return list(dict.fromkeys(below))
+
+    def _follow_steps(self, names: list[str], paths: list[tuple[Steps, Steps]]) -> list[tuple[Steps, Steps]]:
+        first, *others = names
         below = [(steps, rest[1:]) for steps, rest in paths if rest[0] == first]
         for step in others:
             if not all(rest for _steps, rest in below):
@@ -144,14 +183,27 @@ class Redactor:
 
     def _named_by(self, pair: JSON, paths: list[tuple[Steps, Steps]]) -> list[Steps]:
         """The paths that end in the field which this object names, where it holds one name and its value."""
-        found = []
+        names = []
         for key, name in pair.items():
-            if key.casefold() in _NAMING_FIELDS:
-                if isinstance(name, list) and name:
-                    name = name[-1]
-                if isinstance(name, str):
-                    found += [steps for steps, rest in self._follow(name.casefold(), paths) if not rest]
-        return found
+            if not _is_naming(key):
+                continue
+            if isinstance(name, dict):
+                names += name.values()
+            elif isinstance(name, list):
+                names += name[-1:]
+            else:
+                names.append(name)
+        return self._ending(names, paths) if names else []
+
+    def _ending(self, names: Iterable[Any], paths: list[tuple[Steps, Steps]]) -> list[Steps]:
+        """The paths that end in a field with one of these names."""
+        followed = (self._follow(name.casefold(), paths) for name in names if isinstance(name, str))
+        return [steps for below in followed for steps, rest in below if not rest]
+
+    def _is_header(self, items: list[Any], paths: list[tuple[Steps, Steps]]) -> bool:
+        """Whether a list names a hidden field and leaves its values to other lists, which give them by position."""
+        described = [item for item in items if isinstance(item, dict) and self._named_by(item, paths)]
+        return bool(self._ending(items, paths)) or any(not any(map(_holds_value, item)) for item in described)
 
     def _only(self, value: Any, paths: list[list[str]], field: str = "") -> Any:
         """Keep just these paths. What has no fields for one to go on into is withheld."""
@@ -194,16 +246,48 @@ class Redactor:
         if isinstance(value, str):
             return self._text(value, place)
         if isinstance(value, list):
-            field, parents, record = place
-            return [
-                self._show(item, _Place(field, parents, _record(record, item, at))) for at, item in enumerate(value)
-            ]
+            return self._list(value, place)
         if isinstance(value, dict):
             return self._object(value, place)
         if self._values.is_distinctive(value):
             self.masked = True
             return MASK
+        is_long = isinstance(value, int | float | Decimal) and len(str(value)) > 3 and not isinstance(value, bool)
+        if is_long and self._may_quote(place.field) and not texts.words_of(str(value)) <= self._known:
+            return self._withhold()
         return value
+
+    def _list(self, items: list[Any], place: _Place) -> Any:
+        field, parents, record = place
+        if self._hide and (self._holds_cells(items, field) or self._is_labelled(items, parents)):
+            return self._withhold()
+        return [self._show(item, _Place(field, parents, _record(record, item, at))) for at, item in enumerate(items)]
+
+    def _holds_cells(self, items: list[Any], field: str) -> bool:
+        """Whether this may be the rows, or one row, of a table that has a hidden column."""
+        if not self._widths:
+            return False
+        if any(isinstance(item, list) for item in items):
+            return True
+        are_cells = all(not isinstance(item, dict) or all(map(_holds_value, item)) for item in items)
+        return are_cells and len(items) in self._widths and bool(_ROW_FIELD.search(field))
+
+    def _is_labelled(self, items: list[Any], parents: frozenset[str]) -> bool:
+        """Whether one text names a hidden field for those after it, as the first line of CSV does."""
+        for text, following in pairwise(items):
+            if isinstance(text, str) and self._may_label.search(text.casefold()) and not self._labels(text, parents):
+                is_header_line = _SEPARATOR.search(text) and self._labels(f"{text}\n", parents)
+                if is_header_line or self._labels(f"{text} {str(following)[:50]}", parents):
+                    return True
+        return False
+
+    def _labels(self, text: str, parents: frozenset[str]) -> bool:
+        may_label = self._may_label.search(text.casefold())
+        return bool(may_label) and any(texts.labels(text, steps, parents) for steps in self._spellings)
+
+    def _may_quote(self, field: str) -> bool:
+        """An error may give a hidden value under any name, such as `conflict`. Only its codes and ids are trusted."""
+        return self._error and bool(self._hide) and not (_ABOUT_THE_ERROR.search(field) or _ID_FIELD.search(field))
 
     def _object(self, value: JSON, place: _Place) -> Any:
         if self._hide and value.keys() == {"content_type", "base64"}:
@@ -226,8 +310,7 @@ class Redactor:
             return self._withhold()
         if text in self._sent and not self._values.is_distinctive(text):
             return text  # To mask the agent's own words would tell it which of its guesses is right.
-        may_label = self._may_label.search(text.casefold())
-        if may_label and any(texts.labels(text, steps, place.parents) for steps in self._spellings):
+        if self._labels(text, place.parents):
             return self._withhold()
         prose = _is_prose(place.field)
         masked = self._values.mask(text, place.record, short_too=prose or " " in text or not text.isascii())
@@ -237,6 +320,8 @@ class Redactor:
             names = [steps[-1] for steps in self._spellings]
             if not texts.is_plain(masked, self._known, names):
                 return self._withhold()
+        elif self._may_quote(place.field) and not texts.is_plain(masked, self._known, ()):
+            return self._withhold()
         self.masked |= masked != text
         return masked
 
@@ -255,6 +340,15 @@ def matched(reply: Any, hide: Collection[str]) -> set[str]:
 @lru_cache(maxsize=1024)
 def _is_prose(field: str) -> bool:
     return bool(_PROSE_FIELD.search(field[-100:]))
+
+
+@lru_cache(maxsize=1024)
+def _is_naming(key: str) -> bool:
+    return bool(_NAMING_FIELD.search(key[-100:].casefold()))
+
+
+def _holds_value(key: str) -> bool:
+    return bool(_VALUE_FIELD.search(key.casefold()))
 
 
 def _record(record: int, item: Any, at: int) -> int:

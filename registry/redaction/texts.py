@@ -18,14 +18,30 @@ _STEPS_PER_WORD = 8  # A text that takes more work than this is withheld.
 
 # Scripts that put no spaces between words. Each of their characters counts as a word.
 _UNSPACED = "\u0e01-\u0edf\u3040-\u9fff\uac00-\ud7af"
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
-_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
+# A long number is a word too, as in `USD85000`.
+_WORD = re.compile(rf"[{_UNSPACED}]|\d{{5,}}|(?:[^\W\d_{_UNSPACED}]+|\d{{1,4}}(?!\d))+")
+_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|[nrt])")
+_DIALLED = re.compile(r"[+(]?\d[\d ().-]{7,30}\d")
+_NATIONAL = 9  # The last digits of a telephone number, which are the same with and without a country's code.
 _ORDINARY = re.compile(r"[^\W\d]+(['\u2019-][^\W\d]+)*")
 _CODE = re.compile(r"[A-Z]+(_[A-Z]+)+")
 
 
 def words_of(text: str) -> set[str]:
     return set(_WORD.findall(text.casefold()))
+
+
+def decoded(text: str) -> str:
+    """The text without the escapes of URLs, HTML and string literals, which may be nested."""
+    for _ in range(3):
+        if "%" in text or "&" in text or "\\" in text:
+            text = html.unescape(unquote(_ESCAPE.sub(_unescaped, text)))
+    return text
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    code = escape[1] or escape[2]
+    return chr(int(code, 16)) if code else "\n"
 
 
 class Values:
@@ -36,6 +52,7 @@ class Values:
         self._records: dict[str, set[int]] = defaultdict(set)  # Where each value was found.
         self._sorted: list[str] = []
         self._heads: set[str] = set()  # Their first one, two and three characters. Most words begin with none.
+        self._national: set[str] = set()
 
     def add(self, value: Any, record: int) -> None:
         for text in _spellings(value):
@@ -45,6 +62,8 @@ class Values:
                 self._records[key].add(record)
             if len(key) >= DISTINCTIVE and not (len(words) == 1 and key.isalpha()):
                 self._distinctive.add(key)
+            if isinstance(value, str) and len(key) >= _NATIONAL and _DIALLED.fullmatch(text):
+                self._national.add(key[-_NATIONAL:])
 
     def is_distinctive(self, value: Any) -> bool:
         """Whether this is one of the values, and one that it could not equal by chance."""
@@ -59,6 +78,19 @@ class Values:
         """
         if not (self._records if short_too else self._distinctive):
             return text
+        masked = self._mask_words(text, record, short_too)
+        if masked is None:
+            return None
+        # A value in another spelling has no exact place in the text for a mask.
+        plain = decoded(masked)
+        if plain != masked and self._mask_words(plain, record, short_too) != plain:
+            return None
+        numbers = _DIALLED.findall(plain) if self._national else ()
+        if any(re.sub(r"\D", "", number)[-_NATIONAL:] in self._national for number in numbers):
+            return None
+        return masked
+
+    def _mask_words(self, text: str, record: int, short_too: bool) -> str | None:
         if len(self._sorted) != len(self._records):
             self._sorted = sorted(self._records)
             self._heads = {key[:length] for key in self._sorted for length in (1, 2, 3)}
@@ -98,7 +130,7 @@ class Values:
 
 def _spellings(value: Any) -> list[str]:
     if isinstance(value, str):
-        return [value]
+        return list({value, decoded(value)})
     if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
         return []
     text = str(value)
@@ -106,23 +138,28 @@ def _spellings(value: Any) -> list[str]:
 
 
 def labels(text: str, path: Sequence[str], parents: Collection[str]) -> bool:
-    """Whether a text gives a value under this path's name, as XML, CSV, a query string or a log line would.
+    """Whether a text gives a value under this path's name, as XML, CSV, a query string or a sentence would.
 
     `parents` are the names of the fields around the text.
     """
-    if "\\u" in text:
-        text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)), text)
-    text = html.unescape(unquote(text)).casefold()
-    if path[-1] not in text or not all(step in parents or step in text for step in path[:-1]):
+    text = decoded(text).casefold()
+    if not all(step in parents or step in text for step in path[:-1]):
         return False
     label, column = _patterns(path[-1])
     return bool(label.search(text) or ("\n" in text and column.search(text)))
 
 
+def name_pattern(field: str) -> str:
+    """Finds a field's name in any style: `dateofbirth` is also `date_of_birth` and `date of birth`."""
+    return "[ _-]?".join(map(re.escape, re.sub("[ _-]", "", field) or field))
+
+
 @lru_cache(maxsize=1024)
 def _patterns(field: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    name = re.escape(field)
-    assigned = rf"""(?<![a-z0-9_]){name}([\\"'\]*\s]{{0,12}}[:=>\uff1a]|( is| number)? [+(]?\d)"""
+    name = name_pattern(field)
+    sign = r"""[\\"'\]*\s]{0,12}[:=>|\uff1a]|\t|</t[dh]>"""
+    sentence = r" (is|was) | [+(]?\d|[\s<,)][^.]{0,40}?(\d[ ,.-]?\d[ ,.-]?\d|\w@\w)"
+    assigned = rf"(?<![a-z0-9_]){name}({sign}|{sentence})"
     element = rf"[<:]{name}\s[^<>]{{0,200}}>"
     column = rf"""(^|[,;\t|])[ "']{{0,20}}{name}[ "'\r]{{0,20}}([,;\t|]|$)"""
     return re.compile(f"{assigned}|{element}"), re.compile(column, re.MULTILINE)

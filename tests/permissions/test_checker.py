@@ -58,7 +58,7 @@ def budget(path):
         ({"hide": ["e_mail"]}, "hide", "email"),
         ({"hide": ["result.customer.phone"]}, "hide", "customer.phone"),
         ({"hide": ["customer.*"]}, "hide", "customer"),
-        ({"hide": ["salary"]}, "hide", ""),
+        ({"hide": ["owner.salary"]}, "hide", ""),
         ({"bind": {"body.custmer_id": "session.user"}}, "bind", "body.customer_id"),
         ({"bind": {"body.customerId": "session.user"}}, "bind", "body.customer_id"),
         ({"bind": {"customer_id": "session.user"}}, "bind", "body.customer_id"),
@@ -110,6 +110,27 @@ def test_a_hidden_field_need_be_in_only_one_of_the_grants_tools():
     assert problems({"hide": ["phone"]}, without, tool()) == []
     assert problems({"hide": ["salary"]}, tool(), undescribed) == []
     assert [each.nearest for each in problems({"hide": ["phnoe"]}, undescribed, tool())] == ["phone"]
+
+
+@pytest.mark.parametrize("path", ["order.phone", "response.customer.phone", "customer.owner", "owner.phone"])
+def test_a_misplaced_path_is_refused_beside_a_tool_with_no_schema(path):
+    (problem,) = problems({"hide": [path]}, tool(None, "erp.raw"), tool())
+    assert problem.nearest in ("customer.phone", "owner")
+
+
+def test_a_field_that_the_schema_leaves_out_can_be_hidden_unless_it_rules_others_out():
+    rules = {"hide": ["ssn", "customer.zip", "@odata.context"]}
+    assert problems(rules) == []
+    assert [each.path for each in checker.unjudged(read(Rules, rules), [tool()], None)] == rules["hide"]
+    closed = {"additionalProperties": False}
+    assert len(problems(rules, tool(having(customer=CUSTOMER | closed) | closed))) == 3
+
+
+@pytest.mark.parametrize("path", ["$phone", "phone&email", "phone#x", "phone:email", "!phone", "phone+email"])
+def test_a_hidden_name_with_a_sign_in_it_must_be_declared(path):
+    (problem,) = problems({"hide": [path]}, tool(None))
+    assert f"'{path}' names no field: it holds `" in problem.cause
+    assert problems({"hide": [path]}, tool(having(**{path: TEXT}))) == []
 
 
 def test_a_name_that_the_system_declares_may_be_as_odd_as_it_likes():
@@ -193,7 +214,7 @@ def test_a_near_miss_of_a_scene_or_a_tenant_is_refused():
 
 
 def test_a_stored_hide_outlives_the_tool_that_it_was_written_for_but_a_near_miss_does_not():
-    rules, left = Rules(hide=["phone", "totl"]), [tool(having(total=NUMBER))]
+    rules, left = Rules(hide=["phone", "totl"]), [tool(having(total=NUMBER) | {"additionalProperties": False})]
     for history in (checker.History(siblings=[tool()]), checker.History(has_removed_tool=True)):
         assert [each.nearest for each in checker.check_grant(rules, left, None, history)] == ["total"]
 

@@ -37,6 +37,25 @@ def dumps(value):
         ({"phone": {"owner": "张三"}, "note": "请联系张三先生"}, {"note": "请联系[hidden]先生"}),
         ({"customer.phone": PHONE, "custom": [{"name": "Phone", "value": PHONE}]}, {"custom": [{"name": "Phone"}]}),
         ({"card": {"raw": "number=4242"}, "raw": "number=7"}, {"card": {"raw": None}, "raw": "number=7"}),
+        ({"phone": "ana@example.com", "a": "/u?to=ana%40example.com"}, {"a": None}),
+        ({"phone": "ana@example.com", "a": "ana&#64;example.com", "b": "ana%2540example.com"}, {"a": None, "b": None}),
+        ({"phone": "Zoë Lima", "a": "For Zo\\u00eb Lima", "b": "To:\\nZoë Lima"}, {"a": None, "b": None}),
+        ({"phone": "ana%40example.com", "a": "To ana@example.com"}, {"a": "To [hidden]"}),
+        ({"phone": "555-010-0199", "a": "To +15550100199", "b": "tel5550100199"}, {"a": None, "b": "tel[hidden]"}),
+        ({"phone": "+1-555-010-0199", "a": "Sent to 555-010-0199"}, {"a": None}),
+        ({"columns": ["name", "phone"], "rows": [["Ana", PHONE]]}, {"columns": ["name", "phone"], "rows": None}),
+        ({"data": [[PHONE]], "meta": [{"name": "Phone"}]}, {"data": None, "meta": [{"name": "Phone"}]}),
+        ({"head": ["phone"], "rows": [{"f": [{"v": PHONE}]}]}, {"head": ["phone"], "rows": [{"f": None}]}),
+        ({"values": [["name", "phone"], ["Ana", PHONE]]}, {"values": None}),
+        ({"a": [["phone", PHONE]], "b": ["phone", PHONE], "c": ["name,phone", "Ana,x"]}, dict.fromkeys("abc")),
+        ({"a": [{"type": "phone", "value": PHONE}]}, {"a": [{"type": "phone"}]}),
+        ({"fieldName": "phone", "fieldValue": PHONE}, {"fieldName": "phone"}),
+        ({"field": {"id": "phone"}, "text": PHONE}, {"field": {"id": "phone"}}),
+        ({"op": "add", "path": "/a/phone", "value": PHONE}, {"op": "add", "path": "/a/phone"}),
+        (dict.fromkeys(["@phone", "$phone", "phone ", "customer[phone]", "ns:phone", "card[number]"], PHONE), {}),
+        ({"a": f"Her phone number is {PHONE}", "b": f"Phone - {PHONE}", "c": "phone a@b.org"}, dict.fromkeys("abc")),
+        ({"a": "phone\tx", "b": "| phone | x |", "c": "<td>phone</td><td>x</td>"}, dict.fromkeys("abc")),
+        ({"phone": {"id": "X1234567"}, "a": "X1234567", "b": "Is X1234567"}, {"a": "[hidden]", "b": "Is [hidden]"}),
         # What only resembles a hidden value stays.
         ({"phone": "open", "state": "open", "note": "Order by phone"}, {"state": "open", "note": "Order by phone"}),
         ([{"phone": 300, "a": "Dial 300"}, {"a": "Model 300"}], [{"a": "Dial [hidden]"}, {"a": "Model 300"}]),
@@ -45,6 +64,35 @@ def dumps(value):
 def test_a_result_keeps_nothing_of_a_hidden_field(reply, shown):
     before = dumps(reply)
     assert Redactor(["phone", "card.number"]).result(reply) == shown and dumps(reply) == before
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"columns": ["name", "city"], "rows": [["Ana", "Lima"]]},
+        {"channels": ["phone", "post"], "tags": ["new", "big"], "data": [{"id": 1}, {"id": 2}]},
+        {"items": [{"id": 5, "name": "Phone", "price": 300}], "sku": "phone-case-123", "link": "/a%20b?c=1&amp;d=2"},
+        {"type": "phone", "text": "Asked for a refund by phone. Order 12345 is late."},
+    ],
+)
+def test_a_result_with_no_hidden_value_is_left_alone(reply):
+    assert Redactor(["phone"]).result(reply) == reply
+
+
+def test_a_hidden_object_does_not_hide_the_id_and_date_of_its_record():
+    order = {"id": 1234567, "placed": "2027-01-01", "note": "Order 1234567 left"}
+    cost = {"orderId": 1234567, "at": "2027-01-01", "account": "DE4455667788"}
+    assert Redactor(["cost"]).result(order | {"cost": cost, "to": "DE4455667788"}) == order | {"to": "[hidden]"}
+
+
+def test_a_sentence_may_spell_a_fields_name_in_words():
+    assert Redactor(["dateOfBirth"]).result({"note": "Date of birth: 1 May"}) == {"note": None}
+
+
+def test_an_error_gives_no_value_under_another_name():
+    kept = {"code": "E42", "status": 409, "request_id": "r-81", "order": 17, "field": "phone", "final": True}
+    quoted = {"conflict": PHONE, "cause": f"duplicate {PHONE}", "detail": 5550100, "existing": 5550100}
+    assert Redactor(["phone"], params={"id": 17}).error(kept | quoted) == kept | dict.fromkeys(quoted)
 
 
 @pytest.mark.parametrize("rule", [{"hide": ["phone"]}, {"hide": [], "returns": ["id"]}])

@@ -12,7 +12,7 @@ from gateway.models import Call
 from permissions.models import Grant
 from permissions.services import save_grant
 from registry import services
-from registry.adapters.base import Business
+from registry.adapters.base import BadConfig, Business
 from registry.adapters.sql import normal
 from registry.adapters.sql.adapter import SqlAdapter
 from registry.validation import Invalid
@@ -91,6 +91,14 @@ def test_a_kept_result_loses_the_generated_column_too(company, staff):
     grant = Grant.objects.get()
     save_grant(grant.role, ["hr.person_select"], {"hide": ["pin"]}, grant=grant, by="operator")
     assert list(agent.poll(call)["result"]["rows"][0]) == ["id", "name", "pay", "shout"]
+
+
+@pytest.mark.parametrize("tool", ["hr.person_select", "hr.person_update"])
+def test_a_generated_column_does_not_excuse_a_path_that_misses_its_source(company, staff, tool):
+    company.agent(tool, hide=["pin", "rows.pay"])
+    for number, path in enumerate(["person.pin", "result.rows.pin", "rows[*].pin", "*.pin", "row.pin", "where.pin"]):
+        with pytest.raises(BadConfig, match="hide: "):
+            company.agent(tool, name=f"a{number}", hide=[path])
 
 
 def test_a_foreign_key_stays_within_the_tenant(database, connect):
