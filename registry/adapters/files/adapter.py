@@ -65,4 +65,4 @@ class FilesAdapter(Adapter[FilesConfig]):
         )
 
     async def aclose(self) -> None:
-        await self._pool.aclose()
+        await self._pool.aclose(wait=False)

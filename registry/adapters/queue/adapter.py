@@ -78,7 +78,7 @@ class QueueAdapter(Adapter[QueueConfig]):
         return Result({"published": True, "message_id": envelope.id})
 
     async def aclose(self) -> None:
-        await self._pool.close()
+        await self._pool.aclose()
 
     def _envelope(self, invocation: Invocation) -> Envelope:
         said = {"Call-Id": invocation.call_id, "Agent": invocation.agent}

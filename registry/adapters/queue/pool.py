@@ -1,17 +1,14 @@
 """Runs kombu's blocking calls on a connector's own threads, within a deadline, and knows whether a message left."""
 
-import asyncio
-import threading
+import math
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from registry.adapters.base import BadConfig, Fault, Limits, NotDelivered, OutcomeUnknown, Permanent
+from registry.adapters.pools import Attempt, ThreadedPool
 from registry.adapters.queue.senders import AmqpSender, Envelope, Sender
 from registry.adapters.queue.urls import Target
-
-_NO_TIME = "The broker could not be reached in time."
 
 
 def sender_class(target: Target) -> type[Sender]:
@@ -25,34 +22,26 @@ def sender_class(target: Target) -> type[Sender]:
     return RedisSender
 
 
-class _Attempt:
-    """Under its lock, either the thread begins to send or the caller gives up, and the other then knows."""
+class _Attempt(Attempt):
+    def late(self) -> Fault:
+        if self.committed:
+            return OutcomeUnknown("The broker did not confirm the message in time.", timed_out=True)
+        return NotDelivered("The broker could not be reached in time.", timed_out=True)
 
-    def __init__(self, seconds: float) -> None:
-        self.deadline, self.lock = time.monotonic() + seconds, threading.Lock()
-        self.sender: Sender | None = None
-        self.sent = self.abandoned = False
-
-    def go_on(self, sender: Sender | None, *, sends: bool = False) -> float:
+    def go_on(self, sender: Sender) -> float:
         """The seconds left."""
-        with self.lock:
-            if self.abandoned or (left := self.deadline - time.monotonic()) <= 0:
-                raise NotDelivered(_NO_TIME, timed_out=True)
-            self.sender, self.sent = sender, sends
-            return left
-
-    def abandon(self) -> None:
-        with self.lock:
-            self.abandoned = True
-            if self.sender:
-                self.sender.interrupt()
+        self.attach(sender)
+        if (left := self.deadline - time.monotonic()) <= 0:
+            raise self.late()
+        return left
 
 
-class Pool:
+class Pool(ThreadedPool[Sender]):
+    patience = math.inf
+
     def __init__(self, target: Callable[[], Target], ca: str, limits: Limits, size: int) -> None:
+        super().__init__(size, "reach-queue")
         self._target, self._ca, self._limits = target, ca, limits
-        self._threads = ThreadPoolExecutor(size, "reach-queue")
-        self._idle: list[Sender] = []
         self._running: set[_Attempt] = set()
 
     async def run(self, envelope: Envelope | None, seconds: float) -> None:
@@ -60,51 +49,30 @@ class Pool:
         attempt = _Attempt(seconds)
         self._running.add(attempt)
         try:
-            async with asyncio.timeout(seconds):
-                await asyncio.get_running_loop().run_in_executor(self._threads, self._work, attempt, envelope)
-        except TimeoutError:
-            attempt.abandon()
-            if attempt.sent:
-                raise OutcomeUnknown("The broker did not confirm the message in time.", timed_out=True) from None
-            raise NotDelivered(_NO_TIME, timed_out=True) from None
-        except asyncio.CancelledError:
-            attempt.abandon()
-            raise
+            await self._run(attempt, lambda: self._work(attempt, envelope))
         finally:
             self._running.discard(attempt)
 
-    async def close(self) -> None:
+    async def aclose(self, *, wait: bool = True) -> None:
         for attempt in self._running:
             attempt.abandon()
-        await asyncio.to_thread(self._close)
-
-    def _close(self) -> None:
-        self._threads.shutdown()
-        while self._idle:
-            self._idle.pop().close()
+        await super().aclose(wait=wait)
 
     def _work(self, attempt: _Attempt, envelope: Envelope | None) -> None:
         if envelope is None:
             return self._open(attempt).close()
-        sender = self._reuse() or self._open(attempt)
+        sender = self._reuse(Sender.is_sound) or self._open(attempt)
         try:
             if sender.target.redis and envelope.exchange:
                 raise Permanent("Redis has no exchanges, so this tool must name a `queue`.")
-            attempt.go_on(sender, sends=True)
+            attempt.go_on(sender)
+            attempt.commit()
             sender.publish(envelope)
         except Fault:
             sender.close()
             raise
-        with attempt.lock:
-            attempt.sender = None
-        return self._idle.append(sender)
-
-    def _reuse(self) -> Sender | None:
-        with suppress(IndexError):
-            while not (sender := self._idle.pop()).is_sound():
-                sender.close()
-            return sender
-        return None
+        attempt.attach(None)
+        return self._give_back(sender)
 
     def _open(self, attempt: _Attempt) -> Sender:
         target = self._target()

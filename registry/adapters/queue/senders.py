@@ -1,6 +1,5 @@
 """One blocking connection to a broker. It sends a message once, and says what each failure proves."""
 
-import select
 import socket
 import ssl
 import time
@@ -14,6 +13,7 @@ from kombu.connection import Connection
 from kombu.messaging import Producer
 
 from registry.adapters.base import JSON, Fault, NotDelivered, OutcomeUnknown, Permanent
+from registry.adapters.pools import is_quiet, shut_down
 from registry.adapters.queue.urls import Target
 
 REFUSED = "The broker refused the gateway's credentials, or has no such virtual host or database."
@@ -71,12 +71,9 @@ class Sender(ABC):
         self._used = time.monotonic()
 
     def is_sound(self) -> bool:
-        """A broker says nothing unasked, unless it is closing or blocking the connection."""
         if not self.socket or self.socket.fileno() < 0 or time.monotonic() - self._used > _IDLE_SECONDS:
             return False
-        poller = select.poll()
-        poller.register(self.socket, select.POLLIN)
-        return not poller.poll(0)
+        return is_quiet(self.socket)
 
     def publish(self, envelope: Envelope) -> None:
         try:
@@ -101,21 +98,16 @@ class Sender(ABC):
         """From here on, `interrupt` keeps each deadline."""
         self.socket = found
         if self._interrupted:
-            self._shut()
+            shut_down(self.socket)
 
     def interrupt(self) -> None:
         """From any thread: make whatever waits on the broker fail now."""
         self._interrupted = True
-        self._shut()
-
-    def _shut(self) -> None:
-        if found := self.socket:
-            with suppress(OSError):
-                socket.socket.shutdown(found, socket.SHUT_RDWR)  # TLS's own would unwrap it under the other thread.
+        shut_down(self.socket)
 
     def close(self) -> None:
         """Never waits for the broker."""
-        self._shut()
+        shut_down(self.socket)
         if self._connection:
             with suppress(Exception):
                 self._connection.collect(socket.getdefaulttimeout())  # It sets the process's default to this.

@@ -105,7 +105,7 @@ class SqlAdapter(Adapter[SqlConfig]):
         return Result(value, (CUT_SHORT,) if value.get("truncated") and "limit" not in invocation.params else ())
 
     async def aclose(self) -> None:
-        await self._pool.close()
+        await self._pool.aclose()
 
     def _call(self, invocation: Invocation) -> Call:
         if invocation.operation["tenant"] and not invocation.tenant:

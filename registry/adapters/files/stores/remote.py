@@ -13,6 +13,7 @@ from registry.adapters.files import paths
 from registry.adapters.files.paths import Parts
 from registry.adapters.files.stores.base import CHUNK, EXISTS, LINK, NOT_A_FOLDER, Commit, Entry, Missing, Store
 from registry.adapters.http.addresses import is_forbidden
+from registry.adapters.pools import shut_down
 
 IDLE_SECONDS = 60  # Firewalls forget a quiet connection without telling either end.
 
@@ -59,15 +60,13 @@ class RemoteStore(Store):
 
     def interrupt(self) -> None:
         super().interrupt()
-        if watched := self._watched:
-            with suppress(OSError):
-                watched.shutdown(socket.SHUT_RDWR)
+        shut_down(self._watched)
 
     def close(self) -> None:
         watched, self._watched, self.fs = self._watched, None, None
         if watched:
-            with watched, suppress(OSError):
-                watched.shutdown(socket.SHUT_RDWR)
+            shut_down(watched)
+            watched.close()
 
     def stat(self, path: Parts) -> Entry:
         with self.asking():

@@ -1,7 +1,6 @@
 """What a connection can do, and the few things that its failures can mean."""
 
 import os
-import select
 import socket
 import time
 from abc import ABC, abstractmethod
@@ -11,6 +10,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from registry.adapters.base import Business, Fault, Limits, NotDelivered, Permanent, Temporary
+from registry.adapters.pools import is_quiet, shut_down
 from registry.adapters.sql.queries import Query
 from registry.adapters.sql.urls import Target
 
@@ -88,9 +88,6 @@ class Connection(ABC):
     def write(self, query: Query) -> Written: ...
 
     @abstractmethod
-    def commit(self) -> None: ...
-
-    @abstractmethod
     def rollback(self) -> bool:
         """False where the database says that something could not be undone."""
 
@@ -99,18 +96,13 @@ class Connection(ABC):
         self._socket = socket.socket(fileno=os.dup(descriptor))
 
     def is_alive(self) -> bool:
-        """A server says nothing to an idle connection but goodbye, so this takes no round trip."""
         assert self._socket
-        poll = select.poll()
-        poll.register(self._socket, select.POLLIN)
-        return not poll.poll(0)
+        return is_quiet(self._socket)
 
     def interrupt(self) -> None:
         """Free the thread at once. The server rolls back when it finds the connection gone."""
         self.spent = True
-        if self._socket:
-            with suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)
+        shut_down(self._socket)
 
     def close(self) -> None:
         with suppress(*self.errors):

@@ -112,9 +112,6 @@ class MySQL(Connection):
             names = [column[0] for column in cursor.description or ()]
             return Written(cursor.rowcount, names, cursor.fetchall(), cursor.lastrowid)
 
-    def commit(self) -> None:
-        self.driver.commit()
-
     def rollback(self) -> bool:
         self.driver.query("ROLLBACK")
         # A trigger may have written to a table whose engine has no transactions.

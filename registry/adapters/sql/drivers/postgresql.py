@@ -153,9 +153,6 @@ class PostgreSQL(Connection):
         names = self._names()
         return Written(max(self._cursor.rowcount, 0), names, self._cursor.fetchall() if names else [])
 
-    def commit(self) -> None:
-        self.driver.commit()
-
     def rollback(self) -> bool:
         self._command("ROLLBACK")
         return True

@@ -85,9 +85,6 @@ class SQLite(Connection):
         count = self.driver.execute("SELECT changes()").fetchone()[0] if self.driver.total_changes > before else 0
         return Written(count, self.names, rows)
 
-    def commit(self) -> None:
-        self.driver.commit()
-
     def rollback(self) -> bool:
         self.driver.rollback()
         return True

@@ -203,7 +203,7 @@ def test_a_cancelled_write_never_commits_and_frees_its_connection(accounts, conn
 
 
 def test_a_call_waits_only_briefly_for_a_connection(postgresql, connect, monkeypatch):
-    monkeypatch.setattr("registry.adapters.sql.pool.WAIT_SECONDS", 0.02)
+    monkeypatch.setattr("registry.adapters.sql.pool.Pool.patience", 0.02)
     shop = connect(postgresql, statements={"slow": {"sql": "SELECT 1 FROM pg_sleep(0.2)"}}, connections=1)
 
     async def both():
