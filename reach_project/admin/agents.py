@@ -26,7 +26,6 @@ from reach_project.admin.display import Button, Detail, Notice, Table, badge, li
 from reach_project.admin.forms import Form
 from registry import services as registry
 from registry import visibility
-from registry.adapters.base import BadConfig
 from registry.models import Agent
 from registry.settings import AgentSettings
 
@@ -66,7 +65,6 @@ class AccessForm(Form):
 
 
 class ClientSecretForm(Form):
-    count = forms.IntegerField(widget=forms.HiddenInput)  # How many secrets the agent had when the form was opened.
     overlap = forms.TypedChoiceField(
         label=gettext_lazy("Earlier secrets stop working"),
         choices=[
@@ -81,15 +79,15 @@ class ClientSecretForm(Form):
     )
 
     def __init__(self, request: HttpRequest, agent: Agent) -> None:
-        super().__init__(posted(request), initial={"count": agent.secrets.count()})
-        self.agent, self.by = agent, person(request)
-        if not self.initial["count"]:
+        super().__init__(posted(request))
+        self.agent, self.by, self.earlier = agent, person(request), agent.secrets.count()
+        # Otherwise reloading the page would replace the secret that was just copied.
+        note = _("A secret was issued since this form was opened. To rotate it, start again.")
+        self.watch("secrets", self.earlier, note)
+        if not self.earlier:
             del self.fields["overlap"]
 
     def save(self) -> str:
-        # Without this check, reloading the page would replace the secret that was just copied.
-        if self.cleaned_data["count"] != self.agent.secrets.count():
-            raise BadConfig(_("A secret was issued since this form was opened. To rotate it, start again."))
         overlap = timedelta(hours=self.cleaned_data.get("overlap") or 0)
         return registry.issue_client_secret(self.agent, overlap=overlap, by=self.by)
 
@@ -184,11 +182,7 @@ class AgentAdmin(BaseAdmin):
     @route("change", owners=True)
     def access_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
         form = AccessForm(posted(request))
-
-        def save() -> None:
-            access.request(agent.pk, form.cleaned_data["tool"], form.cleaned_data["reason"], by=person(request))
-
-        if form.attempt(save):
+        if form.attempt(lambda: access.request(agent.pk, **form.cleaned_data, by=person(request))):
             return self.done(request, _("Asked. Someone in security will decide."), agent)
         return self.ask(request, form, _("Request a tool for %s") % agent, agent, submit=_("Ask"))
 
@@ -199,7 +193,7 @@ class AgentAdmin(BaseAdmin):
         title = _("Client secret of %s") % agent
         if not form.attempt(form.save):
             intro = _("It is shown once. Give it to the application around the model, never to the model.")
-            submit = _("Rotate") if form.initial["count"] else _("Issue")
+            submit = _("Rotate") if form.earlier else _("Issue")
             return self.ask(request, form, title, agent, intro=intro, submit=submit)
         login = ["-d", f"client_id={agent.name}", "-d", f"client_secret={form.result}"]
         curl = ["curl", f"{settings.REACH_PUBLIC_URL}/v1/token", "-d", "grant_type=client_credentials", *login]

@@ -3,10 +3,11 @@
 Every route checks the person's rights here, and a form's POST passes the checks for stale forms and double submits.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
+from inspect import getmembers
 from typing import Any, TypeVar, cast
 
 from django.contrib import admin, messages
@@ -29,9 +30,12 @@ from reach_project.admin.fields import label_of
 from reach_project.admin.forms import TOKEN, Form
 from reach_project.admin.what_if import what_if_context
 from registry import visibility
+from registry.adapters.base import BadConfig
 from registry.services import lock_policy
 
 V = TypeVar("V", bound=Callable[..., HttpResponse])
+
+admin.site.disable_action("delete_selected")  # Django's own bulk delete calls no service, and leaves no event.
 
 
 @dataclass(frozen=True)
@@ -42,11 +46,11 @@ class route:
     row: bool = True
     path: str = ""  # Replaces the usual URL pattern.
     owners: bool = False  # Owning the row will do instead of the permission.
-    post: bool = False  # A button that acts at once, with no form.
+    post: bool = False  # A button that acts at once, with no form. A service's refusal becomes a message.
     # Whether a form's POST goes through `submissions.handle`, and so holds the policy lock. A view that asks a system
     # must not hold it meanwhile, since the system may be down.
     locks: bool = True
-    restores: bool = False  # A button that gives access back. It does nothing if the row changed since it was shown.
+    restores: bool = False  # A button that gives access back. It acts only with the row's current stamp in its URL.
 
     def __call__(self, view: V) -> V:
         view.__dict__["route"] = self
@@ -88,9 +92,6 @@ class BaseAdmin(ModelAdmin):
     def has_add_permission(self, request: HttpRequest) -> bool:
         return hasattr(self, "add_page") and self.may(request, "add")
 
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False  # This takes away Django's own bulk delete.
-
     def may(self, request: HttpRequest, verb: str) -> bool:
         return visibility.may(request.user, verb, self.model)
 
@@ -120,9 +121,7 @@ class BaseAdmin(ModelAdmin):
         return self.show(request, self.detail(request, row), row)
 
     def routes(self) -> dict[str, route]:
-        members: dict[str, Any] = {}
-        for cls in reversed(type(self).__mro__):
-            members |= vars(cls)
+        members = dict(getmembers(type(self)))
         if not self.detail_pages:
             del members["change_page"]
         return {name.removesuffix("_page"): view.route for name, view in members.items() if hasattr(view, "route")}
@@ -169,11 +168,16 @@ class BaseAdmin(ModelAdmin):
             raise PermissionDenied
         if rule.post and request.method != "POST":
             return HttpResponseNotAllowed(["POST"])
-        if rule.restores and "shown" in request.GET and request.GET["shown"] != self.stamp(*rows):
+        if rule.restores and request.GET.get("shown") != self.stamp(*rows):
             messages.warning(request, _("This was changed since you opened the page, so nothing was done."))
             return redirect(url(*rows))
-        response: HttpResponse = getattr(self, f"{name}_page")(request, *rows)
-        return response
+        try:
+            return cast(HttpResponse, getattr(self, f"{name}_page")(request, *rows))
+        except BadConfig as refusal:
+            if not rule.post:
+                raise
+            messages.error(request, str(refusal))
+            return redirect(url(rows[0] if rows else self.model))
 
     def _gone(self, request: HttpRequest) -> HttpResponse:
         """Answers a form whose row no longer exists, with what was typed."""
@@ -182,7 +186,7 @@ class BaseAdmin(ModelAdmin):
         detail.properties = [
             (label_of(*name.removeprefix("set-").split(".")), "\n".join(values))
             for name, values in request.POST.lists()
-            if name not in (TOKEN, "csrfmiddlewaretoken", "destination") and "secret" not in name
+            if name not in (TOKEN, "csrfmiddlewaretoken") and "secret" not in name
         ]
         response = self.show(request, detail, None)
         response.status_code = 404
@@ -248,6 +252,10 @@ class Choice(DropdownFilter):
     """A list filter that matches one column. A value that it does not offer matches nothing."""
 
     column = ""
+    options: Sequence[tuple[str, Any]] = ()
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return list(self.options)
 
     def has_output(self) -> bool:
         return True  # Django ignores a filter that has no output.

@@ -3,10 +3,9 @@
 from typing import Any
 from uuid import UUID
 
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.db.models import F, QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from unfold.paginator import InfinitePaginator
@@ -19,8 +18,9 @@ from gateway.services import kill_switches
 from permissions.models import Session
 from reach_project.admin import explain
 from reach_project.admin.base import BaseAdmin, Choice, by_name, person, route
-from reach_project.admin.display import Button, Detail, Notice, Tone, badge, code, link, url, when
+from reach_project.admin.display import Button, Detail, Notice, Tone, badge, code, column, link, url, when
 from registry import visibility
+from registry.adapters.base import BadConfig
 from registry.models import Agent, Connector, Tool
 
 TONES: dict[str, Tone] = {
@@ -44,9 +44,7 @@ def with_status(calls: QuerySet[Call], status: str) -> QuerySet[Call]:
 
 class ByStatus(Choice):
     title, parameter_name = gettext_lazy("status"), "status"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return STATUSES
+    options = STATUSES
 
     def narrow(self, queryset: QuerySet[Any], value: str) -> QuerySet[Any]:
         return with_status(queryset, value)
@@ -54,7 +52,7 @@ class ByStatus(Choice):
 
 @admin.register(Call)
 class CallAdmin(BaseAdmin):
-    list_display = ["at", "tool", "state", "agent", "user", "tenant"]
+    list_display = [column(gettext_lazy("accepted at"), "created_at", when), "tool", "state", "agent", "user", "tenant"]
     list_filter = [ByStatus, by_name(Agent, "agent_id", key="pk"), by_name(Connector, "connector")]
     search_fields = ["id"]
     search_help_text = gettext_lazy("A call's id")
@@ -73,10 +71,6 @@ class CallAdmin(BaseAdmin):
             return queryset.filter(pk=UUID(search_term.strip())), False
         except ValueError:
             return queryset.none(), False
-
-    @admin.display(description=gettext_lazy("accepted at"))
-    def at(self, call: Call) -> str:
-        return when(call.created_at)
 
     @admin.display(description=gettext_lazy("status"))
     def state(self, call: Call) -> str:
@@ -117,5 +111,4 @@ class CallAdmin(BaseAdmin):
     def cancel_page(self, request: HttpRequest, call: Call) -> HttpResponse:
         if kill_switches.cancel(Call.objects.filter(pk=call.pk), by=person(request), why="Staff cancelled it."):
             return self.done(request, _("Cancelled. It will not run."), call)
-        messages.error(request, _("It had already started or ended, so nothing changed."))
-        return redirect(url(call))
+        raise BadConfig(_("It had already started or ended, so nothing changed."))

@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from reach_project.admin import fields, uploads
 from reach_project.admin.base import person, posted
-from reach_project.admin.forms import Form
+from reach_project.admin.forms import Form, changed
 from registry import importing, secrets, services
 from registry.adapters.base import JSON, Document
 from registry.describing import Described
@@ -45,7 +45,7 @@ class ConnectorForm(Form):
         self.add_settings(adapter.config_class, connector.stored_config, first)
         self.add_settings(ConnectorSettings, connector.stored_settings, ["description", "mode"])
         digests = StoredDocument.objects.filter(pk=connector.pk).values_list("digest", flat=True)
-        self.watch("document", _("Document"), digests.first())
+        self.watch("document", digests.first(), changed(_("Document")))
         if connector.pk:
             del self.fields["name"]
         else:
@@ -78,13 +78,13 @@ class ConnectorForm(Form):
 
 
 class SecretsForm(Form):
-    destination = forms.CharField(widget=forms.HiddenInput)  # A digest of the destinations that the page showed.
-
     def __init__(self, request: HttpRequest, connector: Connector) -> None:
-        super().__init__(posted(request), initial={"destination": secrets.digest_of(secrets.slots(connector))})
+        super().__init__(posted(request))
         self.connector, self.by = connector, person(request)
         entered_at = {secret.name: secret.entered_at.isoformat() for secret in connector.secrets.all()}
-        self.watch("secrets", _("Secrets"), entered_at)
+        self.watch("secrets", entered_at, changed(_("Secrets")))
+        note = _("The destination changed while you typed. Open this page again, and check it.")
+        self.watch("destination", secrets.slots(connector), str(note))
         self.destinations: list[tuple[str, str]] = []
         problems, views = secrets.problems(connector), connector.everywhere()
         for environment, view in views.items():
@@ -98,21 +98,13 @@ class SecretsForm(Form):
                 )
 
     def clean(self) -> None:
-        if self.errors:
-            return
-        if self.cleaned_data["destination"] != self.initial["destination"]:
-            self.add_error(None, _("The destination changed while you typed. Open this page again, and check it."))
-        elif not any(self.cleaned_data[f"secret-{slot}"] for slot in secrets.slots(self.connector)):
+        if not (self.errors or any(self.cleaned_data[f"secret-{slot}"] for slot in secrets.slots(self.connector))):
             self.add_error(None, _("Enter at least one secret."))
 
     def save(self) -> None:
         for slot in secrets.slots(self.connector):
             if value := self.cleaned_data[f"secret-{slot}"]:
                 services.set_connector_secret(self.connector, slot, value.replace("\r\n", "\n"), by=self.by)
-
-
-class ReimportForm(Form):
-    shown = forms.CharField(widget=forms.HiddenInput)  # The stamp of the differences that the page showed.
 
 
 class WriteOnly(forms.Textarea):

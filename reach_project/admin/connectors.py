@@ -15,21 +15,21 @@ from gateway.models import Call
 from gateway.monitoring import drift, health
 from gateway.services import kill_switches
 from permissions.insight.models import Access
-from reach_project.admin import changes, fields, named_people, submissions, systems, version_acceptance
+from reach_project.admin import changes, display, fields, named_people, submissions, systems, version_acceptance
 from reach_project.admin.base import BaseAdmin, lists, person, posted, route
-from reach_project.admin.connector_forms import ConnectorForm, ReimportForm, SecretsForm
+from reach_project.admin.connector_forms import ConnectorForm, SecretsForm
 from reach_project.admin.display import RISK_TONES, Button, Detail, Notice, Table, badge, code, link, url, when
+from reach_project.admin.forms import DigestForm
 from reach_project.admin.tool_filters import suspects
 from reach_project.admin.tools import downgrades_wait
 from registry import adapters, approval_requirements, differences, importing, lifecycle, secrets, services, visibility
-from registry.adapters.base import BadConfig
 from registry.models import RISKS, Connector, Patrol, StoredDocument, Tool
 from registry.settings import ConnectorSettings
 
 
 @admin.register(Connector)
 class ConnectorAdmin(BaseAdmin):
-    list_display = ["name", "type", "state", "tool_count", "about"]
+    list_display = ["name", "type", "state", display.column(gettext_lazy("tools"), "offered", "{:,}".format), "about"]
     search_fields = ["name"]
     ordering = ["name"]
 
@@ -46,10 +46,6 @@ class ConnectorAdmin(BaseAdmin):
         if secrets.problems(connector):
             return badge(_("needs a secret"), "warn")
         return badge(_("shadow mode"), "warn") if connector.settings.mode == "shadow" else badge(_("enabled"), "good")
-
-    @admin.display(description=gettext_lazy("tools"), ordering="offered")
-    def tool_count(self, connector: Any) -> str:
-        return f"{connector.offered:,}"
 
     @admin.display(description=gettext_lazy("description"))
     def about(self, connector: Connector) -> str:
@@ -204,7 +200,7 @@ class ConnectorAdmin(BaseAdmin):
         detail.notices = self._notices(request, connector)
         detail.properties = fields.properties(connector.adapter_class.config_class, connector.stored_config)
         notable = [
-            [link(tool), badge(report.notable[tool.name], "warn"), code(f"{tool.method} {tool.path}")]
+            [link(tool), badge(report.notable[tool.name], "warn"), display.operation(tool)]
             for tool in connector.tools.filter(name__in=report.notable)
         ]
         detail.tables = [
@@ -234,11 +230,7 @@ class ConnectorAdmin(BaseAdmin):
 
     @route("change", post=True, owners=True)
     def check_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
-        try:
-            last = drift.check(connector, by=person(request))
-        except BadConfig as bad:
-            messages.error(request, str(bad))
-            return redirect(url(connector))
+        last = drift.check(connector, by=person(request))
         if last.down:
             messages.warning(request, _("The system did not answer."))
         elif last.problems:
@@ -255,7 +247,7 @@ class ConnectorAdmin(BaseAdmin):
 
     @route("change", locks=False)
     def reimport_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
-        form = ReimportForm(posted(request))
+        form = DigestForm(posted(request))
 
         def reimport() -> importing.Report:
             return drift.reimport(connector, shown=form.cleaned_data["shown"], by=person(request))

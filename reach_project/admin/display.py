@@ -1,11 +1,13 @@
 """The parts of a page, as data. All text in them is escaped when it is shown."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 from urllib.parse import urlencode
 
+import msgspec
+from django.contrib import admin
 from django.core.paginator import Paginator
 from django.db.models import Model
 from django.http import HttpRequest
@@ -13,7 +15,10 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
+from audit import exactjson
+from registry.adapters.base import ToolSpec
 from registry.models import Tool
 
 Tone = Literal["", "good", "warn", "bad"]
@@ -105,6 +110,7 @@ def badge(text: object, tone: Tone = "") -> str:
     return format_html('<span class="reach-badge" data-tone="{}">{}</span>', tone, text)
 
 
+@admin.display(description=gettext_lazy("risk"), ordering="risk")
 def risk_badge(tool: Tool) -> str:
     return badge(_("removed")) if tool.removed else badge(tool.get_risk_display(), RISK_TONES[tool.risk])
 
@@ -113,5 +119,19 @@ def code(text: object) -> str:
     return format_html('<code class="reach-code">{}</code>', text) if text else ""
 
 
+@admin.display(description=gettext_lazy("operation"), ordering="path")
+def operation(tool: Tool | ToolSpec) -> str:
+    return code(f"{tool.method} {tool.path}".strip())
+
+
+def pretty(value: Any) -> str:
+    return msgspec.json.format(exactjson.dumps(value)).decode()
+
+
 def when(moment: datetime | None) -> str:
     return f"{timezone.localtime(moment):%Y-%m-%d %H:%M:%S %Z}" if moment else ""
+
+
+def column(title: Any, attribute: str, show: Callable[[Any], str] = str) -> Any:
+    """A list's column that shows one field or annotation, and sorts by it."""
+    return admin.display(lambda row: show(getattr(row, attribute)), description=title, ordering=attribute)

@@ -4,7 +4,6 @@ from itertools import pairwise
 from typing import Any
 from urllib.parse import urlencode
 
-import msgspec
 from django.contrib import admin, messages
 from django.db.models import F
 from django.http import Http404, HttpRequest, HttpResponse, QueryDict
@@ -17,7 +16,7 @@ from audit.models import Event, Seal
 from audit.search import Search, made_at
 from reach_project.admin import explain, grants
 from reach_project.admin.base import BaseAdmin, route
-from reach_project.admin.display import url
+from reach_project.admin.display import pretty, url
 from reach_project.admin.downloads import download
 
 PAGE = 50
@@ -27,7 +26,7 @@ TIMELINES = {"call": "call_id", "session": "session_id", "trace": "trace_id"}
 
 
 def _pretty(value: Any) -> str:
-    return value if isinstance(value, str) else msgspec.json.format(exactjson.dumps(value)).decode()
+    return value if isinstance(value, str) else pretty(value)
 
 
 def _step(event: Event, before: Event | None) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import msgspec
 from django import forms
 from django.contrib import admin
 from django.http import Http404, HttpRequest, HttpResponse
@@ -23,13 +22,12 @@ from permissions.models import Grant, Session
 from permissions.rules import Rules
 from reach_project.admin import fields
 from reach_project.admin.base import BaseAdmin, posted, route
-from reach_project.admin.display import Detail, Notice, Table, badge, link, url, when
+from reach_project.admin.display import Detail, Notice, Table, badge, link, pretty, url, when
 from reach_project.admin.forms import Form
 from reach_project.admin.what_if import verdict_badge
-from registry import visibility
+from registry import spelling, visibility
 from registry.adapters.base import JSON
 from registry.models import Agent, Tool
-from registry.settings import unknown_key
 
 _TYPED = ("user", "tenant", "scene", "scope", "claims")
 
@@ -145,8 +143,7 @@ def _answer(found: Explanation) -> Detail:
 
 def _recorded(event: Event) -> dict[str, Any]:
     """The form, as the event would fill it in."""
-    params = msgspec.json.format(exactjson.dumps(event.details.get("params") or {})).decode()
-    filled = {"agent": event.agent, "tool": event.tool, "params": params}
+    filled = {"agent": event.agent, "tool": event.tool, "params": pretty(event.details.get("params") or {})}
     if event.session_id and Session.objects.filter(pk=event.session_id).exists():
         return filled | {"session": event.session_id}
     return filled | {"user": event.user, "tenant": event.tenant, "scene": event.details.get("scene", "")}
@@ -202,7 +199,7 @@ class ExplainAdmin(BaseAdmin):
             text = _("This session is over, so its token fails. The verdict is for one like it.")
             detail.notices.append(Notice(text))
         if not found.grants and name not in (names := set(Tool.objects.values_list("name", flat=True))):
-            hint = unknown_key(name, names).removeprefix("unknown key.")
+            hint = spelling.suggestion(spelling.nearest(name, names))
             detail.notices.append(Notice(_("There is no tool of this name.") + hint))
         if what_if.MASK.search(exactjson.dumps(params).decode()):
             detail.notices.append(Notice(_("The parameters still hold a mask, which was taken as the value itself.")))

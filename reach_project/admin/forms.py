@@ -33,9 +33,9 @@ class Form(forms.Form):
         self.suggested: set[str] = set()  # Fields that start with a suggestion, and show nothing that is stored.
         self._watched: dict[str, tuple[str, object]] = {}
 
-    def watch(self, name: str, label: str, value: object) -> None:
-        """Make the form stale too when this changes: something that its page shows or replaces, outside any field."""
-        self._watched[f"watched-{name}"] = label, value
+    def watch(self, name: str, value: object, note: str) -> None:
+        """Make the form stale too, and say `note`, when this changes: what it shows or replaces outside any field."""
+        self._watched[f"watched-{name}"] = note, value
 
     def add_settings(self, model: type[BaseModel], stored: Mapping[str, Any], common: Collection[str]) -> None:
         """Add a field for each key. Those that are not common, required or set are folded away."""
@@ -83,17 +83,17 @@ class Form(forms.Form):
         """By name, the digests of what the form would show now."""
         found = {field.name: _digests(_stored(field)) for field in self.visible_fields()}
         found |= {name: [] for name in self.suggested}
-        for name, (_label, value) in self._watched.items():
+        for name, (_note, value) in self._watched.items():
             found[name] = [digest_of(value)[:16]] if value else []
         return found
 
     def _refuse_if_stale(self, edits: bool) -> bool:
         """Say what has changed, and bring the form up to date. One with no token counts as having shown nothing."""
         shown = parse_qs(self.data.get(TOKEN, ""))
-        changed = [name for name, digests in self._showing().items() if digests != shown.get(name, [])]
-        labels = [self._watched[name][0] for name in changed if name in self._watched]
-        stale = [self[name] for name in changed if edits and name in self.fields]
-        if not (labels or stale):
+        differing = [name for name, digests in self._showing().items() if digests != shown.get(name, [])]
+        watched = [self._watched[name][0] for name in differing if name in self._watched]
+        stale = [self[name] for name in differing if edits and name in self.fields]
+        if not (watched or stale):
             return False
         self.carry(TOKEN, self._token())
         notes = {field.name: self._merge(field, shown.get(field.name, [])) for field in stale}
@@ -101,8 +101,8 @@ class Form(forms.Form):
         self.add_error(
             None, _("This was changed since you opened the form. What you typed is kept. Check it, and send it again.")
         )
-        for label in labels:
-            self.add_error(None, _("%s: changed since you opened the form.") % label)
+        for note in watched:
+            self.add_error(None, note)
         for name, note in notes.items():
             self.add_error(name, note)
         return True
@@ -164,6 +164,17 @@ class Form(forms.Form):
 
     def rare(self) -> list[forms.BoundField]:
         return [_explained(field) for field in self.visible_fields() if field.name in self._rare]
+
+
+class DigestForm(Form):
+    """Confirms a change whose service refuses it unless the digest of what the page showed is still current."""
+
+    shown = forms.CharField(widget=forms.HiddenInput)
+
+
+def changed(label: object) -> str:
+    """The usual note for `Form.watch`."""
+    return _("%s: changed since you opened the form.") % label
 
 
 def _texts(value: Any) -> list[str]:

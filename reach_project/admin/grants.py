@@ -7,6 +7,7 @@ from django import forms
 from django.contrib import admin, messages
 from django.db.models import Count, Exists, Min, OuterRef, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
@@ -15,25 +16,12 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
 from audit.models import Event
-from permissions import access, checking, overlaps, services, signing
+from permissions import access, checking, overlaps, overrides, services, signing
 from permissions.models import Grant, GrantedTool, Role
 from permissions.rules import Rules
-from reach_project.admin import fields, signatures
+from reach_project.admin import display, fields, signatures
 from reach_project.admin.base import BaseAdmin, by_name, person, posted, route
-from reach_project.admin.display import (
-    Detail,
-    Notice,
-    Table,
-    anchor,
-    badge,
-    code,
-    link,
-    listed,
-    paged,
-    risk_badge,
-    url,
-    when,
-)
+from reach_project.admin.display import Detail, Notice, Table, anchor, badge, code, column, link, listed, url, when
 from reach_project.admin.forms import Form
 from registry import services as registry
 from registry import visibility
@@ -48,6 +36,7 @@ def with_tool_counts(grants: QuerySet[Grant]) -> QuerySet[Any]:
     return counted.select_related("role").order_by("role__name", "pk")
 
 
+@admin.display(description=gettext_lazy("tools"), ordering="size")
 def tools_of(grant: Any) -> str:
     if grant.patterns:
         if signing.WILDCARD.holds(grant):
@@ -59,13 +48,9 @@ def tools_of(grant: Any) -> str:
     return _("%(first)s and %(more)s more") % more if grant.size > 1 else grant.first or ""
 
 
-def _expired(grant: Grant) -> bool:
-    ends = grant.rules.expires if grant.stored_rules.get("expires") else None
-    return ends is not None and ends <= timezone.now()
-
-
+@admin.display(description=gettext_lazy("limits"))
 def limits_of(grant: Grant) -> str:
-    if _expired(grant):
+    if overrides.has_expired(grant.stored_rules, timezone.now()):
         return badge(_("expired"))
     rules = {key: value for key, value in grant.stored_rules.items() if key not in ("reason", "hint")}
     lines = [f"{label} — {Truncator(text).chars(80)}" for label, text in fields.properties(Rules, rules)]
@@ -179,7 +164,8 @@ class GrantForm(GrantFields):
 
 @admin.register(Grant)
 class GrantAdmin(BaseAdmin):
-    list_display = ["number", "role", "shown_tools", "limits", "granted_by", "at"]
+    granted_at = column(gettext_lazy("granted at"), "granted_at", when)
+    list_display = ["number", "role", tools_of, limits_of, "granted_by", granted_at]
     list_filter = [by_name(Role, "role__name")]
     search_fields = ["role__name"]
     search_help_text = gettext_lazy("Role or tool")
@@ -198,23 +184,11 @@ class GrantAdmin(BaseAdmin):
     def number(self, grant: Grant) -> str:
         return str(grant)
 
-    @admin.display(description=gettext_lazy("tools"), ordering="size")
-    def shown_tools(self, grant: Grant) -> str:
-        return tools_of(grant)
-
-    @admin.display(description=gettext_lazy("limits"))
-    def limits(self, grant: Grant) -> str:
-        return limits_of(grant)
-
-    @admin.display(description=gettext_lazy("granted at"), ordering="granted_at")
-    def at(self, grant: Grant) -> str:
-        return when(grant.granted_at)
-
     def detail(self, request: HttpRequest, row: Grant) -> Detail:
         detail = Detail(_("Grant %(grant)s of %(role)s") % {"grant": row, "role": row.role})
         detail.buttons = self.buttons(request, row, edit=_("Edit"))
         detail.buttons += self.buttons(request, row, "danger", revoke=_("Revoke"))
-        if _expired(row):
+        if overrides.has_expired(row.stored_rules, timezone.now()):
             detail.badges.append(badge(_("expired")))
         warnings = [str(lift) for lift in overlaps.find([row])]
         detail.notices = [Notice(warning) for warning in warnings[:MOST_WARNINGS]]
@@ -231,8 +205,8 @@ class GrantAdmin(BaseAdmin):
             (_("Granted by"), row.granted_by),
             (_("Granted at"), when(row.granted_at)),
         ]
-        shown, pagers = paged(request, row.tools.all(), ROWS, _("Tools"))
-        tools = [[link(tool), risk_badge(tool), code(f"{tool.method} {tool.path}")] for tool in shown]
+        shown, pagers = display.paged(request, row.tools.all(), ROWS, _("Tools"))
+        tools = [[link(tool), display.risk_badge(tool), display.operation(tool)] for tool in shown]
         title = _("Tools (%s)") % f"{row.tools.count():,}"
         detail.tables = [
             Table(_("More warnings"), [], [[warning] for warning in warnings[MOST_WARNINGS:]]),
@@ -265,7 +239,7 @@ class GrantAdmin(BaseAdmin):
 
     @route("change", post=True)
     def renew_page(self, request: HttpRequest, grant: Grant) -> HttpResponse:
-        return signatures.renew(request, signing.WILDCARD, grant)
+        return redirect(url(signing.WILDCARD.renew(grant, by=person(request))))
 
     @route("delete")
     def revoke_page(self, request: HttpRequest, grant: Grant) -> HttpResponse:
@@ -278,10 +252,7 @@ class GrantAdmin(BaseAdmin):
             request, form, title, grant, properties=properties, submit=_("Revoke"), style="danger", what_if=True
         )
 
-    def has_revoke_permission(self, request: HttpRequest) -> bool:
-        return self.may(request, "delete")
-
-    @admin.action(description=gettext_lazy("Revoke"), permissions=["revoke"])
+    @admin.action(description=gettext_lazy("Revoke"), permissions=["delete"])
     def revoke(self, request: HttpRequest, queryset: QuerySet[Grant]) -> None:
         count = services.revoke(queryset, by=person(request))
         messages.success(request, ngettext("Revoked %d grant.", "Revoked %d grants.", count) % count)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from django import forms
 from django.contrib import admin, messages
 from django.db.models import Count, F, Q
 from django.http import HttpRequest, HttpResponse
@@ -22,7 +21,7 @@ from reach_project.admin.base import BaseAdmin, person, posted, route
 from reach_project.admin.display import Button, Detail, Notice, Table, anchor, badge, link, paged, url, when
 from reach_project.admin.downloads import spreadsheet
 from reach_project.admin.explain import described
-from reach_project.admin.forms import Form
+from reach_project.admin.forms import DigestForm
 from registry import visibility
 from registry.adapters.base import BadConfig
 from registry.wording import few
@@ -33,12 +32,6 @@ COLUMNS = (
     *("grant_id", "role", "agents", "tools", "patterns", "rules", "granted_by", "granted_at", "used", "last_used_at"),
     *("choice", "chosen_by", "chosen_at", "outcome"),
 )
-
-
-class DigestForm(Form):
-    """Confirms a change whose service refuses it unless the digest of what the page showed is still current."""
-
-    shown = forms.CharField(widget=forms.HiddenInput)
 
 
 class Tab(NamedTuple):
@@ -170,11 +163,7 @@ class ReviewAdmin(BaseAdmin):
 
     @route("add", row=False, post=True)
     def start_page(self, request: HttpRequest) -> HttpResponse:
-        try:
-            return redirect(url(reviews.start(by=person(request))))
-        except BadConfig as exc:
-            messages.error(request, str(exc))
-            return redirect(url(Review))
+        return redirect(url(reviews.start(by=person(request))))
 
     @route("view")
     def change_page(self, request: HttpRequest, review: Review) -> HttpResponse:
@@ -210,11 +199,7 @@ class ReviewAdmin(BaseAdmin):
         ids = list(review.lines.values_list("grant_id", flat=True))
         choices = {pk: request.POST[f"grant-{pk}"] for pk in ids if request.POST.get(f"grant-{pk}") in Choice.values}
         shown = {pk: request.POST.get(f"shown-{pk}", "") for pk in choices}
-        try:
-            stale = reviews.choose(review, choices, shown, by=person(request))
-        except BadConfig as exc:
-            messages.error(request, str(exc))
-            return redirect(url(review))
+        stale = reviews.choose(review, choices, shown, by=person(request))
         for line in stale:
             text = _("%(grant)s was changed since you opened the page: %(by)s chose “%(now)s”, not “%(yours)s”.")
             values = {"grant": f"{line} {line.role}", "by": line.chosen_by, "now": line.get_choice_display()}
@@ -250,8 +235,7 @@ class ReviewAdmin(BaseAdmin):
     @route("view", post=True)
     def export_page(self, request: HttpRequest, review: Review) -> Any:
         if not review.signed_at:
-            messages.error(request, _("Only a signed-off review can be exported."))
-            return redirect(url(review))
+            raise BadConfig(_("Only a signed-off review can be exported."))
         events.record("review.exported", actor=request.user, review=review.pk)
         signature = (review.pk, review.signed_by, review.signed_at)
         rows = (map(_plain, (*line, *signature)) for line in review.lines.values_list(*COLUMNS))

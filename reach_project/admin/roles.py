@@ -6,6 +6,7 @@ from django import forms
 from django.contrib import admin
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
@@ -15,9 +16,8 @@ from permissions.models import Grant, Role
 from permissions.rules import Exemption
 from reach_project.admin import grants, signatures
 from reach_project.admin.base import BaseAdmin, person, posted, route
-from reach_project.admin.display import Button, Detail, Notice, Table, badge, link, url
-from reach_project.admin.forms import Form
-from reach_project.admin.review import DigestForm
+from reach_project.admin.display import Button, Detail, Notice, Table, badge, column, link, url
+from reach_project.admin.forms import DigestForm, Form
 from registry import services as registry
 from registry import visibility
 from registry.wording import few
@@ -50,21 +50,13 @@ def _narrowing_tables(uses: list[usage.Use]) -> list[Table]:
 
 @admin.register(Role)
 class RoleAdmin(BaseAdmin):
-    list_display = ["name", "grant_count", "agent_count", "about"]
+    list_display = ["name", column(gettext_lazy("grants"), "granted"), column(gettext_lazy("agents"), "held"), "about"]
     search_fields = ["name", "description"]
     ordering = ["name"]
 
     def get_queryset(self, request: HttpRequest) -> Any:
         counts = {"granted": Count("grants", distinct=True), "held": Count("assignment", distinct=True)}
         return super().get_queryset(request).annotate(**counts)
-
-    @admin.display(description=gettext_lazy("grants"), ordering="granted")
-    def grant_count(self, role: Any) -> str:
-        return str(role.granted)
-
-    @admin.display(description=gettext_lazy("agents"), ordering="held")
-    def agent_count(self, role: Any) -> str:
-        return str(role.held)
 
     @admin.display(description=gettext_lazy("description"))
     def about(self, role: Role) -> str:
@@ -108,7 +100,7 @@ class RoleAdmin(BaseAdmin):
 
     @route("change", post=True)
     def renew_page(self, request: HttpRequest, role: Role) -> HttpResponse:
-        return signatures.renew(request, signing.EXEMPTION, role)
+        return redirect(url(signing.EXEMPTION.renew(role, by=person(request))))
 
     @route("add", row=False)
     def add_page(self, request: HttpRequest) -> HttpResponse:

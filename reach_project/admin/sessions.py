@@ -16,18 +16,15 @@ from gateway.services import kill_switches
 from permissions import sessions
 from permissions.models import Session
 from reach_project.admin.base import BaseAdmin, Choice, by_name, person, posted, route
-from reach_project.admin.display import Button, Detail, badge, code, link, url, when
+from reach_project.admin.display import Button, Detail, badge, code, column, link, url, when
 from reach_project.admin.forms import Form
 from registry import visibility
-from registry.adapters.base import BadConfig
 from registry.models import Agent
 
 
 class ByState(Choice):
     title, parameter_name = gettext_lazy("state"), "state"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [("open", _("open")), ("over", _("ended or expired"))]
+    options = [("open", gettext_lazy("open")), ("over", gettext_lazy("ended or expired"))]
 
     def narrow(self, queryset: QuerySet[Any], value: str) -> QuerySet[Any]:
         is_open = Q(ended_at=None, expires_at__gt=timezone.now())
@@ -52,7 +49,13 @@ class TokenForm(Form):
         max_value=sessions.MAX_DAYS,
         help_text=gettext_lazy("90 at most."),
     )
-    newest = forms.CharField(widget=forms.HiddenInput, required=False)
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(posted(request), initial={"agent": request.GET.get("agent")})
+        # Otherwise reloading the page would issue a second token that nobody holds.
+        long = Session.objects.filter(expires_at__gt=timezone.now() + sessions.LIFETIME).order_by("-created_at")
+        note = _("A long token was issued since this form was opened. Send it again for another.")
+        self.watch("newest", [str(session.pk) for session in long[:1]], note)
 
 
 def _scope(session: Session) -> str:
@@ -61,36 +64,22 @@ def _scope(session: Session) -> str:
     return code(" ".join(session.scope)) or _("nothing")
 
 
-def _newest_long_token() -> str:
-    long = Session.objects.filter(expires_at__gt=timezone.now() + sessions.LIFETIME)
-    return str(long.order_by("-created_at").values_list("pk", flat=True).first() or "")
-
-
 @admin.register(Session)
 class SessionAdmin(BaseAdmin):
-    list_display = ["__str__", "agent", "state", "user", "tenant", "scene", "started", "expires"]
+    started = column(gettext_lazy("started at"), "created_at", when)
+    expires = column(gettext_lazy("expires at"), "expires_at", when)
+    list_display = ["__str__", "agent", "state", "user", "tenant", "scene", started, expires]
     list_filter = [ByState, by_name(Agent, "agent_id", key="pk")]
     search_fields = ["^id", "=user", "=tenant"]
     search_help_text = gettext_lazy("Id, user or tenant")
     ordering = ["-expires_at"]  # Long tokens, then newest first, by a column that has an index.
     actions = ["end"]
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Session]:
-        return super().get_queryset(request).select_related("agent")
-
     @admin.display(description=gettext_lazy("state"))
     def state(self, session: Session) -> str:
         if session.ended_at:
             return badge(_("ended"), "bad")
         return badge(_("open"), "good") if session.expires_at > timezone.now() else badge(_("expired"))
-
-    @admin.display(description=gettext_lazy("started at"), ordering="created_at")
-    def started(self, session: Session) -> str:
-        return when(session.created_at)
-
-    @admin.display(description=gettext_lazy("expires at"), ordering="expires_at")
-    def expires(self, session: Session) -> str:
-        return when(session.expires_at)
 
     def detail(self, request: HttpRequest, row: Session) -> Detail:
         detail = Detail(_("Session %s") % row, badges=[self.state(row)])
@@ -117,21 +106,11 @@ class SessionAdmin(BaseAdmin):
     @route("change", row=False)
     def add_page(self, request: HttpRequest) -> HttpResponse:
         """The token is in the answer to this POST and nowhere else."""
-        form = TokenForm(posted(request), initial={"agent": request.GET.get("agent")})
-        issued = []
-
-        def save() -> None:
-            entered = dict(form.cleaned_data)
-            # Or reloading the page would issue a second token that nobody holds.
-            if entered.pop("newest") != _newest_long_token():
-                raise BadConfig(_("A long token was issued since this form was opened. Send it again for another."))
-            issued.append(sessions.issue_long_token(**entered, by=person(request)))
-
-        if not form.attempt(save):
-            form.carry("newest", _newest_long_token())
+        form = TokenForm(request)
+        if not form.attempt(lambda: sessions.issue_long_token(**form.cleaned_data, by=person(request))):
             intro = _("For a desktop app or an IDE that can only send a fixed header. It is shown once.")
             return self.ask(request, form, _("Issue a long token"), intro=intro, submit=_("Issue"))
-        session, token = issued[0]
+        session, token = form.result
         shown = {"token": token, "until": when(session.expires_at), "clients": clients.settings_for(token)}
         return self.render(request, "token", _("Long token of %s") % session.agent, session, **shown)
 

@@ -11,14 +11,19 @@ from django.utils.translation import gettext_lazy
 
 from audit import services
 from audit.models import Event, FeedToken
-from reach_project.admin.base import BaseAdmin, posted, route
-from reach_project.admin.display import Detail, url, when
+from reach_project.admin.base import BaseAdmin, person, posted, route
+from reach_project.admin.display import Detail, column, url, when
 from reach_project.admin.forms import TOKEN, Form
 from registry.services import require_new
+from registry.staff import Actor
 
 
 class TokenForm(Form):
     name = forms.CharField(label=gettext_lazy("Name of the system that will read the feed"), max_length=100)
+
+    def save(self, by: Actor) -> str:
+        require_new(FeedToken, self.cleaned_data["name"])
+        return services.issue_token(self.cleaned_data["name"], by=by)
 
 
 class DeleteSelectedForm(Form):
@@ -28,12 +33,8 @@ class DeleteSelectedForm(Form):
 
 @admin.register(FeedToken)
 class FeedTokenAdmin(BaseAdmin):
-    list_display = ["name", "created", "last_used"]
+    list_display = ["name", column(gettext_lazy("created"), "created_at", when), "last_used"]
     actions = ["delete_selected"]
-
-    @admin.display(description=gettext_lazy("created"), ordering="created_at")
-    def created(self, token: FeedToken) -> str:
-        return when(token.created_at)
 
     @admin.display(description=gettext_lazy("last used"), ordering="last_used_at")
     def last_used(self, token: FeedToken) -> str:
@@ -41,7 +42,7 @@ class FeedTokenAdmin(BaseAdmin):
 
     def detail(self, request: HttpRequest, row: FeedToken) -> Detail:
         properties = [
-            (_("created").capitalize(), self.created(row)),
+            (_("created").capitalize(), when(row.created_at)),
             (_("last used").capitalize(), self.last_used(row)),
         ]
         return Detail(row.name, buttons=self.buttons(request, row, "danger", delete=_("Delete")), properties=properties)
@@ -54,24 +55,16 @@ class FeedTokenAdmin(BaseAdmin):
     def add_page(self, request: HttpRequest) -> HttpResponse:
         """The token is in the answer to this POST and nowhere else."""
         form = TokenForm(posted(request))
-        shown = {"feed": f"{settings.REACH_PUBLIC_URL}/audit/feed"}
-
-        def save() -> None:
-            require_new(FeedToken, form.cleaned_data["name"])
-            shown["token"] = services.issue_token(form.cleaned_data["name"], by=request.user)
-
-        if form.attempt(save):
-            return self.render(request, "audit/token", _("New SIEM token"), **shown)
+        if form.attempt(lambda: form.save(person(request))):
+            feed = f"{settings.REACH_PUBLIC_URL}/audit/feed"
+            return self.render(request, "audit/token", _("New SIEM token"), feed=feed, token=form.result)
         return self.ask(request, form, _("New SIEM token"), submit=_("Issue token"))
 
     @route("delete")
     def delete_page(self, request: HttpRequest, token: FeedToken) -> HttpResponse:
         return self.remove(request, token, _("It can no longer read the feed."), services.revoke_token, what_if=False)
 
-    def has_revoke_permission(self, request: HttpRequest) -> bool:
-        return self.may(request, "delete")
-
-    @admin.action(description=gettext_lazy("Delete"), permissions=["revoke"])
+    @admin.action(description=gettext_lazy("Delete"), permissions=["delete"])
     def delete_selected(self, request: HttpRequest, tokens: QuerySet[FeedToken]) -> HttpResponse:
         confirmed = request.POST if TOKEN in request.POST else None
         form = DeleteSelectedForm(confirmed, initial={"_selected_action": [token.pk for token in tokens]})

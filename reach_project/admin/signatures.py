@@ -2,9 +2,6 @@
 
 from typing import Any
 
-from django.contrib import messages
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
 from approvals.models import Approval
@@ -12,9 +9,7 @@ from approvals.services import counted
 from permissions import snapshot
 from permissions.models import Grant, Role
 from permissions.signing import Timed
-from reach_project.admin.base import person
 from reach_project.admin.display import Button, Notice, url, when
-from registry.adapters.base import BadConfig
 from registry.models import Agent, Tool
 from registry.wording import few
 
@@ -50,11 +45,3 @@ def notices(subject: Timed[Any], row: Grant | Role, renew: Button | None) -> lis
         waits = _("%(what)s: waits for two people in security, and %(count)s signed. Nothing new holds until then.")
         found.append(Notice(waits % about, to_sign(approval)))
     return found
-
-
-def renew(request: HttpRequest, subject: Timed[Any], row: Grant | Role) -> HttpResponse:
-    try:
-        return redirect(url(subject.renew(row, by=person(request))))
-    except BadConfig as error:
-        messages.error(request, str(error))
-        return redirect(url(row))

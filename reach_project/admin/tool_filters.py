@@ -48,9 +48,7 @@ class ByMethod(Choice):
 
 class ByRisk(Choice):
     title, parameter_name = _("risk"), "risk"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[Any]:
-        return [*RISKS, ("waiting", _("a lowering waits"))]
+    options = [*RISKS, ("waiting", _("a lowering waits"))]
 
     def narrow(self, queryset: QuerySet[Any], value: str) -> QuerySet[Any]:
         return approval_requirements.waiting(queryset) if value == "waiting" else super().narrow(queryset, value)
@@ -65,9 +63,7 @@ class ByPath(TextFilter):
 
 class ByLooks(Choice):
     title, parameter_name = _("what it looks like"), "looks"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [("any", _("anything dangerous")), *TAG_CHOICES]
+    options = [("any", _("anything dangerous")), *TAG_CHOICES]
 
     def narrow(self, queryset: QuerySet[Any], value: str) -> QuerySet[Any]:
         return queryset.filter(pk__in=[pk for pk, tag in suspects(queryset).items() if value in ("any", tag)])

@@ -11,12 +11,13 @@ from django.utils.translation import gettext_lazy as _
 from reach_project.admin import grants
 from reach_project.admin.base import person, posted
 from reach_project.admin.display import RISK_TONES, badge, listed
-from reach_project.admin.forms import Form
+from reach_project.admin.forms import Form, changed
 from reach_project.admin.tool_filters import TAG_CHOICES
 from registry import services
 from registry.adapters.base import JSON, ToolSpec
 from registry.models import RISKS, Tool
 from registry.settings import ToolSettings
+from registry.wording import few
 
 LIFECYCLE = {
     "active": _("active"),
@@ -125,14 +126,12 @@ class SelectionForm(Form):
             self.fields[name] = forms.CharField(initial=value, widget=forms.HiddenInput)
         counted = set(self.data.get("shown", self.initial["shown"]).split(","))
         chosen = tools.filter(stored_settings__has_key="risk").values_list("pk", "stored_settings__risk")
-        self.watch("risks", _("Risks"), {str(pk): risk for pk, risk in chosen if str(pk) in counted})
+        self.watch("risks", {str(pk): risk for pk, risk in chosen if str(pk) in counted}, changed(_("Risks")))
         rows = [row for row in rows if str(row[0]) in counted]  # A form that is sent back is given the whole list.
         self.count = len(rows)
         risks = Counter(risk for _pk, _name, risk in rows)
         badges = [badge(f"{risks[risk]:,} {label}", RISK_TONES[risk]) for risk, label in RISKS if risks[risk]]
-        names = ", ".join(name for _pk, name, _risk in rows[:MOST_NAMED])
-        if self.count > MOST_NAMED:
-            names += _(" and %s more") % f"{self.count - MOST_NAMED:,}"
+        names = few([name for _pk, name, _risk in rows], MOST_NAMED)
         self.properties = [(_("Risks"), listed(badges)), (_("Tools"), names)]
 
     def tools(self) -> QuerySet[Tool]:

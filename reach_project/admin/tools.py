@@ -18,8 +18,8 @@ from gateway.monitoring import drift, schema_changes
 from permissions.models import Grant
 from reach_project.admin import changes, fields, grants, parameters, quality, signatures, tool_forms, version_acceptance
 from reach_project.admin.base import BaseAdmin, by_name, person, posted, route
-from reach_project.admin.display import Button, Detail, Notice, Table, badge, code, link, risk_badge, url, when
-from reach_project.admin.forms import Form
+from reach_project.admin.display import Button, Detail, Notice, Table, badge, link, operation, risk_badge, url, when
+from reach_project.admin.forms import Form, changed
 from reach_project.admin.tool_filters import ByLooks, ByMethod, ByPath, ByRisk, ByTag
 from reach_project.admin.versions import version_badge
 from registry import approval_requirements, importing, lifecycle, services, visibility
@@ -32,19 +32,11 @@ TRAFFIC = timedelta(days=7)
 
 @admin.register(Tool)
 class ToolAdmin(BaseAdmin):
-    list_display = ["name", "shown_risk", "shown_operation", "shown_tags", "looks"]
+    list_display = ["name", risk_badge, operation, "shown_tags", "looks"]
     list_filter = [by_name(Connector, "connector__name"), ByTag, ByPath, ByMethod, ByRisk, ByLooks]
     list_per_page = 100
     search_fields = ["name", "path", "description"]
     actions = ["classify", "grant"]
-
-    @admin.display(description=gettext_lazy("risk"), ordering="risk")
-    def shown_risk(self, tool: Tool) -> str:
-        return risk_badge(tool)
-
-    @admin.display(description=gettext_lazy("operation"), ordering="path")
-    def shown_operation(self, tool: Tool) -> str:
-        return code(f"{tool.method} {tool.path}".strip())
 
     @admin.display(description=gettext_lazy("tags"))
     def shown_tags(self, tool: Tool) -> str:
@@ -65,7 +57,7 @@ class ToolAdmin(BaseAdmin):
         own = {key: value for key, value in row.stored_settings.items() if key not in ("risk", "tags", "description")}
         detail.properties = [
             (_("Connector"), link(row.connector)),
-            (_("Operation"), self.shown_operation(row)),
+            (_("Operation"), operation(row)),
             (_("Tags"), self.shown_tags(row)),
             (_("Imported risk"), row.get_imported_risk_display() if row.imported_risk != row.risk else ""),
             (_("Looks like"), self.looks(row)),
@@ -123,10 +115,7 @@ class ToolAdmin(BaseAdmin):
         form = tool_forms.SettingsForm(request, tool)
         if form.save():
             return self.done(request, _("Saved %s.") % tool, tool)
-        properties = [
-            (_("Operation"), self.shown_operation(tool)),
-            (_("Imported risk"), tool.get_imported_risk_display()),
-        ]
+        properties = [(_("Operation"), operation(tool)), (_("Imported risk"), tool.get_imported_risk_display())]
         return self.ask(request, form, _("Edit %s") % tool, tool, properties=properties, what_if=True)
 
     @route("change", post=True)
@@ -144,7 +133,7 @@ class ToolAdmin(BaseAdmin):
         if version is None:
             return redirect(url(tool))
         form = Form(posted(request))
-        form.watch("version", _("Current version"), tool.version_id)
+        form.watch("version", tool.version_id, changed(_("Current version")))
         if form.attempt(lambda: schema_changes.restore(version, by=person(request))):
             return self.done(request, _("%s is current from the next call.") % version, tool)
         intro = lifecycle.why_not_restore(version) or _(

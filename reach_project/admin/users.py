@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from reach_project.admin.base import BaseAdmin
-from reach_project.admin.display import badge, when
+from reach_project.admin.display import badge, column, when
 
 # The stock editors of accounts go. With allauth's, a superuser could link an account to someone else's login.
 for _app in ("django.contrib.auth", "allauth.account", "allauth.mfa", "allauth.socialaccount"):
@@ -22,7 +22,7 @@ for _app in ("django.contrib.auth", "allauth.account", "allauth.mfa", "allauth.s
 @admin.register(User)
 class UserAdmin(BaseAdmin):
     detail_pages = False
-    list_display = ["username", "email", "member_of", "state", "seen"]
+    list_display = ["username", "email", "member_of", "state", column(gettext_lazy("last login"), "last_login", when)]
     list_display_links = None
     list_before_template = "admin/reach/staff_note.html"
     search_fields = ["username", "email"]
@@ -42,7 +42,3 @@ class UserAdmin(BaseAdmin):
     @admin.display(description=gettext_lazy("state"), ordering="is_active")
     def state(self, user: User) -> str:
         return badge(_("active"), "good") if user.is_active else badge(_("disabled"))
-
-    @admin.display(description=gettext_lazy("last login"), ordering="last_login")
-    def seen(self, user: User) -> str:
-        return when(user.last_login)

@@ -18,7 +18,7 @@ from permissions.models import Grant
 from reach_project.admin import changes
 from reach_project.admin.base import BaseAdmin, person, posted
 from reach_project.admin.display import Table, code, link, listed, url
-from reach_project.admin.forms import Form
+from reach_project.admin.forms import DigestForm
 from registry import importing, lifecycle, visibility
 from registry.differences import Change
 from registry.models import Connector, Tool
@@ -79,8 +79,7 @@ def _full_text(found: Changes) -> Table:
     return Table(_("All that models will read"), [_("Tool"), _("Description"), _("Parameters"), _("Result")], rows)
 
 
-class DecisionForm(Form):
-    shown = forms.CharField(widget=forms.HiddenInput)  # The stamp of the versions that the page showed.
+class DecisionForm(DigestForm):
     when = forms.ChoiceField(
         label=gettext_lazy("What should happen"),
         widget=forms.RadioSelect,

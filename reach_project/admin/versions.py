@@ -1,15 +1,13 @@
 """Schema versions, each with how it differs from the one before."""
 
-import msgspec
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
-from audit import exactjson
 from reach_project.admin import changes, parameters
 from reach_project.admin.base import BaseAdmin
-from reach_project.admin.display import Button, Detail, Table, badge, code, link, url, when
+from reach_project.admin.display import Button, Detail, Table, badge, code, link, operation, pretty, url, when
 from registry import differences, importing, lifecycle, visibility
 from registry.models import SchemaVersion, Tool
 
@@ -41,12 +39,11 @@ class VersionAdmin(BaseAdmin):
                 detail.buttons = [Button(label, url(tool, "restore", version=row.number))]
         detail.properties = [
             (_("Tool"), link(row.tool)),
-            (_("Operation"), code(f"{spec.method} {spec.path}".strip())),
+            (_("Operation"), operation(spec)),
             (_("Imported at"), when(row.created_at)),
             (_("Digest"), code(row.digest)),
         ]
-        whole = msgspec.json.format(exactjson.dumps(spec)).decode()
-        detail.tables = [parameters.table(spec.input_schema), Table(_("As stored"), [], [[code(whole)]])]
+        detail.tables = [parameters.table(spec.input_schema), Table(_("As stored"), [], [[code(pretty(spec))]])]
         if before := tool.versions.filter(number=row.number - 1).first():
             found = differences.between(importing.spec_of(before.spec), spec)
             detail.tables.insert(0, changes.table(_("Difference from %s") % before, {tool.name: found}))

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import zipfile
 from typing import Annotated, Literal
 
@@ -203,8 +204,8 @@ def test_each_button_does_what_it_says(world, ana):
         (world.agent, "delete", "agent.deleted"),
         (world.connector, "delete", "connector.deleted"),
     ]:
-        assert url(row, button) in ana.get(url(row)).text
-        assert ana.post(url(row, button)).status_code == 302
+        target = re.search(rf'"({url(row, button)}[^"]*)"', ana.get(url(row)).text)[1]
+        assert ana.post(target).status_code == 302
         assert events(event, actor="staff:ana"), button
     assert "cancelled" in ana.get(url(world.call)).text
 

@@ -205,10 +205,11 @@ def test_a_stale_button_does_not_undo_a_later_stop(company, erp, ana, sam):
         sam.post(url(row, stop))
         pattern = rf'action="({url(row, start)}[^"]*)"'
         old = re.search(pattern, ana.get(url(row)).text)[1]
-        sam.post(url(row, start))
+        sam.post(old)
         sam.post(url(row, stop))
 
         assert STALE in ana.post(old, follow=True).text
+        assert STALE in ana.post(url(row, start), follow=True).text
         assert agent.call("erp.getOrder", {"id": 1}).http != 200 and erp.seen == []
         assert STALE not in ana.post(re.search(pattern, ana.get(url(row)).text)[1], follow=True).text
     assert agent.session().call("erp.getOrder", {"id": 1}).http == 200

@@ -1,5 +1,4 @@
 from reach_project.admin.display import url
-from registry import secrets
 from registry.models import Tool
 from tests.reach_project.admin.conftest import submit
 
@@ -21,9 +20,7 @@ def test_each_environment_has_its_own_secret_and_routing_has_a_history(company, 
     erp = company.connector("erp", system.url, settings={"environments": test, "timeout": "77s"}, auth=auth)
     page = ana.get(url(erp, "secrets")).text
     assert "token (test)" in page and f"{system.url}/test" in page
-    ana.post(
-        url(erp, "secrets"), {"destination": secrets.digest_of(secrets.slots(erp)), "secret-test__token": "for-test"}
-    )
+    submit(ana, url(erp, "secrets"), **{"secret-test__token": "for-test"})
 
     company.agent("erp.getOrder", settings={"environment": "test"}).call("erp.getOrder", {"id": 1})
     assert [(seen.path, seen.headers["Authorization"]) for seen in system.seen] == [
