@@ -21,8 +21,9 @@ from registry import danger
 from registry.adapters.base import JSON, Risk, ToolSpec
 from registry.adapters.mapping.importer import KEY as MAPPED
 from registry.models import Classification, Connector, Tool
+from registry.refusals import DeclaredRefusal
 from registry.secrets import digest_of
-from registry.settings import DANGEROUS_TAGS, plain
+from registry.settings import DANGEROUS_TAGS, plain, read
 from registry.staff import Actor
 
 ANY = "{}"
@@ -57,6 +58,8 @@ class Requirements(msgspec.Struct, frozen=True):
     wanted: Needs = _NOTHING  # What the settings ask for.
     basis: Basis = Basis([], Risk.READ)
     classified: bool = False
+    # What the same operation looks like under another name. Unset, it stays out of the form that approvals hold.
+    twin_flag: str | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def unsigned_refusals(self) -> list[JSON]:
@@ -89,13 +92,17 @@ def waiting(tools: QuerySet[Tool]) -> QuerySet[Tool]:
 
 
 def flag(tool: Tool) -> str:
-    """The dangerous tag that a tool looks like, for as long as staff have not classified it."""
+    """The dangerous tag that a tool or its twin looks like, for as long as staff have not classified it."""
     if _has_classification(tool):
         return ""
-    tag = danger.looks_like(tool.short_name, tool.path, tool.imported_risk)
+    tag = _looks_like(tool) or of(tool).twin_flag
     if tag and not tool.connector.config.is_classified(tool.short_name, tool.path):
         return tag
     return ""
+
+
+def _looks_like(tool: Tool) -> str:
+    return danger.looks_like(tool.short_name, tool.path, tool.imported_risk)
 
 
 def held_until_classified(tools: QuerySet[Tool]) -> QuerySet[Tool]:
@@ -206,8 +213,12 @@ class _Twins:
 
 
 def _raised(required: Requirements) -> Needs:
-    """What staff ask for the operation beyond its defaults."""
-    return _above(required.wanted, replace(_NOTHING, risk=required.basis.imported))
+    """What is asked for the operation beyond its protocol's defaults: by staff, or by a GET's name."""
+    default = required.basis.imported
+    methods = {address.partition(" ")[0] for _host, address in required.basis.addresses}
+    if default == Risk.WRITE and methods.intersection(danger.READ_METHODS):
+        default = Risk.READ
+    return _above(required.wanted, replace(_NOTHING, risk=default))
 
 
 def _above(needs: Needs, others: Needs) -> Needs:
@@ -242,7 +253,8 @@ def _align_twins(tools: Sequence[Tool], olds: dict[int, Requirements], *, truste
             exposed.append(tool)
         if trusted and (fall := _above(old.wanted, new.wanted)) != _NOTHING:
             falls[tool] = fall
-    if not (rises or falls or exposed):
+    arrived = [tool for tool in tools if olds[tool.pk].basis != of(tool).basis]
+    if not (rises or falls or exposed or arrived):
         return {}
 
     twins = _Twins(tools)
@@ -265,7 +277,22 @@ def _align_twins(tools: Sequence[Tool], olds: dict[int, Requirements], *, truste
     for tool, rise in rises.items():
         for twin in twins.of(tool):
             set_needs(twin, strictest(of(twin).needs, rise))
-    return {tool: was for tool, was in needed.items() if tool.pk not in olds and was != of(tool).needs}
+    changed = {tool: was for tool, was in needed.items() if was != of(tool).needs}
+    changed = {tool: of(tool).needs for tool in _share_flags(arrived, twins)} | changed
+    return {tool: was for tool, was in changed.items() if tool.pk not in olds}
+
+
+def _share_flags(arrived: Sequence[Tool], twins: _Twins) -> list[Tool]:
+    """A harmless name must not be a way round a flag, whichever came first. Returns the tools that got one."""
+    flagged = []
+    for new in arrived:
+        for twin in twins.of(new):
+            for tool, other in ((new, twin), (twin, new)):
+                tag = _looks_like(other)
+                if tag and not _looks_like(tool) and not of(tool).twin_flag:
+                    _store(tool, replace(of(tool), twin_flag=tag))
+                    flagged.append(tool)
+    return flagged
 
 
 def _agreed_refusals(tool: Tool, addresses: list[list[str]]) -> list[JSON]:
@@ -283,10 +310,27 @@ def _addresses(tool: Tool) -> list[list[str]]:
     return [[host, _address(host, base, tool.operation)] for host, base in _systems(tool.connector)]
 
 
-def refusals_in_force(connector: Connector, tools: Iterable[Tool]) -> list[JSON]:
-    """Its stored refusals, less those that wait for signatures on any of its tools."""
+def declared_refusals(connector: Connector) -> list[DeclaredRefusal]:
+    """Its `refusals`, and its adapter's `refusal_codes`. Raises `BadConfig` for a code that would match a crash."""
+    place = f"connectors.{connector.name}.refusal_codes"
+    by_code = [read(DeclaredRefusal, {"code": code}, place) for code in connector.config.declared_codes()]
+    return [*connector.settings.refusals, *by_code]
+
+
+def without_unsigned_refusals(state: JSON, connector: Connector, tools: Iterable[Tool]) -> JSON:
+    """A connector's stored keys, less the refusals that wait for signatures on any of its tools."""
     unsigned = [each for tool in tools if not tool.removed for each in of(tool).unsigned_refusals]
-    return [plain(each) for each in connector.settings.refusals if each.model_dump() not in unsigned]
+    if not unsigned:
+        return state
+    in_force = {key: value for key, value in state.items() if key not in ("refusals", "refusal_codes")}
+    if refusals := [plain(each) for each in connector.settings.refusals if each.model_dump() not in unsigned]:
+        in_force["refusals"] = refusals
+    if "refusal_codes" in state:
+        waiting_codes = [each["code"] for each in unsigned if not each["tool"] and not each["text"]]
+        codes = tuple(code for code in state["refusal_codes"] if code not in waiting_codes)
+        if codes != type(connector.config).model_fields["refusal_codes"].default:
+            in_force["refusal_codes"] = list(codes)
+    return in_force
 
 
 def hold(tools: Sequence[Tool], *, by: Actor) -> list[Tool]:
@@ -297,7 +341,7 @@ def hold(tools: Sequence[Tool], *, by: Actor) -> list[Tool]:
     connectors = {tool.connector_id: tool.connector for tool in tools}
     systems = {pk: _systems(connector) for pk, connector in connectors.items()}
     approving = {pk for pk, connector in connectors.items() if connector.settings.approve_writes}
-    refusals = {pk: connector.settings.refusals for pk, connector in connectors.items()}
+    refusals = {pk: declared_refusals(connector) for pk, connector in connectors.items()}
     trusted = by == "operator"
     earlier = _Earlier([] if trusted else {host for each in systems.values() for host, _base in each})
     stored = Tool.objects.filter(connector__in=connectors).order_by()
@@ -313,13 +357,13 @@ def hold(tools: Sequence[Tool], *, by: Actor) -> list[Tool]:
         wanted = Needs(risk, settings.quorum, bool(settings.confirm), pk in approving, declared)
         addresses = [[host, _address(host, base, tool.operation)] for host, base in systems[pk]]
         basis = Basis(addresses, Risk(tool.imported_risk))
-        bounds = [old.needs]
+        bounds, twin_flag = [old.needs], old.twin_flag
         classified = old.classified or not connectors[pk].adapter_class.unclassified
         if old.basis != basis:
             # What was agreed for one operation says nothing of another that takes its name.
             inherited = [needs for _host, address in addresses for needs in earlier.of(address)]
             bounds += [*inherited, replace(wanted, risk=basis.imported, approve_writes=(pk,) in was_approving)]
-            classified = classified or bool(inherited)
+            classified, twin_flag = classified or bool(inherited), msgspec.UNSET
         needs = wanted if trusted else strictest(wanted, *bounds)
         if declared and not trusted:
             agreed = _agreed_refusals(tool, addresses)
@@ -328,7 +372,7 @@ def hold(tools: Sequence[Tool], *, by: Actor) -> list[Tool]:
             if not classified and tool.pk not in granted:
                 needs = replace(needs, risk=wanted.risk)
             classified = True
-        _store(tool, Requirements(needs, wanted, basis, classified))
+        _store(tool, Requirements(needs, wanted, basis, classified, twin_flag))
 
     twins = _align_twins(tools, olds, trusted=trusted)
     if twins:

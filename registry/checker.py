@@ -95,6 +95,6 @@ def check_tags(tags: Iterable[str]) -> list[RuleProblem]:
             problems.append(RuleProblem("tags", f"the tag '{tag}' would hold no call.", meant))
         elif DANGEROUS_TAGS.intersection(words) and (DANGEROUS_TAGS.issuperset(words) or re.search("[,;|]", tag)):
             problems.append(RuleProblem("tags", f"'{tag}' is one tag, and would hold no call. Give each an entry."))
-        elif re.fullmatch(r"(risk\W+)?high([\W_]*risk)?", tag.casefold()):
+        elif any(tag == risk or spelling.is_near_miss(tag, risk) for risk in ("high", "high risk", "risk high")):
             problems.append(RuleProblem("tags", f"the tag '{tag}' would hold no call.", "risk: high"))
     return problems

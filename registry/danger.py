@@ -15,7 +15,7 @@ def _set(text: str) -> frozenset[str]:
 
 
 _READ_VERBS = _set("get list search find query count describe lookup retrieve read fetch show view check is has can")
-# A name that ends in one of these is about an action, as `cancelReasons` is, and does not carry it out.
+# After a word that may be a noun, one of these makes it one: `refundStatus` refunds nothing.
 _READ_ENDINGS = _set(
     "get list search query count retrieve read info status state history log logs preview summary details stats "
     "reasons options settings policy policies rules requests events jobs date time url eligibility"
@@ -25,16 +25,22 @@ _CHANGE_VERBS = _set(
     "cancel revoke approve reject deny accept decline confirm enable disable activate deactivate suspend unsuspend "
     "ban unban unblock unlock subscribe unsubscribe send resend submit publish unpublish execute exec trigger invoke "
     "start stop restart reboot shutdown kill terminate pause install uninstall assign unassign move merge restore "
-    "close reopen clear flush logout signout withdraw rotate regenerate toggle increment decrement impersonate"
+    "close reopen clear flush logout signout withdraw rotate regenerate toggle increment decrement impersonate "
+    "make mark change pay"
 )
 # As often nouns: `refundOrder` refunds, but `/orders/7/refund` may only show the refund.
-_VERBS_OR_NOUNS = _set("pay refund transfer charge grant lock block archive run change mark sync import upload")
+_VERBS_OR_NOUNS = _set("refund transfer charge grant lock block archive run sync import upload place process do")
 # Without those that are nouns later in a name, as in `resultSet` and `lastUpdate`.
-_ONLY_VERBS = _CHANGE_VERBS - _set("set update start stop close trigger merge move edit")
+_ONLY_VERBS = _CHANGE_VERBS - _set("set update start stop close trigger merge move edit make mark change pay")
+# Phrases in which a verb is part of a noun. They are taken out before the search.
+_NOUNS = re.compile(
+    r"\b(add (on|in)s?|(merge|change) requests?|change (logs?|history)|^(start|stop|close) (time|date)s?"
+    r"|pay (run|slip|template|item|period|rate)s?|(cancel|close|reject|decline) (reasons?|eligibility))\b"
+)
 
 _DANGEROUS = {
-    "funds": r"pay|payment|payout|payrun|refund|transfer|withdraw|withdrawal|charge|capture|remit|remittance|disburse"
-    r"|disbursement|reimburse|reimbursement|wire|debit|deposit",
+    "funds": r"pay|\w*payment|payout|payrun|refund|\w*transfer|withdraw|withdrawal|charge|capture|remit|remittance"
+    r"|disburse|disbursement|reimburse|reimbursement|wire|debit|deposit|money|fund",
     "export": r"export|download|dump|backup",
     "permissions": r"permission|role|grant|acl|privilege|member|membership|password|token|credential|secret|api key"
     r"|impersonate|sysadmin|superuser|(set|make|add|to|sys) (admin|owner)|admin (\w+ )*(user|usergroup|access|approve)",
@@ -42,21 +48,24 @@ _DANGEROUS = {
 # Phrases in which such a word means something else. They are taken out before the search.
 _HARMLESS = re.compile(
     r"\b((device|rack|item|contact|ipam) roles?|role connections?|(thread|lobby|lobbies) members?|by token"
-    r"|(export|pay) templates?|pay run calendars?|export (\w+ )?(executions?|status)|(screen|packet) captures?)\b"
+    r"|(export|pay) templates?|pay run calendars?|export (\w+ )?(executions?|status)|(screen|packet) captures?"
+    r"|check permissions?)\b"
 )
 _CREDENTIALS = _set("password token credential credentials secret")
 
 
 def changes_something(name: str, path: str) -> bool:
     """Whether a request that its protocol calls a read, such as `GET /users/{id}/delete`, says that it writes."""
-    words = _words(name)
-    if _may_act(words) and (words[0] in _VERBS_OR_NOUNS | _CHANGE_VERBS or _ONLY_VERBS.intersection(words)):
+    if _is_command(name):
+        return True
+    words = _without_nouns(name)
+    if _may_act(words) and (words[0] in _VERBS_OR_NOUNS or _ONLY_VERBS.intersection(words)):
         return True
     route, _, query = path.partition("?")
-    if any(_is_command(_words(pair.partition("=")[2])) for pair in query.split("&")):
+    if any(_is_command(pair.partition("=")[2]) for pair in query.split("&")):
         return True
-    steps = [_words(step) for step in re.split(r"[/.:]", route) if _words(step)]
-    if not steps or steps[-1][-1] in _READ_ENDINGS:
+    steps = _steps(route)
+    if steps and steps[-1].lower() in ("status", "preview", "eligibility", "reasons"):  # Of the action before it.
         return False
     return any(map(_is_command, steps))
 
@@ -65,12 +74,14 @@ def looks_like(name: str, path: str, risk: str) -> str:
     """The tag that a tool of this imported risk seems to deserve: `funds`, `export`, `permissions`, or nothing."""
     if risk == Risk.HIGH:
         return ""
-    words = _words(name)
-    text = _HARMLESS.sub("", f"{' '.join(words)} | {' '.join(_words(path))}")
-    reads = risk == Risk.READ or _only_reads(words)
+    # Each answers for itself: no name, such as `listTransfers`, makes a read of `POST /transfers`.
+    writing = []
+    if risk != Risk.READ:
+        writing = [text for text in (name, path) if not _only_reads(text)]
     for tag, pattern in _DANGEROUS.items():
-        if (tag == "export" or not reads) and re.search(rf"\b({pattern})s?\b", text):
-            return tag
+        for text in (name, path) if tag == "export" else writing:
+            if re.search(rf"\b({pattern})s?\b", _HARMLESS.sub("", " ".join(_words(text)))):
+                return tag
     return ""
 
 
@@ -80,17 +91,31 @@ def _words(text: str) -> list[str]:
     return spaced.lower().split()
 
 
-def _is_command(words: list[str]) -> bool:
-    """`delete`, `deleteUser` or `user-delete`."""
-    return _may_act(words) and (words[0] in _CHANGE_VERBS or words[-1] in _ONLY_VERBS)
+def _steps(path: str) -> list[str]:
+    return [step for step in re.split(r"[/.:]", path) if _words(step)]
+
+
+def _without_nouns(text: str) -> list[str]:
+    spaced = re.sub(r"^(delete|remove|create|update)(?=[^\Wds]\w\w)", r"\1 ", " ".join(_words(text)))  # `deleteuser`
+    return _NOUNS.sub("noun", spaced).split()
+
+
+def _is_command(text: str) -> bool:
+    """`delete`, `user-delete` or `deletePolicy`. A leading verb governs, whatever follows it."""
+    words = _without_nouns(text)
+    if not words or words[0] in _READ_VERBS:
+        return False
+    return words[0] in _CHANGE_VERBS or words[-1] in _ONLY_VERBS
 
 
 def _may_act(words: list[str]) -> bool:
     return bool(words) and words[0] not in _READ_VERBS and words[-1] not in _READ_ENDINGS
 
 
-def _only_reads(words: list[str]) -> bool:
+def _only_reads(text: str) -> bool:
     """`ListMembers` changes no permission, though SOAP sends it as a write. `getToken` may well issue one."""
-    if not words or set(words) & (_CHANGE_VERBS | _CREDENTIALS | {"and", "or"}):
+    if not _steps(text) or set(_without_nouns(text)) & (_CHANGE_VERBS | _CREDENTIALS | {"and", "or"}):
         return False
-    return words[0] in _READ_VERBS or words[-1] in ("get", "list", "search", "query", "count")
+    words = _words(_steps(text)[-1])
+    # A check is also a way to pay, as in `checkDeposit`.
+    return words[0] in _READ_VERBS - {"check"} or words[-1] in ("get", "list", "search", "query", "count")

@@ -81,6 +81,7 @@ def _configure(connector: Connector, kind: str, config: Mapping[str, Any], setti
         raise BadConfig("a connector cannot change its type. Remove it, or use another name.", f"{place}.type")
     connector.stored_settings = plain(read(ConnectorSettings, settings, place))
     connector.stored_config = plain(read(adapters.load(kind).config_class, config, place))
+    approval_requirements.declared_refusals(connector)  # Refuses a catch-all, though no tool is imported yet.
     _check_environments(connector, place)
 
 

@@ -62,7 +62,7 @@ def apply(
     applied = {(row.section, row.name): row.state for row in Applied.objects.all()}
     before, outcome, notes = state.current(), Outcome(), {}
     left = omissions.left(wanted)
-    narrowed = omissions.narrowed_patterns(left)
+    narrowed, stopped = omissions.narrowed_patterns(left), omissions.stopped()
     if prune and before:
         _prune(wanted)
     for name, entry in wanted.connectors.items():
@@ -82,6 +82,7 @@ def apply(
 
     after = state.current()
     found = differences.conflicts(applied, before, after) + revocations.restored(applied, before, after, left, narrowed)
+    found += revocations.renamed(applied, before, after, left, stopped)
     if found and not overwrite:
         raise BadConfig(
             "Nothing was applied, because the file would undo changes made in the admin:\n"

@@ -104,19 +104,31 @@ def conflicts(applied: State, before: State, after: State) -> list[str]:
             if key in applied:
                 lines.append(f"{place}: was removed in the admin")
             continue
-        base, old, new = (_flatten(state.get(key, {})) for state in (applied, before, after))
-        if key not in applied:
-            if key not in after or old != new:
-                lines.append(f"{place}: was made in the admin")
-            continue
-        undone = defaultdict(list)
-        for entry in sorted({*base, *old}):
-            if base.get(entry) != old.get(entry) != new.get(entry):
-                verb = "added" if entry not in base else "removed" if entry not in old else "changed"
-                undone[entry[0], verb].append(entry[1])
-        for (path, verb), items in undone.items():
-            lines.append(f"{place}.{path}: {verb} in the admin" + (f" ({summarise(items)})" if any(items) else ""))
+        if key in applied:
+            lines += undone(place, applied[key], before[key], after.get(key, {}))
+        elif key not in after or distance(before[key], after[key]):
+            lines.append(f"{place}: was made in the admin")
     return lines
+
+
+def undone(place: str, applied: JSON, before: JSON, after: JSON) -> list[str]:
+    """The conflicts within one object."""
+    base, old, new = _flatten(applied), _flatten(before), _flatten(after)
+    found = defaultdict(list)
+    for entry in sorted({*base, *old}):
+        if base.get(entry) != old.get(entry) != new.get(entry):
+            verb = "added" if entry not in base else "removed" if entry not in old else "changed"
+            found[entry[0], verb].append(entry[1])
+    return [
+        f"{place}.{path}: {verb} in the admin" + (f" ({summarise(items)})" if any(items) else "")
+        for (path, verb), items in found.items()
+    ]
+
+
+def distance(one: JSON, other: JSON) -> int:
+    """In how many parts two objects differ."""
+    first, second = _flatten(one), _flatten(other)
+    return sum(first.get(entry) != second.get(entry) for entry in {*first, *second})
 
 
 def _flatten(state: JSON, prefix: str = "") -> dict[tuple[str, str], Any]:

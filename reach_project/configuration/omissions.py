@@ -6,7 +6,7 @@ from permissions.models import Grant, Role
 from reach_project.configuration.reading import Configuration
 from reach_project.configuration.state import Key
 from reach_project.models import Applied
-from registry.models import Agent
+from registry.models import Agent, Connector
 
 
 def left(wanted: Configuration) -> set[Key]:
@@ -15,8 +15,9 @@ def left(wanted: Configuration) -> set[Key]:
     sources = {(section, name): source for section, name, source in rows if source is not None}
     named, same_file = wanted.names(), {wanted.source}
     for key in named & sources.keys():
-        # Two files may well describe one connector, but a role or an agent belongs to one.
-        if key[0] != "connectors" or not os.path.isfile(sources[key]):
+        # Two files may well describe one connector, but a role or an agent belongs to one. A file that has
+        # none may be a copy from which they were all deleted.
+        if key[0] != "connectors" or not (wanted.roles or wanted.agents) or not os.path.isfile(sources[key]):
             same_file.add(sources[key])
     if not named & sources.keys():
         same_file.add(Applied.UNKNOWN_SOURCE)
@@ -27,6 +28,12 @@ def narrowed_patterns(keys: set[Key]) -> set[tuple[str, str]]:
     """Each of these roles, with each pattern that staff narrowed in it."""
     grants = Grant.objects.filter(role__name__in=[name for section, name in keys if section == "roles"])
     return {(role, pattern) for role, patterns in grants.values_list("role__name", "narrowed") for pattern in patterns}
+
+
+def stopped() -> set[Key]:
+    """The suspended agents and the disabled connectors."""
+    agents = {("agents", agent.name) for agent in Agent.objects.all() if agent.suspended}
+    return agents | {("connectors", each.name) for each in Connector.objects.all() if not each.enabled}
 
 
 def gives_access(key: Key) -> bool:

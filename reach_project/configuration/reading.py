@@ -29,7 +29,7 @@ _PROSE = ("description", "constraints", "hint", "reason", "question", "choices")
 # Left blank, each of these would switch its guard off. Settings that take no null are refused by their models.
 _GRANT_GUARDS = (*LIMITS, "budget.sum", "require.when")
 _TOOL_GUARDS = ("risk", "confirm", "returns")
-_CONNECTOR_GUARDS = ("limits.rate", "limits.concurrency")
+_CONNECTOR_GUARDS = ("approvers", "limits.rate", "limits.concurrency")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from permissions.overrides import LIMITS
-from reach_project.configuration.differences import summarise
+from reach_project.configuration.differences import distance, summarise, undone
 from reach_project.configuration.state import Key, State
 
 Narrowed = Collection[tuple[str, str]]  # Each a role, and a pattern that staff narrowed in it.
@@ -47,6 +47,34 @@ def restored(applied: State, before: State, after: State, left: Collection[Key],
         f"which was revoked or limited in the admin for {'.'.join(loser)}"
         for (holder, loser), tools in sorted(found.items())
     ]
+
+
+def renamed(applied: State, before: State, after: State, left: Collection[Key], stopped: Collection[Key]) -> list[str]:
+    """A line for each change by staff to a connector or an agent that its new name would lose.
+
+    `stopped` are those that are disabled or suspended. Roles hold nothing but access, which `restored` follows.
+    """
+    lines = []
+    for old in sorted(before.keys() & applied.keys()):
+        if old[0] == "roles" or (old in after and old not in left):
+            continue
+        for new in _successors(old, before, after):
+            place = f"{'.'.join(new)} (in place of {old[1]})"
+            if old in stopped:
+                stop = "suspended" if old[0] == "agents" else "disabled"
+                lines.append(f"{place}: would be live, though {old[1]} is {stop}. Settle that in the admin first")
+            lines += undone(place, applied[old], before[old], after[new])
+    return lines
+
+
+def _successors(old: Key, before: State, after: State) -> list[Key]:
+    """The new names of the same kind that are most like it."""
+    distances = {
+        key: distance(before[old], fields)
+        for key, fields in after.items()
+        if key not in before and key[0] == old[0] and fields.get("type") == before[old].get("type")
+    }
+    return [key for key in distances if distances[key] == min(distances.values())]
 
 
 def _accesses(state: State, narrowed: Narrowed = ()) -> Iterator[Access]:

@@ -39,8 +39,7 @@ def _connector(connector: Connector) -> JSON:
     )
     held = any(approval_requirements.of(tool).needs.approve_writes for tool in rows if not tool.removed)
     state |= connector_state(connector) | _filled({"approve_writes": held})
-    state.pop("refusals", None)
-    state |= _filled({"refusals": approval_requirements.refusals_in_force(connector, rows)})
+    state = approval_requirements.without_unsigned_refusals(state, connector, rows)
     return state | _people(connector, CONNECTOR_DUTIES) | tools
 
 

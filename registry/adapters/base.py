@@ -45,6 +45,10 @@ class Config(Strict):
         """Whether these keys state the risk of the tool with this name and path, so that it need not be guessed."""
         return False
 
+    def declared_codes(self) -> list[str]:
+        """Error codes that these keys declare to be refusals. The gateway treats them as the connector's `refusals`."""
+        return []
+
 
 @dataclass(frozen=True)
 class Limits:

@@ -1,5 +1,6 @@
 """A tool is dangerous until someone says otherwise."""
 
+import csv
 import importlib
 import json
 from types import SimpleNamespace
@@ -9,6 +10,7 @@ from django.apps import apps
 from django.db import connection
 
 from registry import approval_requirements, danger, services
+from registry.adapters.base import BadConfig
 from registry.models import Tool
 from tests.harness import events, work
 from tests.permissions.signers import sign, waiting
@@ -20,6 +22,7 @@ BANK = {
     "user": {"method": "GET", "path": "/users/{id}/delete"},
     "everything": {"method": "GET", "path": "/customers/export"},
 }
+NO_PATHS = ERP | {"paths": {}}
 MILLION = {"body": {"amount": 1_000_000}}
 
 
@@ -50,6 +53,11 @@ def held():
         ("post_transfers", "/transfers", "write", "funds"),
         ("validateAndPay", "/x", "write", "funds"),
         ("payment_insert", "payment", "write", "funds"),
+        ("checkTransfer", "/x", "write", "funds"),
+        ("listThings", "/transfers", "write", "funds"),
+        ("sendMoney", "/x", "write", "funds"),
+        ("create", "/banktransfers", "write", "funds"),
+        ("searchPayments", "/payments/search", "write", ""),
         ("listPayments", "/payments", "read", ""),
         ("SearchPayments", "/SearchPayments", "write", ""),
         ("exportCustomers", "/customers.csv", "read", "export"),
@@ -72,8 +80,11 @@ def test_the_flag_goes_by_what_a_tool_does(name, path, risk, tag):
 def test_a_get_is_a_write_where_its_name_or_path_says_so():
     writes = ["getUser /users/{id}/delete", "deleteUser /users/{id}", "user_delete /u", "refundOrder /orders/{id}"]
     writes += ["get /api?action=delete", "x /user/remove/{id}", "x /cancelOrder.php", "x /jobs/{id}:cancel"]
+    writes += ["updateOrderStatus /x", "deletePolicy /x", "makePayment /x", "markAsRead /x", "placeOrder /x"]
+    writes += ["x /clearHistory", "x /delete/logs", "x /deleteuser.php", "x /orders/{id}/pay"]
     reads = ["listDeleted /users/deleted", "getRefund /orders/{id}/refund", "cancelReasons /cancel-reasons"]
     reads += ["getTransfer /transfer/{id}", "x /update/status", "lastUpdate /last-update", "getUser /users/{delete}"]
+    reads += ["listAddOns /add-ons", "listStartTimes /start-times", "refundStatus /x", "getPayRuns /PayRuns"]
     assert [each for each in writes + reads if danger.changes_something(*each.split())] == writes
 
 
@@ -121,6 +132,46 @@ def test_a_get_that_changes_something_is_sent_once(company, bank):
     assert [seen.path for seen in bank.seen] == ["/users/7/delete"]
 
 
+@pytest.mark.parametrize("name", ["updateOrderStatus", "deletePolicy"])
+def test_a_get_that_begins_with_a_verb_is_sent_once_under_any_name(company, system, name):
+    for connector, tool in (("before", "one"), ("named", name), ("after", "two")):
+        company.connector(connector, system.url, NO_PATHS, operations={tool: {"method": "GET", "path": "/x"}})
+    tools = ["before.one", f"named.{name}", "after.two"]
+    agent = company.agent(*tools)
+    system.script += [CLOSE] * 3
+    assert [agent.call(tool)["status"] for tool in tools] == ["unknown"] * 3 and len(system.seen) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "path"), [("checkTransfer", "/transfers"), ("sendMoney", "/x"), ("makePayment", "/x")]
+)
+def test_no_name_talks_a_payment_out_of_being_held(company, system, name, path):
+    method = "GET" if name == "makePayment" else "POST"
+    company.connector("bank", system.url, NO_PATHS, classify=False, operations={name: {"method": method, "path": path}})
+    assert company.agent(f"bank.{name}").call(f"bank.{name}")["status"] == "pending_approval" and not system.seen
+
+
+def test_the_twins_of_a_flagged_tool_are_held_until_each_is_classified(company, system, pair):
+    for connector, tool in (("before", "one"), ("named", "sendMoney"), ("after", "two"), ("before", "one")):
+        operations = {tool: {"method": "POST", "path": "/tx"}}
+        company.connector(connector, system.url, NO_PATHS, classify=False, operations=operations)
+    tools = ["before.one", "named.sendMoney", "after.two"]
+    agent = company.agent(*tools)
+    assert [agent.call(tool)["status"] for tool in tools] == ["pending_approval"] * 3 and not system.seen
+    assert held()["one"] == "funds" and events("tool.changed", tool="before.one")
+
+    configure("after.two", pair[0], risk="write")
+    assert risks(*tools) == ["high", "high", "write"] and not waiting("lowering")
+    assert company.agent("after.two", name="other").call("after.two")["status"] == "succeeded"
+    assert [seen.path for seen in system.seen] == ["/tx"]
+
+
+def test_a_slip_for_a_risk_is_no_tag(bank, pair):
+    for tag in ("hihg", "hgih-risk", "risk: high"):
+        with pytest.raises(BadConfig, match="Did you mean 'risk: high'"):
+            configure("bank.getOrder", pair[0], tags=[tag])
+
+
 def test_raising_an_operation_raises_its_twins(company, erp, pair):
     more = {"seven": {"method": "PATCH", "path": "/orders/7"}, "all": {"method": "PATCH", "path": "/orders/all"}}
     company.connector("twin", f"{erp.url}/", operations=more)
@@ -160,6 +211,9 @@ def test_the_upgrade_holds_stored_tools_and_keeps_approvals_and_keys(company, sy
         trusted = {"logout": {"method": "GET", "path": "/logout"}}
         company.connector("bank", system.url, ERP, operations=BANK | trusted)
         company.tool("bank.refund", risk="write")
+        for connector, names in (("named", ("sendMoney", "deleteAll")), ("twin", ("tx", "all"))):
+            alike = [{"method": "POST", "path": "/tx"}, {"method": "GET", "path": "/all"}]
+            company.connector(connector, f"{system.url}/v2", NO_PATHS, operations=dict(zip(names, alike, strict=True)))
         company.tool("bank.logout", risk="read")
     agent = company.agent("bank.send", approve_when="params.body.amount > 100")
     keyed = agent.call("bank.send", {"body": {"amount": 1}}, idempotency_key="first")
@@ -168,7 +222,8 @@ def test_the_upgrade_holds_stored_tools_and_keeps_approvals_and_keys(company, sy
     migration = importlib.import_module("registry.migrations.0002_hold_flagged_tools")
     migration.raise_risks(apps, SimpleNamespace(connection=connection))
 
-    assert held() == {"send": "funds", "everything": "export"}
+    assert held() == {"send": "funds", "everything": "export", "sendMoney": "funds", "tx": "funds"}
+    assert risks("named.deleteAll", "twin.all") == ["write", "write"]
     assert risks("bank.user", "bank.refund", "bank.logout") == ["write", "write", "read"]
     migrated = list(Tool.objects.values())
     company.connector("bank", system.url, ERP, classify=False, operations=BANK | trusted)
@@ -178,3 +233,18 @@ def test_the_upgrade_holds_stored_tools_and_keeps_approvals_and_keys(company, sy
     company.approve(asked, ben)
     work()
     assert [seen.json["amount"] for seen in system.seen] == [1, 1_000_000]
+
+
+@pytest.mark.slow
+def test_how_many_of_the_public_documents_tools_are_held(db, tmp_path, corpus):
+    """The figures in docs/security/risk.md."""
+    with (corpus / "openapi/SOURCES.tsv").open() as file:
+        paths = [corpus / "openapi" / row["file"] for row in csv.DictReader(file, delimiter="\t")]
+    connectors = {
+        f"c{n}": {"openapi": str(path), "base_url": f"http://127.0.0.1:9/{n}"} for n, path in enumerate(paths)
+    }
+    apply(tmp_path, json.dumps({"connectors": connectors}))
+    tools = Tool.objects.all()
+    writing_gets = tools.filter(method="GET", imported_risk="write")
+    figures = tools.count(), approval_requirements.held_until_classified(tools).count(), writing_gets.count()
+    assert figures == (1944, 52, 6)

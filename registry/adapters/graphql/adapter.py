@@ -9,7 +9,7 @@ from graphql import GraphQLSchema, get_introspection_query
 from audit import exactjson
 from registry.adapters.base import JSON, BadConfig, Description, Document, Invocation, Limits, Preview, Result
 from registry.adapters.graphql import answers, importer
-from registry.adapters.graphql.config import GraphqlConfig
+from registry.adapters.graphql.config import USUAL_REFUSALS, GraphqlConfig
 from registry.adapters.http import rpc
 from registry.adapters.http.adapter import HttpAdapter
 from registry.adapters.http.messages import Outgoing
@@ -44,7 +44,8 @@ class GraphqlAdapter(HttpAdapter[GraphqlConfig]):
 
     async def execute(self, invocation: Invocation) -> Result:
         reply = await self._client.send(_request(invocation), invocation)
-        return Result(answers.data_of(reply, invocation.operation, self.config.refusal_codes, self.limits.nesting))
+        usual = set(self.config.refusal_codes).intersection(USUAL_REFUSALS)  # The others may wait for signatures.
+        return Result(answers.data_of(reply, invocation.operation, usual, self.limits.nesting))
 
     async def _introspect(self) -> GraphQLSchema:
         with rpc.asking(self.config, self.secrets, "The system did not give its schema; a `schema` file would do."):

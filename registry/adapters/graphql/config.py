@@ -7,6 +7,8 @@ from pydantic import Field
 from registry.adapters.base import JSON
 from registry.adapters.http.config import HttpConfig, Url
 
+USUAL_REFUSALS = ("BAD_USER_INPUT", "FORBIDDEN", "NOT_FOUND")
+
 
 class GraphqlConfig(HttpConfig):
     base_url: Url = Field(description="The GraphQL endpoint, such as https://shop.internal/graphql.")
@@ -22,9 +24,11 @@ class GraphqlConfig(HttpConfig):
         default_factory=dict, description="The JSON type of custom scalars, such as `Money: string`. Others take any."
     )
     refusal_codes: tuple[str, ...] = Field(
-        ("BAD_USER_INPUT", "FORBIDDEN", "NOT_FOUND"),
-        description="The error codes with which a mutation says that it changed nothing.",
+        USUAL_REFUSALS, description="The error codes with which a mutation says that it changed nothing."
     )
+
+    def declared_codes(self) -> list[str]:
+        return [code for code in self.refusal_codes if code not in USUAL_REFUSALS]
 
     def route(self) -> JSON:
         return self.model_dump(mode="json", exclude={"operations", "scalars", "refusal_codes"})

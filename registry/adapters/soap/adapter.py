@@ -64,9 +64,7 @@ class SoapAdapter(HttpAdapter[SoapConfig]):
         reply = await self._client.send(request, replace(invocation, timeout=deadline - time.monotonic()))
         # The client knows only its own secret, and not how XML spells it.
         sent = [*secrets.values(), *([self.secrets[self.config.auth.secret]] if self.config.auth else ())]
-        return await asyncio.to_thread(
-            reading.result, reply, invocation.operation, self.limits, sent, self.config.refusal_codes
-        )
+        return await asyncio.to_thread(reading.result, reply, invocation.operation, self.limits, sent)
 
 
 def _in_envelope(config: SoapConfig) -> set[str]:

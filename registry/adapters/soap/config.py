@@ -25,7 +25,7 @@ class SoapConfig(HttpConfig):
         {}, description="SOAP headers by name, of constants and secrets, such as `Auth: {Key: {secret: key}}`."
     )
     refusal_codes: tuple[str, ...] = Field(
-        (), description="Fault codes, such as `Server`, that look like a crash but mean that nothing was changed."
+        (), description="Fault codes, such as `Server.NoFunds`, with which the system says that nothing was changed."
     )
 
     @field_validator("soap_headers")
@@ -40,6 +40,9 @@ class SoapConfig(HttpConfig):
             elif name.lower().endswith(_CREDENTIALS):
                 raise ValueError(f"{name} looks like a credential; write it as {{secret: NAME}}")
         return headers
+
+    def declared_codes(self) -> list[str]:
+        return list(self.refusal_codes)
 
     def header_secrets(self) -> set[str]:
         return {value["secret"] for _, value in _leaves(self.soap_headers) if is_secret(value)}

@@ -24,16 +24,14 @@ _UNCAUGHT = re.compile(r"\bInternalServiceFault$")  # WCF's code for an exceptio
 _BAD_REQUEST = ("Client", "Sender", "DataEncodingUnknown")
 
 
-def result(
-    reply: Reply, operation: JSON, limits: Limits, secrets: Collection[str], refusal_codes: Collection[str] = ()
-) -> Result:
+def result(reply: Reply, operation: JSON, limits: Limits, secrets: Collection[str]) -> Result:
     """Raises a `Fault`."""
     accepted, body = 200 <= reply.status < 300, _body(reply)
     if reply.status in (401, 407, 429):
         raise replies.classify(reply, None, reads=False)
     reader = _Reader(operation["types"], body, limits, secrets)
     if body is not None and (fault := body.find(body.tag.replace("}Body", "}Fault"))) is not None:
-        raise reader.fault(fault, refusal_codes)
+        raise reader.fault(fault)
     if not accepted:
         # A page that is not SOAP comes from something in front of the service, and says nothing to an agent.
         raise replies.classify(reply, None, reads=False)
@@ -87,7 +85,7 @@ class _Reader:
                 return {kind["fields"][0]["key"]: self.value(node[0], kind["fields"][0]["type"], 1)}
         return self.value(node, kind, 0)
 
-    def fault(self, node: Element, refusal_codes: Collection[str]) -> Fault:
+    def fault(self, node: Element) -> Fault:
         codes = [each.text or "" for each in node.iter("{*}faultcode", node.tag.replace("}Fault", "}Value"))]
         codes = [self.clean(each.strip().rpartition(":")[2]) for each in codes]
         if any(map(_CREDENTIALS.search, codes)):
@@ -101,8 +99,6 @@ class _Reader:
                 found["detail"] = self.value(detail, simple.ANY, 1)
             except Unusable:
                 found["detail"] = None
-        if found["code"] in refusal_codes:
-            return Business("The system answered with a fault.", found)
         if _UNCAUGHT.search(found["code"]):
             return Crashed("The system failed while it ran the call.", found)
         if found["code"].partition(".")[0] in _BAD_REQUEST:

@@ -20,7 +20,7 @@ class Capped(Strict):
 
 class Table(Capped):
     allow: tuple[Action, ...] = Field(("select",), min_length=1, description="What may be done. Each is a tool.")
-    tenant_column: str = Field("", description="The column that must equal the session's tenant in every statement.")
+    tenant_column: Name = Field("", description="The column that must equal the session's tenant in every statement.")
     hide: tuple[Name, ...] = Field((), description="Columns that no agent can read, filter, sort or write.")
     description: str = Field("", description="What the table holds. By default, its comment in the database.")
 

@@ -12,7 +12,7 @@ from permissions import services as permissions
 from permissions.models import Grant, Role
 from reach_project.models import Applied
 from registry import services
-from registry.models import Agent
+from registry.models import Agent, Connector, Tool
 from tests.harness import Client
 from tests.permissions.signers import sign
 from tests.reach_project.commands import apply, reach
@@ -92,6 +92,51 @@ def test_no_new_name_restores_what_staff_took_away(tmp_path, how):
         assert "getOrder" in refusal(tmp_path, renamed, "--prune").partition("would get")[2]
     apply(tmp_path, renamed, "--prune", "--overwrite")
     assert apply(tmp_path, renamed).out == ""
+
+
+def configure(**settings):
+    services.configure_tool(Tool.objects.get(name="erp.getOrder"), settings, by=ADMIN)
+
+
+TENANTS = FILE.replace("[support]}", "[support], tenants: [north, south]}")
+LOST = {
+    "desk (in place of helpdesk): would be live": lambda: kill_switches.suspend(Agent.objects.get(), by=ADMIN),
+    "tenants: removed in the admin (south)": lambda: services.save_agent("helpdesk", {"tenants": ["north"]}, by=ADMIN),
+    "shop (in place of erp): would be live": lambda: kill_switches.disable(Connector.objects.get(), by=ADMIN),
+    "(in place of erp).tools.getOrder.returns: added": lambda: configure(returns=["id"]),
+    "(in place of erp).tools.getOrder.lifecycle: added": lambda: configure(lifecycle="retired"),
+}
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize("line", LOST)
+def test_a_new_name_does_not_lose_what_staff_did_to_a_connector_or_an_agent(tmp_path, line):
+    apply(tmp_path, TENANTS)
+    LOST[line]()
+    renamed = TENANTS.replace("helpdesk", "desk").replace("erp", "shop").replace("shop.json", "erp.json")
+    for option in ("--prune", "--keep"):
+        assert line in refusal(tmp_path, renamed, option)
+    assert (Agent.objects.get().name, Connector.objects.get().name) == ("helpdesk", "erp")
+
+
+def test_a_renamed_agent_applies_once_the_file_has_staffs_change(tmp_path, web, system):
+    file = TENANTS.replace("http://127.0.0.1:9", system.url) + "  billing: {tenants: [south], scenes: [audit]}\n"
+    apply(tmp_path, file)
+    services.save_agent("helpdesk", {"tenants": ["north"]}, by=ADMIN)
+    renamed = file.replace("helpdesk", "desk").replace("billing", "invoices")
+    assert "south" in refusal(tmp_path, renamed, "--prune")
+
+    apply(tmp_path, renamed.replace("north, south", "north"), "--prune")
+    agent = Agent.objects.get(name="desk")
+    Client(web, agent, services.issue_client_secret(agent, by="operator"), tenant="north").call("erp.listOrders")
+    assert agent.settings.tenants == [seen.headers["X-Reach-Tenant"] for seen in system.seen] == ["north"]
+
+
+@pytest.mark.django_db
+def test_a_copy_of_the_file_that_keeps_only_its_connectors_stops_apply(tmp_path):
+    apply(tmp_path, FILE)
+    (tmp_path / "copy").mkdir()
+    assert "agents.helpdesk" in refusal(tmp_path / "copy", CONNECTORS)
 
 
 @pytest.mark.django_db

@@ -1,6 +1,7 @@
 """What YAML would leave out of a rule is refused, with the way to write it."""
 
 import pytest
+from django.core.management import CommandError
 
 from reach_project.configuration.reading import read_file
 from registry.adapters.base import BadConfig
@@ -63,6 +64,8 @@ def test_a_rule_key_with_no_value_is_refused(tmp_path, key):
         (GRANT.format("<<: {when: }"), "grants.0.when: it has no value"),
         ("connectors: {erp: {tools: {refund: {confirm: }}}}", "tools.refund.confirm: it has no value"),
         ("connectors: {erp: {tools: {refund: {returns: []}}}}", "tools.refund.returns: it has no value"),
+        ("connectors: {erp: {approvers: }}", "erp.approvers: it has no value"),
+        ("connectors: {erp: {approvers: []}}", "erp.approvers: it has no value"),
         ("connectors: {erp: {limits: {rate: }}}", "erp.limits.rate: it has no value"),
         ("connectors: {erp: {base_url: !env URL}}", "erp.base_url: `!` begins a YAML tag"),
     ],
@@ -95,3 +98,10 @@ def test_a_quoted_negation_is_enforced(tmp_path, company, system):
     assert agent.call("erp.refund", {"body": {"amount": 1, "note": "x"}}).code == "not_granted"
     agent.call("erp.refund", {"body": {"amount": 2}})
     assert [seen.json for seen in system.seen] == [{"amount": 2}]
+
+
+@pytest.mark.django_db
+def test_a_blank_tenant_column_is_refused(tmp_path):
+    file = "connectors: {db: {type: sql, url: 'sqlite:///a.db', tables: {orders: {tenant_column: ''}}}}"
+    with pytest.raises(CommandError, match="tenant_column: String should have at least 1"):
+        apply(tmp_path, file)

@@ -1,12 +1,18 @@
 """The GraphQL adapter, against graphql-core behind an HTTP server."""
 
+import importlib
 import json
 from decimal import Decimal
+from types import SimpleNamespace
 
 import graphql as gql
 import pytest
+from django.apps import apps
+from django.db import connection
 
 from reach_project.acceptance import AdapterSuite, Subject
+from reach_project.configuration import exporting
+from registry import services
 from registry.adapters.base import (
     Ambiguous,
     BadConfig,
@@ -20,6 +26,8 @@ from registry.adapters.base import (
 )
 from registry.adapters.graphql.adapter import GraphqlAdapter
 from registry.adapters.graphql.config import GraphqlConfig
+from registry.models import Connector
+from tests.permissions.signers import sign
 from tests.registry.adapters.conftest import accepts, add_in_admin, apply_yaml, call, tools_of, using
 
 SDL = """
@@ -236,13 +244,14 @@ def error(code=None, **more):
         (200, {"errors": error(path=["refund"]) * 21, "data": None}, Crashed),
         (200, {"errors": error("validation-failed")}, Business),
         (400, {"errors": error(), "data": None}, Business),
-        (200, {"errors": error("OUT_OF_STOCK", path=["refund"]), "data": None}, Business),
+        (200, {"errors": error("FORBIDDEN", path=["refund"]), "data": None}, Business),
+        (200, {"errors": error("NOT_FOUND", path=["refund"]), "data": None}, Ambiguous),
         (200, {"errors": error("UNAUTHENTICATED")}, Permanent),
-        (200, {"errors": error("OUT_OF_STOCK", path=["refund", "id"]), "data": None}, Crashed),
+        (200, {"errors": error("FORBIDDEN", path=["refund", "id"]), "data": None}, Crashed),
         (400, {"errors": error(path=["refund"])}, Ambiguous),
         (200, {"errors": error(), "data": None}, Ambiguous),
         (200, {"errors": error("INTERNAL_SERVER_ERROR")}, Ambiguous),
-        (200, {"errors": error("OUT_OF_STOCK"), "data": {"refund": {"id": "7"}}}, Crashed),
+        (200, {"errors": error("FORBIDDEN"), "data": {"refund": {"id": "7"}}}, Crashed),
         (500, {"errors": error()}, OutcomeUnknown),
         (200, "<html>", OutcomeUnknown),
         (404, "<html>", Permanent),
@@ -251,8 +260,48 @@ def error(code=None, **more):
 def test_which_replies_prove_that_a_mutation_had_no_effect(system, status, body, fault):
     system.answer = (status, {}, json.dumps(body).encode())
     with pytest.raises(fault) as caught:
-        call(connector(system.url, refusal_codes=["OUT_OF_STOCK"]), tool(REFUND % "id"), TEN)
+        call(connector(system.url, refusal_codes=["FORBIDDEN"]), tool(REFUND % "id"), TEN)
     assert caught.type is fault
+
+
+def declare(system, codes, by):
+    keys = {"base_url": system.url, "operations": OPERATIONS, "refusal_codes": codes}
+    services.save_connector("shop", "graphql", keys, {}, document=FILE, by=by)
+
+
+@pytest.fixture
+def out_of_stock(company, system):
+    """Calls a budgeted mutation that answers OUT_OF_STOCK, and returns the call's status."""
+    declare(system, [], "operator")
+    company.tool("shop.refund", risk="write")
+    agent = company.agent("shop.refund", budget={"max": 9, "every": "1d"})
+    system.answer = (200, {}, json.dumps({"errors": error("OUT_OF_STOCK", path=["refund"]), "data": None}).encode())
+    return lambda order: agent.call("shop.refund", TEN | {"id": order})["status"]
+
+
+def test_a_refusal_code_counts_once_two_have_signed_and_is_dropped_at_once(company, system, out_of_stock):
+    ana, sam = company.staff("ana", "security"), company.staff("sam", "security")
+    with pytest.raises(BadConfig, match="refusal_codes: this would also match a crash"):
+        declare(system, ["INTERNAL_SERVER_ERROR"], ana)
+
+    declare(system, ["OUT_OF_STOCK"], ana)
+    assert out_of_stock("1") == "unknown" and "OUT_OF_STOCK" not in exporting.export()[0]
+    sign(ana, sam)
+    assert out_of_stock("2") == "failed" and "OUT_OF_STOCK" in exporting.export()[0]
+    declare(system, [], ana)
+    assert [out_of_stock(order) for order in "13"] == ["unknown"] * 2
+    assert len(system.seen) == 3
+
+
+def test_the_upgrade_keeps_stored_refusal_codes_but_for_catch_alls(system, out_of_stock):
+    stored = Connector.objects.get().stored_config
+    Connector.objects.update(stored_config=stored | {"refusal_codes": ["OUT_OF_STOCK", "INTERNAL_SERVER_ERROR"]})
+
+    migration = importlib.import_module("registry.migrations.0003_declare_refusal_codes")
+    migration.declare(apps, SimpleNamespace(connection=connection))
+
+    assert Connector.objects.get().stored_config["refusal_codes"] == ["OUT_OF_STOCK"]
+    assert out_of_stock("1") == "failed" and len(system.seen) == 1
 
 
 def test_it_is_made_from_reach_yaml_and_from_the_admin(company, client, shop, tmp_path):

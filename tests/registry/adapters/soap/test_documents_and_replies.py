@@ -3,7 +3,9 @@ from decimal import Decimal
 
 import pytest
 
+from registry import services
 from registry.adapters.base import Ambiguous, BadConfig, Business, Crashed, Limits, OutcomeUnknown, Permanent, Temporary
+from registry.refusals import DeclaredRefusal, cover
 from tests.registry.adapters.conftest import call
 from tests.registry.adapters.soap.conftest import CRM, collect, describe, soap, tools
 
@@ -152,10 +154,16 @@ def test_a_reply_past_a_limit_is_left_out_of_a_call_that_succeeded(paying, syste
         assert result.value is None and words in result.notices[0]
 
 
-def test_staff_can_say_that_a_systems_server_faults_are_refusals(paying):
-    with pytest.raises(Business) as caught:
-        paying(500, fault("e:Server"), refusal_codes=["Server"])
-    assert caught.type is Business
+def test_a_declared_fault_code_is_left_to_the_gateways_refusals(paying):
+    with pytest.raises(Ambiguous) as caught:
+        paying(500, fault("e:Server.NoFunds"), refusal_codes=["Server.NoFunds"])
+    assert cover([DeclaredRefusal(code="Server.NoFunds")], caught.value.body)
+
+
+@pytest.mark.django_db
+def test_a_fault_code_that_any_crash_has_cannot_be_declared():
+    with pytest.raises(BadConfig, match="refusal_codes: this would also match a crash"):
+        services.save_connector("crm", "soap", {"refusal_codes": ["Server"]}, {}, document=collect(), by="operator")
 
 
 def test_a_wsdl_is_read_as_editors_save_it_or_the_cause_is_named(edited):
