@@ -103,3 +103,8 @@ dumps = msgspec.json.Encoder(decimal_format=lambda value: msgspec.Raw(spell(valu
 
 canonical = msgspec.json.Encoder(decimal_format=_plainest, order="sorted").encode
 """The same bytes for equal values, whatever their key order or trailing zeros. For digests."""
+
+
+def as_text(value: Any) -> str:
+    """A string as it is, and any other value as JSON."""
+    return value if isinstance(value, str) else dumps(value).decode()

@@ -109,9 +109,10 @@ def decide(
     if tool is None:
         raise Denied("no grant names this tool")
     grants, misses = applicable_grants(policy, caller, tool, now)
+    read = [rule for grant in grants for rule in grant.paths_read(tool)]
     matches = []
     for grant in grants:
-        found = _try(grant, caller, tool, params, final)
+        found = _try(grant, caller, tool, params, final, read)
         if isinstance(found, Match) and found.rules.require:
             found = _required(policy, caller, found, found.rules.require, lookups)
         if isinstance(found, Match):
@@ -146,7 +147,10 @@ def _hiding(grants: Iterable[LiveGrant], misses: Iterable[Miss]) -> list[Rules]:
     return [grant.readable for grant in (*grants, *unjudged)]
 
 
-def _try(grant: LiveGrant, caller: Caller, tool: LiveTool, params: JSON, final: bool) -> Match | Miss:
+def _try(
+    grant: LiveGrant, caller: Caller, tool: LiveTool, params: JSON, final: bool, read: list[set[twins.Steps]]
+) -> Match | Miss:
+    """`read` covers every applicable grant, so that all of them leave out the same defaults."""
     rules = grant.rules
     assert rules is not None
     try:
@@ -157,8 +161,9 @@ def _try(grant: LiveGrant, caller: Caller, tool: LiveTool, params: JSON, final: 
                 value = binding.normal_at(tool.normalise, steps, _bound_value(caller, source))
                 bound = binding.bind(bound, steps, value, final=final)
         prepared = Prepared(params, [], []) if final else prepare(tool, bound, rules.hidden)
+        prepared = twins.without_competing_defaults(tool, prepared, read)
         seen = {"params": tool.normalise(params) if final else prepared.params, "session": caller.variables}
-        if twins.has_second_value(tool, seen["params"], grant.paths_read(tool)):
+        if any(twins.second_values(tool, seen["params"], grant.paths_read(tool))):
             return Miss(grant, Why.SECOND_VALUE)
         if rules.when and not compiled(rules.when).holds(**seen):
             return Miss(grant, Why.CONDITION)

@@ -4,23 +4,30 @@ Many systems merge the query, the path, the headers and the body, and read names
 a system may act on the value that no rule has seen.
 """
 
+import html
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import lru_cache
+from itertools import dropwhile, product
 from typing import Any
+from urllib.parse import unquote
 
 from audit import exactjson
 from permissions.rules import Rules
 from registry import paths
 from registry.adapters.base import JSON
 from registry.catalogue import LiveTool
+from registry.validation import Prepared
 
 Steps = tuple[str, ...]
 _BESIDE_THE_BODY = ("query", "header", "cookie")
+# These say what a name is for and not whose it is: `filter[id]` means `id`, where `author[id]` does not.
+_WRAPPERS = ("filter", "filters", "$filter", "where", "criteria", "query", "search", "q")
+_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,100})?")
 
 
@@ -34,19 +41,29 @@ class _Arrival:
     values: list[Any]
 
 
-def has_second_value(tool: LiveTool, params: JSON, read: list[set[Steps]]) -> bool:
-    """`read` comes from `paths_by_rule`."""
+def second_values(tool: LiveTool, params: JSON, read: list[set[Steps]]) -> Iterator[Steps]:
+    """The paths at which a name that a rule reads has another value. `read` comes from `paths_by_rule`."""
     deepest = max((len(steps) for rule in read for steps in rule), default=0)
     if not deepest:
-        return False
-    arrivals = {steps: _arrival(tool, steps, values) for steps, values in _by_path(params, deepest + 2).items()}
+        return
+    given = _by_path(params, deepest + 3)
+    arrivals = [each for steps, values in given.items() for each in _arrivals(tool, steps, values)]
     for rule in read:
         for steps in rule:
-            own = arrivals.get(steps) or _arrival(tool, steps, [])
-            others = (each for each in arrivals.values() if each.steps not in rule)
-            if own.name and any(_competes(other, own, tool.version.spec.input_schema) for other in others):
-                return True
-    return False
+            for own, other in product(_arrivals(tool, steps, given.get(steps, [])), arrivals):
+                if own.name and other.steps not in rule and _competes(other, own, tool.version.spec.input_schema):
+                    yield other.steps
+
+
+def without_competing_defaults(tool: LiveTool, prepared: Prepared, read: list[set[Steps]]) -> Prepared:
+    """A default that the gateway added must neither refuse the call nor reach the system as a second value."""
+    needed = {steps[0] for rule in read for steps in rule}
+    optional = set(prepared.defaulted).difference(needed, tool.version.spec.input_schema.get("required", ()))
+    if not optional:
+        return prepared
+    left_out = optional.intersection(steps[0] for steps in second_values(tool, prepared.params, read))
+    params = {name: value for name, value in prepared.params.items() if name not in left_out}
+    return replace(prepared, params=params, defaulted=[name for name in prepared.defaulted if name in params])
 
 
 def paths_by_rule(tool: LiveTool, rules: Rules) -> list[set[Steps]]:
@@ -60,8 +77,10 @@ def paths_by_rule(tool: LiveTool, rules: Rules) -> list[set[Steps]]:
 
 
 def _competes(other: _Arrival, own: _Arrival, schema: JSON) -> bool:
-    if not other.name or _overlap(other.steps, own.steps):
+    if _overlap(other.steps, own.steps):
         return False
+    if not other.name:  # A whole body or filter. As text, it holds fields that no path reaches.
+        return any(isinstance(text, str) and _gives_field(text, own) for text in other.values)
     if other.location in _BESIDE_THE_BODY and all(value is None for value in other.values):
         return False  # It is not sent.
     # Some frameworks look for a nested field of the body in the query too.
@@ -73,6 +92,20 @@ def _competes(other: _Arrival, own: _Arrival, schema: JSON) -> bool:
     if len(other.name) > len(own.name):  # Such as `amount[gt]`. The fields of a twin are compared with it as a whole.
         return len(other.name) - len(_words(other.steps[-1])) < len(own.name) or len(other.steps) == 1
     return not any(paths.objects(other.values))  # A plain value in the place of the object around it.
+
+
+def _gives_field(text: str, own: _Arrival) -> bool:
+    """Whether XML, JSON, a form or a table has a field of this name, unless it plainly has the same value."""
+    if len(own.values) == 1:
+        value = re.escape(exactjson.as_text(own.values[0]))
+        text = re.sub(rf'''<([\w:-]+)>{value}</\1>|\s[\w:-]+="{value}"|"[\w-]+":\s*("?){value}\2\s*[,}}]''', " ", text)
+    text = html.unescape(unquote(_ESCAPE.sub(lambda found: chr(int(found[1], 16)), text)))
+    text = re.sub(r"[-_\0]", "", _folded(text))
+    name = re.escape(own.name[-1].replace("_", ""))
+    assigned = rf"""\b{name}[\\"'\]\s]*[:=>\[]"""
+    marked_up = rf"""[<:]{name}\b|["']{name}\\*["']|<!entity"""  # An XML entity can spell any name.
+    column = rf"[,;\t|] *{name} *([,;\t|\r\n]|$)|^\W*{name} *[,;\t|\r\n]"
+    return bool(re.search(f"{assigned}|{marked_up}|{column}", text))
 
 
 def _overlap(one: Steps, other: Steps) -> bool:
@@ -95,7 +128,7 @@ def _spelt(value: Any) -> Any:
     if isinstance(value, list):
         items = tuple(map(_spelt, value))
         return items[0] if len(items) == 1 else items
-    text = value if isinstance(value, str) else exactjson.dumps(value).decode()
+    text = exactjson.as_text(value)
     return Decimal(text) if _NUMBER.fullmatch(text) else text
 
 
@@ -114,9 +147,17 @@ def _walk(value: Any, above: Steps, depth: int) -> Iterator[tuple[Steps, Any]]:
                 yield from _walk(item, (*above, key), depth - 1)
 
 
-def _arrival(tool: LiveTool, steps: Steps, values: list[Any]) -> _Arrival:
+def _arrivals(tool: LiveTool, steps: Steps, values: list[Any]) -> Iterator[_Arrival]:
     location, names = tool.connector.adapter_class.sent_as(tool.version.spec.operation, list(steps))
-    return _Arrival(steps, location, tuple(word for name in names for word in _words(name)), values)
+    words = tuple(word for name in names for word in _words(name))
+    yield _Arrival(steps, location, words, values)
+    bare = tuple(dropwhile(_WRAPPERS.__contains__, words))
+    if location and bare != words:
+        yield _Arrival(steps, location, bare, values)
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).upper().casefold()
 
 
 def _words(name: str) -> Steps:
@@ -126,7 +167,7 @@ def _words(name: str) -> Steps:
 
 @lru_cache(maxsize=4096)
 def _short_words(name: str) -> Steps:
-    name = unicodedata.normalize("NFKC", name).upper().casefold().partition("\0")[0]
+    name = _folded(name).partition("\0")[0]
     parts = re.split(r"\[\d*\]|[\[\].]", name)
     # A sign such as the one in `date<` or `_id` makes another name.
     words = [re.sub(r"(?<=.)_|[^\w<>!=~@$]", "", part) for part in parts]

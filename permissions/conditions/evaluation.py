@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 from permissions.conditions.syntax import Node, compile_cel
@@ -111,6 +112,8 @@ def _strict_source(node: Node) -> str:
             return f"strict_null_or_in({listed})"
         case "binary", "in":
             return f"strict_in({listed})"
+        case "binary", "+" | "-" | "*" | "/":
+            return f"strict_arithmetic('{node.name}', {listed})"
         case "binary", _:
             return f"({parts[0]} {node.name} {parts[1]})"
         case "function" | "method", "size":
@@ -211,6 +214,18 @@ def _double(value: Any) -> float:
     raise Unevaluable
 
 
+def _arithmetic(operator: str, left: Any, right: Any) -> Any:
+    """CEL does not mix integers and doubles, but a JSON number may arrive as either."""
+    if {type(left), type(right)} == {int, float}:
+        left, right = _double(left), _double(right)
+    return _operation(operator).execute({"left": left, "right": right})
+
+
+@cache
+def _operation(operator: str) -> Any:
+    return compile_cel(f"left {operator} right")
+
+
 def _range(items: Any) -> Any:
     if not isinstance(items, list | dict) or len(items) > MAX_ITEMS:
         raise Unevaluable
@@ -223,5 +238,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "strict_null_or_in": _is_null_or_in,
     "strict_size": _size,
     "strict_double": _double,
+    "strict_arithmetic": _arithmetic,
     "strict_range": _range,
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -50,10 +51,12 @@ NAME: /[A-Za-z_][A-Za-z0-9_]*/
 NUMBER.2: /0x[0-9a-fA-F]+[uU]?|[0-9]*\.[0-9]+([eE][+-]?[0-9]+)?|[0-9]+([eE][+-]?[0-9]+|[uU])?/
 STRING.2: /[bB]?[rR]("{3}.*?"{3}|'{3}.*?'{3}|"[^"]*"|'[^']*')/s
     | /[bB]?("{3}(\\.|[^\\])*?"{3}|'{3}(\\.|[^\\])*?'{3}|"(\\.|[^"\\])*"|'(\\.|[^'\\])*')/s
+COMMENT.2: /\/\/[^\n]*/
 
 %ignore /\s+/
-%ignore /\/\/[^\n]*/
+%ignore COMMENT
 """
+_LOOKS_LIKE_CEL = re.compile(r"""[-+*/%&|?<>=!()\[\]{}"0-9]|\B'|\.\w""", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +107,24 @@ def compile_cel(source: str) -> Any:
 def _parser() -> Lark:
     from lark import Lark
 
-    return Lark(_GRAMMAR, parser="lalr", lexer="basic", propagate_positions=True, maybe_placeholders=False)
+    return Lark(
+        _GRAMMAR,
+        parser="lalr",
+        lexer="basic",
+        propagate_positions=True,
+        maybe_placeholders=False,
+        lexer_callbacks={"COMMENT": _check_comment},
+    )
+
+
+def _check_comment(comment: Token) -> Token:
+    """YAML folds the lines of a `>` or unquoted value into one, so a comment would swallow the clauses after it."""
+    if _LOOKS_LIKE_CEL.search(comment.removeprefix("//")):
+        raise ValueError(
+            f"the comment `{comment}` may hide part of the condition, so it can hold only words, with no number or "
+            "operator. In YAML, begin the value with `|`, which keeps its line ends"
+        )
+    return comment
 
 
 def _node(tree: Tree[Token], source: str, depth: int) -> Node:

@@ -34,6 +34,7 @@ SESSION_SCHEMA: JSON = {
 Signatures = dict[tuple[str, ...], str]
 
 _ARITHMETIC: Signatures = {(kind, kind): kind for kind in NUMBERS}
+_ARITHMETIC |= {("int", "double"): "double", ("double", "int"): "double"}
 _ORDER: Signatures = {
     **dict.fromkeys(product(NUMBERS, NUMBERS), "bool"),
     **{(kind, kind): "bool" for kind in ("string", "bytes", "bool", "timestamp", "duration")},
@@ -385,8 +386,6 @@ def _accepts_its_constant(call: Node) -> bool:
 
 def _conversion(left: Node, one: Type, right: Node, other: Type) -> str:
     """How to give two operands one type."""
-    if one.kinds - {"null"} <= NUMBERS and other.kinds - {"null"} <= NUMBERS:
-        return "Put `double(...)` around the integer"
     for text, words, number, digits in ((left, one, right, other), (right, other, left, one)):
         if "string" in words.kinds and digits.kinds & NUMBERS:
             if _is_quoted_number(text):

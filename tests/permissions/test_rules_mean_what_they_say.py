@@ -107,6 +107,77 @@ def test_other_fields_of_the_same_name_may_differ(company, bank):
     assert [seen.body for seen in bank.seen] == [b'{"order":{"id":1}}', b'{"amount":1}']
 
 
+def connect(company, system, parameters, media="application/json", body=PAYMENT):
+    """A bank whose `pay` takes these parameters too, and this body."""
+    operation = PAY | {"parameters": PARAMETERS + parameters, "requestBody": {"content": {media: {"schema": body}}}}
+    company.connector("bank", system.url, BANK | {"paths": {"/accounts/{id}/notes": {"post": operation}}})
+
+
+@pytest.mark.parametrize("media", ["application/xml", "text/plain", "application/json"])
+def test_a_bound_name_cannot_arrive_inside_a_body_of_text(company, system, media):
+    connect(company, system, [], media, TEXT)
+    agent = company.agent("bank.pay", session=SEVEN, bind={"customer_id": "session.user"})
+    refused = [
+        "<r><customer_id>8</customer_id></r>",
+        "<r><customer_id>7</customer_id><n:CustomerId>-7</n:CustomerId></r>",
+        "<r><customer_id>7<!-- -->8</customer_id></r>",
+        "<r><customer-id/></r>",
+        '<r customer_id = "8"/>',
+        '<field name="customer&#95;id">8</field>',
+        '{"customer\\u005fid": "8"}',
+        '{"customer_id": "7,8"}',
+        "a=1&customer%5Fid=8",
+        "customer_id,amount\n8,1",
+    ]
+    allowed = [
+        "<r><customer_id>7</customer_id></r>",
+        '<r customerId="7"/>',
+        '{"customer_id": 7}',
+        "No customer_id here",
+    ]
+
+    assert [body for body in refused if pay(agent, body).code != "not_granted"] == []
+    assert [pay(agent, body).http for body in allowed] == [200] * 4
+    assert [seen.json if "json" in media else seen.body.decode() for seen in system.seen] == allowed
+
+
+def test_a_bound_name_cannot_arrive_as_a_filter(company, system):
+    flat = {"name": "filter[customer_id]", "in": "query", "schema": TEXT}
+    deep = {"name": "where", "in": "query", "style": "deepObject", "explode": True, "schema": {"type": "object"}}
+    connect(company, system, [flat, deep, {"name": "q", "in": "query", "schema": TEXT}])
+    agent = company.agent("bank.pay", session=SEVEN, bind={"customer_id": "session.user"})
+    in_filter = company.agent("bank.pay", name="b", session=SEVEN, bind={"filter_customer_id": "session.user"})
+    refused = [
+        pay(agent, filter_customer_id="8"),
+        pay(agent, where={"customerId": "8"}),
+        pay(agent, {"filter[customer_id][ne]": "7"}),
+        pay(agent, {"filter": {"where": {"customer_id": "8"}}}),
+        pay(agent, q="customer_id:8"),
+        pay(in_filter, customer_id="8"),
+    ]
+    assert [each.code for each in refused] == ["not_granted"] * 6
+
+    assert pay(agent, filter_customer_id="7", where={"state": "open"}, q="customer_id").http == 200
+    assert [seen.query for seen in system.seen] == [
+        {"customer_id": "7", "filter[customer_id]": "7", "where[state]": "open", "q": "customer_id"}
+    ]
+
+
+def test_a_default_is_not_sent_as_a_second_value(company, system):
+    defaults = {"currency": "USD", "mode": "fast"}
+    connect(company, system, [{"name": k, "in": "query", "schema": TEXT | {"default": v}} for k, v in defaults.items()])
+    agent = company.agent("bank.pay", when="params.body.currency == 'EUR'")
+    company.grant("helpdesk", "bank.pay", when="params.id == 'a'")  # It must agree on the final parameters.
+    reads_default = company.agent("bank.pay", name="b", when="params.currency == 'USD'")
+
+    assert pay(agent, {"currency": "EUR"}, id="b", currency="USD").http == 403
+    assert pay(reads_default, {"currency": "EUR"}).http == 403
+    assert pay(agent, {"currency": "EUR"}).http == 200
+    agent.call("bank.pay", {"id": "b", "body": {"currency": "EUR"}}, mode="async")
+    work()
+    assert [(seen.query, seen.json) for seen in system.seen] == [({"mode": "fast"}, {"currency": "EUR"})] * 2
+
+
 def test_a_mapping_gives_no_second_way_in(company, system):
     company.connector("bank", system.url, BANK, mapping={"pay": {"params": {"body.amount": "total"}}})
     agent = company.agent("bank.pay", when="params.body.total <= 100")

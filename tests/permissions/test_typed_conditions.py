@@ -1,12 +1,15 @@
 """A value of another type never gets past a condition, and a condition of the wrong type is never saved."""
 
 import copy
+from decimal import Decimal
 
 import pytest
+from django.core.management import CommandError
 
 from permissions.models import Grant
 from registry.adapters.base import BadConfig
 from tests.harness import events
+from tests.reach_project.commands import apply
 from tests.system import ERP
 
 
@@ -96,3 +99,32 @@ def test_size_counts_characters(company, erp):
 
     assert [refund(agent, note=note) for note in ("退", "退款单", "退款单据")] == [403, 200, 202]
     assert [seen.json["note"] for seen in erp.seen] == ["退款单"]
+
+
+def test_arithmetic_does_not_depend_on_whether_an_amount_is_whole(company, erp):
+    agent = company.agent("erp.refund", when="params.body.amount + 5 <= 100 && params.body.amount * 0.5 / 2.0 > 2.2")
+
+    assert [refund(agent, amount=each) for each in (9, 94.5, 95, 95.5, 96, 8)] == [200] * 3 + [403] * 3
+    assert [seen.json["amount"] for seen in erp.seen] == [9, Decimal("94.5"), 95]
+
+
+def test_a_comment_cannot_swallow_the_lines_that_yaml_folds_into_it(company, erp, tmp_path):
+    text = """
+roles:
+  helpdesk:
+    grants:
+      - tools: [erp.getOrder]
+        when: %s
+          params.id > 0  // a real order
+          && params.id < 100
+"""
+    with pytest.raises(CommandError, match=r"grants\.0\.when: .*`// a real order && params.id < 100`"):
+        apply(tmp_path, text % ">")
+    assert not Grant.objects.exists()
+
+    agent = company.agent("erp.getOrder", when="params.id > 0 // a real order\n&& params.id < 100")
+    assert [agent.call("erp.getOrder", {"id": n}).http for n in (5000, 5)] == [403, 200]
+    Grant.objects.update(stored_rules={"when": "params.id > 0 // a real order && params.id < 100"})
+    company.grant("another", "erp.getFile")
+    assert agent.call("erp.getOrder", {"id": 5000}).http == 403
+    assert [seen.path for seen in erp.seen] == ["/orders/5"]
