@@ -80,7 +80,7 @@ class McpClient:
         """The result, or a `Fault`. `headers` go only to a server of the current revision."""
         deadline = asyncio.get_running_loop().time() + invocation.timeout
         caller = (invocation.agent, invocation.user, invocation.tenant)
-        known = self._stateless or self._idle.pop(caller, None)
+        known = self._stateless or await self._resume(caller, replace(invocation, idempotency=None), deadline)
         session = known or await self._open(replace(invocation, idempotency=None), deadline)
         try:
             reply, answer = await self._ask(session, method, params, invocation, deadline, headers)
@@ -111,6 +111,22 @@ class McpClient:
             self._end(self._idle.popitem()[1])
         await asyncio.gather(*self._goodbyes)
         await self._http.aclose()
+
+    async def _resume(self, caller: tuple[str, str, str], invocation: Invocation, deadline: float) -> Session | None:
+        """The caller's idle session, if the server still knows it.
+
+        Many servers say 400 to a session that they have forgotten, and only its wording tells that from a call that
+        ran. So a ping asks before the call is sent.
+        """
+        session = self._idle.pop(caller, None)
+        if session is None:
+            return None
+        with suppress(Fault):
+            reply, _ = await self._ask(session, "ping", {}, invocation, deadline, {})
+            if reply.status == 200:
+                return session
+        self._end(session)
+        return None
 
     async def _open(self, invocation: Invocation, deadline: float) -> Session:
         try:
@@ -189,14 +205,11 @@ def _post(session: Session, message: JSON) -> Outgoing:
 
 
 def _is_forgotten(session: Session, reply: Reply, answer: JSON) -> bool:
-    """After a restart or an upgrade. The call will be sent again, so a bare 400 is not proof enough."""
+    """After a restart or an upgrade. The call will be sent again, so only what the specification defines is proof."""
     match answer:
         case {"error": {"code": jsonrpc.UNSUPPORTED_PROTOCOL_VERSION}}:
             return reply.status in (400, 404)
-        case {"error": {"code": jsonrpc.METHOD_NOT_FOUND | jsonrpc.INVALID_PARAMS | jsonrpc.INTERNAL_ERROR}}:
-            return False
-    # The specification asks for 404, and many servers say 400.
-    return bool(session.id) and (reply.status == 404 or (reply.status == 400 and b"session" in reply.body.lower()))
+    return bool(session.id) and reply.status == 404 and not answer
 
 
 def _result(reply: Reply, answer: JSON) -> JSON:

@@ -165,7 +165,7 @@ def test_callers_never_share_a_session_and_each_is_ended(wikis, monkeypatch):
     assert set(used) <= {seen["mcp-session-id"] for seen in wiki.seen if seen[""] == "DELETE"}
 
 
-def test_a_session_that_the_server_has_forgotten_is_not_delivered_and_then_renewed(wikis):
+def test_a_session_that_the_server_has_forgotten_is_renewed_before_the_call(wikis):
     wiki = wikis["earlier, events and sessions"]
     adapter, before = connector(wiki.url), len(wiki.saved)
     invocation = Invocation(tools_of(connector(wiki.url))["save"].operation, {"title": "a"})
@@ -175,8 +175,6 @@ def test_a_session_that_the_server_has_forgotten_is_not_delivered_and_then_renew
         other = connector(wiki.url)
         other._client._end(sessions.Session("2025-11-25", wiki.seen[-1]["mcp-session-id"]))
         await other.aclose()
-        with pytest.raises(NotDelivered):
-            await adapter.execute(invocation)
         await adapter.execute(invocation)
 
     using(adapter, work)
@@ -373,3 +371,46 @@ def test_a_server_without_sessions_has_none_to_forget(system):
 
     adapter, invocation = stand_in(system, answer), Invocation({"name": "it", "headers": {}}, {})
     using(adapter, work)
+
+
+@pytest.fixture
+def bank(company, system):
+    """A server with sessions, which says 400 to one that it does not know. `bank.failure` follows each payment."""
+
+    def serve(seen):
+        if seen.method != "POST":
+            return 200, {}, b""
+        request = json.loads(seen.body)
+        status, answer = 200, {"result": {"content": []}}
+        if request["method"] == "initialize":
+            system.session, answer = f"s{len(system.seen)}", {"result": {"protocolVersion": "2025-11-25"}}
+        elif seen.headers.get("mcp-session-id") != system.session:
+            status, answer = 400, {"error": {"code": -32000, "message": "Bad Request"}}
+        elif request["method"] == "tools/list":
+            answer = {"result": {"tools": [entry("pay")]}}
+        elif request["method"] == "tools/call":
+            system.payments += 1
+            status, answer = system.failure or (status, answer)
+        return status, {"Mcp-Session-Id": system.session}, json.dumps({"id": request.get("id"), **answer}).encode()
+
+    system.answer, system.session, system.payments, system.failure = serve, "none", 0, None
+    services.save_connector("bank", "mcp", {"url": system.url}, {}, by="operator")
+    company.tool("bank.pay", risk="write")
+    return system
+
+
+@pytest.mark.parametrize(("status", "more"), [(400, {}), (400, {"id": None}), (404, {})])
+def test_a_write_is_not_sent_again_because_its_error_speaks_of_a_session(company, bank, status, more):
+    agent = company.agent("bank.pay")
+    assert agent.call("bank.pay")["status"] == "succeeded"
+    bank.failure = status, {"error": {"code": -32000, "message": "Could not close the database session."}, **more}
+    assert agent.call("bank.pay")["status"] == "failed"
+    assert bank.payments == 2
+
+
+def test_a_write_goes_through_once_after_a_server_that_says_400_has_restarted(company, bank):
+    agent = company.agent("bank.pay")
+    assert agent.call("bank.pay")["status"] == "succeeded"
+    bank.session = "none"
+    assert agent.call("bank.pay")["status"] == "succeeded"
+    assert bank.payments == 2
