@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,10 @@ RUN = 512  # The most events that one checkpoint takes from the queue.
 
 _LOCK = 0x5EA1_A0D1
 _FILE_LOCK = 0x5EA1_A0D3
+_FILE_MISSING = (
+    "The checkpoint file is missing, so a log that was cut off would look whole. "
+    "Put it back, or create an empty one to accept the log as it is"
+)
 _SELECT = """
     SELECT id, data, to_char(at AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'), type, actor, call_id::text,
            session_id, agent, "user", tenant, connector, tool, risk, status, trace_id, digests
@@ -141,6 +146,9 @@ def _seal_run(oldest: int, newest: int) -> tuple[int, int]:
             return 0, onward
 
         before = Checkpoint.objects.order_by("last").defer("leaves").last()
+        if before is None:
+            with suppress(OSError):  # Publishing will fail too, and say so.
+                witness.start()
         first = before.last + 1 if before else 1
         found = dict(sorted(bodies(macs).items()))
         altered = [seq for seq, (pk, body) in enumerate(found.items(), first) if events.mac(body) != macs[pk]]
@@ -172,9 +180,20 @@ def newest_checkpoint() -> str | None:
     return Checkpoint.objects.order_by("last").values_list("line", flat=True).last()
 
 
+def published() -> proofs.Statement | None:
+    """The checkpoint file's newest checkpoint. Raises `OSError`, also if a log that has checkpoints lacks the file."""
+    has_checkpoints = head() > 0  # Asked first, since the file is started before the first one is committed.
+    try:
+        return witness.newest()
+    except (FileNotFoundError, NotADirectoryError) as exc:
+        if has_checkpoints:
+            raise FileNotFoundError(exc.errno, _FILE_MISSING, exc.filename) from None
+        return None
+
+
 def check_end() -> None:
     """Raise `Damaged` unless the log holds the newest checkpoint of the checkpoint file. Raises `OSError` too."""
-    kept = witness.newest()
+    kept = published()
     if kept and not (_holds(kept) or _restored_since(kept)):
         raise _cut_off(kept)
 
@@ -206,7 +225,7 @@ def _publish() -> None:
     try:
         _append_newest()
     except OSError as exc:
-        _complain(f"{exc.strerror}. Set REACH_AUDIT_CHECKPOINT_FILE.", int(time.time()) // 3600)
+        _complain(f"{exc.strerror}. Check REACH_AUDIT_CHECKPOINT_FILE.", int(time.time()) // 3600)
     except Damaged as exc:
         _complain(f"{exc} Run `reach audit verify`.", int(time.time()) // 3600)
 
@@ -216,13 +235,13 @@ def _append_newest() -> None:
     """The file's newest line vouches for all before it. So only a checkpoint that continues that line may follow."""
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_FILE_LOCK])  # Two sealers could append out of order.
-    kept = witness.newest()
+    newest = Checkpoint.objects.order_by("last").defer("leaves").last()
+    kept = published()
     if kept and not _holds(kept):
         if not _restored_since(kept):
             raise _cut_off(kept)
         witness.set_aside()  # The restore ran on another machine, which could not reach this file.
         kept = None
-    newest = Checkpoint.objects.order_by("last").defer("leaves").last()
     if newest is None or (kept and kept["last"] >= newest.last):
         return
     if not signed(newest, trusted_keys()):

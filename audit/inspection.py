@@ -22,9 +22,8 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 def checkpoint_file() -> Path | None:
-    """The gateway's own checkpoint file. Ask before sealing, since one that the sealer starts now confirms nothing."""
-    path = conf.checkpoint_file()
-    return path if path.exists() else None
+    """The gateway's own checkpoint file. Ask before sealing, since one that the sealer fills now confirms nothing."""
+    return conf.checkpoint_file() if chain.published() else None
 
 
 @contextmanager

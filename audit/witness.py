@@ -22,13 +22,10 @@ class _Place(msgspec.Struct):
 
 
 def newest() -> Statement | None:
-    """The file's last whole checkpoint. Raises `OSError` if there is a file that cannot be read."""
-    try:
-        with conf.checkpoint_file().open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL))
-            tail = file.read()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    """The file's last whole checkpoint. Raises `OSError` if the file is missing or cannot be read."""
+    with conf.checkpoint_file().open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL))
+        tail = file.read()
     for line in reversed(tail.splitlines()):
         with suppress(ValueError, RecursionError):
             msgspec.json.decode(line, type=_Place)
@@ -36,10 +33,15 @@ def newest() -> Statement | None:
     return None
 
 
-def append(line: str) -> None:
+def start() -> None:
+    """Only for a new log or a restored one. A file started for any other would confirm whatever is left of it."""
     path = conf.checkpoint_file()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a+b") as file:
+    path.touch()
+
+
+def append(line: str) -> None:
+    with conf.checkpoint_file().open("a+b") as file:
         file.seek(max(0, file.tell() - 1))
         if file.read() not in (b"", b"\n"):  # A crash left half a line.
             file.write(b"\n")
@@ -50,10 +52,11 @@ def append(line: str) -> None:
 
 def set_aside() -> Path | None:
     """After a restore, the file vouches for events that the backup lacks. It is kept as evidence, under a new name."""
-    path = conf.checkpoint_file()
-    if not path.exists():
-        return None
-    return path.rename(path.with_name(f"{path.stem}-before-{timezone.now():%Y%m%dT%H%M%SZ}{path.suffix}"))
+    path, kept = conf.checkpoint_file(), None
+    if path.exists():
+        kept = path.rename(path.with_name(f"{path.stem}-before-{timezone.now():%Y%m%dT%H%M%SZ}{path.suffix}"))
+    start()
+    return kept
 
 
 @contextmanager

@@ -84,7 +84,8 @@ def test_no_checkpoint_of_a_cut_log_is_published_even_after_it_has_grown_and_bee
                 reach_audit(verb)
         assert conf.checkpoint_file().read_text() == published
 
-    conf.checkpoint_file().rename(conf.checkpoint_file().with_name("evidence"))  # The operator accepts the loss.
+    conf.checkpoint_file().rename(conf.checkpoint_file().with_name("evidence"))
+    conf.checkpoint_file().touch()  # The operator accepts the loss.
     assert exported() and exported()
 
 
@@ -95,8 +96,25 @@ def test_a_forged_checkpoint_is_not_published(log):
     assert conf.checkpoint_file().read_text() == published
 
 
-def test_a_rotated_checkpoint_file_stops_no_export_and_an_unreadable_one_does(log):
+def test_a_missing_checkpoint_file_is_not_started_again_and_nothing_vouches_for_the_log(log, client):
+    token = services.issue_token("siem", by="operator")
+    client.force_login(person("ana", "view_event", "export_event"))
+    as_owner(CUT)
     conf.checkpoint_file().unlink()
+    for step in (chain.seal, grow):
+        step()
+        for command in (["export"], ["checkpoint"], ["archive", "--days", "0"]):
+            with pytest.raises(CommandError, match="checkpoint file is missing"):
+                reach_audit(*command)
+        assert "Nothing was exported" in client.get(EXPORT, follow=True).text
+        assert feed(client, token).status_code == 503
+        assert "No checkpoint kept elsewhere was compared" in reach_audit("verify")
+    assert not conf.checkpoint_file().exists()
+
+
+def test_a_rotated_checkpoint_file_stops_no_export_and_an_unreadable_one_does(log):
+    conf.checkpoint_file().write_text("")
+    assert "No checkpoint kept elsewhere was compared" in reach_audit("verify")
     assert len(exported()) == 12
     conf.checkpoint_file().unlink()
     conf.checkpoint_file().mkdir()

@@ -205,7 +205,7 @@ def test_an_export_of_a_cut_log_fails_against_a_checkpoint_kept_elsewhere(log, c
     (tmp_path / "kept").write_text(reach_audit("checkpoint"))
     assert "confirm the log up to event 12" in check(lines_of(), "--checkpoints", tmp_path / "kept")
     as_owner(CUT)
-    conf.checkpoint_file().unlink()  # Otherwise there would be no export to check.
+    conf.checkpoint_file().write_text("")  # Otherwise there would be no export to check.
     with pytest.raises(CommandError, match="cut off or rewritten"):
         check(lines_of(), "--checkpoints", tmp_path / "kept")
 

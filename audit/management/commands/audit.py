@@ -127,7 +127,8 @@ class Command(BaseCommand):
     def _verify(self, options: dict[str, Any]) -> None:
         keys, kept = self._keys(options["key"]), options["checkpoints"]
         if not options["file"]:
-            kept = kept or inspection.checkpoint_file()
+            with suppress(FileNotFoundError):  # The verdict says that nothing was compared.
+                kept = kept or inspection.checkpoint_file()
             with suppress(chain.Damaged):  # The report says where.
                 chain.seal()
         with witness.lines(kept) as outside, ExitStack() as stack:

@@ -58,4 +58,4 @@ class Command(OperatorCommand):
                 self.say(f"  The checkpoints from before the restore are now in {kept}.")
         except OSError as error:
             why = f"{conf.checkpoint_file()} cannot be set aside ({error.strerror}), and may name events that are lost."
-            self.warn([f"{why} Name a new file in REACH_AUDIT_CHECKPOINT_FILE."])
+            self.warn([f"{why} Name a new, empty file in REACH_AUDIT_CHECKPOINT_FILE."])
