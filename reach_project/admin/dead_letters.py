@@ -3,8 +3,8 @@
 An action takes no policy lock. The service locks the call, and refuses one that no longer waits.
 """
 
-from collections import Counter
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from django.contrib import admin, messages
@@ -13,12 +13,12 @@ from django.core.paginator import Paginator
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.utils.html import escape, format_html
 from django.utils.translation import gettext as _
 
 from approvals import outbox
 from approvals.models import Delivery, Message
 from audit.masking import DEFAULT
+from audit.models import Event
 from gateway.domain.states import Status
 from gateway.ledger import transitions
 from gateway.ledger.stored import decrypt
@@ -64,20 +64,12 @@ def _all_callbacks(request: HttpRequest) -> QuerySet[Message]:
     return callbacks.filter(owned)
 
 
-def _ticked(request: HttpRequest, model: type[Call | Message]) -> list[Any]:
-    """The primary keys among the ticks."""
-    found = []
-    for tick in request.POST.getlist("ticked"):
-        with suppress(ValidationError):
-            found.append(model._meta.pk.to_python(tick))
-    return found
-
-
-def _explained(refusal: LetterRefused) -> str:
-    if not refusal.later:
-        return escape(refusal)
-    later = url(DeadLetter(pk=refusal.later))
-    return format_html('{} <a href="{}"><u>{}</u></a>', refusal, later, _("See that call"))
+def _params(call: Call) -> Any:
+    """Masked. The ledger drops them when a call succeeds, and its events keep them."""
+    if call.facts:
+        return transitions.event_fields(call)["described"]["params"]
+    event = Event.objects.filter(call_id=call.pk, type__startswith="call.").order_by("pk").first()
+    return event and event.details.get("params")
 
 
 def _error(call: Call) -> str:
@@ -112,38 +104,18 @@ class DeadLetterAdmin(BaseAdmin):
         return self.render(request, "approvals/dead_letters", _("Dead letters"), **context)
 
     def _act_on_many(self, request: HttpRequest, *, callbacks: bool, again: bool) -> None:
-        """Reports their stored state, since after a double click this request may have handled only some of them."""
         if callbacks:
             outcomes = self._act_on_callbacks(request, again=again)
         else:
-            outcomes = self._act_on_calls(request, again=again)
-        asked = Closed.RESUBMITTED if again else Closed.DISCARDED
-        for outcome, count in Counter(outcomes).items():
-            level = messages.SUCCESS if outcome == asked else messages.WARNING
-            messages.add_message(request, level, outcome.of_many(count))
-        if not outcomes and not messages.get_messages(request):
-            messages.warning(request, _("Nothing that still waits was ticked."))
+            act = partial(dead_letters.resubmit if again else dead_letters.discard, by=person(request))
+            outcomes = letter_outcomes.act_on_ticked(request, self.get_queryset(request), act)
+        letter_outcomes.report(request, outcomes, Closed.RESUBMITTED if again else Closed.DISCARDED)
 
     def _act_on_callbacks(self, request: HttpRequest, *, again: bool) -> list[Closed]:
-        ticked = _all_callbacks(request).filter(pk__in=_ticked(request, Message))
+        ticked = _all_callbacks(request).filter(pk__in=letter_outcomes.ticked(request, Message))
         outbox.settle_dead(ticked, again=again, by=person(request))
         states = ticked.exclude(state=Delivery.DEAD).values_list("state", flat=True)
         return [Closed.DISCARDED if state == Delivery.DISCARDED else Closed.RESUBMITTED for state in states]
-
-    def _act_on_calls(self, request: HttpRequest, *, again: bool) -> list[Closed]:
-        ticked = self.get_queryset(request).filter(pk__in=_ticked(request, Call)).order_by("pk")
-        act = dead_letters.resubmit if again else dead_letters.discard
-        refusals = {}
-        for call_id in list(ticked.filter(dead=True).values_list("pk", flat=True)):
-            try:
-                act(call_id, by=person(request))
-            except LetterRefused as refusal:
-                refusals[call_id] = refusal
-        calls = list(ticked.only("dead"))
-        left = Counter(_explained(refusals[call.pk]) for call in calls if call.dead and call.pk in refusals)
-        for why, count in left.items():
-            messages.error(request, format_html(_("{count} left in place. {why}"), count=count, why=why))
-        return letter_outcomes.of([call for call in calls if not call.dead])
 
     @route("view", locks=False)
     def error_page(self, request: HttpRequest, call: Call) -> HttpResponse:
@@ -162,15 +134,19 @@ class DeadLetterAdmin(BaseAdmin):
                 if not call.dead:  # A second tap, or a stale tab.
                     self._say_how_it_closed(request, call)
                     return redirect(request.path)
-                messages.error(request, _explained(refusal))
-        context = {"call": call, "facts": transitions.event_fields(call), "cause": _error(call), "note": note}
+                messages.error(request, letter_outcomes.explained(refusal, call))
+        context = {"call": call, "params": _params(call), "cause": _error(call), "note": note}
+        with suppress(ValidationError, Call.DoesNotExist):
+            letter = self.get_queryset(request).get(pk=request.GET.get("letter"))
+            context |= {"letter": letter, "letter_params": _params(letter)}
         context["words"] = error_groups.error_of(call) if call.dead else None
         return self.render(request, "approvals/dead_letter", call.tool, may_act=may_act, **context)
 
     def _say_how_it_closed(self, request: HttpRequest, call: Call) -> None:
         (outcome,) = letter_outcomes.of([call])
         decision = request.POST.get("decision")
-        asked = {"resubmit": Closed.RESUBMITTED, "discard": Closed.DISCARDED, call.status: Closed.SETTLED}
+        asked = {"resubmit": Closed.RESUBMITTED, "discard": Closed.DISCARDED}
+        asked |= {"failed": Closed.SETTLED, "succeeded": Closed.SUCCEEDED}
         level = messages.SUCCESS if asked.get(decision or "") == outcome else messages.WARNING
         messages.add_message(request, level, outcome.of_one(call))
 

@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 
 import pytest
@@ -10,6 +11,7 @@ from gateway.services import dead_letters
 from gateway.services.dead_letters import LetterRefused
 from permissions import services
 from permissions.models import Grant
+from tests.approvals.conftest import visit
 from tests.harness import at_once, events, work
 from tests.system import CLOSE
 
@@ -112,6 +114,23 @@ def test_a_dead_letter_that_the_agent_has_since_done_itself_is_not_resubmitted(c
 
     assert refusal.value.later == retry["id"]
     assert len(erp.seen) == 2 and Call.objects.get(pk=letter["id"]).dead
+
+
+def test_a_refused_resubmission_leads_to_both_calls_with_their_masked_parameters(company, erp):
+    agent, sam = company.agent("erp.updateOrder"), visit(company.staff("sam", "security"))
+    params = {"id": 7, "body": {"note": "gift wrap for kim@example.com"}}
+    erp.script.append((429, {}))
+    letter = agent.call("erp.updateOrder", params, mode="async", retries=0)
+    work()
+    retry = agent.call("erp.updateOrder", params)
+
+    refused = sam.post(f"/admin/gateway/deadletter/{letter['id']}/change/", {"decision": "resubmit"})
+    link = re.search(r'href="([^"]+)"><u>See that call', refused.text)[1]
+    page = sam.get(link).text
+    assert page.count("gift wrap for [email]") == 2 and "kim@" not in page
+    assert retry["id"] in page and letter["id"] in page
+    assert sam.get(f"{link}x").text.count("gift wrap for [email]") == 1
+    assert len(erp.seen) == 2
 
 
 def test_a_resubmission_says_who_sent_it_and_a_retry_that_failed_too_is_no_obstacle(company, erp):

@@ -1,11 +1,13 @@
 """Errors that may be a refusal or a crash: their dead letters, and how staff declare them to be refusals."""
 
 import json
+import re
 
 import pytest
 
 from approvals.models import Approval
 from gateway.models import Call
+from gateway.services import dead_letters
 from permissions import snapshot
 from reach_project.configuration import exporting
 from registry import services
@@ -44,6 +46,15 @@ def connect(url, by, document=ERP, **settings):
     services.save_connector("erp", "rest", {"base_url": url, "mapping": MAPPING}, settings, document=files, by=by)
 
 
+def settle_form(person, page):
+    ticked = re.findall(r'name="ticked" value="(.+?)"', visit(person).get(page).text)
+    return {"decision": "settle", "ticked": ticked}
+
+
+def said(person, page, form):
+    return [str(message) for message in visit(person).post(page, form, follow=True).context["messages"]]
+
+
 def in_force(tool="erp.refund"):
     return [refusal.text for refusal in snapshot.load().catalogue.tools[tool].refusals]
 
@@ -75,7 +86,7 @@ def test_an_error_is_declared_from_its_dead_letters_and_counts_once_two_have_sig
     refusals = [refund(agent, bank, "It is frozen", 600, note) for note in "bc"]  # Each gives its budget back.
     assert [(each.code, each["error"].get("may_have_acted")) for each in refusals] == [("upstream_rejected", None)] * 2
 
-    visit(sam).post(page, {"decision": "settle"})
+    visit(sam).post(page, settle_form(sam, page))
     assert [agent.poll(call)["status"] for call in (first, second, crashed)] == ["failed", "failed", "unknown"]
     assert len(bank.seen) == 6
 
@@ -114,3 +125,51 @@ def test_an_unproven_failure_is_resubmitted_only_after_a_check(company, bank, pa
     page.get_by_text("Resubmitted as").wait_for()
     work()
     assert len(bank.seen) == 2
+
+
+def test_a_stale_group_page_says_what_is_true_of_its_calls_now(company, bank, pair):
+    agent, ana = company.agent("erp.refund", budget=BUDGET), pair[0]
+    calls = [refund(agent, bank, "It is frozen", note=note) for note in "abc"]
+    page = f"{LETTERS}{calls[0]['id']}/error/"
+    connect(bank.url, "operator", refusals=[FROZEN])
+    form = settle_form(ana, page)
+
+    connect(bank.url, "operator")
+    assert said(ana, page, form) == ["3 left in place. No declared refusal covers its error now."]
+    assert [agent.poll(call)["status"] for call in calls] == ["unknown"] * 3
+
+    connect(bank.url, "operator", refusals=[FROZEN])
+    dead_letters.settle(calls[0]["id"], succeeded=True, by="operator", note="It was paid.")
+    for _tap in range(2):
+        assert said(ana, page, form) == ["Found to have succeeded: 1.", "Settled as failed: 2."]
+    assert [agent.poll(call)["status"] for call in calls] == ["succeeded", "failed", "failed"]
+    assert len(bank.seen) == 3
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "SSN 536-22-1234 is blocked",
+        "password: is too weak",
+        "余额不足，李雷7号账户",
+        {"reason": "frozen", "date_of_birth": "1980-02-03"},
+        {"reason": "frozen", "phone": 5551234567, "since": "today"},
+        {"reason": "frozen", "kim@example.com": 1, "ana@example.com": 2},
+        {"reason": "frozen", "rows": ["x" * 1500] * 20},
+        {"code": "E" * 201, "message": "It is frozen"},
+        "Rows are frozen: " + "1234 " * 500 + "and more",
+        {"errors": [{"message": "It is frozen"}, {"message": "No funds"}]},
+    ],
+    ids=lambda error: str(error)[:30],
+)
+def test_what_the_page_suggests_declares_the_error_that_it_was_made_from(company, bank, pair, error):
+    agent, ana = company.agent("erp.refund", budget=BUDGET), pair[0]
+    page = f"{LETTERS}{refund(agent, bank, error, note='李雷')['id']}/error/"
+    for _each in range(2 if "errors" in error else 1):
+        suggested = visit(ana).get(page).context["form"].initial
+        assert not re.search("536|1980|555|kim@|李雷", suggested["text"])
+        assert not visit(ana).post(page, suggested, follow=True).context["form"].errors
+    sign(*pair)
+
+    again = refund(agent, bank, error, note="y")
+    assert (again["status"], again["error"].get("may_have_acted"), len(bank.seen)) == ("failed", None, 2)
