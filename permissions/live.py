@@ -104,6 +104,17 @@ class LiveAgent:
     def settings(self) -> AgentSettings:
         return AgentSettings.model_validate(self.stored_settings)
 
+    @cached_property
+    def tenant_binds(self) -> list[tuple[int, LiveGrant, str]]:
+        """Each name that one of its grants binds to the session's tenant, after the tool's id and the grant."""
+        grants = [(tool_id, grant) for role in self.roles for tool_id, each in role.items() for grant in each]
+        return [
+            (tool_id, grant, name)
+            for tool_id, grant in grants
+            for name, source in grant.readable.bind.items()
+            if source == "session.tenant"
+        ]
+
     def admits(self, caller: Caller) -> bool:
         if self.settings.user == "verified" and not caller.verified:
             return False
@@ -128,6 +139,21 @@ class Policy:
             on_tool = checker.check_on_tool(rules, tool.checked, checked_lookup)
             self._checked[grant.id, tool.id] = self._checked[grant.id] + on_tool
         return self._checked[grant.id, tool.id]
+
+    def tenant_binds(
+        self, caller: Caller, tool: LiveTool, matched: Sequence[LiveGrant]
+    ) -> list[tuple[JSON, list[str]]]:
+        """Where the agent's grants keep it within its tenant on this tool's connector: operations, each with a path."""
+        binds = self.agents[caller.agent_id].tenant_binds
+        own = [grant for tool_id, grant, _name in binds if tool_id == tool.id]
+        if own and not any(grant in own for grant in matched):  # A grant that `overrides` theirs allowed the call.
+            return []
+        found = []
+        for tool_id, grant, name in binds:
+            other = self.catalogue.by_id.get(tool_id)
+            if other and other.connector.id == tool.connector.id and (tool_id != tool.id or grant in matched):
+                found += [(other.version.spec.operation, steps) for steps in other.bound_at(name)]
+        return found
 
     def _check_shared(
         self, role: LiveRole, grant: LiveGrant, rules: Rules, lookup: CheckedTool | None

@@ -170,6 +170,7 @@ class Authorized(Struct, frozen=True):
     def invocation(self, timeout: float) -> Invocation:
         request, caller = self.request, self.request.caller
         header = self.tool.settings.idempotency.header
+        grants = [match.grant for match in self.allowed.matches]
         return Invocation(
             self.tool.version.spec.operation,
             self.allowed.params,
@@ -184,6 +185,7 @@ class Authorized(Struct, frozen=True):
             approved=request.origin.preview if isinstance(request.origin, Resumed) else None,
             timeout=timeout,
             writes=self.tool.writes,
+            tenant_binds=self.policy.tenant_binds(caller, self.tool, grants) if self.tool.writes else (),
         )
 
 

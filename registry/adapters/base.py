@@ -129,6 +129,8 @@ class Invocation:
     user_token: str = ""  # A short-lived JWT for the system, where the connector asks for one. Never previewed.
     delegation: str = ""  # What the agent that a tool `delegates_to` exchanges for a session. Never previewed.
     writes: bool = False  # The gateway treats the tool as a write, even where its protocol says that it reads.
+    # For a write: each operation of the connector in which the agent's grants bind `session.tenant`, with the path.
+    tenant_binds: Sequence[tuple[JSON, list[str]]] = ()
 
 
 @dataclass(frozen=True)

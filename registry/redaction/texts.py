@@ -21,6 +21,7 @@ _UNSPACED = "\u0e01-\u0edf\u3040-\u9fff\uac00-\ud7af"
 # A long number is a word too, as in `USD85000`.
 _WORD = re.compile(rf"[{_UNSPACED}]|\d{{5,}}|(?:[^\W\d_{_UNSPACED}]+|\d{{1,4}}(?!\d))+")
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|[nrt])")
+_ANY_ESCAPE = re.compile(r"[%\\]|&#|&\w+;")
 _DIALLED = re.compile(r"[+(]?\d[\d ().-]{7,30}\d")
 _NATIONAL = 9  # The last digits of a telephone number, which are the same with and without a country's code.
 _ORDINARY = re.compile(r"[^\W\d]+(['\u2019-][^\W\d]+)*")
@@ -34,8 +35,9 @@ def words_of(text: str) -> set[str]:
 def decoded(text: str) -> str:
     """The text without the escapes of URLs, HTML and string literals, which may be nested."""
     for _ in range(3):
-        if "%" in text or "&" in text or "\\" in text:
-            text = html.unescape(unquote(_ESCAPE.sub(_unescaped, text)))
+        if not _ANY_ESCAPE.search(text):
+            break
+        text = html.unescape(unquote(_ESCAPE.sub(_unescaped, text)))
     return text
 
 
@@ -143,9 +145,9 @@ def labels(text: str, path: Sequence[str], parents: Collection[str]) -> bool:
     `parents` are the names of the fields around the text.
     """
     text = decoded(text).casefold()
-    if not all(step in parents or step in text for step in path[:-1]):
+    name, label, column = _patterns(path[-1])
+    if not name.search(text) or not all(step in parents or step in text for step in path[:-1]):
         return False
-    label, column = _patterns(path[-1])
     return bool(label.search(text) or ("\n" in text and column.search(text)))
 
 
@@ -155,14 +157,14 @@ def name_pattern(field: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _patterns(field: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
+def _patterns(field: str) -> tuple[re.Pattern[str], ...]:
     name = name_pattern(field)
     sign = r"""[\\"'\]*\s]{0,12}[:=>|\uff1a]|\t|</t[dh]>"""
     sentence = r" (is|was) | [+(]?\d|[\s<,)][^.]{0,40}?(\d[ ,.-]?\d[ ,.-]?\d|\w@\w)"
     assigned = rf"(?<![a-z0-9_]){name}({sign}|{sentence})"
     element = rf"[<:]{name}\s[^<>]{{0,200}}>"
     column = rf"""(^|[,;\t|])[ "']{{0,20}}{name}[ "'\r]{{0,20}}([,;\t|]|$)"""
-    return re.compile(f"{assigned}|{element}"), re.compile(column, re.MULTILINE)
+    return re.compile(name), re.compile(f"{assigned}|{element}"), re.compile(column, re.MULTILINE)
 
 
 def is_plain(text: str, known: Collection[str], fields: Collection[str]) -> bool:

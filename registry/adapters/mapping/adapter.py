@@ -179,6 +179,8 @@ class _Mapped:
         return replace(preview, data=data)
 
     def execute(self, invocation: Invocation) -> Coroutine[None, None, Result]:
+        if invocation.tenant_binds:  # They are about other tools too, which may be mapped though this one is not.
+            invocation = replace(invocation, tenant_binds=[_unmapped_bind(*each) for each in invocation.tenant_binds])
         if KEY not in invocation.operation:
             return self._beneath.execute(self._own, invocation)
         return self._execute_mapped(invocation)
@@ -221,6 +223,12 @@ def _unmapped(invocation: Invocation) -> Invocation:
     return replace(
         invocation, operation=invocation.operation["operation"], params=params, hidden=hidden, approved=approved
     )
+
+
+def _unmapped_bind(operation: JSON, steps: list[str]) -> tuple[JSON, list[str]]:
+    if KEY not in operation:
+        return operation, steps
+    return operation["operation"], values.system_path(steps, operation[KEY]["params"])
 
 
 def _shown(value: Any, invocation: Invocation, *, error: bool) -> tuple[Any, list[str]]:

@@ -26,7 +26,7 @@ class Call:
 
     def __init__(self, invocation: Invocation, limits: Limits, tables: Mapping[str, Table]) -> None:
         self.operation, self._limits = invocation.operation, limits
-        self._tables, self._tenant = tables, invocation.tenant
+        self._tables, self._invocation = tables, invocation
         self._hidden = {*invocation.hidden, *also_hidden(self.operation, invocation.hidden)}
         self._hidden |= _from_hidden_columns(self.operation, tables)
         self.action = action = self.operation["action"]
@@ -84,8 +84,8 @@ class Call:
 
     def _references(self, connection: Connection) -> References | None:
         has_tenants = any(table.tenant_column for table in self._tables.values())
-        if self._request and self.action in ("insert", "update") and has_tenants:
-            return References(connection, self._request, self._tables, self._tenant)
+        if self._request and self.action in ("insert", "update") and (has_tenants or self._invocation.tenant_binds):
+            return References(connection, self._request, self._tables, self._invocation)
         return None
 
     def _match(self, connection: Connection, *, sample: bool) -> tuple[int, str, list[JSON]]:

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
-from registry.adapters.base import JSON, Business
+from registry.adapters.base import JSON, Business, Invocation
 from registry.adapters.sql import values
 from registry.adapters.sql.config import Table
 from registry.adapters.sql.drivers.base import Cause, Connection
@@ -73,8 +73,14 @@ class _Key:
 class References:
     """Make it before the write, and `check` after, when the database holds the rows that are referred to still."""
 
-    def __init__(self, connection: Connection, request: Request, tables: Mapping[str, Table], tenant: str) -> None:
-        self._connection, self._request, self._tenant = connection, request, tenant
+    def __init__(self, connection: Connection, request: Request, tables: Mapping[str, Table], call: Invocation) -> None:
+        self._connection, self._request, self._tenant = connection, request, call.tenant
+        # A column bound to the session's tenant serves as its table's `tenant_column`. This write's own bind wins.
+        self._bound: dict[str, JSON] = {}
+        for operation, steps in sorted(call.tenant_binds, key=lambda bind: bind[0] == request.operation):
+            if "statement" not in operation:
+                self._bound[_name(operation)] = operation["columns"][steps[-1]] | {"name": steps[-1]}
+        self._scope: JSON = request.operation["tenant"] or self._bound.get(_name(request.operation), {})
         self._targets: list[tuple[_Key, Sequence[Any]]] = []
         for key in self._keys(tables):
             self._targets += [(key, row) for row in self._new_values(key) if None not in row]
@@ -87,7 +93,7 @@ class References:
 
     def _keys(self, tables: Mapping[str, Table]) -> list[_Key]:
         operation = self._request.operation
-        scope = operation["tenant"]["name"] if operation["tenant"] else ""
+        scope = self._scope.get("name", "")
         asked = {"schema": operation["schema"], "table": operation["table"], "scope": scope}
         keys: dict[Any, _Key] = {}
         for key, schema, table, visible, has_scope, ours, theirs, filled in self._read(
@@ -95,8 +101,14 @@ class References:
         ):
             names = [f"{schema}.{table}", table] if visible else [f"{schema}.{table}"]
             listed = [tables[name].tenant_column for name in names if name in tables]
-            # Of a table that the connector does not list, only a column of the same name tells.
-            tenant_column = next(filter(None, listed), "") or (scope if has_scope and not listed else "")
+            bound = [self._bound[name]["name"] for name in names if name in self._bound]
+            # Where the connector scopes its tables, one that it lists with no `tenant_column` is shared.
+            is_shared = operation["tenant"] and listed
+            # Where the table of tenants is bound by its `id`, the `id` of another table is no tenant.
+            is_own_id = not operation["tenant"] and operation["key"] == [scope] and theirs == scope != ours
+            tenant_column = next(filter(None, listed + bound), "")
+            if not tenant_column and has_scope and not (is_shared or is_own_id):
+                tenant_column = scope  # Only a column of the same name tells.
             if tenant_column:
                 found = keys.setdefault(key, _Key(schema, table, tenant_column))
                 found.columns[ours] = theirs
@@ -124,10 +136,14 @@ class References:
         shape = Shape(self._request.dialect, key.schema, key.table, "select", terms, columns=(key.tenant_column,))
         owners = [values.plain(owner) for (owner,) in self._read(shape.bind([*row, 100, 0]))]
         # A row with no tenant is shared. CHAR pads its values, and the session's tenant never ends in a space there.
-        padded = (self._request.operation["tenant"] or {}).get("padded")
+        padded = self._scope.get("padded")
         spelt = {str(owner).rstrip(" ") if padded else str(owner) for owner in owners if owner is not None}
         return bool(owners) and spelt <= {self._tenant}
 
     def _read(self, query: Query) -> list[Sequence[Any]]:
         with closing(self._connection.read(query)) as rows:
             return list(rows)
+
+
+def _name(operation: JSON) -> str:
+    return ".".join(filter(None, [operation["schema"], operation["table"]]))

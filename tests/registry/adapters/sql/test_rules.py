@@ -131,6 +131,57 @@ def test_a_foreign_key_stays_within_the_tenant(database, connect):
     assert database.sql("SELECT * FROM sale WHERE id < 9") == [(1, "north", 4, 1, 3, 1, 1)]
 
 
+@pytest.mark.parametrize("renamed", [False, True])
+def test_a_foreign_key_stays_within_the_tenant_that_a_grant_binds(company, sqlite, settings, renamed):
+    sqlite.script("""
+        DROP TABLE IF EXISTS item; DROP TABLE IF EXISTS deal; DROP TABLE IF EXISTS buyer; DROP TABLE IF EXISTS depot;
+        CREATE TABLE buyer (id INT PRIMARY KEY, region TEXT);
+        CREATE TABLE depot (id INT PRIMARY KEY, home TEXT);
+        CREATE TABLE deal (id INT PRIMARY KEY, region TEXT,
+            buyer_id INT REFERENCES buyer, depot_id INT REFERENCES depot);
+        CREATE TABLE item (id INT PRIMARY KEY, deal_id INT REFERENCES deal);
+        INSERT INTO buyer VALUES (1, 'north'), (2, 'south');
+        INSERT INTO depot VALUES (1, 'north'), (2, 'south');
+        INSERT INTO deal VALUES (9, 'south', 2, 2)""")
+    settings.REACH_FILE_ROOTS = [str(root) for root in sqlite.limits.file_roots]
+    config = sqlite.config | {"tables": {name: {"allow": EVERYTHING} for name in ("buyer", "depot", "deal", "item")}}
+    if renamed:
+        config["mapping"] = {"depot_select": {"params": {"where.home": "area"}}}
+    services.save_connector("shop", "sql", config, {}, by="operator")
+    bind = {"region": "session.tenant"}
+    agent = company.agent("shop.deal_insert", "shop.deal_update", session={"tenant": "north"}, bind=bind)
+    company.grant("helpdesk", "shop.depot_select", bind={"area" if renamed else "home": "session.tenant"})
+    company.grant("helpdesk", "shop.item_insert")
+
+    def insert(table, **row):
+        return agent.call(f"shop.{table}_insert", {"values": row})["status"]
+
+    assert insert("deal", id=1, buyer_id=1, depot_id=1) == insert("item", id=1, deal_id=1) == "succeeded"
+    refused = {insert("item", id=2, deal_id=9)}
+    for change in ({"buyer_id": 2}, {"depot_id": 2}):
+        refused.add(insert("deal", id=2, **change))
+        refused.add(agent.call("shop.deal_update", {"where": {"id": 1}, "set": change})["status"])
+    assert refused == {insert("deal", id=3, buyer_id=99)} != {"succeeded"}
+    assert sqlite.sql("SELECT * FROM deal WHERE id < 9") == [(1, "north", 1, 1)]
+    assert sqlite.sql("SELECT * FROM item") == [(1, 1)]
+
+
+def test_a_bound_primary_key_does_not_make_every_id_a_tenant(database, connect):
+    database.script("""
+        DROP TABLE IF EXISTS firm; DROP TABLE IF EXISTS tariff;
+        CREATE TABLE tariff (id INT PRIMARY KEY);
+        CREATE TABLE firm (id INT PRIMARY KEY, tariff_id INT, parent_id INT,
+            FOREIGN KEY (tariff_id) REFERENCES tariff (id), FOREIGN KEY (parent_id) REFERENCES firm (id));
+        INSERT INTO tariff VALUES (5);
+        INSERT INTO firm (id) VALUES (1), (2)""")
+    shop = connect(database, tables={"firm": {"allow": ["update"]}})
+    bound = {"tenant": "1", "tenant_binds": [(shop.tools["firm_update"].operation, ["where", "id"])]}
+    shop.call("firm_update", {"where": {"id": 1}, "set": {"tariff_id": 5}}, **bound)
+    with pytest.raises(Business):
+        shop.call("firm_update", {"where": {"id": 1}, "set": {"parent_id": 2}}, **bound)
+    assert database.sql("SELECT * FROM firm WHERE id = 1") == [(1, 5, None)]
+
+
 def test_a_foreign_keys_default_cannot_reach_another_tenant(database, connect):
     database.script("""
         DROP TABLE IF EXISTS visit; DROP TABLE IF EXISTS desk;
