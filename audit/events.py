@@ -43,21 +43,28 @@ _MAX_COLUMN = 256
 
 
 def describe(
-    masker: Masker, params: Any, reason: str = "", context: Any = None, finder: ids.Finder = ids.ANY_TOOL
+    masker: Masker,
+    params: Any,
+    reason: str = "",
+    context: Any = None,
+    finder: ids.Finder = ids.ANY_TOOL,
+    *,
+    refused: bool = False,
 ) -> dict[str, Any]:
     """The masked, JSON-ready part that all events of one call share.
 
     `cut` is set when some of it was left out, and `indexed` is false when a search could miss one of its values.
     """
     masking = Pass()
-    masking.learn(params, masker.root)
+    doubted = masker.when_refused if refused else None
+    masking.learn(params, masker.root, doubted)
     masking.learn(reason)
     masking.learn(context, masker.root.elsewhere)
     found = finder.find(params, [text for text, kind in masking.found.items() if kind == SECRET])
     subjects = list(dict.fromkeys(masker.subjects(params)))
     indexed = found.complete and len(masking.found) < MAX_FOUND and len(subjects) <= MAX_SUBJECTS
     # `indexed` comes first, where the indexes that find the other events look for it.
-    described = {"indexed": indexed, "params": masking.show(params, masker.root)}
+    described = {"indexed": indexed, "params": masking.show(params, masker.root, doubted)}
     described["reason"] = masking.show(reason) if reason else ""
     if context:
         described["context"] = masking.show(context, masker.root.elsewhere)

@@ -9,11 +9,12 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import reduce
 from typing import Any
 from urllib.parse import quote, quote_plus
 
 from audit import exactjson
-from audit.kinds import CONTENT, MASKED, PHONE, SECRET, Span
+from audit.kinds import CONTENT, MASKED, NATIONAL_ID, PHONE, SECRET, Span
 from audit.names import REFERENCE, kind_of_field, kind_of_name
 from audit.patterns import spans
 from audit.places import LIFTED, NOWHERE, Place, Renames, root_of
@@ -24,13 +25,17 @@ MAX_FOUND = 1_000  # Distinct values of one call that are searchable, and whose 
 MAX_DEPTH = 64
 CUT = "[cut]"
 SHORTEST_CONTENT = 16  # Copies of a shorter one are chance, as when a file holds its own name.
+# In a refused call, the value of a masked field may be under any other name. These say which values could be it.
+ANY_TEXT, ANY_VALUE = "any text", "any value"
 
 
 def _kind_below(place: Place, named: str | None, above: str | None) -> str | None:
     """`named` is what the field's name says."""
     if SECRET in (above, named, place.kind):
         return SECRET
-    if place.lifted or (above == LIFTED and place.kind != MASKED):
+    if above == REFERENCE:  # An order's number is a reference, but its other fields are not.
+        above = None
+    if above not in (ANY_TEXT, ANY_VALUE) and (place.lifted or (above == LIFTED and place.kind != MASKED)):
         return LIFTED
     if named == REFERENCE:
         return place.kind or above or named
@@ -68,7 +73,7 @@ class Pass:
         elif isinstance(value, list | tuple):
             for item in value:
                 self.learn(item, place, kind, depth + 1, parent)
-        elif hidden := self._hidden_as(place, kind):
+        elif hidden := self._hidden_as(value, place, kind):
             text = _spell(value)
             if kind != CONTENT or len(text) >= SHORTEST_CONTENT:
                 self._note(text, hidden)
@@ -79,23 +84,25 @@ class Pass:
             if isinstance(value, str) or len(text) > 10:
                 self._learn_text(text, kind)
 
-    def show(self, value: Any, place: Place = NOWHERE) -> Any:
+    def show(self, value: Any, place: Place = NOWHERE, kind: str | None = None) -> Any:
         self._room = sys.maxsize if self.secrets_only else MAX_STORED
-        return self._show(value, place, None, 0, "")
+        return self._show(value, place, kind, 0, "")
 
-    def _hidden_as(self, place: Place, kind: str | None) -> str | None:
+    def _hidden_as(self, value: Any, place: Place, kind: str | None) -> str | None:
         """The kind under which a single value is hidden whole, if it is."""
         if self.secrets_only and kind != SECRET:
             return None
-        if kind in (None, LIFTED, REFERENCE):
+        if kind == ANY_VALUE or (kind == ANY_TEXT and isinstance(value, str)):
+            return MASKED
+        if kind in (None, LIFTED, REFERENCE, ANY_TEXT):
             return MASKED if place.masks_text else None
         return kind
 
     def _learn_text(self, text: str, around: str | None) -> None:
         if text not in self._seen:
             found = spans(text)
-            if around == REFERENCE and text.isalnum() and found == [(0, len(text), PHONE)]:
-                return  # Its field says what it is, and only its first digits say otherwise.
+            if around == REFERENCE and text.isalnum() and set(found) <= {(0, len(text), PHONE), (0, 11, NATIONAL_ID)}:
+                return  # Many ordinary ids have the digits of a Chinese mobile number or a German tax id.
             self._seen[text] = found
         for start, end, kind in self._seen[text]:
             if kind == SECRET or not (around == LIFTED or self.secrets_only):
@@ -138,7 +145,7 @@ class Pass:
                     return [*items, CUT]
                 items.append(self._show(item, place, kind, depth + 1, parent))
             return items
-        if hidden := self._hidden_as(place, kind):
+        if hidden := self._hidden_as(value, place, kind):
             self._room -= 12
             return f"[{kind}: {len(_spell(value))} characters]" if kind == CONTENT else f"[{hidden}]"
         if isinstance(value, str):
@@ -212,7 +219,12 @@ class Masker:
         subjects: Mapping[str, str] | None = None,
         renames: Renames | None = None,
     ) -> None:
+        mask = list(mask)
         self.root = root_of(schema, mask, unmask, renames or {})
+        self.when_refused: str | None = None
+        if mask:
+            only_text = all(reduce(Place.child, path.split("."), self.root).is_text for path in mask)
+            self.when_refused = ANY_TEXT if only_text else ANY_VALUE
         self._subjects = {name: path.split(".") for name, path in (subjects or {}).items()}
 
     def value(self, value: Any) -> Any:

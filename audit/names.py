@@ -10,14 +10,17 @@ from typing import Any, NamedTuple
 from audit.kinds import ACCOUNT, ADDRESS, AMOUNT, BIRTH_DATE, CARD, EMAIL, NAME, NATIONAL_ID, PHONE, SECRET
 
 REFERENCE = "reference"  # The number of an order or the like. It is not hidden.
+# How a filter compares a field, as in `order_id__in` and `{"order_id": {"eq": 7}}`.
+OPERATORS = "n?eq?|equals?|n?in|notin|not|is|[lg]te?|i?like|i?exact|i?contains|i?(starts|ends)_?with|range|between"
 
+_NAME_PARTS = "first|last|middle|given|family"
 _NUMBER = "(_?(numbers?|nummern?|num|nbr|no|nr))"
 _PEOPLE = (
     "customer|cust|client|contact|person|employee|staff|patient|member|guest|passenger|travell?er|student|applicant"
     "|candidate|buyer|purchaser|recipient|receiver|consignee|addressee|sender|payee|payer|beneficiary|holder|owner"
     "|driver|borrower|insured|subscriber|spouse|mother|father|guardian|kin|signer|signatory|attendee|visitor|author"
     "|manager|doctor|kunden?|kontakt|mitarbeiter|patienten|empfaenger|absender|inhaber|kaeufer|besteller|gast|fahrer"
-    "|mitglieds?|antragsteller|bewerber|ansprechpartner|versicherungsnehmer|mieter"
+    "|mitglieds?|antragsteller|bewerber|ansprechpartner|versicherungsnehmer|mieter|creditor|debtor|remitter"
 )
 _PEOPLE_ZH = (
     "客户|顾客|会员|员工|患者|病人|乘客|旅客|学生|买家|司机"
@@ -40,7 +43,7 @@ _SURE = {
     r"|卡号|(银行|信用|借记)卡$",
     ACCOUNT: rf"(^|_)(iban|bban){_NUMBER}?$|(account|acct|(^|_)acc|konto|kto){_NUMBER}$"
     r"|(bank|checking|savings|payee|payer|beneficiary|payout)_?(account|acct)s?$|bankkonto$|bankverbindung$|(^|_)konto$"
-    r"|(银行|收款|付款|支付宝)方?[账帐][号户]",
+    r"|(银行|收款|付款|支付宝)方?[账帐][号户]|[账帐]号$",
     NATIONAL_ID: r"(^|_)(ssn|itin|tin|nino|cpf|aadhaar|sfz|sfzh|shenfenzheng|passport|(id|identity)_?card"
     r"|(national|resident|citizen|tax|taxpayer|personal|government|steuer)_?(id|identity|identification)"
     rf"|social_?security|social_?insurance|national_?insurance|driv(ers?|ing)_?licen[cs]e|idnr){_NUMBER}?$"
@@ -54,7 +57,8 @@ _SURE = {
     rf"|(house|haus|street|apartment){_NUMBER}$|(^|_)(zip|plz|dizhi)$|(zip|post|postal)_?code$|postleitzahl$|wohn(ort|sitz)$"
     r"|birth_?place$|place_of_birth$|geburtsort$|(?<!ip)(?<!mac)(?<!链接|图片|接口|网站|下载|回调|文件|务器)地址$"
     r"|住址|居住地$|街道$|门牌号|邮编|邮政编码|籍贯|出生地",
-    NAME: r"(^|_)(first|last|middle|given|family|maiden|birth|full|real|true|legal|nick|preferred|sur|fore|f|l|billing"
+    NAME: rf"({_NAME_PARTS})_?names?$|(^|_)(names?|{_PEOPLE})_({_NAME_PARTS})$|middle_?initial$"
+    r"|(^|_)(maiden|birth|full|real|true|legal|nick|preferred|sur|fore|f|l|billing"
     rf"|shipping|ship_to|bill_to)_?names?$|(^|_)({_PEOPLE})s?_?name$|(card|account)_?holder(_?name)?$|name_on_(card|account)$"
     r"|(vor|nach|familien|geburts|zu|ruf|maedchen)namen?$|(voller|vollstaendiger)_name$|(konto|karten)inhaber(in)?$"
     rf"|(^|_)xingming$|姓名|名字$|姓氏|^[姓名]$|户名$(?<!用户名)|昵称|({_PEOPLE_ZH})名称?$",
@@ -62,17 +66,21 @@ _SURE = {
     r"|(sub_?)?total))(_(in_)?(cents|minor|due|paid|value|usd|eur|gbp|cny))?$|^amount_|金额|余额|价格|工资",
     REFERENCE: r"(order|invoice|tracking|shipment|waybill|ticket|transaction|product|item|part|serial|batch|bestell"
     rf"|auftrags|rechnungs|sendungs|artikel|serien)(_?id|{_NUMBER})$|(^|_)(sku|ean|upc|gtin|barcode|timestamp)$"
-    r"|单号$|单编号$|流水号$|货号$",
+    r"|(^|_)(order|invoice|ticket|po|ref|reference)s?(_number|_no)?$|单号$|单编号$|流水号$|货号$"
+    r"|^(?!.*(phone|mobile|caller|login|wa)_id)(.*_)?(ids?|pk)$",
 }
 # A name that only hints at a kind, such as `recipient` or `phone_of_driver`, counts when its value has that look.
 _HINTS = {
     PHONE: r"phone|telefon|(^|_)(mobile?|tel|fax|cell|handy)(_|$)|电话|手机",
+    ACCOUNT: r"(account|acct|konto)s?(_(to|from))?$|[账帐]户$",
     BIRTH_DATE: r"birth|geburt|(^|_)(dob|bday)(_|$)|出生|生日",
     ADDRESS: r"add?ress|addr|street|strasse|anschrift|地址|(ship|bill|deliver)_?to$|(location|residence|destination)$",
-    NAME: rf"({_PEOPLE}|user|display_?name|user_?name)(s|in)?$|(^|_)name_(of|des|der)_|_by$|({_PEOPLE_ZH}|用户|人)$",
+    NAME: rf"({_PEOPLE}|user|(display|user|account)_?name)(s|in)?$|(^|_)name_(of|des|der)_|({_PEOPLE_ZH}|用户|人)$"
+    r"|^(?!(.*_)?(order|(sort|group|filter|partition|rank|search)(ed)?|split)_by).*_by$",
 }
 _LOOKS = {
     PHONE: re.compile(r"(?!\d{4}-\d\d-\d\d)\+?(?:[ ()./-]{0,3}\d){7,15}(?: ?(?:x|ext\.?) ?\d{1,5})?").fullmatch,
+    ACCOUNT: re.compile(r"(?:[A-Za-z]{2}\d\d[A-Za-z ]{0,6})?(?:[ .-]?\d){8}").match,
     BIRTH_DATE: re.compile(r"(?:19|20)\d\d|.{4,14}\D(?:19|20)\d\d$").match,
     ADDRESS: re.compile(
         r"(?!\w{1,20}://)(?:\d{1,6} [^\W\d]{2}.{0,60} \w|[^\W\d][^\d]{3,60} \d.{0,12}[,\n] ?\d{5}|.{2,40}[路街巷])"
@@ -90,6 +98,14 @@ _QUALIFIERS = re.compile(
     r"(_?\d{1,2}|_?line|_(home|work|office|business|personal|private?|main|primary|secondary|other|alt|day|evening|new"
     r"|old|billing|shipping|value|text|str|raw|full|detail|list|en|cn|zh|de|dienstlich|geschaeftlich|zusatz))$"
 )
+# A filter's operator, or the ending of a custom field in Salesforce.
+_SUFFIX = re.compile(rf"(_(p?c|{OPERATORS}))+$")
+_VAGUE = re.compile(f"number|nummer|num|no|nr|{_NAME_PARTS}|{OPERATORS}")
+_ID_OR_VALUE = re.compile(r"(.*?)_?(?:(id)|value)s?", re.IGNORECASE)
+_NAMES_A_RECORD = re.compile(
+    r"_?(type|kind|entity|object|resource|model|table|collection)(_?(type|name))?", re.IGNORECASE
+)
+_NAMES_A_FIELD = re.compile(r"_?(name|key|(field|property|column|attribute)(_?name)?)", re.IGNORECASE)
 _SPELLING = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue"})
 
 
@@ -113,6 +129,8 @@ def kind_of_name(name: str) -> str | None:
 def kind_of_field(name: str, holder: Mapping[Any, Any], value: Any, parent: str) -> str | None:
     """The same or `REFERENCE`, also judging by the value, the object that holds it, and that object's name."""
     reading = _read(name[-64:])
+    if reading.kind is None and (given := full_name(name, holder)) != name:
+        reading = _read(given[-64:])
     if reading is _NOTHING or reading.kind:
         return reading.kind
     if reading.vague:
@@ -126,6 +144,30 @@ def kind_of_field(name: str, holder: Mapping[Any, Any], value: Any, parent: str)
     return None
 
 
+def full_name(name: str, holder: Mapping[Any, Any]) -> str:
+    """The name that another field gives this one, or else its own.
+
+    `value` beside `"field": "dob"` is `dob`, and `owner_id` beside `"owner_type": "order"` is `order_id`.
+    """
+    if naming := _naming(name[-64:]):
+        prefix, pattern, ending = naming
+        for key, label in islice(holder.items(), 20):
+            if isinstance(label, str) and str(key).startswith(prefix) and pattern.fullmatch(str(key), len(prefix)):
+                return label[-64:] + ending
+    return name
+
+
+@lru_cache(maxsize=4096)
+def _naming(name: str) -> tuple[str, re.Pattern[str], str] | None:
+    """How the field that may name this one begins and goes on, and what to append to its value."""
+    match = _ID_OR_VALUE.fullmatch(name)
+    if not match:
+        return None
+    if match[2]:
+        return match[1], _NAMES_A_RECORD, "_id"
+    return match[1], _NAMES_A_FIELD, ""
+
+
 def _describes_a_person(holder: Mapping[Any, Any]) -> bool:
     kinds = (_read(str(key)[-64:]).kind for key in islice(holder, 100))
     return any(kind in (EMAIL, PHONE, NATIONAL_ID, BIRTH_DATE, ADDRESS, NAME, ACCOUNT, CARD) for kind in kinds)
@@ -134,7 +176,7 @@ def _describes_a_person(holder: Mapping[Any, Any]) -> bool:
 @lru_cache(maxsize=4096)
 def _read(name: str) -> _Reading:
     snake = _WORD_BREAK.sub("_", unicodedata.normalize("NFKC", name)).casefold().translate(_SPELLING).strip("_")
-    stem = snake
+    stem = snake = _SUFFIX.sub("", snake)
     for _ in range(3):
         stem = _QUALIFIERS.sub("", stem)
     for kind, search in _BY_SURE_NAME:
@@ -145,7 +187,7 @@ def _read(name: str) -> _Reading:
         hint = next((kind for kind, search in _BY_HINT if search(stem)), None)
     reading = _Reading(
         hint=hint,
-        vague=stem in ("number", "nummer", "num", "no", "nr"),
+        vague=bool(_VAGUE.fullmatch(stem)),
         bare_name=stem in ("name", "names", "名称"),
         person=bool(_IS_PERSON.search(stem)),
     )

@@ -13,9 +13,9 @@ from functools import cache
 
 from audit.kinds import ACCOUNT, BIRTH_DATE, CARD, NATIONAL_ID, PHONE, Span
 
-_GAP = r"[\s./_·•*,‐-―−－-]{1,3}"
-_START, _END = r"(?<![\dA-Za-z])", r"(?![\dA-Za-z])"
-_GROUP = re.compile(r"[\dA-Za-z]+")
+_GAP = r"[\s./_·•*,:|+‐-―−－-]{1,3}|%20"
+_START, _END = r"(?:(?<![\dA-Za-z])|(?<=%20))", r"(?![\dA-Za-z])"
+_GROUP = re.compile(r"(?:%20)?([\dA-Za-z]+)")
 # Quick looks that spare most texts the slower patterns.
 _HAS_FOUR_DIGITS = re.compile(r"\d(?:\D?\d){3}").search
 _MAY_HOLD_A_PHONE = re.compile(r"\d(?:(?:[^\dA-Za-z]{0,3}\d){8}|(?<=[+＋(]\d))").search
@@ -104,7 +104,7 @@ _UNCHECKED = re.compile(
 _AFTER_A_REFERENCE = re.compile(
     r"(?:(?<![a-z])(?:order|invoice|tracking|shipment|ticket|transaction|ref|reference|sku|part|item|serial|batch|po"
     r"|bestellung|auftrag|rechnung|sendung|artikel|(?:bestell|auftrags|rechnungs|sendungs|artikel|serien)n(?:umme)?r)"
-    r"(?:[ _]?(?:id|number|no|nr))?|订单|交易|单号|单编号|流水号|货号)[\s.:=#：为是\"']{0,4}$",
+    r"(?:[ _]?(?:id|number|no|nr))?s?|订单|交易|单号|单编号|流水号|货号)(?: eq)?[\s./:=#：为是\"']{0,4}$",
     re.IGNORECASE,
 ).search
 
@@ -190,7 +190,7 @@ def _valid_until(match: re.Match[str], is_valid: Callable[[str], bool]) -> int |
     """Where the longest valid number ends. The last groups of a match may be something else, such as an expiry date."""
     groups = list(_GROUP.finditer(match.string, *match.span()))
     while groups:
-        number = "".join(group[0] for group in groups).upper()
+        number = "".join(group[1] for group in groups).upper()
         if len(number) < 11:
             break
         if is_valid(number if number.isascii() else unicodedata.normalize("NFKC", number)):

@@ -47,7 +47,9 @@ _SPOKEN_SUM = re.compile(rf"(?:amount|balance|price|salary|total|金额|余额|�
 _MAY_HOLD_A_TOKEN = re.compile(r"-----|eyJ|AKIA|ASIA|AIza|earer |Basic |://|_[\w-]{16}|-(?<=[a-z]-)[\w-]{16}").search
 _NAMES_A_CURRENCY = re.compile(rf"\$|€|£|¥|￥|₹|元|块|{_CURRENCY}|dollar|euro|Euro|pound|yuan").search
 _SPEAKS_OF_A_SECRET = re.compile("pass|pwd|pin|token|secret|api key|otp|cvv|密|口令|令牌|验证码").search
-_LABEL = re.compile(r"""</[\w:.-]++>|(?<![\w-])([\w-]++)(?:\\?["'])?\)? {0,3}[:=：>]\s{0,3}\(?""")
+_LABEL = re.compile(
+    r"""</[\w:.-]++>|(?<![\w-])([\w-]++)(?:\\?["'])?\)? {0,3}(?:[:=：>]|(?<= )(?i:eq|ne|like)(?= '))\s{0,3}\(?"""
+)
 _LABELLED = re.compile(
     r"""\\?"((?:[^"\\]|\\.)*+)|'([^']*+)|(\+?\d(?:[ ,.()-]{0,2}\d)*+(?![^\s,;&<)}，。])"""
     r"""|(?:(?:Bearer|Basic|Token) )?[^\s&<，。]++)"""
@@ -62,9 +64,9 @@ _LABELLED_WORDS = {
         r"""\\?"((?:[^"\\]|\\.)*+)|'([^']*+)|(?:(?!\. [A-Z]|\s[\w-]{1,30}+[:=])[^\n;&<，。；]){1,160}+"""
     ),
 }
-_WORTH_A_SCAN = re.compile(r"[\d@＠:=：>密口令验]|pass|-----|[\w-]{16}|earer |asic ", re.IGNORECASE).search
+_WORTH_A_SCAN = re.compile(r"[\d@＠:=：>'密口令验]|pass|-----|[\w-]{16}|earer |asic ", re.IGNORECASE).search
 _HAS_DIGIT = re.compile(r"\d").search
-_HAS_LABEL = re.compile(r"[:=：>]").search
+_HAS_LABEL = re.compile(r"[:=：>']").search
 
 
 def spans(text: str) -> list[Span]:

@@ -63,6 +63,7 @@ class Place:
         kinds += sorted(here - {LIFTED})
         self.kind = next((kind for kind in (SECRET, MASKED, *kinds) if kind and kind in kinds), None)
         self.lifted = LIFTED in here and MASKED not in here
+        self.is_text = {str(s["type"]) for s in self._schemas if "type" in s} - {"array", "null"} == {"string"}
         # Whether every field that belongs here is listed.
         self._closed = bool(self.declared) and not any(s.get(word) for s in self._schemas for word in _OTHER_FIELDS)
         # Text in place of an object with a masked field may be that object, as JSON or in prose.

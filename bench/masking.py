@@ -1,7 +1,8 @@
 """How often masking misses a personal value, and how often it hides an ordinary one.
 
-Faker makes the values. The field names and sentences are model-written, in two sets: masking was adjusted on `tuning`,
-and `fresh` was written afterwards. Each line of a set is a locale, a kind of value, and its fields and sentences.
+Faker makes the values. The field names and sentences are model-written, in two sets: masking was written on `tuning`,
+and adjusted to `fresh` after one run of it.
+Each line of a set is a locale, a kind of value, and its fields and sentences.
 """
 
 import argparse

@@ -39,7 +39,7 @@ def describe(call: Authorized) -> JSON:
 def refusal_event(policy: Policy, request: Request, refusal: Refusal) -> events.Row:
     error, params = refusal.error, request.body.params
     row = event(
-        _describe(policy, request, find_tool(policy, request), params),
+        _describe(policy, request, find_tool(policy, request), params, refused=True),
         "call.refused",
         Status.REFUSED,
         error={"code": error["code"], "message": DEFAULT.text(error["message"])},
@@ -52,7 +52,9 @@ def refusal_event(policy: Policy, request: Request, refusal: Refusal) -> events.
     return row
 
 
-def _describe(policy: Policy, request: Request, tool: LiveTool | None, params: JSON | None) -> JSON:
+def _describe(
+    policy: Policy, request: Request, tool: LiveTool | None, params: JSON | None, *, refused: bool = False
+) -> JSON:
     caller, body = request.caller, request.body
     fields: JSON = {
         "call_id": request.id,
@@ -82,5 +84,5 @@ def _describe(policy: Policy, request: Request, tool: LiveTool | None, params: J
     else:
         fields["tool"] = DEFAULT.text(body.tool)
         masker, finder = policy.catalogue.masker, Finder(body.tool)
-    fields["described"] = events.describe(masker, params, body.reason or "", body.context, finder)
+    fields["described"] = events.describe(masker, params, body.reason or "", body.context, finder, refused=refused)
     return fields

@@ -49,6 +49,8 @@ JWT = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2lnbmF0dXJl"
         ('bad {"first_name": "Ana", "street": "1 Main St"}', 'bad {"first_name": "[name]", "street": "[address]"}'),
         ("姓名：张三，收货地址：南京路1号，请尽快", "姓名：[name]，收货地址：[address]，请尽快"),
         ("GET /x?last_name=lee&page=2", "GET /x?last_name=[name]&page=2"),
+        ("last_name eq 'Lee' and state eq 'new'", "last_name eq '[name]' and state eq 'new'"),
+        ("5555:5555:5555:4444 or /pay?n=no%205555%205555%205555%204444", "[card] or /pay?n=no%20[card]"),
     ],
 )
 def test_free_text_is_masked(text, masked):
@@ -101,14 +103,15 @@ def test_fields_are_found_by_name_at_any_depth():
 
 
 NAMES = {
-    "name": "first_name LastName GIVEN-NAME customerName 姓名 收件人姓名 Vorname Kontoinhaber",
+    "name": "first_name LastName GIVEN-NAME customerName 姓名 收件人姓名 Vorname Kontoinhaber"
+    " First_Name__c last_name__icontains name.first customerfirstname debtorName",
     "address": "street_address addressLine2 postalCode 收货地址 邮编 Straße Lieferanschrift PLZ",
     "birth_date": "date_of_birth DOB birthDate 出生日期 Geburtsdatum",
     "phone": "phone_home homePhone2 TEL_NO 联系电话 Telefon_privat Handynummer",
-    "account": "bank_account acctNo payeeIBAN 银行账号 Kontonummer",
+    "account": "bank_account acctNo payeeIBAN 银行账号 Kontonummer 账号 对方账号 Bank_Account__c",
     "card": "creditCardNo 银行卡 Kreditkartennummer",
     "national_id": "SSNNumber taxpayer_id 证件号码 Steuer-ID Ausweisnummer",
-    "secret": "Passwort Kennwort",
+    "secret": "Passwort Kennwort Token__c",
 }
 ORDINARY_NAMES = (
     "name product_name file_name username 用户名 商品名称 ip_address macAddress 链接地址 address_id phone_model"
@@ -139,6 +142,49 @@ def test_a_vague_name_is_judged_by_its_value_and_the_object_around_it():
         "收货人": "[name]",
         "note": "给[name]",
     }
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"name": {"first": "Kim", "family": ["Kim"]}},
+        {"customer": {"last": "Kim"}},
+        {"account_name": "Kim Lee", "ordered_by": "Kim Wu"},
+        {"fields": [{"name": "first_name", "value": "Kim"}]},
+        {"to_account": "13812345", "转入账户": 6213812345},
+        {"order": {"contact": 13812345678}, "caller_id": "13812345679"},
+        {"type": "sms", "id": 1, "order_ids": [{"to": "13812345678"}]},
+    ],
+    ids=str,
+)
+def test_a_personal_value_is_known_by_the_names_around_it(params):
+    shown = str(DEFAULT.value(params))
+    assert "Kim" not in shown and "13812345" not in shown
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"id": 13812345678, "customer_id": "13912345678", "order": 86095742719},
+        {"orderIds": [13812345678], "order_id__in": [13912345678], "where": {"id": {"eq": 15012345678}}},
+        {"href": "/orders/13812345678", "filter": "order_id eq 13912345678"},
+        {"order_by": "Created Date", "sortBy": "Name ASC", "group_by": "Sales Region"},
+        {"orders": {"first": 10}, "to_account": "savings", "account": 4400},
+    ],
+    ids=str,
+)
+def test_ids_and_sort_orders_stay(params):
+    assert DEFAULT.value(params) == params
+
+
+@pytest.mark.parametrize(("masked", "shown"), [("string", 731), ("integer", "[masked]")])
+def test_a_refused_call_keeps_only_values_that_cannot_be_the_masked_one(masked, shown):
+    schema = {"properties": {"note": {"type": masked}, "order_id": {}, "state": {}}}
+    masker = Masker(schema, mask=["note"], unmask=["state"])
+    params = {"order_id": 731, "state": "zebra"}
+    assert events.describe(masker, params, refused=True)["params"] == {"order_id": shown, "state": "[masked]"}
+    assert events.describe(masker, params)["params"] == params
+    assert events.describe(Masker(schema), params, refused=True)["params"] == params
 
 
 def test_a_number_is_found_by_its_digits_whatever_separated_them():

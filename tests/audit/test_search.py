@@ -49,6 +49,28 @@ def finds(subject, params, name="", path="", masker=DEFAULT):
         {"where": {"order": {"_eq": 7}}},
         {"body": '{"order_id": 7}'},
         {"href": "https://erp.example/orders/7?full=1"},
+        {"orderIdList": [7]},
+        {"order_id__in": [6, 7]},
+        {"order__in": "6,7"},
+        {"filter[order_id][eq]": 7},
+        {"Order__c": 7},
+        {"order_id_to_merge": 7},
+        {"order_sn": "#7"},
+        {"order_ids": "6;7|8"},
+        {"orderInfo": {"id": 7}},
+        {"data": {"type": "orders", "id": "7"}},
+        {"object_type": "order", "object_id": 7},
+        {"filters": [{"propertyName": "order_id", "operator": "EQ", "value": 7}]},
+        {"domain": [["order_id", "=", 7]]},
+        {"$filter": "CustomerID eq 77 and OrderID eq 7"},
+        {"$filter": "Order/Id in ('6', '7')"},
+        {"query": "state=open&order_id=in.(6,7)"},
+        {"url": "/lines?filter=order_id%20eq%207"},
+        {"q": "order:7 customer:8"},
+        {"sql": "UPDATE orders SET state = 'paid' WHERE id = 7"},
+        {"sql": "INSERT INTO notes (order_id, words) VALUES (7, 'late')"},
+        {"xml": "<a:orderId>7</a:orderId>"},
+        {"note": "Don't ship order no. 7, it's late"},
     ],
     ids=str,
 )
@@ -71,6 +93,9 @@ def test_an_id_is_found_by_the_name_of_its_field(params):
         ("order:7", "updateOrderStatus", "", {"input": {"id": "7"}}),
         ("invoice:7", "sales__invoices_update", "sales.invoices", {"where": {"id": {"eq": 7}}}),
         ("company:Acme Ltd", "x", "/companies/{name}", {"name": "ACME LTD"}),
+        ("order:7", "listOrders", "/orders", {"filter": "state eq 'new' and id eq 7"}),
+        ("customer:acme", "", "", {"filter": "customer_id=acme"}),
+        ("customer:Acme Ltd", "", "", {"filter": "customer_id in ('Bo', 'Acme Ltd')"}),
         ("address:7", "x", "/addresses/{id}", {"id": 7}),
         ("订单:A7", "", "", {"订单编号": "a7"}),
     ],
@@ -89,7 +114,7 @@ def test_a_masked_id_is_found_and_a_secret_is_not():
     assert finds("order:7", {"order": 7}, masker=Masker(mask=["*"]))
     masker = Masker({"properties": {"door": {"format": "password"}}})
     params = {"api_key": "k1", "door": "4711", "url": "pg://me:hunter2@db"}
-    for guess in ("api:k1", "api_key:k1", "door:4711", "url:pg://me:hunter2@db"):
+    for guess in ("api:k1", "api_key:k1", "door:4711", "url:pg://me:hunter2@db", "me:hunter2"):
         assert not finds(guess, params, masker=masker)
 
 
@@ -99,9 +124,11 @@ def test_a_masked_id_is_found_and_a_secret_is_not():
         {"ids": list(range(ids.MAX_IDS + 1))},
         {"padding": [None] * ids.MAX_VALUES, "order_id": 7},
         {f"field{number}": None for number in range(ids.MAX_NAMES + 1)},
-        {"body": json.dumps({"note": " " * ids.MAX_JSON, "order_id": 7})},
+        {"body": json.dumps({"note": " " * ids.MAX_TEXT, "order_id": 7})},
         {"order_id": "7" * (ids.MAX_LENGTH + 1)},
         {"order_id": "7777", "token": "7777"},
+        {"filter": "order_id eq 7777", "token": "7777"},
+        {"filter": "state eq 'new' and " * (ids.MAX_TEXT // 10) + "order_id eq 7"},
         {"email": [f"{number}@example.com" for number in range(MAX_FOUND + 1)]},
     ],
 )
@@ -109,6 +136,11 @@ def test_a_call_with_more_than_can_be_searched_says_so(params):
     described = events.describe(DEFAULT, params)
     assert described["indexed"] is False
     assert len(described["digests"]) <= ids.MAX_IDS + 10
+
+
+def test_a_file_or_a_long_letter_does_not_make_a_search_incomplete():
+    params = {"scan": "ab/7+" * ids.MAX_TEXT + "==", "letter": "We sent 2 boxes at 09:15, as agreed. " * 200}
+    assert events.describe(DEFAULT, params)["indexed"] is True
 
 
 @pytest.fixture

@@ -16,6 +16,8 @@ def test_a_refused_call_keeps_no_masked_field_that_the_model_misplaced(company, 
         ("erp.refund", {"amount": 5, "order_id": 731, "note": "zebra"}),
         ("erp.refund", {"body": {"order_id": 731, "nte": "zebra"}}),
         ("erp.refund", {"body": '{"note": "zebra"}'}),
+        ("erp.refund", {"body": {"amount": 5, "order_id": "zebra"}}),
+        ("erp.refund", {"body": {"customer_id": '{"note": "zebra"}'}}),
         ("erp.refnud", {"body": {"amount": 5, "note": "zebra"}}),
     ]:
         assert agent.call(tool, params, reason="It says zebra" if "note" in params else "")["status"] == "refused"
