@@ -8,7 +8,9 @@ from itertools import product
 import pytest
 from django.utils import timezone
 
-from gateway.calls import release
+from gateway.calls.release import release
+from gateway.domain import answers
+from gateway.domain.states import Status
 from permissions import checker, policy, snapshot
 from permissions.live import Caller, LiveAgent, LiveGrant, Policy
 from permissions.rules import Rules
@@ -145,7 +147,7 @@ def outcome(live, caller, now, body):
     except Denied:
         return None
     (match,) = allowed.matches
-    reply = str(release.of_preview(REPLY, allowed))
+    reply = str(release(answers.Outcome(Status.SUCCEEDED, REPLY), allowed).result)
     shown = {value for value in ("EMAIL", "NAME", "PHONE") if value in reply}
     return Outcome(allowed.params, bool(allowed.hold), shown, match.rules.budget, match.spends)
 
