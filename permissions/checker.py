@@ -3,14 +3,16 @@
 It is pure: rules and tools go in, and problems come out. A rule with a problem is not saved, and allows nothing.
 """
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from permissions.binding import normal_at
 from permissions.conditions import compiled, syntax
-from permissions.rules import Requirement, Rules
+from permissions.rules import SESSION_FIELDS, Requirement, Rules
 from registry import paths, spelling
 from registry.adapters.base import Risk
 from registry.checker import CheckedTool, RuleProblem, check_tags, path_problem
@@ -84,14 +86,15 @@ def check_on_tool(rules: Rules, tool: CheckedTool, lookup: CheckedTool | None) -
             problems.append(path_problem(named.key, named.path, found, f"{tool.name} has no parameter"))
     schemas = {"params": tool.spec.input_schema, "result": lookup.spec.output_schema if lookup else None}
     for key, source in rules.conditions.items():
-        problems += [RuleProblem(key, f"in {tool.name}, {error}") for error in compiled(source).type_errors(schemas)]
+        errors = compiled(source).type_errors(schemas, never_text=set(_never_text(source, tool)))
+        problems += [RuleProblem(key, f"in {tool.name}, {error}") for error in errors]
         problems += _check_normal_form(key, source, tool)
     for path in rules.hide:
         if _is_lost(path, tool):
             cause = f"{tool.name} has no result field '{path}' any more, and may give it under another name."
             problems.append(RuleProblem("hide", cause))
-    if rules.require:
-        problems += _check_constants(rules.require, tool)
+    if rules.require and lookup:
+        problems += _check_constants(rules.require, tool, lookup)
     if rules.budget and rules.budget.sum:
         kinds = paths.types(paths.schemas(tool.spec.input_schema, rules.budget.sum.split(".")[1:]) or [])
         if kinds - {"array", "null"} and not kinds & _AMOUNTS:
@@ -225,6 +228,15 @@ def _check_normal_form(key: str, source: str, tool: CheckedTool) -> Iterator[Rul
                 yield RuleProblem(key, f"'{path}' of {tool.name} is never spelt '{text}'.", normal)
 
 
+def _never_text(source: str, tool: CheckedTool) -> Iterator[tuple[str, ...]]:
+    """The parameters, such as SQL decimals, whose schema takes a string that is a number before any rule reads it."""
+    normalise = partial(tool.adapter.normalise, tool.spec.operation)
+    for path in compiled(source).paths("params", tool.spec.input_schema):
+        with suppress(KeyError):
+            if normal_at(normalise, path.split("."), "1") == 1:
+                yield ("params", *path.split("."))
+
+
 def _check_lookup(requirement: Requirement, lookup: CheckedTool | None) -> Iterator[RuleProblem]:
     if lookup is None or lookup.risk != Risk.READ:
         yield RuleProblem("require.tool", f"there is no read tool '{requirement.tool}'.")
@@ -242,17 +254,31 @@ def _of_lookup(requirement: Requirement, lookup: CheckedTool) -> Iterator[tuple[
         yield Named("require", "result", path), lookup.fields.result.field(path)
 
 
-def _check_constants(requirement: Requirement, tool: CheckedTool) -> Iterator[RuleProblem]:
+def _check_constants(requirement: Requirement, tool: CheckedTool, lookup: CheckedTool) -> Iterator[RuleProblem]:
     """Any other text is a constant, so with a slip in `params.` the lookup would ask about the wrong record."""
-    for source in requirement.params.values():
+    for path, source in requirement.params.items():
         if not isinstance(source, str) or source.startswith(("params.", "session.")):
             continue
-        first, dot, rest = source.strip("${} ").partition(".")
-        roots = [root for root in ("params", "session") if first == root or spelling.is_near_miss(first, root)]
-        if dot and roots:
-            meant = f"{roots[0]}.{rest}"
-        elif dot and paths.schemas(tool.spec.input_schema, source):
-            meant = f"params.{source}"
-        else:
+        if any(source in part.get("enum", ()) for part in paths.schemas(lookup.spec.input_schema, path) or ()):
             continue
-        yield RuleProblem("require.params", f"'{source}' would be sent as it stands, as a constant.", meant)
+        if meant := _source_meant(source.strip("${} "), path, tool.fields.params):
+            cause = f"'{source}' would be sent as it stands. If it is a constant, write `{{constant: {source}}}`."
+            yield RuleProblem("require.params", cause, meant)
+
+
+def _source_meant(text: str, lookup_path: str, params: Resolver) -> str:
+    """The `params.PATH` or `session.FIELD` that a text is probably a slip for, or nothing."""
+    first, *rest = re.split(r"[._]", text, maxsplit=1)
+    for root in ("params", "session"):
+        if rest and (first == root or spelling.is_near_miss(first, root)):
+            return f"{root}.{rest[0]}"
+    name = text if text in params.names else spelling.near_miss(text, params.names)
+    if name:
+        return f"params.{params.path(name).nearest or name}"
+    if text in SESSION_FIELDS:
+        return f"session.{text}"
+    # An open object declares no names, but `order_id` for the lookup's `id` is still no constant.
+    last_word = re.split(r"[._]|(?=[A-Z])", text)[-1].casefold()
+    if paths.schemas(params.schema, text) or lookup_path.rpartition(".")[2].casefold() in (text.casefold(), last_word):
+        return f"params.{text}"
+    return ""

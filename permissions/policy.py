@@ -13,7 +13,7 @@ from permissions import binding, twins
 from permissions.claims import reads_omitted
 from permissions.conditions import Unevaluable, compiled
 from permissions.live import Caller, LiveAgent, LiveGrant, LiveRole, Policy
-from permissions.rules import Budget, Requirement, Rules
+from permissions.rules import Budget, Constant, Requirement, Rules
 from permissions.verdicts import Allowed, Denied, Match, Miss, NeedsLookup, Why
 from registry import paths
 from registry.adapters.base import JSON, Risk
@@ -203,8 +203,9 @@ def _required(
     params: JSON = {}
     try:
         for path, source in requirement.params.items():
-            named = isinstance(source, str) and source.startswith(("params.", "session."))
-            (value,) = paths.values(seen, str(source)) if named else [source]
+            value = source.constant if isinstance(source, Constant) else source
+            if isinstance(source, str) and source.startswith(("params.", "session.")):
+                (value,) = paths.values(seen, source)
             params = binding.bind(params, path.split("."), value)
         prepared = prepare(tool, params)
     except (ValueError, Invalid, binding.BindingRefused):

@@ -51,9 +51,13 @@ Expression = Annotated[str, _condition_over("params", "session")]
 Moment = Annotated[datetime, AfterValidator(lambda at: at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC))]
 
 
+class Constant(Strict):
+    constant: str = Field(description="A text that is sent as it stands, though it looks like a parameter's name.")
+
+
 class Requirement(Strict):
     tool: Name = Field(description="A read tool that the gateway calls first. The agent needs no grant for it.")
-    params: dict[FieldPath, Annotated[str | int | bool, AfterValidator(_source)]] = Field(
+    params: dict[FieldPath, Annotated[str | int | bool | Constant, AfterValidator(_source)]] = Field(
         default={}, description="Its parameters, each `params.PATH`, `session.FIELD` or a constant."
     )
     when: Annotated[str, Field(min_length=1), _condition_over("result", "params", "session")] = Field(

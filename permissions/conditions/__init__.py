@@ -1,12 +1,13 @@
 """Conditions in CEL. One that cannot be evaluated exactly is never true, and never false either."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
 from permissions.conditions import syntax
 from permissions.conditions.evaluation import Program, Unevaluable
 from permissions.conditions.typecheck import SESSION_SCHEMA, TypeCheck
+from permissions.conditions.types import Path
 from registry.adapters.base import JSON
 
 __all__ = ["SESSION_SCHEMA", "Condition", "Unevaluable", "compiled"]
@@ -37,12 +38,14 @@ class Condition:
         """Whether the condition uses the variable in a way that no path describes, as `size(params)` does."""
         return (variable,) in self._reads
 
-    def type_errors(self, schemas: Mapping[str, JSON | None], *, boolean: bool = True) -> list[str]:
+    def type_errors(
+        self, schemas: Mapping[str, JSON | None], *, boolean: bool = True, never_text: Collection[Path] = ()
+    ) -> list[str]:
         """What is wrong with the condition's types, given the JSON Schema of each variable (`None` if unknown).
 
-        Whether the fields in `paths` exist is left to the caller.
+        Whether the fields in `paths` exist is left to the caller. `never_text` are no strings, whatever their schema.
         """
-        return TypeCheck(self._tree, schemas, boolean=boolean).errors
+        return TypeCheck(self._tree, schemas, boolean=boolean, never_text=never_text).errors
 
     def holds(self, **variables: Any) -> bool:
         """Raises `Unevaluable` unless the answer is a boolean."""

@@ -5,7 +5,7 @@ A part is an error only if no value that the schemas allow would do. What they l
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -75,10 +75,18 @@ Scope = Mapping[str, Type]  # The variables of the loops that a part is inside.
 class TypeCheck:
     """One pass over a condition. `errors` and `reads` hold what it found."""
 
-    def __init__(self, tree: Node, schemas: Mapping[str, JSON | None], *, boolean: bool = False) -> None:
+    def __init__(
+        self,
+        tree: Node,
+        schemas: Mapping[str, JSON | None],
+        *,
+        boolean: bool = False,
+        never_text: Collection[Path] = (),
+    ) -> None:
         self.errors: list[str] = []
         self.reads: list[Path] = []
         self._schemas = {**schemas, "params": schemas.get("params") or {"type": "object"}, "session": SESSION_SCHEMA}
+        self._never_text = never_text
         self._tested_with_has: set[Path] = set()
         if boolean:
             self._require_boolean(tree, {})
@@ -98,6 +106,8 @@ class TypeCheck:
         """The type of a part whose whole value is used."""
         found = self._infer(node, scope)
         self._record(found)
+        if found.paths and all(path in self._never_text for path in found.paths):
+            return replace(found, kinds=found.kinds - {"string"})
         return found
 
     def _record(self, used: Type) -> None:

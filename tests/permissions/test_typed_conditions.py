@@ -1,12 +1,15 @@
 """A value of another type never gets past a condition, and a condition of the wrong type is never saved."""
 
 import copy
+import sqlite3
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
 from django.core.management import CommandError
 
 from permissions.models import Grant
+from registry import services
 from registry.adapters.base import BadConfig
 from tests.harness import events
 from tests.reach_project.commands import apply
@@ -128,3 +131,32 @@ roles:
     company.grant("another", "erp.getFile")
     assert agent.call("erp.getOrder", {"id": 5000}).http == 403
     assert [seen.path for seen in erp.seen] == ["/orders/5"]
+
+
+def test_a_bare_name_in_a_lookup_is_a_constant_only_if_it_says_so(company, erp):
+    def require(customer):
+        params = {"customer_id": customer, "state": "paid"}
+        return {"tool": "erp.listOrders", "params": params, "when": "size(result) == 0"}
+
+    with pytest.raises(BadConfig, match=r"require\.params: 'order_id' .*Did you mean 'params.body.order_id'"):
+        company.grant("support", "erp.refund", require=require("order_id"))
+    erp.reply = lambda seen: []
+    for name, customer in (("a", {"constant": "order_id"}), ("b", "walk-in")):
+        assert refund(company.agent("erp.refund", name=name, require=require(customer))) == 200
+    assert [seen.query["customer_id"] for seen in erp.seen if seen.method == "GET"] == ["order_id", "walk-in"]
+
+
+def test_an_sql_decimal_is_a_number_to_a_condition(company, tmp_path, settings):
+    settings.REACH_FILE_ROOTS = [str(tmp_path)]
+    with closing(sqlite3.connect(tmp_path / "a.db", isolation_level=None)) as database:
+        database.executescript("CREATE TABLE t (id INT PRIMARY KEY, pay DECIMAL(9, 2)); INSERT INTO t VALUES (1, 5)")
+        config = {"url": f"sqlite:///{tmp_path}/a.db", "tables": {"t": {"allow": ["select", "update"]}}}
+        services.save_connector("db", "sql", config, {}, by="operator")
+        for when in ("params.set.pay != '100'", "params.where.pay in ['100']", "params.where.pay.lte == '100'"):
+            with pytest.raises(BadConfig, match="Write 100 without quotes"):
+                company.grant("support", "db.t_update", when=when)
+        agent = company.agent("db.t_update", when="params.set.pay + 1 == 20.5 && string(params.set.pay) != '7'")
+
+        answers = [agent.call("db.t_update", {"where": {"id": 1}, "set": {"pay": pay}}) for pay in ("19.50", "20")]
+        assert [each.http for each in answers] == [200, 403]
+        assert database.execute("SELECT pay FROM t").fetchall() == [(19.5,)]
