@@ -72,7 +72,7 @@ def _pattern(masked: str, error: Reported, call: Call) -> str:
     text = _WORD_WITH_A_DIGIT.sub("*", _PLACEHOLDER.sub("*", text))
     text = _without_values(text, call)  # A value that was joined to a number stands alone now.
     text = re.sub(r"\*( ?\*)+", "*", "".join(each if each.isprintable() else "*" for each in text))
-    if len(text) > LONGEST_TEXT:
+    if len(text) >= LONGEST_TEXT:
         text = f"{text[: LONGEST_TEXT - 1]}*"
     # Masking also shortens values and renames keys. From where the two texts part, `*` stands for the rest.
     parts = text.split("*")
