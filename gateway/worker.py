@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import threading
 import time
 from collections import Counter
@@ -19,7 +18,6 @@ from gateway.domain.answers import Outcome, Refusal
 from gateway.domain.calls import LARGE_BYTES, Request, Resumed
 from gateway.domain.states import Status
 from gateway.ledger import transitions
-from gateway.ledger.batching import Unavailable
 from gateway.ledger.stored import Stored
 from gateway.ledger.verdicts import SessionEnded
 from gateway.models import Call
@@ -32,8 +30,6 @@ CALLS_PER_CONNECTOR = 50
 LOOK_SECONDS = 1
 WAIT_SECONDS = 0.5
 
-logger = logging.getLogger(__name__)
-
 
 class Dispatcher:
     def __init__(self, gateway: Gateway) -> None:
@@ -43,12 +39,7 @@ class Dispatcher:
     async def run(self) -> None:
         while not self.gateway.stopping:
             self.wakeup.clear()
-            try:
-                await self.dispatch()
-            except Unavailable:
-                pass
-            except Exception:
-                logger.exception("Could not pick up queued calls.")
+            await attempt(self.dispatch, "Could not pick up queued calls.")
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self.wakeup.wait(), LOOK_SECONDS)
         if self.running:
@@ -56,18 +47,15 @@ class Dispatcher:
 
     async def dispatch(self) -> None:
         for call, caller in await self.gateway.orm(_pick, Counter(self.running.values())):
-            task = asyncio.create_task(self._resume(call, caller))
+            # If the database is lost meanwhile, the call is still queued, or its lease will run out.
+            resume = attempt(partial(self._resume, call, caller), f"Could not run the call {call.id}.")
+            task = asyncio.create_task(resume)
             self.running[task] = call.connector
             task.add_done_callback(self._done)
 
     async def _resume(self, call: Call, caller: Caller | None) -> None:
-        try:
-            if not await _run(self.gateway, call, caller):
-                await asyncio.sleep(WAIT_SECONDS)  # It keeps its place, or the whole queue would be tried in turn.
-        except Unavailable:
-            pass  # It is still queued, or its lease will run out.
-        except Exception:
-            logger.exception("Could not run the call %s.", call.id)
+        if not await _run(self.gateway, call, caller):
+            await asyncio.sleep(WAIT_SECONDS)  # It keeps its place, or the whole queue would be tried in turn.
 
     def _done(self, task: asyncio.Task[None]) -> None:
         del self.running[task]

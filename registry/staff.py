@@ -61,6 +61,13 @@ def named(duty: Duty, on: Connector | Agent) -> QuerySet[User]:
     return cast(QuerySet[User], get_users_with_perms(on, only_with_perms_in=[duty], with_group_users=False))
 
 
+def responsible_for(connector_name: str) -> list[User]:
+    """The connector's owners, or security where it has none or is gone."""
+    connector = Connector.objects.filter(name=connector_name).first()
+    owners = list(named("own_connector", connector).filter(is_active=True)) if connector else []
+    return owners or list(members(SECURITY))
+
+
 def named_on(duty: Duty, person: User) -> QuerySet[Any]:
     """The connectors or agents on which a person is named. Neither a group nor being a superuser names anyone."""
     model = Agent if duty == "own_agent" else Connector

@@ -1,7 +1,6 @@
 """Tells people about calls that ended in a way that only a person can put right."""
 
 from django.conf import settings
-from django.contrib.auth.models import User
 from django.db import transaction
 from django.utils.translation import gettext as _
 
@@ -11,7 +10,6 @@ from gateway.domain.answers import Outcome
 from gateway.domain.states import Status
 from gateway.ledger import transitions
 from registry import staff
-from registry.models import Connector
 
 
 @transaction.atomic
@@ -21,15 +19,9 @@ def answered_late(call_id: str, outcome: Outcome, event: events.Row) -> None:
     if call and call.writes and {call.status, outcome.status} == {Status.SUCCEEDED, Status.FAILED}:
         title = _("The system's late answer contradicts how a call of %s was settled") % call.tool
         url = f"{settings.REACH_PUBLIC_URL}/admin/audit/event/timeline/?call={call_id}"
-        notify(responsible_for(call.connector), title, url, key=f"late:{call_id}")
+        notify(staff.responsible_for(call.connector), title, url, key=f"late:{call_id}")
 
 
 def dead_key(letter_id: object) -> str:
     """The key of a dead letter's notification."""
     return f"dead:{letter_id}"
-
-
-def responsible_for(connector_name: str) -> list[User]:
-    connector = Connector.objects.filter(name=connector_name).first()
-    owners = list(staff.named("own_connector", connector).filter(is_active=True)) if connector else []
-    return owners or list(staff.members(staff.SECURITY))

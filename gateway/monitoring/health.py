@@ -5,7 +5,6 @@ import logging
 from datetime import timedelta
 
 from django.conf import settings
-from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import Q
 from django.db.models.functions import Now
@@ -93,11 +92,6 @@ def reset(system: str, *, by: Actor) -> None:
         events.record("breaker.reset", actor=by, connector=name, environment=environment or None)
 
 
-def owners(connector: Connector) -> list[User]:
-    """Its owners, or security where it has none."""
-    return list(staff.named("own_connector", connector).filter(is_active=True) or staff.members(staff.SECURITY))
-
-
 def admin_url(connector: Connector) -> str:
     return f"{settings.REACH_PUBLIC_URL}/admin/registry/connector/{connector.pk}/change/"
 
@@ -109,4 +103,4 @@ def alert(system: str, kind: str, title: str, **details: object) -> None:
     connector = Connector.objects.filter(name=name).first()
     if connector:
         key = f"{kind}:{system}:{timezone.now().timestamp()}"
-        notifications.notify(owners(connector), title, admin_url(connector), key=key)
+        notifications.notify(staff.responsible_for(name), title, admin_url(connector), key=key)

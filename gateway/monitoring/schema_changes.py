@@ -51,7 +51,7 @@ def _notify(tools: Sequence[Tool], at: datetime | None) -> None:
     for connector in Connector.objects.filter(pk__in={tool.connector_id for tool in tools}):
         own = [tool for tool in tools if tool.connector_id == connector.pk]
         key = f"version:{connector.pk}:{now}"
-        notifications.notify(health.owners(connector), title(own), health.admin_url(connector), key=key)
+        notifications.notify(staff.responsible_for(connector.name), title(own), health.admin_url(connector), key=key)
     used: dict[Agent, dict[Tool, None]] = {}
     for tool, grants in grants_on(tools).items():
         for agent in (agent for grant in grants for agent in grant.role.agents.all()):

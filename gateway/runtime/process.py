@@ -189,10 +189,10 @@ async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
         await attempt(chore)
 
 
-async def attempt(chore: Callable[[], Awaitable[None]]) -> None:
+async def attempt(chore: Callable[[], Awaitable[None]], failure: str = "A background chore failed.") -> None:
     try:
         await chore()
     except Unavailable:
         pass
     except Exception:
-        logger.exception("A background chore failed.")
+        logger.exception(failure)

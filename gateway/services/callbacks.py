@@ -20,11 +20,11 @@ from audit import crypto, events, exactjson
 from gateway.calls.release import release
 from gateway.domain.answers import Outcome
 from gateway.domain.states import Status
-from gateway.holds.alerts import dead_key, responsible_for
+from gateway.holds.alerts import dead_key
 from gateway.ledger import transitions
 from registry.adapters.http.transport import build_client
 from registry.models import Agent
-from registry.staff import Actor
+from registry.staff import Actor, responsible_for
 
 TIMEOUT = 10
 

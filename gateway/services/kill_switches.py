@@ -44,7 +44,10 @@ async def cancel_own(gateway: Gateway, caller: Caller, call_id: str) -> Answer:
     call = await queries.find(gateway, caller, call_id)
     await gateway.current_policy(caller)
     await gateway.orm(cancel, Call.objects.filter(pk=call.pk), by=f"agent:{caller.agent}")
-    return await queries.poll(gateway, caller, call_id)
+    answer = await queries.poll(gateway, caller, call_id)
+    if answer.status != Status.CANCELLED:
+        answer.notices.append("It was not cancelled, since it had already started or ended.")
+    return answer
 
 
 @transaction.atomic

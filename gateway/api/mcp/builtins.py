@@ -70,10 +70,7 @@ class Cancel(Builtin):
 
     async def run(self, gateway: Gateway, caller: Caller) -> JSON:
         answer = await kill_switches.cancel_own(gateway, caller, self.id)
-        if answer.status == Status.CANCELLED:
-            return results.of(answer) | {"isError": False}
-        answer.notices.append("It was not cancelled, since it had already started or ended.")
-        return results.of(answer) | {"isError": True}
+        return results.of(answer) | {"isError": answer.status != Status.CANCELLED}
 
 
 class Facts(Builtin):

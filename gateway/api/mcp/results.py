@@ -20,8 +20,8 @@ CHALLENGE = "To go ahead, call reach_call with the same `tool` and `params`, and
 _SUGGESTED = re.compile(r"[\w-]+\.[\w.-]+")
 
 
-def plain(value: JSON, text: str = "") -> JSON:
-    return {"content": [{"type": "text", "text": text or _json(value)}], "structuredContent": value, "isError": False}
+def plain(value: JSON) -> JSON:
+    return {"content": [{"type": "text", "text": _json(value)}], "structuredContent": value, "isError": False}
 
 
 def of(answer: Answer) -> JSON:

@@ -45,7 +45,6 @@ class CancelView(AsyncAPIView):
         answer = await kill_switches.cancel_own(request.gateway, request.user, call_id)
         if answer.status == Status.CANCELLED:
             return Response(answer)
-        answer.notices.append("It was not cancelled, since it had already started or ended.")
         return Response(answer, 409)
 
 
