@@ -137,7 +137,7 @@ class DeadLetterAdmin(BaseAdmin):
                 messages.error(request, letter_outcomes.explained(refusal, call))
         context = {"call": call, "params": _params(call), "cause": _error(call), "note": note}
         with suppress(ValidationError, Call.DoesNotExist):
-            letter = self.get_queryset(request).get(pk=request.GET.get("letter"))
+            letter = self.get_queryset(request).get(pk=request.GET.get("letter", ""))
             context |= {"letter": letter, "letter_params": _params(letter)}
         context["words"] = error_groups.error_of(call) if call.dead else None
         return self.render(request, "approvals/dead_letter", call.tool, may_act=may_act, **context)
