@@ -20,7 +20,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.stack import alive, wait_for
+from tests.stack import alive, free_port, wait_for
 
 NGINX_CONF = Path(__file__).parents[1] / "deploy" / "nginx.conf"
 
@@ -31,19 +31,6 @@ def program(name):
     if found := shutil.which(name, path=os.pathsep.join(folders)):
         return found
     raise SystemExit(f"This needs `{name}`. Install it from your system's packages.")
-
-
-_given = set()
-
-
-def free_port():
-    """One that can be bound again after a restart: it lies below those that outgoing connections are given."""
-    while True:
-        port = 20_000 + secrets.randbelow(12_000)
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            if port not in _given:
-                _given.add(port)
-                return port
 
 
 class Server:

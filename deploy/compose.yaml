@@ -48,7 +48,7 @@ services:
   redis:
     image: redis:7
     restart: unless-stopped
-    # A message is only a doorbell, so none is stored.
+    # A message only wakes a worker, so none is stored.
     command: [redis-server, --save, "", --requirepass, "${REDIS_PASSWORD:?see docs/operators/deployment.md}"]
 
   migrate:

@@ -24,10 +24,10 @@ def _signed(signed: JSON, wording: Any, until: datetime | None) -> Signed:
 def signed_scope(agents: Iterable[Any], tools: Iterable[Any]) -> JSON:
     """By id, the environment of each agent and what each tool does where. One person can change either."""
     settings = Agent.objects.filter(pk__in=agents).values_list("pk", "stored_settings")
-    floors = Tool.objects.filter(pk__in=tools).values_list("pk", "floor")
+    requirements = Tool.objects.filter(pk__in=tools).values_list("pk", "floor")
     return {
         "agents": {str(pk): each.get("environment", PRODUCTION) for pk, each in settings},
-        "tools": {str(pk): floor.get("basis") for pk, floor in floors},
+        "tools": {str(pk): each.get("basis") for pk, each in requirements},
     }
 
 

@@ -168,7 +168,7 @@ CSRF_COOKIE_HTTPONLY = LANGUAGE_COOKIE_HTTPONLY = True
 SECURE_REFERRER_POLICY = "same-origin"
 SECURE_HSTS_SECONDS = 365 * 24 * 3600 if _public.scheme == "https" else 0
 SESSION_COOKIE_AGE = 12 * 3600
-SESSION_SERIALIZER = "reach_project.login.storage.SealedJSON"
+SESSION_SERIALIZER = "reach_project.login.storage.EncryptedJSON"
 CACHES = {"default": {"BACKEND": "reach_project.login.storage.Cache"}}
 
 # Staff

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
@@ -36,11 +37,8 @@ def ask(connector: Connector, question: Callable[[Adapter[Any]], Awaitable[T]], 
     usable = ConnectorSecrets(connector, stored_secrets(connector) if secrets is None else secrets)
 
     async def run() -> T:
-        adapter = adapter_class(connector.config, usable, limits)
-        try:
+        async with aclosing(adapter_class(connector.config, usable, limits)) as adapter:
             return await question(adapter)
-        finally:
-            await adapter.aclose()
 
     with ThreadPoolExecutor(1) as thread:  # The caller's own may have a loop already.
         return thread.submit(asyncio.run, run()).result()

@@ -72,15 +72,10 @@ def result_fields(spec: ToolSpec) -> set[str]:
     """Each field of its result as `name` and as `parent.name`, in lower case: a grant hides these at any depth."""
     root, found = spec.output_schema or {}, set()
     for part in paths.all_objects(root):
-        for name, inner in _properties(part).items():
-            below = (child for each in paths.alternatives(root, inner) for child in _properties(each))
+        for name, inner in paths.properties(part).items():
+            below = (child for each in paths.alternatives(root, inner) for child in paths.properties(each))
             found |= {name.casefold(), *(f"{name}.{child}".casefold() for child in below)}
     return found
-
-
-def _properties(schema: JSON) -> JSON:
-    found = schema.get("properties")
-    return found if isinstance(found, dict) else {}
 
 
 def _show(value: Any, most: int | None = WIDEST_VALUE) -> str:
@@ -127,7 +122,7 @@ class _Place:
                 self.values = spelt if self.values is None else self.values & spelt
         self.fields: dict[str, list[Any]] = {}
         for part in self.parts:
-            for name, inner in _properties(part).items():
+            for name, inner in paths.properties(part).items():
                 self.fields.setdefault(name, []).append(inner)
         self.required = {name for names in self.all("required") for name in names}
         self.key = (tuple(map(id, self.parts)), frozenset(self.types))

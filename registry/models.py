@@ -152,9 +152,8 @@ class Tool(models.Model):
     path = models.TextField(_("path"), blank=True)
     tags = models.JSONField(_("tags"), default=list, blank=True)
     operation = models.TextField(_("operation"), blank=True)
-    floor = models.JSONField(
-        default=dict, blank=True
-    )  # See `registry.approval_requirements`, which alone writes this and `risk`.
+    # Its approval requirements. Only `registry.approval_requirements` writes this and `risk`.
+    floor = models.JSONField(default=dict, blank=True)
 
     class Meta:
         verbose_name = _("tool")
@@ -179,7 +178,7 @@ class Tool(models.Model):
 
 
 class Patrol(models.Model):
-    """What the last look at a connector's system found. No snapshot reads it."""
+    """What the last drift check of a connector's system found. No snapshot reads it."""
 
     connector = models.OneToOneField(Connector, models.CASCADE, primary_key=True, related_name="patrol")
     checked_at = models.DateTimeField(null=True)

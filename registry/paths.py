@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 
-def values(data: Any, path: str) -> list[Any]:
+def values(data: Any, path: str | Sequence[str]) -> list[Any]:
     """Every value that the path names."""
     found = [data]
-    for step in path.split("."):
+    for step in path.split(".") if isinstance(path, str) else path:
         found = [item[step] for each in found for item in objects(each) if step in item]
     return found
 
@@ -26,6 +26,30 @@ def all_objects(value: Any) -> Iterator[dict[str, Any]]:
         yield item
         for below in item.values():
             yield from all_objects(below)
+
+
+def deeper_than(value: Any, depth: int) -> bool:
+    """Whether a JSON value has more than so many levels of objects and arrays."""
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(depth):
+        inside = (item.values() if type(item) is dict else item for item in level)
+        level = [child for children in inside for child in children if type(child) in (dict, list)]
+    return bool(level)
+
+
+def properties(schema: dict[str, Any]) -> dict[str, Any]:
+    found = schema.get("properties")
+    return found if isinstance(found, dict) else {}
+
+
+def all_names(schema: Any) -> set[str]:
+    """The name of every field that a schema declares, at any depth."""
+    return {name for part in all_objects(schema) for name in properties(part)}
+
+
+def names_at(root: dict[str, Any], path: Sequence[str]) -> set[str]:
+    """The declared fields of what a path names."""
+    return {name for part in schemas(root, path) or () for name in properties(part)}
 
 
 def schemas(root: dict[str, Any], path: str | Sequence[str], *, star: bool = False) -> list[dict[str, Any]] | None:

@@ -105,7 +105,7 @@ class Breaker(Strict):
 
 
 class Probe(Strict):
-    tool: Name = Field(description="A read tool, without the connector's name, that the drift patrol calls each hour.")
+    tool: Name = Field(description="A read tool, without the connector's name, that the drift check calls each hour.")
     params: JSON = Field(default={}, description="Its parameters, such as `id: 7`. Name a record that will stay.")
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
 from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 from typing import Any
@@ -15,7 +15,7 @@ from jsonschema_rs import ValidationError
 from audit import exactjson
 from registry import paths
 from registry.adapters.base import JSON, Problem
-from registry.adapters.schemas import compile_schema
+from registry.adapters.schemas import compile_schema, references
 
 MAX_PROBLEMS = 50
 # Explaining a failure tries every branch of a schema at every level, which in a recursive one takes exponential time.
@@ -43,14 +43,9 @@ class Validator:
         self._schema = schema
         self._compiled = compile_schema(schema)
         properties = {name: self._resolve(part) for name, part in schema.get("properties", {}).items()}
-        self._names = {
-            name
-            for part in paths.all_objects(schema)
-            if isinstance(part.get("properties"), dict)
-            for name in part["properties"]
-        }
+        self._names = paths.all_names(schema)
         self._folded = {name.casefold() for name in self._names}
-        self._declared = lru_cache(maxsize=64)(self._declared_at)
+        self._declared = lru_cache(maxsize=64)(partial(paths.names_at, schema))
         self._recursive = _is_recursive(schema)
         self._takes_integers = lru_cache(maxsize=64)(self._takes_integers_at)
         # Documents often give a default that their own schema forbids. The system knows better, so leave it out.
@@ -70,7 +65,7 @@ class Validator:
         if problems := list(islice(self._respelt(params, []), MAX_PROBLEMS)):
             raise Invalid(problems)
         if not self._compiled.is_valid(params):
-            if self._recursive and _deeper_than(params, MAX_EXPLAINED_DEPTH):
+            if self._recursive and paths.deeper_than(params, MAX_EXPLAINED_DEPTH):
                 raise Invalid([Problem("params", "do not fit, and are nested too deep to say where", _FITTING)])
             params = copy.deepcopy(params)
             for error in _mistyped(self._compiled.iter_errors(params)):
@@ -109,15 +104,10 @@ class Validator:
                 if isinstance(below, dict | list):
                     yield from self._respelt(below, [*path, key])
 
-    def _declared_at(self, path: tuple[str, ...]) -> set[str]:
-        parts = paths.schemas(self._schema, path)
-        return {name for part in parts or () for name in part.get("properties", ())}
-
     def _resolve(self, part: Any) -> JSON:
         if not isinstance(part, dict):
             return {}
-        target = self._schema.get("$defs", {}).get(part.get("$ref", "").removeprefix("#/$defs/"))
-        return target | part if isinstance(target, dict) else part
+        return (paths.referred(self._schema, part) or {}) | part
 
     def _parent(self, error: ValidationError) -> JSON:
         """The schema that holds the keyword that failed."""
@@ -161,23 +151,12 @@ _LIMITS = (
 
 
 def _is_recursive(schema: JSON) -> bool:
-    refers = {
-        f"#/$defs/{name}": {str(part.get("$ref")) for part in paths.all_objects(each)}
-        for name, each in schema.get("$defs", {}).items()
-    }
+    refers = {f"#/$defs/{name}": references(each) for name, each in schema.get("$defs", {}).items()}
     try:
         TopologicalSorter(refers).prepare()
     except CycleError:
         return True
-    return any(part.get("$ref") == "#" for part in paths.all_objects(schema))
-
-
-def _deeper_than(value: Any, depth: int) -> bool:
-    try:
-        exactjson.check(value, max_depth=depth)
-    except exactjson.BadJSON:
-        return True
-    return False
+    return "#" in references(schema)
 
 
 def _dotted(path: Iterable[str | int]) -> str:

@@ -6,11 +6,12 @@ import signal
 import socket
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from tests.needs import require
+from tests.stack import free_port
 
 HOST = "127.0.0.1"
 # Debian's command on PATH is a wrapper, which changes user and writes to the system's folders.
@@ -23,11 +24,6 @@ class Broker:
     tls_port: int  # It listens there only if it was given a certificate.
     user: str
     password: str
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
 
 
 @contextmanager
@@ -57,7 +53,7 @@ def _listens(port):
 @contextmanager
 def redis(folder, tls=None):
     """`tls` is the paths of a certificate and its key."""
-    broker = Broker(*free_ports(2), "default", secrets.token_hex(12))
+    broker = Broker(free_port(), free_port(), "default", secrets.token_hex(12))
     options = {"bind": HOST, "port": broker.port, "requirepass": broker.password, "save": "", "dir": folder}
     if tls:
         options |= {"tls-port": broker.tls_port, "tls-cert-file": tls[0], "tls-key-file": tls[1]}
@@ -71,7 +67,7 @@ def redis(folder, tls=None):
 def rabbitmq(folder, tls=None):
     """It takes several seconds to start. Its user may do anything, except use an exchange named `private`."""
     program = DEBIAN_RABBITMQ if os.path.exists(DEBIAN_RABBITMQ) else require("rabbitmq-server")
-    *ports, mapper_port, node_port = free_ports(4)
+    *ports, mapper_port, node_port = [free_port() for _ in range(4)]
     broker = Broker(*ports, "reach", secrets.token_hex(12))
     settings = {
         "listeners.tcp.1": f"{HOST}:{broker.port}",

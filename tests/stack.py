@@ -8,7 +8,9 @@ with Stack() as stack:
 
 import os
 import re
+import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -21,6 +23,17 @@ import psycopg
 
 REACH = [sys.executable, "-P", "-m", "reach_project"]
 OUR_VARIABLES = ("REACH_", "OTEL_", "DATABASE_URL", "BROKER_URL", "EMAIL_URL", "DJANGO_SETTINGS_MODULE")
+_given_ports = set()
+
+
+def free_port():
+    """One that can be bound again after a restart: it lies below those that outgoing connections are given."""
+    while True:
+        port = 20_000 + secrets.randbelow(12_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            if port not in _given_ports:
+                _given_ports.add(port)
+                return port
 
 
 def wait_for(condition, what, timeout=60):

@@ -57,7 +57,7 @@ class Cache(BaseCache):
             return bool(cursor.rowcount)
 
 
-class SealedJSON(JSONSerializer):
+class EncryptedJSON(JSONSerializer):
     """Django only signs what it stores for a browser, and that holds the TOTP secret while an app is being set up."""
 
     def dumps(self, obj: Any) -> bytes:

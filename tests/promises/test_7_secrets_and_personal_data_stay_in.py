@@ -8,9 +8,8 @@ import httpx
 import pytest
 from aiosmtpd.controller import Controller
 
-from tests.brokers import free_ports
 from tests.harness import PASSWORD, Client
-from tests.stack import Stack, wait_for
+from tests.stack import Stack, free_port, wait_for
 from tests.system import CLOSE, ERP, System
 
 PERSONAL = {
@@ -33,7 +32,7 @@ class Mailbox(list):
 
 @pytest.fixture
 def mailbox():
-    (port,) = free_ports(1)
+    port = free_port()
     server = Controller(mail := Mailbox(), "127.0.0.1", port)
     server.start()
     yield mail, port

@@ -13,14 +13,12 @@ from registry.adapters.a2a import tasks
 from registry.adapters.a2a.config import A2aConfig
 from registry.adapters.a2a.peer import Peer, Unreadable, faults
 from registry.adapters.base import (
-    JSON,
     Description,
     Document,
     Fault,
     Invocation,
     OutcomeUnknown,
     Preview,
-    Problem,
     Result,
     Risk,
     ToolSpec,
@@ -37,10 +35,7 @@ _WAITING_FOR_US = (TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUT
 
 class A2aAdapter(HttpAdapter[A2aConfig]):
     config_class = A2aConfig
-
-    @classmethod
-    def vet(cls, operation: JSON, params: JSON) -> list[Problem]:
-        return tasks.vet(params)
+    vet = staticmethod(tasks.vet)
 
     async def describe(self, document: Document | None) -> Description:
         """Takes nothing from the card: its words are the other agent's, and would be read by our agents' models."""

@@ -13,7 +13,6 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from audit import exactjson
 from registry.adapters.base import JSON, Ambiguous, Business, Crashed, Invocation, Problem, Result
 
-DELEGATION = "agent-reach/delegation"
 DEEPEST = 20  # Protobuf allows 100 levels, and spends three on each level of JSON.
 
 _STOPPED = {
@@ -47,7 +46,7 @@ OUTPUT = {
 }
 
 
-def vet(params: JSON) -> list[Problem]:
+def vet(operation: JSON, params: JSON) -> list[Problem]:
     if not params.get("text") and not params.get("data"):
         return [Problem("text", "The task is empty.", "`text`, `data` or both")]
     level = [params.get("data")]

@@ -13,7 +13,6 @@ from registry.adapters.base import (
     Invocation,
     Limits,
     Preview,
-    Problem,
     Result,
 )
 from registry.adapters.files import tools
@@ -26,14 +25,11 @@ CHECK_SECONDS = 5.0
 
 class FilesAdapter(Adapter[FilesConfig]):
     config_class = FilesConfig
+    vet = staticmethod(tools.vet)
 
     def __init__(self, config: FilesConfig, secrets: Mapping[str, str], limits: Limits) -> None:
         super().__init__(config, secrets, limits)
         self._pool = Pool(config, secrets, limits)
-
-    @classmethod
-    def vet(cls, operation: JSON, params: JSON) -> list[Problem]:
-        return tools.vet(operation, params)
 
     @classmethod
     def needs(cls, operation: JSON) -> Collection[str]:

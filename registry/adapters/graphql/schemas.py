@@ -7,7 +7,7 @@ import graphql as gql
 
 from audit import exactjson
 from registry.adapters.base import JSON
-from registry.adapters.schemas import closed_object, described
+from registry.adapters.schemas import closed_object, described, nullable
 
 _SCALARS: dict[str, JSON] = {
     "Int": {"type": "integer", "minimum": -(2**31), "maximum": 2**31 - 1},
@@ -104,9 +104,7 @@ class Typer:
 def _or_null(schema: JSON) -> JSON:
     if "$ref" in schema:
         return {"anyOf": [schema, {"type": "null"}]}
-    if "enum" in schema:
-        schema = schema | {"enum": [*schema["enum"], None]}
-    return schema | {"type": [schema["type"], "null"]} if "type" in schema else schema
+    return nullable(schema)
 
 
 def _literal(node: gql.ValueNode, kind: Any) -> Any:

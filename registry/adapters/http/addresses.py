@@ -1,7 +1,9 @@
 """Where we never connect: link-local addresses, at which clouds hand out the machine's own credentials."""
 
+import asyncio
 import ipaddress
 import socket
+from contextlib import suppress
 
 import httpx
 from aiohttp import ThreadedResolver
@@ -68,6 +70,16 @@ class GuardedResolver(ThreadedResolver):
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
     ) -> list[ResolveResult]:
         return permitted(await super().resolve(host, port, family))
+
+
+async def connect(host: str, port: int) -> socket.socket:
+    """Connects to the very address that was checked, so a name cannot change in between. Raises `OSError`."""
+    for address in await GuardedResolver().resolve(host, port, socket.AF_UNSPEC):
+        with suppress(OSError), socket.socket(address["family"]) as attempt:
+            attempt.setblocking(False)
+            await asyncio.get_running_loop().sock_connect(attempt, (address["host"], port))
+            return attempt.dup()
+    raise ConnectionRefusedError
 
 
 def check_url(text: str) -> str:

@@ -2,18 +2,15 @@
 
 import asyncio
 import json
-import socket
 from collections.abc import Mapping
-from contextlib import suppress
 from urllib.parse import quote
 
 import httpx
 
 from registry.adapters.base import Invocation, Limits, NotDelivered, OutcomeUnknown, Outdated, Permanent, Preview
-from registry.adapters.http import auth, replies
-from registry.adapters.http.addresses import GuardedResolver
+from registry.adapters.http import addresses, auth, replies
 from registry.adapters.http.config import HttpConfig, OAuth2
-from registry.adapters.http.messages import Outgoing, header_text
+from registry.adapters.http.messages import Outgoing, call_headers
 from registry.adapters.http.replies import Reply
 from registry.adapters.http.tls import build_context
 from registry.adapters.http.transport import NOT_DELIVERED, OnceTransport
@@ -75,12 +72,10 @@ class HttpClient:
             raise Permanent("The connector has no base_url.")
         url = httpx.URL(self._config.proxy or self._base_url)
         port = url.port or (443 if url.scheme == "https" else 80)
-        with suppress(OSError):
-            for address in await GuardedResolver().resolve(url.raw_host.decode(), port, socket.AF_UNSPEC):
-                with suppress(OSError):
-                    _, writer = await asyncio.open_connection(address["host"], port)
-                    return writer.close()
-        raise NotDelivered("The system takes no connection.")
+        try:
+            (await addresses.connect(url.raw_host.decode(), port)).close()
+        except OSError:
+            raise NotDelivered("The system takes no connection.") from None
 
     def preview(self, request: Outgoing, invocation: Invocation) -> Preview:
         """The request as `send` would make it, with the secret's name in its place. Reads no secret."""
@@ -105,20 +100,7 @@ class HttpClient:
         """Add the headers that no parameter may overwrite."""
         if not self._base_url:
             raise Permanent("The connector has no base_url.")
-        headers = self._constant.headers | {
-            "X-Reach-Call-Id": invocation.call_id,
-            "X-Reach-Agent": header_text(invocation.agent),
-            "X-Reach-User": header_text(invocation.user),
-            "X-Reach-Tenant": header_text(invocation.tenant),
-        }
-        if invocation.traceparent:
-            headers["traceparent"] = invocation.traceparent
-        for name in self._config.context:
-            if name in invocation.context:
-                headers[f"X-Reach-Context-{name.replace('_', '-')}"] = header_text(invocation.context[name])
-        if invocation.idempotency:
-            headers[invocation.idempotency[0]] = header_text(invocation.idempotency[1])
-        request.impose(headers)
+        request.impose(self._constant.headers | call_headers(invocation, self._config.context))
 
     async def _exchange(self, request: Outgoing, connect: float, deadline: float) -> Reply:
         if connect <= 0:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from urllib.parse import quote
 
 from audit import exactjson
+from registry.adapters.base import Invocation
 
 HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
@@ -33,6 +34,24 @@ def header_text(value: object) -> str:
     if type(value) is str and (value.isalnum() or not value) and value.isascii():
         return value
     return quote(value if isinstance(value, str) else exactjson.dumps(value), safe=_PLAIN)
+
+
+def call_headers(invocation: Invocation, context: tuple[str, ...]) -> dict[str, str]:
+    """What a system is told of a call, with these fields of its `context`."""
+    headers = {
+        "X-Reach-Call-Id": invocation.call_id,
+        "X-Reach-Agent": header_text(invocation.agent),
+        "X-Reach-User": header_text(invocation.user),
+        "X-Reach-Tenant": header_text(invocation.tenant),
+    }
+    if invocation.traceparent:
+        headers["traceparent"] = invocation.traceparent
+    for name in context:
+        if name in invocation.context:
+            headers[f"X-Reach-Context-{name.replace('_', '-')}"] = header_text(invocation.context[name])
+    if invocation.idempotency:
+        headers[invocation.idempotency[0]] = header_text(invocation.idempotency[1])
+    return headers
 
 
 @dataclass(slots=True)

@@ -12,6 +12,7 @@ import httpx
 import msgspec
 
 from audit import exactjson
+from registry import paths
 from registry.adapters.base import Business, Fault, OutcomeUnknown, Permanent, Result, Temporary
 
 _TEXTUAL = re.compile(r"^text/|json|xml|yaml|javascript|urlencoded|charset=|^$")
@@ -91,13 +92,8 @@ def _json(text: str, nesting: int) -> Any:
         return text
     except RecursionError:
         raise Unusable(too_deep) from None
-    if text.count("{") + text.count("[") > nesting and isinstance(value, dict | list):
-        level = [value]
-        for _ in range(nesting):
-            inside = (item.values() if type(item) is dict else item for item in level)
-            level = [child for children in inside for child in children if type(child) in (dict, list)]
-        if level:
-            raise Unusable(too_deep)
+    if text.count("{") + text.count("[") > nesting and paths.deeper_than(value, nesting):
+        raise Unusable(too_deep)
     return value
 
 

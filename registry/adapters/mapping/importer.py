@@ -31,7 +31,7 @@ def describe(description: Description, mapping: Mapping[str, ToolMapping], *, fi
         rules = [each for plan in plans.values() for side in ("params", "result") for each in values.walk(plan[side])]
         renames = sorted({(path[-1], rule["name"]) for path, rule in rules if "name" in rule})
         for name, tool in tools.items():
-            known = _names([tool.input_schema, tool.output_schema])
+            known = paths.all_names([tool.input_schema, tool.output_schema])
             aliases = [[old, new] for old, new in renames if old in known]
             if aliases or name in plans:
                 blank: JSON = {"params": {}, "result": {}, "error": None}
@@ -42,11 +42,6 @@ def describe(description: Description, mapping: Mapping[str, ToolMapping], *, fi
 
 def _nearest(name: str, known: Any) -> str:
     return "".join(f" Did you mean '{each}'?" for each in get_close_matches(name, sorted(known), n=1, cutoff=0))
-
-
-def _names(schema: Any) -> set[str]:
-    holders = (item for item in paths.all_objects(schema) if isinstance(item.get("properties"), dict))
-    return {name for item in holders for name in item["properties"]}
 
 
 def _plan(tool: ToolSpec, given: ToolMapping, filters: bool, warnings: list[str]) -> JSON:
@@ -73,11 +68,6 @@ def _plan(tool: ToolSpec, given: ToolMapping, filters: bool, warnings: list[str]
     return {"params": params, "result": result, "error": error}
 
 
-def _declared(schema: JSON, steps: Any) -> set[str]:
-    parts = paths.schemas(schema, steps) or ()
-    return {name for part in parts for name in part.get("properties", ())}
-
-
 def _steps(schema: JSON, path: str, place: str, warnings: list[str]) -> list[str]:
     """A name may hold dots itself, so the schema decides where a path divides."""
     resolver = Resolver(schema)
@@ -90,7 +80,7 @@ def _steps(schema: JSON, path: str, place: str, warnings: list[str]) -> list[str
         raise BadConfig(f"{place}: this names no field: {found.syntax}.{spelling.suggestion(found.nearest)}")
     if found.refused:
         at = next(at for at in range(len(steps)) if not paths.schemas(schema, steps[: at + 1]))
-        meant = spelling.suggestion(found.nearest) or _nearest(steps[at], _declared(schema, steps[:at]))
+        meant = spelling.suggestion(found.nearest) or _nearest(steps[at], paths.names_at(schema, steps[:at]))
         raise BadConfig(f"{place}: the tool has no field '{steps[at]}' there.{meant}")
     if found.fit == Fit.UNJUDGED:
         warnings.append(f"{place}: the tool's schema does not say whether this field exists.")
@@ -109,7 +99,7 @@ def _rules(schema: JSON, given: Mapping[str, ResultField], place: str, warnings:
             rule["codes"] = dict(sorted(rule["codes"].items()))
         level.setdefault(last, {}).update(rule)
     for steps, level in [((), rules), *((steps, rule.get("below", {})) for steps, rule in values.walk(rules))]:
-        names = [level.get(key, {}).get("name", key).casefold() for key in _declared(schema, steps) | set(level)]
+        names = [level.get(key, {}).get("name", key).casefold() for key in paths.names_at(schema, steps) | set(level)]
         for key, rule in level.items():
             here = ".".join([place, *steps, key])
             if "name" in rule and names.count(rule["name"].casefold()) > 1:

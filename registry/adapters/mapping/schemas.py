@@ -5,7 +5,7 @@ from typing import Any
 from audit.patterns import SECRET, kind_of_name
 from registry import paths
 from registry.adapters.base import JSON
-from registry.adapters.schemas import compile_schema, references
+from registry.adapters.schemas import compile_schema, standalone
 
 _PREFIX = "#/$defs/"
 _SAMPLES = ("default", "examples", "example")  # They would show the system's names.
@@ -16,13 +16,8 @@ def mapped(root: JSON, rules: JSON, *, takes: bool) -> JSON:
     if not rules:
         return root
     found: JSON = _Rewriter(root, takes).object(root, rules, frozenset())
-    shared, waiting = found.pop("$defs", {}), [found]
-    used: set[str] = set()
-    while waiting:
-        fresh = {each.removeprefix(_PREFIX) for each in references(waiting.pop())}.intersection(shared) - used
-        used |= fresh
-        waiting += [shared[name] for name in fresh]
-    return found | ({"$defs": {name: part for name, part in shared.items() if name in used}} if used else {})
+    shared = found.pop("$defs", {})
+    return standalone(found, shared)
 
 
 def accepts(root: JSON, part: Any, value: Any) -> bool:

@@ -133,9 +133,7 @@ def _words(words: Mapping[str, str], value: Any) -> Any:
 
 def is_error(value: Any, error: JSON) -> bool:
     """A reply without the field is no error: a write that worked must not be reported as one to try again."""
-    found = [value]
-    for step in error["field"]:
-        found = [item[step] for each in found for item in paths.objects(each) if step in item]
+    found = paths.values(value, error["field"])
     if not (error["when"] or error["unless"]):
         return any(item and _verdict(item).lower() not in ("", "0", "false") for item in found)
     texts = {_verdict(item) for item in found if item is not None}

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import aclosing
 from typing import Any
 
 import apprise
@@ -45,11 +46,8 @@ def send(url: str, listing: Callable[[int], Alert]) -> None:
 
 
 async def _post(service: Service, post: Post) -> None:
-    client = HttpClient(posting.own_config(post.origin), {}, Limits())
-    try:
+    async with aclosing(HttpClient(posting.own_config(post.origin), {}, Limits())) as client:
         await posting.deliver(client, service, post, Invocation({}, {}, "", timeout=TIMEOUT), Limits())
-    finally:
-        await client.aclose()
 
 
 def _send_by_apprise(account: Any, alert: Alert) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import re
-import socket
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -30,7 +29,7 @@ from registry.adapters.base import (
     Temporary,
     ToolSpec,
 )
-from registry.adapters.http.addresses import GuardedResolver, check_host
+from registry.adapters.http.addresses import check_host, connect
 from registry.adapters.http.auth import Tokens
 from registry.adapters.http.config import HttpConfig, Line, OAuth2, OptionalUrl, Tls
 from registry.adapters.http.tls import build_context
@@ -190,7 +189,7 @@ class EmailAdapter(common.MessageAdapter[EmailConfig]):
         try:
             try:
                 async with asyncio.timeout_at(deadline):
-                    await smtp.connect(sock=await _connect(config.host, config.port or _PORTS[config.security]))
+                    await smtp.connect(sock=await connect(config.host, config.port or _PORTS[config.security]))
                     if self._tokens:
                         await _present_token(smtp, config.username or config.sender, self._tokens, deadline)
                     elif config.username:
@@ -202,16 +201,6 @@ class EmailAdapter(common.MessageAdapter[EmailConfig]):
             if isinstance(smtp.transport, asyncio.WriteTransport):
                 smtp.transport.abort()  # `close` would go on sending a message that we have given up on.
             smtp.close()
-
-
-async def _connect(host: str, port: int) -> socket.socket:
-    """Connects to the very address that was checked, so a name cannot change in between."""
-    for address in await GuardedResolver().resolve(host, port, socket.AF_UNSPEC):
-        with suppress(OSError), socket.socket(address["family"]) as attempt:
-            attempt.setblocking(False)
-            await asyncio.get_running_loop().sock_connect(attempt, (address["host"], port))
-            return attempt.dup()
-    raise ConnectionRefusedError
 
 
 async def _present_token(smtp: aiosmtplib.SMTP, username: str, tokens: Tokens, deadline: float) -> None:

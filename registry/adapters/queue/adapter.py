@@ -24,7 +24,7 @@ from registry.adapters.base import (
     Risk,
     ToolSpec,
 )
-from registry.adapters.http.messages import header_text
+from registry.adapters.http.messages import call_headers
 from registry.adapters.queue import urls
 from registry.adapters.queue.config import Message, QueueConfig
 from registry.adapters.queue.pool import Pool, sender_class
@@ -44,8 +44,9 @@ class QueueAdapter(Adapter[QueueConfig]):
 
     async def describe(self, document: Document | None) -> Description:
         """The broker is not asked, and need not be up."""
+        url = self.config.url
         try:
-            text = self._url()
+            text = url if isinstance(url, str) else self.secrets[url.secret]
         except Permanent as fault:
             raise NeedsSecret(str(fault)) from None
         try:
@@ -81,22 +82,10 @@ class QueueAdapter(Adapter[QueueConfig]):
         await self._pool.aclose()
 
     def _envelope(self, invocation: Invocation) -> Envelope:
-        said = {"Call-Id": invocation.call_id, "Agent": invocation.agent}
-        said |= {"User": invocation.user, "Tenant": invocation.tenant}
-        for name in self.config.context:
-            if name in invocation.context:
-                said[f"Context-{name.replace('_', '-')}"] = invocation.context[name]
-        headers = {f"X-Reach-{name}": header_text(value) for name, value in said.items()}
-        if invocation.traceparent:
-            headers["traceparent"] = invocation.traceparent
-        if invocation.idempotency:
-            headers[invocation.idempotency[0]] = header_text(invocation.idempotency[1])
+        headers = call_headers(invocation, self.config.context)
         operation, body = invocation.operation, exactjson.dumps(invocation.params)
         identity = invocation.call_id or str(uuid.uuid4())
         return Envelope(operation["exchange"], operation["routing_key"], body, headers, identity)
-
-    def _url(self) -> str:
-        return url if isinstance(url := self.config.url, str) else self.secrets[url.secret]
 
     def _target(self) -> urls.Target:
         return logins.read(urls.parse, self.config.url, self.config.password, self.secrets)

@@ -1,8 +1,8 @@
 """The REST adapter."""
 
 import asyncio
+from contextlib import aclosing
 from dataclasses import replace
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from registry.adapters.base import (
@@ -12,7 +12,6 @@ from registry.adapters.base import (
     Document,
     Fault,
     Invocation,
-    Limits,
     Permanent,
     Preview,
     Problem,
@@ -31,18 +30,12 @@ FETCH_SECONDS = 20
 class RestAdapter(HttpAdapter[RestConfig]):
     config_class = RestConfig
     document_key = "openapi"
-
-    @classmethod
-    def collect(cls, path: Path, limits: Limits) -> Document:
-        return references.collect(path, limits)
+    collect = staticmethod(references.collect)
+    sent_as = staticmethod(requests.sent_as)
 
     @classmethod
     def vet(cls, operation: JSON, params: JSON) -> list[Problem]:
         return requests.build(operation, params)[1]
-
-    @classmethod
-    def sent_as(cls, operation: JSON, steps: list[str]) -> tuple[str, list[str]]:
-        return requests.sent_as(operation, steps)
 
     async def describe(self, document: Document | None) -> Description:
         try:
@@ -62,12 +55,10 @@ class RestAdapter(HttpAdapter[RestConfig]):
             update={"base_url": base.netloc and f"{base.scheme}://{base.netloc}", "auth": auth}
         )
         rpc.require_secrets(config, self.secrets)
-        client = HttpClient(config, self.secrets, replace(self.limits, reply_bytes=self.limits.document_bytes))
-        try:
+        limits = replace(self.limits, reply_bytes=self.limits.document_bytes)
+        async with aclosing(HttpClient(config, self.secrets, limits)) as client:
             request = Outgoing("GET", path, query=[query] if query else [])
             reply = await client.send(request, Invocation({}, {}, timeout=FETCH_SECONDS))
-        finally:
-            await client.aclose()
         if reply.status >= 300 or reply.lost:
             raise reply.lost or replies.classify(reply, None, reads=True)
         name = "openapi.json" if path.endswith(".json") else "openapi.yaml"  # YAML 1.2 reads JSON, too.

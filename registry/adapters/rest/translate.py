@@ -11,7 +11,7 @@ from audit import exactjson
 from registry.adapters.base import JSON, BadConfig
 from registry.adapters.rest.references import Files, Node, locate
 from registry.adapters.rest.styles import listed
-from registry.adapters.schemas import compile_schema
+from registry.adapters.schemas import compile_schema, nullable
 
 _TYPES = {name: name for name in ("string", "integer", "number", "boolean", "array", "object", "null")}
 _TYPES |= {"file": "string", "int": "integer", "long": "integer", "float": "number", "double": "number"}
@@ -244,11 +244,7 @@ def _or_null(schema: JSON) -> JSON:
     if schema.keys() & {"$ref", "const", "not", *_BRANCHES}:
         notes = {key: schema.pop(key) for key in list(schema) if key in _ANNOTATIONS}
         return notes | {"anyOf": [schema, {"type": "null"}]}
-    if "type" in schema and "null" not in listed(schema["type"]):
-        schema["type"] = [*listed(schema["type"]), "null"]
-    if "enum" in schema and None not in schema["enum"]:
-        schema["enum"] = [*schema["enum"], None]
-    return schema
+    return nullable(schema)
 
 
 def _used(schema: Any) -> Iterator[str]:

@@ -12,7 +12,7 @@ from registry.adapters.base import JSON, BadConfig, Description, Document, Limit
 from registry.adapters.http.addresses import check_url
 from registry.adapters.http.messages import CONTROL
 from registry.adapters.rest.names import tool_names
-from registry.adapters.schemas import compile_schema, references
+from registry.adapters.schemas import compile_schema, references, standalone
 from registry.adapters.soap import writing
 from registry.adapters.soap.config import SoapConfig
 from registry.adapters.soap.files import local, qualified
@@ -128,9 +128,9 @@ class _Importer:
             "headers": headers,
         }
         operation["types"] = self._table(operation)
-        compile_schema(takes := self._standalone(takes))
+        compile_schema(takes := standalone(takes, self.types.schemas))
         if gives:
-            gives = _loose(self._standalone(gives))
+            gives = _loose(standalone(gives, self.types.schemas))
             gives |= {"$defs": {key: _loose(each) for key, each in gives["$defs"].items()}} if "$defs" in gives else {}
         description = abstract.documentation or bound.documentation
         return ToolSpec(name, description, Risk.WRITE, takes, operation, gives, "SOAP", f"/{name}")
@@ -193,15 +193,6 @@ class _Importer:
             found[name] = self.types.table[name]
             waiting = (waiting | references(found[name], "ref") | set(found[name].get("kinds", ()))) - found.keys()
         return found
-
-    def _standalone(self, schema: JSON) -> JSON:
-        found: JSON = {}
-        waiting = [schema]
-        while waiting:
-            for name in sorted({each.rpartition("/")[2] for each in references(waiting.pop())} - found.keys()):
-                found[name] = self.types.schemas[name]
-                waiting.append(found[name])
-        return schema | ({"$defs": found} if found else {})
 
 
 def _not_null(schema: JSON) -> JSON:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from registry.adapters.base import JSON, BadConfig
+from registry.adapters.schemas import described, nullable
 from registry.adapters.soap import simple
 from registry.adapters.soap.files import ENCODING, ENCODING_12, WSDL, XML, local, qualified
 from registry.adapters.soap.index import Index, Node
@@ -99,7 +100,7 @@ class Types:
             schema = {"const": simple.read(kind, node.get("fixed"))}
         elif node.flag("nillable") and schema and not self._needs_attributes(kind):
             schema = _nullable(schema)
-        return kind, schema | ({"description": node.documentation} if node.documentation else {})
+        return kind, described(schema, node.documentation)
 
     def named(self, qname: str) -> tuple[JSON, JSON]:
         if qname not in self.index.declared["complexType"] or simple.builtin(qname):
@@ -161,8 +162,7 @@ class Types:
         if qname and (kinds or len(steps) > 1):
             content.properties[TYPE] = {"const": self._name(node)}
         table, schema = _object(content, whole)
-        described = {"description": node.documentation} if node.documentation else {}
-        return table | ({"qname": qname} if qname else {}), schema | described
+        return table | ({"qname": qname} if qname else {}), described(schema, node.documentation)
 
     def _array(self, step: Node, qname: str) -> tuple[JSON, JSON]:
         said = [
@@ -192,7 +192,7 @@ class Types:
             if fixed := use.get("fixed") or node.get("fixed"):
                 schema = {"const": simple.read(kind, fixed)}
             key = content.key(local(tag), content.properties)
-            content.properties[key] = schema | ({"description": node.documentation} if node.documentation else {})
+            content.properties[key] = described(schema, node.documentation)
             content.table.setdefault("attributes", []).append({"key": key, "tag": tag, "type": kind})
             required += [key] if use.get("use") == "required" else []
         return required
@@ -284,6 +284,5 @@ def _object(content: Content, part: Part) -> tuple[JSON, JSON]:
 
 def _nullable(schema: JSON) -> JSON:
     if isinstance(schema.get("type"), str):
-        listed = {"enum": [*schema["enum"], None]} if "enum" in schema else {}
-        return schema | {"type": [schema["type"], "null"]} | listed
+        return nullable(schema)
     return {"anyOf": [*(schema["anyOf"] if schema.keys() == {"anyOf"} else [schema]), {"type": "null"}]}

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Collection
 
 from registry.adapters.base import JSON
+from registry.adapters.schemas import nullable
 from registry.adapters.sql import generated, values
 
 FUNCTIONS = ["count", "count_distinct", "sum", "avg", "min", "max"]
@@ -105,14 +106,9 @@ def _some(names: list[str], description: str) -> JSON:
     return {"type": "array", "items": items, "uniqueItems": True, "description": description}
 
 
-def _nullable(schema: JSON) -> JSON:
-    types = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
-    return schema | {"type": [*types, "null"]} | ({"enum": [*schema["enum"], None]} if "enum" in schema else {})
-
-
 def _stored(column: JSON) -> JSON:
     schema = values.schema(column) | ({"maxLength": column["length"]} if "length" in column else {})
-    return _nullable(schema) if column.get("nullable") else schema
+    return nullable(schema) if column.get("nullable") else schema
 
 
 def _filter(column: JSON, shared: JSON) -> JSON:
@@ -121,11 +117,11 @@ def _filter(column: JSON, shared: JSON) -> JSON:
     if column["kind"] in OPAQUE:
         return closed(operators, minProperties=1)
     value = values.schema(column)
-    operators |= dict.fromkeys(["eq", "ne"], _nullable(value)) | dict.fromkeys(["lt", "lte", "gt", "gte"], value)
-    operators["in"] = {"type": "array", "items": _nullable(value)}
+    operators |= dict.fromkeys(["eq", "ne"], nullable(value)) | dict.fromkeys(["lt", "lte", "gt", "gte"], value)
+    operators["in"] = {"type": "array", "items": nullable(value)}
     if column["kind"] == "text":
         operators["like"] = {"type": "string", "description": "% is any text, _ is one character, and \\ escapes."}
-    either = {"anyOf": [_nullable(value), closed(operators, minProperties=1)]}
+    either = {"anyOf": [nullable(value), closed(operators, minProperties=1)]}
     if "choices" in column:
         return either
     name = "zoned_datetime" if column.get("zoned") else column["kind"]

@@ -11,6 +11,7 @@ import pytest
 from registry import services
 from tests import brokers
 from tests.needs import require
+from tests.stack import free_port
 
 pytestmark = pytest.mark.slow
 
@@ -33,7 +34,7 @@ def python(folder):
 
 @pytest.mark.parametrize("install", [typescript, python])
 def test_three_payments_of_100_cannot_pass_a_budget_of_100(company, tmp_path, install):
-    (port,), ledger = brokers.free_ports(1), tmp_path / "ledger"
+    port, ledger = free_port(), tmp_path / "ledger"
     with brokers.serving([*install(tmp_path), str(port), ledger], [port], tmp_path, {"PATH": os.environ["PATH"]}):
         settings = {"refusals": [{"tool": "pay", "text": "*The account is frozen."}]}
         services.save_connector("bank", "mcp", {"url": f"http://127.0.0.1:{port}/mcp"}, settings, by="operator")

@@ -20,10 +20,10 @@ from registry.adapters.base import Invocation, Limits
 from registry.adapters.files.adapter import FilesAdapter
 from registry.adapters.files.config import FilesConfig
 from registry.validation import Invalid, Validator
-from tests.brokers import free_ports
 from tests.harness import eventually
 from tests.needs import require
 from tests.registry.adapters.test_auth import identity
+from tests.stack import free_port
 
 PASSWORD = "a-long-test-pa55word"
 EVERYTHING = ["list", "stat", "read", "write", "delete"]
@@ -136,7 +136,7 @@ def local_server(tmp_path_factory):
 @pytest.fixture(scope="session")
 def s3_server(tmp_path_factory):
     s3fs, program = pytest.importorskip("s3fs"), require("minio")
-    folder, port = tmp_path_factory.mktemp("s3"), free_ports(1)[0]
+    folder, port = tmp_path_factory.mktemp("s3"), free_port()
     (folder / "data" / "company").mkdir(parents=True)
     env = {"MINIO_ROOT_USER": "clerk", "MINIO_ROOT_PASSWORD": PASSWORD, "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
     command = [program, "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "data"]
@@ -157,7 +157,7 @@ def s3_server(tmp_path_factory):
 @pytest.fixture(scope="session")
 def sftp_server(tmp_path_factory):
     pytest.importorskip("paramiko")
-    program, folder, port = require("sshd"), tmp_path_factory.mktemp("sftp"), free_ports(1)[0]
+    program, folder, port = require("sshd"), tmp_path_factory.mktemp("sftp"), free_port()
     # Clients prefer Ed25519, so pinning the other key shows that the right kind is asked for.
     key_pair(folder / "host_ed25519")
     (_, host_key), (private_key, _) = key_pair(folder / "host_ecdsa", "ecdsa"), key_pair(folder / "clerk")

@@ -11,6 +11,7 @@ from tests import brokers
 from tests.needs import require
 from tests.registry.adapters.conftest import call
 from tests.registry.adapters.soap.conftest import CRM, collect, soap, tools
+from tests.stack import free_port
 
 SECRETS = {"key": "k<e&y-of-the-crm", "password": "a-long-password"}
 LOGIN = {
@@ -21,7 +22,7 @@ LOGIN = {
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    folder, (port,) = tmp_path_factory.mktemp("php"), brokers.free_ports(1)
+    folder, port = tmp_path_factory.mktemp("php"), free_port()
     (ledger := folder / "ledger").touch()
     command = [require("php"), "-S", f"127.0.0.1:{port}", str(CRM.with_name("server.php"))]
     with brokers.serving(command, [port], folder, os.environ | {"LEDGER": str(ledger)}):

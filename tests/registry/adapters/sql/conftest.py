@@ -18,9 +18,9 @@ from registry.adapters.base import Invocation, Limits
 from registry.adapters.sql.adapter import SqlAdapter
 from registry.adapters.sql.config import SqlConfig
 from registry.validation import Invalid, Validator
-from tests.brokers import free_ports
 from tests.harness import eventually
 from tests.needs import require
+from tests.stack import free_port
 
 PASSWORD = "pa55 wörd@/"
 
@@ -105,7 +105,7 @@ def postgresql(cluster, superuser_sql):
 def mariadb(tmp_path_factory):
     pymysql, program = pytest.importorskip("pymysql"), require("mariadbd")
     folder = tmp_path_factory.mktemp("mariadb")
-    (port,) = free_ports(1)
+    port = free_port()
     options = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=4M", "--debug-no-sync"]
     options += ["--innodb-flush-method=nosync", "--innodb-buffer-pool-size=32M"] + ["--user=root"] * (os.geteuid() == 0)
     install = [require("mariadb-install-db"), *options, "--auth-root-authentication-method=normal", "--skip-test-db"]
