@@ -146,7 +146,7 @@ class HeldCall(Subject):
         context = {
             "call": call,
             "footer": "admin/approvals/earlier.html",
-            "facts": transitions.event_fields(call),
+            "recorded": transitions.event_fields(call),
             "earlier": earlier.order_by("-id").only("tool", "status", "created_at")[:EARLIER],
             "earlier_count": earlier.count(),
             "busy": call.status in (Status.QUEUED, Status.RUNNING),

@@ -139,7 +139,7 @@ class EventAdmin(BaseAdmin):
             event,
             event=event,
             seal=Seal.objects.filter(event=event).first(),
-            facts=[(field.verbose_name, value) for field in shown if (value := getattr(event, field.name))],
+            columns=[(field.verbose_name, value) for field in shown if (value := getattr(event, field.name))],
             details=[(name, _pretty(value)) for name, value in event.details.items() if value not in ("", [])],
             links=_links(request, event),
             damage=services.damage_to_originals(event),

@@ -48,7 +48,7 @@ class ByMethod(Choice):
 
 class ByRisk(Choice):
     title, parameter_name = _("risk"), "risk"
-    options = [*RISKS, ("waiting", _("a lowering waits"))]
+    options = [*RISKS, ("waiting", _("a downgrade waits"))]
 
     def narrow(self, queryset: QuerySet[Any], value: str) -> QuerySet[Any]:
         return approval_requirements.waiting(queryset) if value == "waiting" else super().narrow(queryset, value)
