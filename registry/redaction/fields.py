@@ -183,7 +183,7 @@ class Redactor:
 
     def _named_by(self, pair: JSON, paths: list[tuple[Steps, Steps]]) -> list[Steps]:
         """The paths that end in the field which this object names, where it holds one name and its value."""
-        names = []
+        names: list[Any] = []
         for key, name in pair.items():
             if not _is_naming(key):
                 continue
