@@ -11,7 +11,8 @@ from django.utils.html import escape
 from django.utils.safestring import SafeString
 
 from audit import exactjson
-from audit.patterns import ACCOUNT, AMOUNT, CARD, kind_of_name
+from audit.kinds import ACCOUNT, AMOUNT, CARD
+from audit.names import kind_of_name
 
 ROWS = 60
 LONG = 600  # Characters of one value that a page shows unfolded.

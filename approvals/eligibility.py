@@ -21,11 +21,6 @@ NAME_CLAIMS = ("sub", "oid", "email", "preferred_username", "upn", "unique_name"
 VERIFIED, HAS_ADDRESS, HAS_OID = "verified", "has address", "has oid"
 
 
-def identities(person: User) -> frozenset[str]:
-    """Every name that this person goes by, in any of their accounts."""
-    return humans()[person.pk].names
-
-
 def one_each(people: Iterable[User]) -> list[User]:
     """One account for each human among these."""
     accounts, behind = list(people), humans()
@@ -49,12 +44,8 @@ def _alias(name: object) -> str:
     return crypto.digest("approval.alias", fold(str(name)).encode())
 
 
-def conflict(approval: Approval, person: User) -> str:
-    """Why this person has an interest in the outcome, if they have."""
-    return _conflict(approval, humans()[person.pk])
-
-
 def _conflict(approval: Approval, human: Human) -> str:
+    """Why this human has an interest in the outcome, if they have."""
     if fold(approval.user) in human.names or any(_alias(name) in approval.aliases for name in human.names):
         return _("Someone other than the requester must approve this.")
     if approval.agent and staff.named("own_agent", approval.agent).filter(pk__in=human.accounts).exists():
@@ -102,7 +93,7 @@ def obstacle(approval: Approval, person: User) -> str:
     """Why this person may not approve, or nothing."""
     if not decides(approval, person):
         return _("You are not one of those who decide this.")
-    return conflict(approval, person)
+    return _conflict(approval, humans()[person.pk])
 
 
 def eligible(approval: Approval) -> list[User]:

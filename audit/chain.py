@@ -67,12 +67,17 @@ def trusted_keys() -> proofs.Keys:
     return [proofs.public_key(settings.REACH_SIGNING_KEY), *retired]
 
 
-def signed(row: Checkpoint | Archive, keys: proofs.Keys) -> proofs.Statement | None:
-    """The statement of a stored row, if one of these keys signed it for that place in the log."""
+def parse(text: str) -> Any:
+    """A stored statement, or None if it is no longer JSON."""
     try:
-        statement: proofs.Statement = exactjson.loads(row.line)
+        return exactjson.loads(text)
     except (ValueError, RecursionError):
         return None
+
+
+def signed(row: Checkpoint | Archive, keys: proofs.Keys) -> proofs.Statement | None:
+    """The statement of a stored row, if one of these keys signed it for that place in the log."""
+    statement: proofs.Statement = parse(row.line)
     kind = "archive" if isinstance(row, Archive) else "checkpoint"
     if proofs.is_signed(statement, kind, keys) and statement["last"] == row.last:
         return statement
@@ -109,6 +114,16 @@ def head() -> int:
 def start() -> Start:
     archive = Archive.objects.order_by("last").last()
     return Start(archive.last, exactjson.loads(archive.line)) if archive else Start(0, None)
+
+
+def signed_start(keys: proofs.Keys) -> Start:
+    """The same, but raises `Damaged` unless one of these keys signed the archive's statement."""
+    archive = Archive.objects.order_by("last").last()
+    if archive is None:
+        return Start(0, None)
+    if statement := signed(archive, keys):
+        return Start(archive.last, statement)
+    raise Damaged(f"Events up to {archive.last} are marked as archived, but not with this key's signature.")
 
 
 def seal() -> int:

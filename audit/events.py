@@ -15,8 +15,8 @@ from uuid import UUID
 from django.db import connection
 
 from audit import conf, crypto, digests, exactjson, ids
+from audit.kinds import SECRET
 from audit.masking import DEFAULT, MAX_FOUND, Masker, Pass
-from audit.patterns import SECRET
 
 Row = dict[str, Any]
 

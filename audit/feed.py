@@ -9,7 +9,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET
 
 from audit import chain, services
-from audit.models import Archive, FeedToken
+from audit.models import FeedToken
 
 
 class _Page(forms.Form):
@@ -34,7 +34,7 @@ def feed(request: HttpRequest) -> HttpResponse:
 
     try:
         chain.check_end()
-        archived = _archived()
+        archived = chain.signed_start(chain.trusted_keys()).archived
     except chain.Damaged as exc:
         return _error(409, "log_damaged", str(exc))
     except OSError:
@@ -57,15 +57,6 @@ def feed(request: HttpRequest) -> HttpResponse:
     lines, until = b",".join(proven[seq] for seq in served), after + len(served)
     more = b"true" if until < head else b"false"
     return HttpResponse(b'{"results":[%b],"next":%d,"more":%b}' % (lines, until, more), content_type="application/json")
-
-
-def _archived() -> int:
-    archive = Archive.objects.order_by("last").last()
-    if archive is None:
-        return 0
-    if not chain.signed(archive, chain.trusted_keys()):
-        raise chain.Damaged(f"Events up to {archive.last} are marked as archived, but not with this key's signature.")
-    return archive.last
 
 
 def _error(status: int, code: str, message: str) -> HttpResponse:

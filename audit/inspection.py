@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from django.db import connection, transaction
 
-from audit import chain, conf, events, exactjson, originals, proofs, witness
-from audit.models import Archive, Checkpoint, Event, Pending, Seal
+from audit import chain, conf, events, originals, proofs, witness
+from audit.models import Checkpoint, Event, Pending, Seal
 from audit.proofs import Keys, Statement
 from audit.verifier import Progress, Report, quiet, witnesses
 
@@ -58,21 +58,14 @@ def verify_database(keys: Keys, *, outside: Iterable[bytes] = (), progress: Prog
     return report
 
 
-def _parse(line: str) -> Any:
-    try:
-        return exactjson.loads(line)
-    except (ValueError, RecursionError):
-        return None
-
-
 def _check_archive(keys: Keys, report: Report) -> Statement:
-    report.first = 1
-    if archive := Archive.objects.order_by("last").last():
-        if statement := chain.signed(archive, keys):
-            report.first, report.last = archive.last + 1, archive.last
-            return statement
-        report.problem(f"Events up to {archive.last} are marked as archived, but not with this key's signature.")
-    return {}
+    statement = None
+    try:
+        report.last, statement = chain.signed_start(keys)
+    except chain.Damaged as exc:
+        report.problem(str(exc))
+    report.first = report.last + 1
+    return statement or {}
 
 
 def _check_sealed(keys: Keys, previous: str | None, report: Report, progress: Progress) -> None:
@@ -147,7 +140,7 @@ def _check_outside(kept: Iterable[Statement], report: Report, *, disputed: bool)
                 known = f"A checkpoint kept elsewhere goes on to event {each['last']}."
                 report.disputes.append(f"Event {report.last + 1} is missing: the log was cut off. {known}")
                 return
-            if _parse(lines.get(each["last"], "")) != each:
+            if chain.parse(lines.get(each["last"], "")) != each:
                 first = min(max(report.witnessed + 1, report.first), each["last"])
                 report.disputes.append(
                     f"Event {first} or one up to {each['last']} differs from the checkpoint kept elsewhere: "

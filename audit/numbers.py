@@ -9,7 +9,8 @@ stdnum is imported where it is used: it loads `ssl` and `pydoc`, and most texts 
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
+from importlib import import_module
 
 from audit.kinds import ACCOUNT, BIRTH_DATE, CARD, NATIONAL_ID, PHONE, Span
 
@@ -52,16 +53,8 @@ def _is_resident_id(number: str) -> bool:
     return bool(_RESIDENT_ID(number)) and ric.calc_check_digit(number) == number[-1]
 
 
-def _is_cpf(number: str) -> bool:
-    from stdnum.br import cpf
-
-    return cpf.is_valid(number)
-
-
-def _is_german_tax_id(number: str) -> bool:
-    from stdnum.de import idnr
-
-    return idnr.is_valid(number)
+def _is_valid(module: str, number: str) -> bool:
+    return bool(import_module(module).is_valid(number))
 
 
 @cache
@@ -86,8 +79,8 @@ def _shape(pattern: str) -> re.Pattern[str]:
 _CHECKED: list[tuple[str, re.Pattern[str], Callable[[str], bool]]] = [
     (CARD, _shape(r"(?<!\d\.)\d{12,19}|\d{4}(?:~\d{4,6}){2,3}(?:~\d{1,3})?|\d{6}~\d{10,13}|\d{8}~\d{8}"), _is_card),
     (NATIONAL_ID, _shape(r"\d{3}~?\d{3}~?(?:19|20)\d\d~?[01]\d~?[0-3]\d~?\d{3}~?[\dXx]"), _is_resident_id),
-    (NATIONAL_ID, _shape(r"\d{3}~\d{3}~\d{3}~\d\d"), _is_cpf),
-    (NATIONAL_ID, _shape(r"(?<!\d\.)\d\d~?\d{3}~?\d{3}~?\d{3}"), _is_german_tax_id),
+    (NATIONAL_ID, _shape(r"\d{3}~\d{3}~\d{3}~\d\d"), partial(_is_valid, "stdnum.br.cpf")),
+    (NATIONAL_ID, _shape(r"(?<!\d\.)\d\d~?\d{3}~?\d{3}~?\d{3}"), partial(_is_valid, "stdnum.de.idnr")),
 ]
 _IBAN = _shape(r"[A-Za-z]{2}\d\d(?:~?[A-Za-z\d]{4}){2,7}(?:~?[A-Za-z\d]{1,4})?")
 _EXTENSION = r"(?: ?(?:x|ext\.?) ?\d{1,5})?"

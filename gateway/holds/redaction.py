@@ -8,8 +8,10 @@ import re
 from typing import Any
 
 from approvals.display import is_telling
+from audit.kinds import ACCOUNT, AMOUNT, CARD, SECRET
 from audit.masking import DEFAULT, Masker
-from audit.patterns import ACCOUNT, AMOUNT, CARD, SECRET, kind_of_name, spans
+from audit.names import kind_of_name
+from audit.patterns import spans
 from gateway.domain.requests import CallRequest
 from gateway.ledger.stored import Redacted
 from registry.adapters.base import JSON

@@ -176,7 +176,7 @@ def test_an_unfit_answer_lets_nobody_in_and_the_log_says_why(provider, client, c
 def test_nobody_approves_a_call_made_for_any_of_their_names_under_either_account(provider, company, erp, ben):
     arrive(provider, groups=["leads"], preferred_username="b.lee", email="BEN@example.com")
     arrive(provider, groups=["leads"], preferred_username="renamed", email="new@example.com")
-    assert {"u-17", "b.lee", "renamed", "ben", "new@example.com"} <= eligibility.identities(account())
+    assert {"u-17", "b.lee", "renamed", "ben", "new@example.com"} <= staff.humans()[account().pk].names
     agent = company.agent("erp.cancelOrder")
     for user in ("u-17", "B.Lee", "renamed", "ben@example.com"):
         held = agent.session(user=user).call("erp.cancelOrder", {"id": 7})
