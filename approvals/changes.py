@@ -39,14 +39,14 @@ class Change(Subject):
         """For the page: `terms` as (label, text), `lists` as (title, lines), `warnings` and `words`."""
 
     def _stored_wording(self, terms: JSON) -> tuple[str, str]:
-        with translation.override(None):  # Events and other people read it, whatever language the asker chose.
+        with translation.override(None):  # Stored in English, whatever language the asker uses.
             return self.wording(terms)
 
     def waiting(self) -> QuerySet[Approval]:
         return Approval.objects.filter(kind=self.kind, state=State.OPEN, expires_at__gt=timezone.now())
 
     def ask(self, subject_id: object, terms: JSON, *, by: Actor, **fields: Any) -> Approval:
-        """For a service that holds the policy's lock."""
+        """Put the change in the queue. The caller holds the policy's lock."""
         title, why = self._stored_wording(terms)
         fields |= {"title": title, "why": why, "terms": terms, "quorum": self.quorum}
         approval = services.ask(self.kind, str(subject_id), digest_of(terms), wait=WAIT, **fields)
@@ -54,7 +54,7 @@ class Change(Subject):
         return approval
 
     def restate(self, approval: Approval, terms: JSON | None, *, by: Actor) -> Approval | None:
-        """Make an approval say this. No signature carries over to other terms."""
+        """Change an approval's terms. One that has a signature is withdrawn and asked anew, so none carries over."""
         if terms == approval.terms:
             return approval
         if not Approval.objects.select_for_update().filter(pk=approval.pk, state=State.OPEN):

@@ -75,7 +75,7 @@ DOWNGRADE = Downgrade()
 
 
 def follow(tools: Sequence[Tool], by: Actor) -> None:
-    """Ask once for all of these that wait, in the place of what was asked for them before."""
+    """Open one approval for those of these tools that wait for a downgrade, and take them out of earlier ones."""
     names = {tool.name for tool in tools}
     for approval in DOWNGRADE.waiting().filter(terms__tools__has_any_keys=list(names)):
         rest = {name: stored for name, stored in approval.terms["tools"].items() if name not in names}

@@ -28,7 +28,7 @@ def one_each(people: Iterable[User]) -> list[User]:
 
 
 def aliases(claims: Mapping[str, Any]) -> list[str]:
-    """The other names that a verified user goes by, in a form that can only be compared, and which kinds they are."""
+    """Keyed digests of a verified user's other names, with markers for the kinds of name that the token had."""
     if not claims:
         return []
     names = [str(claims[claim]) for claim in NAME_CLAIMS if claims.get(claim)]
@@ -54,7 +54,7 @@ def _conflict(approval: Approval, human: Human) -> str:
 
 
 def _doubt(approval: Approval, human: Human) -> str:
-    """Why this human may be the verified user all the same. Names prove a difference only if they are of one kind."""
+    """Why this human may be the requester though no name matches: only names of one kind can be compared."""
     provider = approval.agent.settings.identity_provider if approval.agent else None
     if not approval.aliases or (provider and provider.same_names):
         return ""
@@ -102,7 +102,7 @@ def eligible(approval: Approval) -> list[User]:
 
 
 def shortfall(approval: Approval) -> str:
-    """Where too few people may approve it: that, and the fix."""
+    """If too few people may approve it, a message that says so and how to fix that."""
     if (count := len(one_each(eligible(approval)))) >= approval.quorum:
         return ""
     group, connector = subjects.of(approval).group, approval.connector

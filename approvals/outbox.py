@@ -1,5 +1,6 @@
 """The one outbox. A message is queued in the transaction that causes it, and sent at least once.
 
+A lane is one target, or all targets of a channel that has one server.
 Each lane has a thread of its own while it has work, so a slow target holds up neither the others nor Celery.
 """
 
@@ -41,7 +42,7 @@ class Channel(ABC):
 
     @abstractmethod
     def send(self, address: Any, messages: Sequence[Message]) -> list[str]:
-        """For each message, why it did not arrive, in words with no address in them; or nothing. No database."""
+        """For each message, "" or why it did not arrive, without its address. Must not use the database."""
 
     def gave_up(self, message: Message) -> None:
         events.record("notification.gave_up", actor="system", channel=self.name, key=message.key, why=message.problem)
@@ -65,7 +66,7 @@ def enqueue(channel: str, targets: Iterable[object], payload: dict[str, Any], *,
 
 
 def deliver() -> list[threading.Thread]:
-    """Start sending what is due, and return at once, with the threads that are at it."""
+    """Start sending what is due, and return at once, with the threads that are sending."""
     due = Message.objects.filter(state=Delivery.PENDING, due_at__lte=timezone.now(), channel__in=CHANNELS)
     targets = due.values_list("channel", "target").distinct()
     lanes = {(name, "" if CHANNELS[name].one_server else target) for name, target in targets}

@@ -95,7 +95,7 @@ def release_due() -> None:
 
 
 def void(approval: Approval, signers: Collection[int], *, why: str) -> None:
-    """Take these people's signatures off for good, so that they are asked again. For a service that holds its lock."""
+    """Take these people's signatures off for good, so that they are asked again. The caller holds its lock."""
     for signature in approval.signatures.filter(staff__in=signers).select_related("staff"):
         record("approval.signature_voided", approval, by="system", signer=events.actor_of(signature.staff), why=why)
         signature.delete()
@@ -124,7 +124,7 @@ def withdraw(approval_id: UUID | str, *, by: Actor, why: str) -> bool:
 
 
 def uncover(approval: Approval, *, by: User) -> list[tuple[str, Any]]:
-    """Show a decider what was hidden on a guess, so that no agent can hide a value by dressing it as a secret."""
+    """Show a decider the values that only look like secrets, so that an agent cannot hide one by that look."""
     if not (approval.is_open and eligibility.decides(approval, by)):
         raise ApprovalRefused(_("Only those who decide this may see that, and only while it waits."))
     record("approval.uncovered", approval, by=by)
@@ -186,7 +186,7 @@ def record(kind: str, approval: Approval, *, by: Actor, **details: Any) -> None:
 
 
 def settle(approval: Approval, state: State) -> None:
-    """For a service that holds its lock."""
+    """Close the approval and retract its notifications. The caller holds its lock."""
     approval.state, approval.closed_at = state, timezone.now()
     approval.save(update_fields=["state", "closed_at"])
     notifications.retract(*(f"{news}:{approval.pk}" for news in ("held", "expiring", "stuck")))

@@ -69,13 +69,13 @@ class Subject(ABC):
         return {"name": approval.title}
 
     def take(self, approval: Approval, form: Mapping[str, Any], by: User, comment: str) -> None:  # noqa: B027
-        """Keep what else the form said, with the signature, or raise `ApprovalRefused`."""
+        """Store the form's other fields along with the signature, or raise `ApprovalRefused`."""
 
     def lock(self) -> None:  # noqa: B027
-        """Take any lock that those who change the subject hold before they lock its approval."""
+        """Take the locks that must come before the approval's own, so that signing cannot deadlock with an edit."""
 
     def recheck(self, approval: Approval) -> str:
-        """Just before each signature: why it cannot be given, or nothing. What this changes is kept."""
+        """Why a signature cannot be given now, or nothing. Changes made here commit even if it is refused."""
         return ""
 
     @abstractmethod

@@ -117,7 +117,7 @@ def start() -> Start:
 
 
 def signed_start(keys: proofs.Keys) -> Start:
-    """The same, but raises `Damaged` unless one of these keys signed the archive's statement."""
+    """Like `start`, but raises `Damaged` unless one of these keys signed the archive's statement."""
     archive = Archive.objects.order_by("last").last()
     if archive is None:
         return Start(0, None)
@@ -132,7 +132,7 @@ def seal() -> int:
         cursor.execute("SELECT min(event_id), max(event_id) FROM audit_pending")
         oldest, newest = cursor.fetchone()
     sealed = 0
-    # Bounded by what waits now, or steady traffic would keep an export waiting for ever.
+    # Seal only what is pending now. Under steady traffic the loop would otherwise never end.
     while oldest is not None and oldest <= newest:
         try:
             count, oldest = _seal_run(oldest, newest)
@@ -162,7 +162,7 @@ def _seal_run(oldest: int, newest: int) -> tuple[int, int]:
 
         before = Checkpoint.objects.order_by("last").defer("leaves").last()
         if before is None:
-            with suppress(OSError):  # Publishing will fail too, and say so.
+            with suppress(OSError):  # `_publish` meets the same error, and logs it.
                 witness.start()
         first = before.last + 1 if before else 1
         found = dict(sorted(bodies(macs).items()))
@@ -170,7 +170,7 @@ def _seal_run(oldest: int, newest: int) -> tuple[int, int]:
         lost = len(macs) - len(found)
         alarm = {"altered": altered, "lost": lost} if altered or lost else {}
         if alarm:
-            # Stopping would leave all later events unprotected. So the checkpoint says it, where it cannot be unsaid.
+            # Refusing to seal would leave later events unprotected, so the signed checkpoint records the tampering.
             logger.error("Audit events were tampered with before they were sealed. Run `reach audit verify`.")
             events.record("audit.tampering_found", actor="system", altered=altered, lost=lost)
             cursor.execute("DELETE FROM audit_pending WHERE event_id = (SELECT lastval()) RETURNING event_id")
@@ -197,7 +197,7 @@ def newest_checkpoint() -> str | None:
 
 def published() -> proofs.Statement | None:
     """The checkpoint file's newest checkpoint. Raises `OSError`, also if a log that has checkpoints lacks the file."""
-    has_checkpoints = head() > 0  # Asked first, since the file is started before the first one is committed.
+    has_checkpoints = head() > 0  # Read first: the file is created before the first checkpoint commits.
     try:
         return witness.newest()
     except (FileNotFoundError, NotADirectoryError) as exc:
@@ -266,7 +266,7 @@ def _append_newest() -> None:
 
 @lru_cache(maxsize=1)
 def _complain(cause: str, hour: int) -> None:
-    """Once an hour, since it fails again every two seconds."""
+    """Log a cause once an hour, although the sealer meets it every two seconds. `hour` expires the cache."""
     logger.error("Cannot write checkpoints to %s: %s", conf.checkpoint_file(), cause)
 
 

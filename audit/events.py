@@ -63,7 +63,7 @@ def describe(
     found = finder.find(params, [text for text, kind in masking.found.items() if kind == SECRET])
     subjects = list(dict.fromkeys(masker.subjects(params)))
     indexed = found.complete and len(masking.found) < MAX_FOUND and len(subjects) <= MAX_SUBJECTS
-    # `indexed` comes first, where the indexes that find the other events look for it.
+    # `indexed` must be the first key: `NOT_INDEXED` and `PARTLY_INDEXED` match the start of the stored JSON.
     described = {"indexed": indexed, "params": masking.show(params, masker.root, doubted)}
     described["reason"] = masking.show(reason) if reason else ""
     if context:
@@ -118,7 +118,7 @@ def build(
         "trace_id": _column(trace_id),
         "digests": data.pop("digests", []),
     }
-    # As text, because jsonb would reorder keys and respell numbers, and these are the bytes that get signed.
+    # The details are stored as text, because jsonb would reorder keys and respell numbers in the signed bytes.
     text = exactjson.dumps(data).decode()
     row["mac"] = mac(body(row, text))
     row["data"] = text

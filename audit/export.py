@@ -79,7 +79,7 @@ def salvage(search: Search, format: str, *, by: Any, progress: Progress = quiet)
 
 
 def _select(search: Search, through: int) -> "Selection":
-    with translation.override(None):  # What is signed is ASCII.
+    with translation.override(None):  # These sentences get signed, and signed statements are ASCII.
         gaps = search.gaps()
     return Selection(search.events(through), chain.start(), through, search.query, complete=not search.query, gaps=gaps)
 
@@ -90,7 +90,7 @@ def _record(selection: "Selection", format: str, by: Any) -> None:
 
 
 class Selection:
-    """Sets each event's seq and id aside at once.
+    """The events of one export. Their seqs and ids are spooled at once, and their bodies read in batches later.
 
     No transaction may wait on a slow download, and a cursor that outlives its transaction is lost behind a pooler.
     """
@@ -129,7 +129,7 @@ class Selection:
             progress(done := done + len(batch))
 
     def jsonl(self, progress: Progress = quiet) -> Iterator[bytes]:
-        """Every line is an event. What proves the whole file rides in the `proof` of the first and the last."""
+        """Every line is an event. Statements about the whole file go in the `proof` of the first and last lines."""
         running, count = hashlib.sha256(), 0
         held: tuple[bytes, dict[str, Any]] | None = None
         first, last, tree = 0, 0, proofs.Tree([])

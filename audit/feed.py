@@ -46,7 +46,7 @@ def feed(request: HttpRequest) -> HttpResponse:
         return _error(409, "cursor_ahead", f"The log ends at event {head}. Was the database restored, or cut off?")
     wanted = range(after + 1, min(head, after + (page.cleaned_data["limit"] or 500)) + 1)
     proven = chain.proven(wanted.start, wanted.stop - 1)
-    # Asked after reading, so that retention running meanwhile cannot open an unseen gap.
+    # Check the archive again after reading, since retention may have dropped some of these events meanwhile.
     if after < (archived := chain.start().archived):
         return _error(410, "archived", f"Events up to {archived} are in the archive. Go on with after={archived}.")
     served = list(takewhile(proven.__contains__, wanted))

@@ -221,7 +221,7 @@ class _Walk:
             self.visit(value, named.nouns or (*nouns, ANY), True, depth)
         elif (named.is_wrapper and holds_more) or (named.is_operator and depth > 1):
             self.visit(value, nouns + named.nouns if named.is_wrapper and depth > 1 else nouns, is_id, depth)
-        elif holds_more or named.kind not in (AMOUNT, EMAIL, PHONE):  # A search by masked value finds those.
+        elif holds_more or named.kind not in (AMOUNT, EMAIL, PHONE):  # These are found by `--value` instead.
             self.visit(value, named.nouns, False, depth, nouns)
 
     def _visit_text(self, text: str, nouns: Nouns, is_id: bool) -> None:
@@ -290,7 +290,7 @@ class _Walk:
 
     def _add(self, nouns: Nouns, text: str, is_id: bool, spelt: str = "") -> None:
         if len(text) > MAX_LENGTH or (self.secrets and self._is_secret(spelt or text)):
-            # Otherwise an agent could hide an id, unnoticed, by also sending it as a token.
+            # Flag the skipped id, or an agent could hide one from searches by also sending it as a token.
             if is_id:
                 self.found.complete = False
         elif text:
@@ -298,7 +298,7 @@ class _Walk:
 
     def _is_secret(self, text: str) -> bool:
         self.values += len(self.secrets) // 10  # So that many secrets cannot multiply the work.
-        # Three characters inside a longer id are chance.
+        # A secret of up to three characters may occur inside a longer id by chance.
         return any(secret.strip() == text or (len(secret) > 3 and secret in text) for secret in self.secrets)
 
 

@@ -22,13 +22,13 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 def checkpoint_file() -> Path | None:
-    """The gateway's own checkpoint file. Ask before sealing, since one that the sealer fills now confirms nothing."""
+    """The checkpoint file, if it has a checkpoint. Call this before sealing: a line added now would confirm nothing."""
     return conf.checkpoint_file() if chain.published() else None
 
 
 @contextmanager
 def snapshot() -> Iterator[None]:
-    """Calls, sealing and retention go on meanwhile without raising a false alarm."""
+    """One consistent view of the database, so that calls, sealing and retention meanwhile do not look like damage."""
     outermost = not connection.in_atomic_block
     with transaction.atomic():
         if outermost:

@@ -24,7 +24,7 @@ MAX_TEXT = 2_000  # Characters kept of one string.
 MAX_FOUND = 1_000  # Distinct values of one call that are searchable, and whose copies are looked for.
 MAX_DEPTH = 64
 CUT = "[cut]"
-SHORTEST_CONTENT = 16  # Copies of a shorter one are chance, as when a file holds its own name.
+SHORTEST_CONTENT = 16  # A shorter file may equal other text by chance, such as its own name.
 # In a refused call, the value of a masked field may be under any other name. These say which values could be it.
 ANY_TEXT, ANY_VALUE = "any text", "any value"
 
@@ -77,7 +77,7 @@ class Pass:
             text = _spell(value)
             if kind != CONTENT or len(text) >= SHORTEST_CONTENT:
                 self._note(text, hidden)
-            if kind == CONTENT:  # What an event keeps of any text is searchable, and its copies are hidden.
+            if kind == CONTENT:  # Personal values at the start of a file are searchable too.
                 self._learn_text(text[:MAX_TEXT], kind)
         else:
             text = _spell(value)
@@ -188,7 +188,7 @@ _JOINED = re.compile("[0-9A-Za-z]").match
 
 
 def _is_distinct(value: str) -> bool:
-    """Whether a copy of it is more than chance. Many Chinese names have two characters."""
+    """Whether the value is long enough that a copy of it is no coincidence. Many Chinese names have two characters."""
     return len(value) > 2 or (len(value) == 2 and not value.isascii())
 
 

@@ -127,7 +127,7 @@ def kind_of_name(name: str) -> str | None:
 
 
 def kind_of_field(name: str, holder: Mapping[Any, Any], value: Any, parent: str) -> str | None:
-    """The same or `REFERENCE`, also judging by the value, the object that holds it, and that object's name."""
+    """Like `kind_of_name`, or `REFERENCE`. It also judges by the value, its object, and that object's name."""
     reading = _read(name[-64:])
     if reading.kind is None and (given := full_name(name, holder)) != name:
         reading = _read(given[-64:])

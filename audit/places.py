@@ -48,7 +48,10 @@ def _fold(name: str) -> str:
 
 
 class Place:
-    """Grown on demand, since schemas recurse. `names` is given where the tool has a `mask`."""
+    """One position in a tool's parameters, with the schemas and rules that apply there.
+
+    Children are built on demand, since schemas recurse. `names` is given where the tool has a `mask`.
+    """
 
     def __init__(self, root: Any, schemas: list[Any], rules: list[Rule], names: FieldNames | None = None) -> None:
         self._root, self._names = root, names
@@ -142,7 +145,7 @@ def _spellings(path: Sequence[str], renames: Renames) -> Iterable[Sequence[str]]
 
 
 def _renamed_again(root: Place, mask: list[list[str]], renames: Renames) -> list[list[str]]:
-    """The renamed fields beside a masked name that neither schema nor mapping knows: one may have had that name."""
+    """If `mask` names a field that no longer exists, its renamed siblings: any of them may once have had that name."""
     found: list[list[str]] = []
     for *above, last in mask:
         place = root

@@ -104,7 +104,7 @@ def expire_originals(*, by: str) -> int:
     for kind, days in (("params", conf.PARAMS_DAYS), ("result", conf.RESULT_DAYS)):
         if days > 0:
             cutoff = timezone.now() - timedelta(days=days)
-            # Ids follow time closely, so the bound keeps this from reading the originals that stay.
+            # Event ids grow with time, so an upper bound on the id spares a scan of the newer originals.
             if edge := Event.objects.filter(at__lt=cutoff).order_by("at").values_list("pk", flat=True).last():
                 expired = Exists(Event.objects.filter(pk=OuterRef("event_id"), at__lt=cutoff))
                 old = Original.objects.filter(expired, kind=kind, event_id__lte=edge)

@@ -128,7 +128,7 @@ class Search(forms.Form):
                 wanted = [int(number) for number in text.removeprefix("digest:").split(".")]
             else:
                 wanted = digests.of_subject_search(*text.split(":", 1))
-            found = found.filter(~Q(digests=[]), digests__overlap=wanted)  # The first half names the partial index.
+            found = found.filter(~Q(digests=[]), digests__overlap=wanted)  # `~Q` lets the partial index be used.
         return found
 
     def _by_columns(self, through: int | None = None) -> QuerySet[Event]:
@@ -183,7 +183,7 @@ class Search(forms.Form):
             return list(found.order_by("-at", "-pk")[:size])
         # The planner cannot tell a rare digest from a common one, and would walk the whole log by time for it.
         # The same goes for the calls made in a range long ago.
-        # So a common one is found among the latest events, and a rare one by an order that no index gives.
+        # So try the latest events first. If too few match, sort by an expression, so as to avoid that walk.
         edge = everything.order_by("-at").values_list("at", flat=True)[_RECENT : _RECENT + 1].first()
         recent = list(found.filter(at__gte=edge or datetime.min.replace(tzinfo=UTC)).order_by("-at", "-pk")[:size])
         if len(recent) == size or edge is None:

@@ -34,7 +34,7 @@ def newest() -> Statement | None:
 
 
 def start() -> None:
-    """Only for a new log or a restored one. A file started for any other would confirm whatever is left of it."""
+    """Create the file, only for a new or restored log. A new file would vouch for a log that had been cut off."""
     path = conf.checkpoint_file()
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch()
