@@ -7,10 +7,8 @@ import re
 from collections.abc import Iterator
 
 from audit import numbers
-from audit.kinds import ACCOUNT, ADDRESS, AMOUNT, CARD, EMAIL, NAME, PHONE, SECRET, Span
+from audit.kinds import ADDRESS, AMOUNT, EMAIL, NAME, SECRET, Span
 from audit.names import kind_of_name
-
-__all__ = ["ACCOUNT", "AMOUNT", "CARD", "EMAIL", "PHONE", "SECRET", "kind_of_name", "spans"]
 
 _CURRENCY = "USD|EUR|GBP|CNY|RMB|JPY|HKD|CAD|AUD|CHF|INR|BRL|SGD"
 _SUM = r"\d(?:[,.]?\d){0,24}+"

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from audit.patterns import SECRET, kind_of_name
+from audit.kinds import SECRET
+from audit.names import kind_of_name
 from registry import paths
 from registry.adapters.base import JSON
 from registry.adapters.schemas import compile_schema, standalone
