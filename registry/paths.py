@@ -52,6 +52,15 @@ def names_at(root: dict[str, Any], path: Sequence[str]) -> set[str]:
     return {name for part in schemas(root, path) or () for name in properties(part)}
 
 
+def strings(value: Any) -> Iterator[str]:
+    """Every string in a JSON value, at any depth, without the keys."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from strings(part)
+
+
 def schemas(root: dict[str, Any], path: str | Sequence[str], *, star: bool = False) -> list[dict[str, Any]] | None:
     """The schemas of what a path names: none where it cannot exist, `None` where the schema does not say."""
     found = [root]

@@ -1,7 +1,6 @@
 """How a workflow is declared, and how its expressions turn into values. Pure."""
 
 import re
-from collections.abc import Iterator
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -58,7 +57,7 @@ class Declaration(Strict):
         self._check(self.result, earlier, f"{place}.result")
 
     def _check(self, template: Any, earlier: set[str], place: str, *, boolean: bool = False) -> None:
-        for source in _expressions(template):
+        for source in paths.strings(template):
             try:
                 expression = compiled(source)
                 if unknown := expression.variables - VARIABLES:
@@ -77,14 +76,6 @@ class Declaration(Strict):
                     raise BadConfig(f"{place}: a session has no '{path}'.")
             if errors := expression.type_errors({"params": self.input_schema}, boolean=boolean):
                 raise BadConfig(f"{place}: {errors[0]}")
-
-
-def _expressions(template: Any) -> Iterator[str]:
-    if isinstance(template, str):
-        yield template
-    elif isinstance(template, dict | list):
-        for part in template.values() if isinstance(template, dict) else template:
-            yield from _expressions(part)
 
 
 def evaluate(template: Any, variables: JSON) -> Any:

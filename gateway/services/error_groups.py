@@ -1,7 +1,7 @@
 """Dead letters whose error may be a refusal or a crash, grouped so that staff can say which it is."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from audit.masking import DEFAULT
 from gateway.domain.states import Status
 from gateway.ledger.stored import Stored, outcome_of
 from gateway.models import Call
-from registry import refusals
+from registry import paths, refusals
 from registry.adapters.base import BadConfig
 from registry.refusals import LONGEST_TEXT, DeclaredRefusal, Reported
 
@@ -95,18 +95,8 @@ def _without_values(text: str, call: Call) -> str:
     stored = Stored.of(call)
     sent = [call.user, call.tenant]
     if stored:
-        sent += _strings([stored.request.params, stored.request.context])
+        sent += paths.strings([stored.request.params, stored.request.context])
     for value in sorted({" ".join(each.split()) for each in sent}, key=len, reverse=True):
         if len(value) > 1 and value.casefold() in text.casefold():
             text = re.sub(rf"(?i)(?<![a-z0-9]){re.escape(value)}(?![a-z0-9])", "*", text)
     return text
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict):
-        yield from _strings(list(value.values()))
-    elif isinstance(value, list):
-        for item in value:
-            yield from _strings(item)
