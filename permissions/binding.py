@@ -46,7 +46,7 @@ def normal_at(normalise: Callable[[JSON], JSON], steps: list[str], value: Any) -
 def _text(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_text, value))}]"
-    return value if isinstance(value, str) else exactjson.dumps(value).decode()
+    return exactjson.as_text(value)
 
 
 def without(schema: JSON, bound: Iterable[Sequence[str]]) -> JSON:

@@ -28,9 +28,9 @@ def reads_omitted(rules: Rules, claims: Mapping[str, Any] | None) -> bool:
     """Whether a rule reads a claim that was left out. `has()` would take such a claim for one that the user lacks."""
     if not (claims and omitted(claims)):
         return False
-    conditions = [rules.when, rules.approve_when, rules.require.when if rules.require else ""]
-    bound = [source.removeprefix("session.") for source in rules.bind.values()]
-    return _any_omitted(bound, claims) or any(condition_reads_omitted(text, claims) for text in conditions)
+    read = [source.removeprefix("session.") for source in rules.bind.values()]
+    read += [path for source in rules.conditions.values() for path in compiled(source).paths("session")]
+    return _any_omitted(read, claims)
 
 
 def condition_reads_omitted(condition: str, claims: Mapping[str, Any] | None) -> bool:

@@ -68,6 +68,7 @@ class LiveGrant:
     stored_rules: JSON
     wildcard: Signed | None = None  # None for a grant by name.
     exemption: Signed | None = None
+    _paths_read: dict[int, list[set[twins.Steps]]] = field(default_factory=dict, init=False)  # By tool id.
 
     @cached_property
     def rules(self) -> Rules | None:
@@ -85,10 +86,6 @@ class LiveGrant:
         if tool.id not in self._paths_read:
             self._paths_read[tool.id] = twins.paths_by_rule(tool, self.readable)
         return self._paths_read[tool.id]
-
-    @cached_property
-    def _paths_read(self) -> dict[int, list[set[twins.Steps]]]:
-        return {}
 
 
 LiveRole = Mapping[int, Sequence[LiveGrant]]  # A role's grants, by tool id.

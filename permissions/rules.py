@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationError, field_serializer
 
-from permissions.conditions import compiled
+from permissions.conditions import SESSION_SCHEMA, compiled
 from registry import spelling
 from registry.adapters.base import JSON, Strict
 from registry.secrets import digest_of
 from registry.settings import AS_IT_LOOKS, Duration, FieldPath, Name, between
 
-SESSION_FIELDS = ("agent", "user", "verified", "tenant", "scene", "claims")
+SESSION_FIELDS = tuple(SESSION_SCHEMA["properties"])
 
 
 def _session_field(source: str) -> str:
@@ -30,8 +30,6 @@ def _session_field(source: str) -> str:
 
 def _condition_over(*variables: str) -> AfterValidator:
     def check(source: str) -> str:
-        if not source.strip():
-            raise ValueError("the condition is empty. Write one, or leave the key out")
         condition = compiled(source)
         if unknown := condition.variables.difference(variables):
             cause = f"this condition can read {' and '.join(variables)}, not {', '.join(sorted(unknown))}."

@@ -18,6 +18,7 @@ from audit import events, exactjson
 from permissions import coverage, overlaps, snapshot
 from permissions.live import terms_digest
 from permissions.models import Grant, GrantedTool, Role
+from permissions.overrides import has_expired
 from registry import staff
 from registry.adapters.base import JSON, BadConfig, Risk
 from registry.services import lock_policy
@@ -35,13 +36,9 @@ def check(reason: str, expires: datetime | None, place: str) -> None:
         raise BadConfig(f"it can last {LONGEST.days} days at most.", f"{place}.expires")
 
 
-def _over(expires: str | None) -> bool:
-    return expires is not None and datetime.fromisoformat(expires) <= timezone.now()
-
-
 def _spelt(rules: JSON) -> str:
     shown = {key: value for key, value in rules.items() if key not in ("reason", "expires")}
-    return "\n".join(f"{key}: {v if isinstance(v, str) else exactjson.dumps(v).decode()}" for key, v in shown.items())
+    return "\n".join(f"{key}: {exactjson.as_text(value)}" for key, value in shown.items())
 
 
 class Timed(Change, Generic[R]):
@@ -122,7 +119,7 @@ class Wildcard(Timed[Grant]):
     kind, model, until = coverage.WILDCARD_KIND, Grant, "signed_until"
 
     def terms(self, row: Grant) -> JSON | None:
-        if not row.patterns or _over(row.stored_rules.get("expires")):
+        if not row.patterns or has_expired(row.stored_rules, timezone.now()):
             return None
         tools = {tool.name: [tool.pk, tool.risk] for tool in coverage.matching(row)}
         own = {"patterns": row.patterns, "rules": row.stored_rules, "tools": tools}
@@ -176,7 +173,7 @@ class Exempting(Timed[Role]):
     kind, model, until = "exemption", Role, "exempt_until"
 
     def terms(self, row: Role) -> JSON | None:
-        if not row.exemption or _over(row.exemption.get("expires")):
+        if not row.exemption or has_expired(row.exemption, timezone.now()):
             return None
         grants: JSON = {}
         high = GrantedTool.objects.filter(grant__role=row, tool__risk=Risk.HIGH, tool__removed=False)

@@ -1,7 +1,8 @@
 """Reads the whole policy as of one instant."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
@@ -55,13 +56,19 @@ def _grants() -> dict[int, tuple[int, LiveGrant]]:
     return grants
 
 
-def load(earlier: Policy | None = None) -> Policy:
-    """The current policy. Inside a transaction, as that one sees it."""
+@contextmanager
+def one_instant() -> Iterator[None]:
     outermost = not connection.in_atomic_block
     with transaction.atomic(savepoint=False):
         if outermost:
             with connection.cursor() as cursor:
                 cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        yield
+
+
+def load(earlier: Policy | None = None) -> Policy:
+    """The current policy. Inside a transaction, as that one sees it."""
+    with one_instant():
         epoch = Epoch.objects.values_list("value", flat=True).first() or 0
 
         grants = _grants()

@@ -16,7 +16,6 @@ __all__ = ["SESSION_SCHEMA", "Condition", "Unevaluable", "compiled"]
 class Condition:
     def __init__(self, source: str) -> None:
         """Raises `ValueError` with the cause."""
-        self.source = source
         self._tree = syntax.parse(source)
         self._program = Program(self._tree)
         self._reads = TypeCheck(self._tree, {}).reads

@@ -82,7 +82,7 @@ def parse(source: str) -> Node:
     from lark import UnexpectedInput
 
     if not source.strip():
-        raise ValueError("a condition cannot be empty. Leave its key out if there is none")
+        raise ValueError("the condition is empty. Write one, or leave the key out")
     if len(source) > MAX_LENGTH:
         raise ValueError(f"a condition has at most {MAX_LENGTH} characters")
     compile_cel(source)

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from django.contrib.postgres.aggregates import ArrayAgg
-from django.db import connection, transaction
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from audit import chain, exactjson
 from audit.models import Checkpoint, Event
+from permissions import overrides, snapshot
 from permissions.models import Assignment, Grant, GrantedTool
 from permissions.signing import LONGEST
 from registry.adapters.base import JSON
@@ -61,7 +61,7 @@ class Held:
     def stands(self, moment: datetime) -> bool:
         if self.patterns and not (self.until and self.until > moment):
             return False
-        return not self.rules.get("expires") or datetime.fromisoformat(self.rules["expires"]) > moment
+        return not overrides.has_expired(self.rules, moment)
 
 
 ByTool = dict[str, tuple[Held, ...]]
@@ -106,11 +106,7 @@ def archive_note(edge: datetime) -> str:
 
 def holdings(moment: datetime | None = None, *, attributed: bool = False) -> Holdings:
     """As of `moment`, or now. `attributed` adds who gave each role. Raises `Archived`."""
-    outermost = not connection.in_atomic_block
-    with transaction.atomic(savepoint=False):
-        if outermost:
-            with connection.cursor() as cursor:
-                cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+    with snapshot.one_instant():
         found, edge = _present(), archived_until()
         log = Event.objects.filter(type__in=_TYPES).only("type", "at", "actor", "agent", "data")
         if moment:
