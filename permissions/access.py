@@ -34,7 +34,7 @@ class TooMany(Exception):
 
 @transaction.atomic
 def request(agent_id: int, tool: object, reason: object, *, by: User | Caller) -> Approval:
-    """Queue a request, or find the same one. It never looks at the catalogue, so no answer can tell what exists."""
+    """Queue a request, or return its duplicate. The catalogue is not read, so no answer reveals which tools exist."""
     if not isinstance(tool, str) or not re.fullmatch(r"[A-Za-z0-9_.-]{1,320}", tool):
         raise BadConfig("tool: give the full name of one tool, such as `erp.getOrder`. A pattern cannot be requested.")
     if not isinstance(reason, str) or not reason.strip() or len(reason) > MAX_REASON or "\0" in reason:
@@ -42,7 +42,7 @@ def request(agent_id: int, tool: object, reason: object, *, by: User | Caller) -
     agent = Agent.objects.select_for_update(no_key=True).get(pk=agent_id)
     now, tool = timezone.now(), DEFAULT.text(tool)
     counted = Q(state=State.OPEN, expires_at__gt=now)
-    if isinstance(by, Caller):  # Or an agent could answer each rejection by asking again.
+    if isinstance(by, Caller):  # Recent rejections count too, or an agent could ask again at once.
         counted |= Q(state=State.REJECTED, closed_at__gt=now - QUIET)
     recent = Approval.objects.filter(counted, kind=ACCESS.kind, agent=agent)
     if same := recent.filter(terms__tool=tool).first():
@@ -58,7 +58,7 @@ def request(agent_id: int, tool: object, reason: object, *, by: User | Caller) -
 
 
 def own_role_name(agent: Agent) -> str:
-    """A role that widens nothing else: one that this agent alone has, or one that does not exist yet."""
+    """The role for an agent's requested tools. It is new or this agent's alone, so no other agent gains them."""
     names = (f"{agent.name[:48]}.requested{number if number > 1 else ''}" for number in count(1))
     return next(
         name

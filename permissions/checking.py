@@ -103,7 +103,7 @@ def _of_tools(tools: dict[int, CheckedTool]) -> Iterator[Refused]:
 
 
 def _of_its_connectors(grant: Grant) -> Iterator[CheckedTool]:
-    """A generator, so that they are read only if the checker needs them."""
+    """Every tool of the grant's connectors. A generator, so that they are read only if the checker needs them."""
     yield from _load(Tool.objects.filter(connector__in=grant.tools.values("connector"), removed=False)).values()
 
 

@@ -1,4 +1,4 @@
-"""What a JWT's claims say about the JWT itself."""
+"""A JWT's expiry, and the claims that its issuer left out for lack of space."""
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime

@@ -59,7 +59,7 @@ def _as_granted(rules: Rules) -> Iterator[Naming]:
 
 
 def _touched(named: list[Naming], changes: Sequence[Change]) -> list[Naming]:
-    """By a field's own name, wherever it is: a shared definition's change is listed at only one of its paths."""
+    """The rules that a breaking change affects. Matched by field name: a shared definition is listed at one path."""
     broken = {(change.part, change.path.rpartition(".")[2].casefold()) for change in changes if change.breaking}
     return [
         naming

@@ -26,10 +26,10 @@ class Caller:
     tenant: str = ""
     scene: str = ""
     scope: tuple[str, ...] | None = None
-    claims: JSON | None = None  # Of the JWT that proved its user.
+    claims: JSON | None = None  # The claims of the JWT that proved its user.
     opened_at: datetime | None = None
     chain: tuple[str, ...] = ()  # The agents through which its task was delegated, first to last.
-    trace_id: str = ""  # Of that task.
+    trace_id: str = ""  # The trace of the delegated task.
     deadline: datetime | None = None
 
     @property
@@ -51,7 +51,7 @@ def terms_digest(wording: Any, until: datetime | None) -> str:
 
 @dataclass(frozen=True)
 class Signed:
-    """How far two signatures reach. Without them, nowhere."""
+    """The agents, tools and period that two people signed for. The default, unsigned, covers nothing."""
 
     agents: frozenset[int] = frozenset()
     tools: frozenset[int] = frozenset()
@@ -79,7 +79,7 @@ class LiveGrant:
 
     @cached_property
     def readable(self) -> Rules:
-        """As much of its rules as is still valid. This may only take access away."""
+        """The rules that are still valid. Some limits may be missing, so use them only to refuse or to hide."""
         return self.rules or Rules.readable(self.stored_rules)
 
     def paths_read(self, tool: LiveTool) -> list[set[twins.Steps]]:
@@ -123,7 +123,7 @@ class Policy:
     epoch: int
     agents: Mapping[int, LiveAgent]
     catalogue: Catalogue
-    # What the checker has said, by the grant's id, and by that and the tool's.
+    # The checker's cached results: shared problems by grant id, and all problems by grant id and tool id.
     _checked: dict[int | tuple[int, int], list[RuleProblem]] = field(default_factory=dict, compare=False)
 
     def problems(self, role: LiveRole, grant: LiveGrant, rules: Rules, tool: LiveTool) -> list[RuleProblem]:

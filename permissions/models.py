@@ -15,7 +15,7 @@ class Role(models.Model):
     name = models.CharField(_("name"), max_length=64, unique=True, validators=[plain_name])
     description = models.TextField(_("description"), blank=True)
     agents = models.ManyToManyField(Agent, through="Assignment", related_name="roles", verbose_name=_("agents"))
-    exemption = models.JSONField(null=True, blank=True)  # What was last asked for: `reason`, and perhaps `expires`.
+    exemption = models.JSONField(null=True, blank=True)  # The latest request: `reason`, and perhaps `expires`.
     exempt_until = models.DateTimeField(_("exempt until"), null=True, blank=True)
     signed = models.JSONField(default=dict, blank=True)  # What the exemption's signers agreed to.
 
@@ -124,8 +124,9 @@ class Session(models.Model):
     tenant = models.CharField(_("tenant"), max_length=200, blank=True)
     scene = models.CharField(_("scene"), max_length=200, blank=True)
     scope = models.JSONField(_("scope"), null=True, blank=True)  # Patterns that narrow its tools, or null for all.
-    claims = models.BinaryField(null=True)  # Of the JWT that proved its user, encrypted.
-    parent = models.ForeignKey("self", models.SET_NULL, null=True, blank=True, related_name="+")  # It delegated.
+    claims = models.BinaryField(null=True)  # The encrypted claims of the JWT that proved its user.
+    # The session that delegated to this one.
+    parent = models.ForeignKey("self", models.SET_NULL, null=True, blank=True, related_name="+")
     chain = models.JSONField(_("delegated by"), default=list, blank=True)
     trace_id = models.CharField(max_length=32, blank=True)
     created_at = models.DateTimeField(_("started at"), default=timezone.now)

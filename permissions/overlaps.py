@@ -19,9 +19,9 @@ MOST_LINES = 10
 class Lift:
     wide: Grant
     narrow: Grant
-    tool: str  # The first of those that they share.
+    tool: str  # The first tool that both grants cover.
     kinds: list[str]
-    agent: str  # One that has both, or empty where they share a role.
+    agent: str  # An agent that has both grants, or empty where they share a role.
     kept: bool  # An upgrade found the pair, and neither grant has changed since.
 
     @property
@@ -102,7 +102,7 @@ def _held_together(role_ids: Collection[int], agent: Agent | None) -> dict[int, 
 
 
 def objection(lifts: Iterable[Lift], places: Mapping[int, str] | None = None) -> str:
-    """Why these cannot stand, a line for each. Empty where all are meant."""
+    """The error for these lifts, a line for each. Empty where all of them are intended."""
     lines = [_("Grants add up: %s") % lift.describe(places) for lift in lifts if not lift.is_meant]
     if not lines:
         return ""

@@ -52,7 +52,7 @@ def _absent(agent: LiveAgent, caller: Caller, tool: LiveTool) -> Why | None:
 
 
 def routed(policy: Policy, caller: Caller, tool: LiveTool | None) -> LiveTool | None:
-    """The tool with its destination in the agent's environment. There is no fall-back to another."""
+    """The tool with its destination in the agent's environment, or None. No other environment is tried."""
     agent = policy.agents.get(caller.agent_id)
     return tool.environments.get(agent.settings.environment) if agent and tool else None
 
@@ -105,7 +105,7 @@ def decide(
     final: bool = False,
     lookups: Mapping[str, bool] = NO_LOOKUPS,
 ) -> Allowed:
-    """Allow the call, or raise `Denied` or `NeedsLookup`. `final` parameters were valid once, and stay as they are."""
+    """Allow the call, or raise `Denied` or `NeedsLookup`. `final` parameters get no binding or default."""
     if tool is None:
         raise Denied("no grant names this tool")
     grants, misses = applicable_grants(policy, caller, tool, now)

@@ -126,7 +126,7 @@ class Rules(Strict):
 
     @cached_property
     def hidden(self) -> frozenset[str]:
-        """What the agent must not filter or sort by either. It knows the value of what is bound."""
+        """The hidden fields that the agent must not filter or sort by. Bound ones are exempt: it knows their value."""
         return frozenset(self.hide).difference(self.bind)
 
     @cached_property

@@ -111,7 +111,7 @@ def open_session(
 def _expiry(lifetime: timedelta, claims: JSON | None) -> datetime:
     now = timezone.now()
     expires_at = no_later_than_jwt(now + lifetime, claims)
-    if claims is not None and expires_at <= now:  # The check of its signature allows for clocks that differ.
+    if claims is not None and expires_at <= now:  # The signature check's leeway lets a just-expired JWT through.
         raise SessionRefused("The user's token has expired.", "invalid_grant")
     return expires_at
 
@@ -158,7 +158,7 @@ def continue_session(
 
 
 def user_claims(caller: Caller) -> JSON:
-    """Of the JWT that proved the session's user, also where an agent further up the delegation was given it."""
+    """The claims of the JWT that proved the session's user. A delegated session gets them from its ancestors."""
     if caller.claims or not caller.chain:
         return caller.claims or {}
     session = Session.objects.get(pk=caller.id)
@@ -187,5 +187,5 @@ def issue_long_token(
 
 
 def purge() -> None:
-    """A call can wait 30 days for approval and a week as a dead letter, and needs its session all that time."""
+    """Delete old sessions. A call needs its session for up to 30 days of approval and a week as a dead letter."""
     Session.objects.filter(expires_at__lt=timezone.now() - timedelta(days=40)).delete()

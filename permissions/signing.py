@@ -42,7 +42,7 @@ def _spelt(rules: JSON) -> str:
 
 
 class Timed(Change, Generic[R]):
-    """Its terms name `role`, `reason`, `expires`, and the ids of `agents` by name."""
+    """A signed change that expires. Its terms have `role`, `reason`, `expires`, and `agents` (ids by name)."""
 
     model: type[R]
     until: str  # The column that holds its end.
@@ -69,7 +69,7 @@ class Timed(Change, Generic[R]):
         return bool((until := getattr(row, self.until)) and until > timezone.now())
 
     def follow(self, row: R, *, by: Actor, afresh: bool = False) -> Approval | None:
-        """Keep the queue true after a change. What has ended or was rejected is asked for again only `afresh`."""
+        """Update or open the row's approval after a change. Only `afresh` asks again for an ended or rejected one."""
         if approval := self.approval_of(row):
             return self.restate(approval, self.terms(row), by=by)
         if (afresh or self.holds(row)) and (terms := self.terms(row)) and (afresh or self.unsigned(row, terms)):
@@ -154,7 +154,7 @@ class Wildcard(Timed[Grant]):
         return overlaps.find(Grant.objects.filter(pk=approval.subject_id))
 
     def recheck(self, approval: Approval) -> str:
-        """Since it was saved, its patterns may have come to match a tool that another grant has."""
+        """Check overlaps again: since the wildcard was saved, it may have come to match another grant's tool."""
         return super().recheck(approval) or overlaps.objection(self._lifts(approval))
 
     def sign(self, row: Grant, terms: JSON, until: datetime, signed: JSON, **event: Any) -> None:
@@ -255,7 +255,7 @@ def withdraw(subject: Timed[Any], ids: Sequence[int], *, by: Actor) -> None:
 
 
 def warn_of_endings() -> None:
-    """Tell the signers, once, a day before the end. Where they have all left, tell security."""
+    """Tell the signers once, a day before a wildcard or exemption ends. If they have all left, tell security."""
     now, security = timezone.now(), staff.members(staff.SECURITY)
     subjects: list[Timed[Any]] = [WILDCARD, EXEMPTION]
     for subject in subjects:

@@ -23,7 +23,10 @@ def _signed(signed: JSON, wording: Any, until: datetime | None) -> Signed:
 
 
 def signed_scope(agents: Iterable[Any], tools: Iterable[Any]) -> JSON:
-    """By id, the environment of each agent and what each tool does where. One person can change either."""
+    """By id, each agent's environment and each tool's operation and destination.
+
+    One person can change these, so an exemption records them and stops covering whatever has changed.
+    """
     settings = Agent.objects.filter(pk__in=agents).values_list("pk", "stored_settings")
     requirements = Tool.objects.filter(pk__in=tools).values_list("pk", "floor")
     return {
@@ -58,6 +61,7 @@ def _grants() -> dict[int, tuple[int, LiveGrant]]:
 
 @contextmanager
 def one_instant() -> Iterator[None]:
+    """Every query inside sees the same data. An enclosing transaction keeps its own isolation level."""
     outermost = not connection.in_atomic_block
     with transaction.atomic(savepoint=False):
         if outermost:
@@ -67,7 +71,7 @@ def one_instant() -> Iterator[None]:
 
 
 def load(earlier: Policy | None = None) -> Policy:
-    """The current policy. Inside a transaction, as that one sees it."""
+    """The current policy or, inside a transaction, the policy as that transaction sees it."""
     with one_instant():
         epoch = Epoch.objects.values_list("value", flat=True).first() or 0
 

@@ -67,7 +67,7 @@ def without_competing_defaults(tool: LiveTool, prepared: Prepared, read: list[se
 
 
 def paths_by_rule(tool: LiveTool, rules: Rules) -> list[set[Steps]]:
-    """A rule that reads both of two twins has seen both values, so they may differ."""
+    """The paths that each rule reads. A rule that reads a name in two places has seen both, so they may differ."""
     found: dict[str, set[Steps]] = defaultdict(set)
     for name in rules.bind:
         found["bind"].update(map(tuple, tool.bound_at(name)))
@@ -82,7 +82,7 @@ def _competes(other: _Arrival, own: _Arrival, schema: JSON) -> bool:
     if not other.name:  # A whole body or filter. As text, it holds fields that no path reaches.
         return any(isinstance(text, str) and _gives_field(text, own) for text in other.values)
     if other.location in _BESIDE_THE_BODY and all(value is None for value in other.values):
-        return False  # It is not sent.
+        return False  # A null outside the body is not sent.
     # Some frameworks look for a nested field of the body in the query too.
     as_last_step = own.location == "body" and other.location in _BESIDE_THE_BODY and other.name == own.name[-1:]
     if "".join(other.name) == "".join(own.name) or as_last_step:

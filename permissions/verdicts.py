@@ -47,7 +47,7 @@ class Match:
     rules: Rules
     prepared: Prepared
     held: bool
-    spends: Decimal  # Of its grant's budget.
+    spends: Decimal  # How much of its grant's budget the call uses.
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +57,7 @@ class Allowed:
     matches: Sequence[Match]
     hide: frozenset[str]
     hold: str  # Why a person must approve it, or empty.
-    exempting: Sequence[Match] = ()  # The matches whose role is exempt from that.
+    exempting: Sequence[Match] = ()  # The matches whose role is exempt from approval.
 
     @property
     def exempt(self) -> str:
@@ -84,7 +84,7 @@ class Allowed:
 
 
 class NeedsLookup(Exception):
-    """The decision waits on a read. Ask again with whether it `passes`, under `requirement.key`."""
+    """The decision needs a lookup. Make it, and call `decide` again with `{requirement.key: passes(result)}`."""
 
     def __init__(
         self, grant: LiveGrant, requirement: Requirement, tool: LiveTool, params: Prepared, seen: JSON

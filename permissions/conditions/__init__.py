@@ -42,7 +42,7 @@ class Condition:
     ) -> list[str]:
         """What is wrong with the condition's types, given the JSON Schema of each variable (`None` if unknown).
 
-        Whether the fields in `paths` exist is left to the caller. `never_text` are no strings, whatever their schema.
+        Whether the fields in `paths` exist is left to the caller. A path in `never_text` is never a string.
         """
         return TypeCheck(self._tree, schemas, boolean=boolean, never_text=never_text).errors
 

@@ -50,7 +50,7 @@ class Held:
     until: datetime | None = None  # When a wildcard's signatures end.
     signers: list[str] = field(default_factory=list)
     agents: list[str] = field(default_factory=list)  # Those that a wildcard was signed for.
-    by: str = ""  # Empty where the event is archived.
+    by: str = ""  # Who granted it. Empty where that event is archived.
     at: datetime | None = None
     known: bool = True  # False while its signatures have yet to be found in earlier events.
 
@@ -150,7 +150,7 @@ def _is_wildcard(tools: list[str]) -> bool:
 
 
 def _only_narrows(before: JSON, after: JSON) -> bool:
-    """Such a change grants nothing, and leaves a wildcard's signatures in force."""
+    """Whether a change only removes tools. It grants nothing, and leaves a wildcard's signatures in force."""
     if before.keys() != {"tools"} or after.keys() != {"tools"} or _is_wildcard(before["tools"]):
         return False
     return set(after["tools"]) < set(before["tools"])

@@ -9,7 +9,7 @@ from permissions.models import Grant
 
 
 class Access(Grant):
-    """Holds no rows of its own: it gives the matrix an address and a right."""
+    """A proxy that gives the access matrix an admin URL and a view permission."""
 
     class Meta:
         proxy = True
@@ -19,7 +19,7 @@ class Access(Grant):
 
 
 class Explanation(Grant):
-    """The same for the explain page."""
+    """A proxy that gives the explain page an admin URL and a view permission."""
 
     class Meta:
         proxy = True
@@ -68,7 +68,7 @@ class ReviewLine(models.Model):
     rules = models.JSONField()
     granted_by = models.CharField(max_length=200)
     granted_at = models.DateTimeField()
-    used = models.IntegerField()  # How many of its tools.
+    used = models.IntegerField()  # How many of its tools were called.
     last_used_at = models.DateTimeField(null=True)
     choice = models.CharField(max_length=6, choices=Choice, blank=True)
     chosen_by = models.CharField(max_length=200, blank=True)

@@ -43,7 +43,7 @@ class Use:
 
     @property
     def young(self) -> bool:
-        """It has not had the whole period to be used in."""
+        """Whether the grant is newer than `PERIOD`, so that a lack of use says little."""
         return self.grant.granted_at > timezone.now() - PERIOD
 
 
@@ -68,13 +68,13 @@ def of(grants: QuerySet[Grant]) -> list[Use]:
 
 
 def plan_digest(uses: list[Use]) -> str:
-    """Stands for what a narrowing would take away."""
+    """A digest of the tools that narrowing would remove, to detect a stale page."""
     return digest_of([[use.grant.pk, use.unused] for use in uses if use.unused])
 
 
 def narrow_role(role: Role, shown: str, *, by: Actor) -> int:
     """Take the unused tools out of the role's grants, if those are still the ones `shown`. Returns how many."""
-    uses = of(role.grants.all())  # Before the lock: it reads the log.
+    uses = of(role.grants.all())  # Reading the log is slow, so do it before taking the lock.
     with transaction.atomic():
         lock_policy()
         current = set(GrantedTool.objects.filter(grant__role=role).values_list("grant", "tool__name"))
