@@ -15,7 +15,8 @@ from permissions.rules import Exemption, Rules
 from registry.adapters.base import JSON, BadConfig
 from registry.models import Agent, Tool
 from registry.services import check_name, lock_policy
-from registry.settings import plain, read, unknown_key
+from registry.settings import plain, read
+from registry.spelling import nearest, suggestion
 from registry.staff import Actor
 
 
@@ -93,7 +94,7 @@ def _meant(lifts: list[overlaps.Lift], places: Mapping[int, str] | None = None) 
 def find_tools(names: Sequence[str], place: str) -> list[Tool]:
     tools = list(Tool.objects.filter(name__in=names))
     for name in sorted(set(names) - {tool.name for tool in tools}):
-        hint = unknown_key(name, set(Tool.objects.values_list("name", flat=True))).removeprefix("unknown key.")
+        hint = suggestion(nearest(name, Tool.objects.values_list("name", flat=True)))
         raise BadConfig(f"there is no tool '{name}'.{hint}", f"{place}.tools")
     return tools
 

@@ -161,15 +161,13 @@ class AgentAdmin(BaseAdmin):
 
     @route("add", row=False)
     def add_page(self, request: HttpRequest) -> HttpResponse:
-        return self._save(request, None, _("Add an agent"))
+        return self.edit_page(request, None)
 
     @route("change")
-    def edit_page(self, request: HttpRequest, agent: Agent) -> HttpResponse:
-        return self._save(request, agent, _("Edit %s") % agent)
-
-    def _save(self, request: HttpRequest, agent: Agent | None, title: str) -> HttpResponse:
+    def edit_page(self, request: HttpRequest, agent: Agent | None) -> HttpResponse:
         form = AgentForm(request, agent)
         if not form.attempt(form.save, f"agents.{form.agent_name}"):
+            title = _("Edit %s") % agent if agent else _("Add an agent")
             return self.ask(request, form, title, agent, what_if=bool(agent))
         for warning in form.result[: grants.MOST_WARNINGS]:
             messages.warning(request, warning)

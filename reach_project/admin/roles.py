@@ -27,6 +27,19 @@ class RoleForm(Form):
     name = forms.CharField(label=gettext_lazy("Name"), max_length=64)
     description = forms.CharField(label=gettext_lazy("Description"), required=False, widget=forms.Textarea({"rows": 2}))
 
+    def __init__(self, request: HttpRequest, role: Role | None) -> None:
+        super().__init__(posted(request))
+        self.is_new, self.by = role is None, person(request)
+        self.role_name = role.name if role else request.POST.get("name", "").strip()
+        if role:
+            del self.fields["name"]
+            self.initial["description"] = role.description
+
+    def save(self) -> Role:
+        if self.is_new:
+            registry.require_new(Role, self.role_name)
+        return services.save_role(self.role_name, self.cleaned_data["description"], by=self.by)
+
 
 class ExemptionForm(Form):
     def __init__(self, request: HttpRequest, role: Role) -> None:
@@ -104,27 +117,14 @@ class RoleAdmin(BaseAdmin):
 
     @route("add", row=False)
     def add_page(self, request: HttpRequest) -> HttpResponse:
-        return self._save(request, None, _("Add a role"))
+        return self.edit_page(request, None)
 
     @route("change")
-    def edit_page(self, request: HttpRequest, role: Role) -> HttpResponse:
-        return self._save(request, role, _("Edit %s") % role)
-
-    def _save(self, request: HttpRequest, role: Role | None, title: str) -> HttpResponse:
-        form = RoleForm(posted(request))
-        name = role.name if role else request.POST.get("name", "").strip()
-        if role:
-            del form.fields["name"]
-            form.initial["description"] = role.description
-
-        def save() -> None:
-            if not role:
-                registry.require_new(Role, name)
-            services.save_role(name, form.cleaned_data["description"], by=person(request))
-
-        if form.attempt(save, f"roles.{name}"):
-            return self.done(request, _("Saved %s.") % name, Role.objects.get(name=name))
-        return self.ask(request, form, title, role, what_if=bool(role))
+    def edit_page(self, request: HttpRequest, role: Role | None) -> HttpResponse:
+        form = RoleForm(request, role)
+        if form.attempt(form.save, f"roles.{form.role_name}"):
+            return self.done(request, _("Saved %s.") % form.result, form.result)
+        return self.ask(request, form, _("Edit %s") % role if role else _("Add a role"), role, what_if=bool(role))
 
     @route("change")
     def narrow_page(self, request: HttpRequest, role: Role) -> HttpResponse:

@@ -82,19 +82,25 @@ def existing(home: Path) -> dict[str, object]:
     return found
 
 
+def missing() -> list[str]:
+    """The variables of the keys that neither the environment nor the home gives."""
+    found = existing(settings.REACH_HOME)
+    return [key.variable for key in KEYS if key.setting not in found]
+
+
 def generate(home: Path, *, embedded: bool) -> None:
     """Write the keys that are missing, unless the home's database was written with others."""
 
-    def missing() -> list[str]:
+    def unwritten() -> list[str]:
         wanted = [key.file for key in KEYS if not environment.text(key.variable)]
         if embedded:
             wanted.append("database")
         return [name for name in wanted if not _stored(home, name)]
 
-    if not missing():
+    if not unwritten():
         return
     with lock(home / "keys.lock"):
-        names = missing()
+        names = unwritten()
         if names and embedded and Cluster(home).exists():
             raise ImproperlyConfigured(
                 f"{home} holds a database, but {home / 'keys'} lacks its keys: {', '.join(names)}. "
@@ -105,16 +111,15 @@ def generate(home: Path, *, embedded: bool) -> None:
             write_atomically(home / "keys" / name, base64.b64encode(secrets.token_bytes(KEY_BYTES)).decode() + "\n")
 
 
-def _refuse_new_keys_for_a_database_in_use(home: Path) -> None:
+def _refuse_new_keys_for_a_database_in_use() -> None:
     """A node that generated keys of its own could not decrypt what the other nodes wrote."""
-    found = existing(home)
-    if missing := [key.variable for key in KEYS if key.setting not in found]:
+    if lacking := missing():
         # Django's own connection is not to be used before its apps are loaded.
         with psycopg.connect(**connection.get_connection_params()) as database:
             in_use = database.execute("SELECT to_regclass('audit_event')").fetchone() != (None,)
         if in_use:
             raise ImproperlyConfigured(
-                f"The database in DATABASE_URL is in use, and this node lacks its keys. Set {', '.join(missing)} to "
+                f"The database in DATABASE_URL is in use, and this node lacks its keys. Set {', '.join(lacking)} to "
                 "the values that the other nodes have; `reach keys export` prints them there."
             )
 
@@ -123,7 +128,7 @@ def load() -> None:
     """Complete the settings with every key, generating those that a first start lacks."""
     home = settings.REACH_HOME
     if not settings.REACH_EMBEDDED_DATABASE:
-        _refuse_new_keys_for_a_database_in_use(home)
+        _refuse_new_keys_for_a_database_in_use()
     generate(home, embedded=settings.REACH_EMBEDDED_DATABASE)
     for name, value in existing(home).items():
         setattr(settings, name, value)

@@ -1,7 +1,7 @@
 """Makes the database match a configuration, all or nothing, through the same services as the admin."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,6 +26,7 @@ from reach_project.configuration.reading import (
     Configuration,
     ConnectorEntry,
     GrantEntry,
+    placed,
 )
 from reach_project.login import accounts
 from reach_project.models import Applied
@@ -33,7 +34,8 @@ from registry import approval_requirements, importing, lifecycle, secrets, servi
 from registry.adapters.base import JSON, BadConfig
 from registry.describing import Described
 from registry.models import Agent, Connector, StoredDocument, Tool
-from registry.settings import plain, read, unknown_key
+from registry.settings import plain, read
+from registry.spelling import nearest, suggestion
 
 OPERATOR = "operator"
 
@@ -189,35 +191,25 @@ def _connector(name: str, entry: ConnectorEntry, save: Save, applied: JSON, warn
 
 
 @contextmanager
-def _placed(name: str) -> Iterator[None]:
-    try:
-        yield
-    except BadConfig as error:
-        if str(error).startswith("connectors."):
-            raise
-        raise BadConfig(f"connectors.{name}: {error}") from None
-
-
-@contextmanager
 def _unless_waiting() -> Iterator[None]:
     """A rule may be written for a version that is not in force yet."""
     try:
         yield
     except BadConfig as error:
-        if " has no " in str(error) and lifecycle.pending(Tool.objects.all()).exists():
-            raise BadConfig(f"{error} If only a version that waits has it, add --accept-breaking.") from None
+        if lifecycle.pending(Tool.objects.all()).exists():
+            raise BadConfig(f"{error} If the rule is for a version that waits, add --accept-breaking.") from None
         raise
 
 
 def _describe(name: str, entry: ConnectorEntry) -> Described:
-    with _placed(name):
+    with placed(f"connectors.{name}"):
         return services.describe_connector(
             name, entry.type, entry.config, entry.settings, document=entry.document, confirm=True
         )
 
 
 def _save(name: str, entry: ConnectorEntry, config: JSON, **how: Any) -> tuple[Connector, importing.Report]:
-    with _placed(name):
+    with placed(f"connectors.{name}"):
         return services.save_connector(
             name, entry.type, config, entry.settings, document=entry.document, confirm=True, by=OPERATOR, **how
         )
@@ -227,7 +219,8 @@ def _tools(connector: Connector, wanted: dict[str, JSON]) -> None:
     tools = {tool.short_name: tool for tool in connector.tools.all()}
     for name in wanted:
         if name not in tools:
-            raise BadConfig(f"connectors.{connector.name}.tools.{name}: there is no such tool.{_nearest(name, tools)}")
+            hint = suggestion(nearest(name, tools))
+            raise BadConfig(f"connectors.{connector.name}.tools.{name}: there is no such tool.{hint}")
     # Aliases are given up first, so that one can move to another tool.
     for name, tool in tools.items():
         if (aliases := tool.stored_settings.get("aliases")) and aliases != wanted.get(name, {}).get("aliases"):
@@ -278,7 +271,7 @@ def _agent(agent: Agent, entry: AgentEntry, warnings: list[str]) -> None:
     roles = {role.name: role for role in Role.objects.filter(name__in=entry.roles)}
     for role in entry.roles:
         if role not in roles:
-            hint = _nearest(role, Role.objects.values_list("name", flat=True))
+            hint = suggestion(nearest(role, Role.objects.values_list("name", flat=True)))
             raise BadConfig(f"agents.{name}.roles: there is no role '{role}'.{hint}")
     permissions.set_roles(agent, roles.values(), compare=False, by=OPERATOR)
     _people(agent, AGENT_DUTIES, entry.people, f"agents.{name}")
@@ -288,15 +281,9 @@ def _agent(agent: Agent, entry: AgentEntry, warnings: list[str]) -> None:
 
 def _people(on: Connector | Agent, duties: dict[str, staff.Duty], wanted: dict[str, list[str]], place: str) -> None:
     for key, duty in duties.items():
-        try:
+        with placed(f"{place}.{key}"):
             people = [accounts.find(name) for name in wanted[key]]
-        except BadConfig as error:
-            raise BadConfig(f"{place}.{key}: {error}") from None
         staff.name(duty, on, people, by=OPERATOR)
-
-
-def _nearest(name: str, names: Iterable[str]) -> str:
-    return unknown_key(name, set(names)).removeprefix("unknown key.")
 
 
 def _grant_warnings(roles: list[Role]) -> list[str]:

@@ -9,14 +9,14 @@ from reach_project.configuration.state import State
 from registry.adapters.base import JSON
 from registry.differences import Change
 from registry.importing import Report
+from registry.wording import few
 
 MOST_NAMES = 6
 WIDEST_VALUE = 120
 
 
 def summarise(names: Sequence[str]) -> str:
-    more = len(names) - MOST_NAMES
-    return ", ".join(names[:MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")
+    return few(names, MOST_NAMES)
 
 
 def describe(before: State, after: State, notes: dict[tuple[str, str], list[str]]) -> list[str]:

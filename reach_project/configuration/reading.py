@@ -2,7 +2,8 @@
 
 import base64
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -103,6 +104,17 @@ def read_file(path: Path) -> Configuration:
     )
 
 
+@contextmanager
+def placed(place: str) -> Iterator[None]:
+    """A refusal from the block names this place in the file, unless it already names one within it."""
+    try:
+        yield
+    except BadConfig as error:
+        if error.problems[0].place.startswith(place):
+            raise
+        raise BadConfig(str(error), place) from None
+
+
 def _refuse_curly_quotes(value: Any, place: str, key: str) -> None:
     """To YAML, the quotes of a word processor are part of the text."""
     if isinstance(value, dict):
@@ -135,10 +147,8 @@ def _connector(name: str, value: Any, folder: Path, embedded: Any) -> ConnectorE
     place = f"connectors.{name}"
     given = _mapping(value, place)
     kind = _text(given.pop("type", "rest"), f"{place}.type")
-    try:
+    with placed(f"{place}.type"):
         adapter = adapters.load(kind)
-    except BadConfig as error:
-        raise BadConfig(f"{place}.type: {error}") from None
     key, shared = adapter.document_key, _keys(ConnectorSettings)
     ours = ["type", "tools", *CONNECTOR_DUTIES, *([key] if key else [])]
     _only(given, [*ours, *shared, *_keys(adapter.config_class)], place)
@@ -169,10 +179,8 @@ def _connector(name: str, value: Any, folder: Path, embedded: Any) -> ConnectorE
 def _collected(adapter: AdapterClass, path: Path, place: str) -> Document:
     if ":/" in str(path):
         raise BadConfig(f"{place}: expected a file, not a URL. Download the document and name its path.")
-    try:
+    with placed(place):
         return adapter.collect(path, importing.limits())
-    except BadConfig as error:
-        raise BadConfig(f"{place}: {error}") from None
 
 
 def _embedded(entry: str, value: Any, place: str) -> Document:

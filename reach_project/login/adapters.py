@@ -23,9 +23,9 @@ from audit import crypto
 from audit.signals import METHOD, address_of
 from reach_project.login import attempts, mfa_middleware, oidc
 from reach_project.login.config import is_loopback
+from reach_project.login.pages import TOO_MANY
 
 FRESH_SECONDS = 300
-TOO_MANY = gettext_lazy("Too many attempts. Wait a few minutes, then try again.")
 
 
 class Accounts(DefaultAccountAdapter):

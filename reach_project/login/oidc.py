@@ -14,7 +14,7 @@ from allauth.socialaccount.providers.openid_connect.views import OpenIDConnectOA
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_GET
@@ -22,7 +22,7 @@ from requests import RequestException
 
 from reach_project.login import attempts, people
 from reach_project.login.config import is_protected
-from reach_project.login.pages import too_many
+from reach_project.login.pages import refuse, too_many
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ class Exchange(OpenIDConnectOAuth2Adapter):
                 )
             else:
                 text = _("You are in none of the groups that may use Agent-Reach. Ask your security team for access.")
-            raise ImmediateHttpResponse(_refuse(request, text, 403)) from None
+            raise ImmediateHttpResponse(refuse(request, text, 403)) from None
         # allauth takes an account that is not saved, and finds the saved one by issuer and subject.
         account = SocialAccount(provider=link.provider, uid=link.uid, extra_data=link.extra_data)
         return SocialLogin(user=User(), account=account, provider=provider)
@@ -125,7 +125,7 @@ def callback(request: HttpRequest) -> Any:
 
 def trouble(request: HttpRequest, error: Exception | None) -> HttpResponse:
     if error is None:
-        return _refuse(request, _("The login was cancelled, refused by the identity provider, or is too old."), 401)
+        return refuse(request, _("The login was cancelled, refused by the identity provider, or is too old."), 401)
     if isinstance(error, Unfit):
         cause = str(error)
     elif isinstance(error, OAuth2Error):
@@ -133,8 +133,4 @@ def trouble(request: HttpRequest, error: Exception | None) -> HttpResponse:
     else:
         cause = f"{type(error).__name__}. Check REACH_OIDC_ISSUER, and that this machine reaches and trusts it"
     logger.warning("A login at the identity provider failed: %s.", cause)
-    return _refuse(request, _("The identity provider could not be used. The gateway's log says why."), 502)
-
-
-def _refuse(request: HttpRequest, text: str, status: int) -> HttpResponse:
-    return render(request, "account/refused.html", {"text": text}, status=status)
+    return refuse(request, _("The identity provider could not be used. The gateway's log says why."), 502)

@@ -13,6 +13,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
 from audit import events
 from audit.signals import address_of
@@ -20,6 +21,7 @@ from reach_project.login import accounts, attempts, mfa_middleware
 from reach_project.login.config import is_loopback
 
 PREFIXES = ("/admin/login/", "/admin/account/", "/admin/password_change/")
+TOO_MANY = gettext_lazy("Too many attempts. Wait a few minutes, then try again.")
 
 
 class PasswordForm(LoginForm):
@@ -62,7 +64,7 @@ def local_only(view: Callable[..., Any]) -> Callable[..., Any]:
     def checked(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         if accounts.is_from_provider(request.user):
             text = _("Your identity provider manages your password and second factors.")
-            return render(request, "account/refused.html", {"text": text}, status=403)
+            return refuse(request, text, 403)
         return view(request, *args, **kwargs)
 
     return login_required(checked)
@@ -81,5 +83,8 @@ def change_password(request: HttpRequest) -> HttpResponse:
 
 def too_many(request: HttpRequest) -> HttpResponse:
     attempts.count(attempts.account_tried(request))
-    text = _("Too many attempts. Wait a few minutes, then try again.")
-    return render(request, "account/refused.html", {"text": text}, status=429)
+    return refuse(request, str(TOO_MANY), 429)
+
+
+def refuse(request: HttpRequest, text: str, status: int) -> HttpResponse:
+    return render(request, "account/refused.html", {"text": text}, status=status)

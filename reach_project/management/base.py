@@ -9,7 +9,7 @@ from django.core.management import BaseCommand, CommandError
 
 from registry.adapters.base import BadConfig
 from registry.models import Agent, Connector
-from registry.settings import unknown_key
+from registry.spelling import nearest, suggestion
 
 Named = TypeVar("Named", Agent, Connector)
 
@@ -41,7 +41,7 @@ class OperatorCommand(BaseCommand):
 def named(model: type[Named], name: str) -> Named:
     if found := model.objects.filter(name=name).first():
         return found
-    hint = unknown_key(name, set(model.objects.values_list("name", flat=True))).removeprefix("unknown key.")
+    hint = suggestion(nearest(name, model.objects.values_list("name", flat=True)))
     raise CommandError(f"There is no {model._meta.model_name} '{name}'.{hint}")
 
 

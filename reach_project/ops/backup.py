@@ -17,9 +17,11 @@ from django.utils import timezone
 from psycopg import sql
 
 from audit import chain, crypto, events
+from reach_project.conf import keys
 from reach_project.ops import backup_format, keyring
 from reach_project.ops.backup_format import Refused
 from reach_project.server import database
+from reach_project.server.database import fetch
 
 FRAME_BYTES = 1 << 20
 
@@ -49,12 +51,6 @@ class Manifest(msgspec.Struct):
     sealed: int  # The seq of the last sealed event.
 
 
-def fetch(statement: str | sql.Composed, *params: Any) -> list[tuple[Any, ...]]:
-    with connection.cursor() as cursor:
-        cursor.execute(statement if isinstance(statement, str) else statement.as_string(), params or None)
-        return cursor.fetchall() if cursor.description else []
-
-
 def tables() -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for table, column, _ in fetch(COLUMNS):
@@ -68,7 +64,7 @@ def copying(table: str, columns: list[str], direction: str) -> sql.Composed:
 
 
 def require_keys() -> None:
-    if lacking := [name for name in keyring.missing() if name in keyring.FOR_DATA]:
+    if lacking := [name for name in keys.missing() if name in keyring.FOR_DATA]:
         raise Refused(f"Keys are missing: {', '.join(lacking)}. Set those of the gateway that the data belongs to.")
 
 

@@ -22,10 +22,11 @@ from audit.models import Pending
 from gateway.monitoring import health
 from gateway.runtime.adapter_pool import AdapterPool
 from reach_project.celery import app
+from reach_project.conf import keys
 from reach_project.conf.home import StartError
 from reach_project.ops import heartbeat, keyring, stored_rules
-from reach_project.ops.backup import fetch
 from reach_project.server import broker, database
+from reach_project.server.database import fetch
 from registry import catalogue
 from registry.adapters.base import BadConfig, Fault
 from registry.adapters.messages import alerting
@@ -58,12 +59,12 @@ def examine(wait: float) -> Iterator[Finding]:
                 yield Finding("skip", "the rest", "It needs the tables.")
                 return
             yield _triggers()
-            yield (keys := _keys())
+            yield (key_check := _keys())
             yield from _background(wait)
             yield _sealer()
             yield _checkpoint_file()
             yield from _rules()
-            if keys.verdict == "FAIL":
+            if key_check.verdict == "FAIL":
                 yield Finding("skip", "alerts, connectors", "They need the keys.")
             else:
                 yield from _alerts()
@@ -116,7 +117,7 @@ def _triggers() -> Finding:
 
 
 def _keys() -> Finding:
-    if missing := keyring.missing():
+    if missing := keys.missing():
         return Finding("FAIL", "keys", f"Missing: {', '.join(missing)}. Set them as the running gateway has them.")
     tried, unopened = keyring.try_stored()
     problems = keyring.identity_problems()

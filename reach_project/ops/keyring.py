@@ -20,12 +20,6 @@ from registry.models import ConnectorSecret
 FOR_DATA = ("REACH_ENCRYPTION_KEYS", "REACH_DIGEST_KEY", "REACH_SIGNING_KEY")
 
 
-def missing() -> list[str]:
-    """The variables of the keys that neither the environment nor the home gives."""
-    found = keys.existing(settings.REACH_HOME)
-    return [key.variable for key in keys.KEYS if key.setting not in found]
-
-
 def fresh() -> dict[str, str]:
     return {key.variable: _as_text(secrets.token_bytes(keys.KEY_BYTES)) for key in keys.KEYS}
 

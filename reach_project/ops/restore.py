@@ -29,9 +29,10 @@ from gateway.models import Call, Circuit, Meter
 from gateway.services import kill_switches
 from permissions.models import Session
 from reach_project.ops import backup, backup_format, heartbeat, keyring
-from reach_project.ops.backup import Manifest, fetch
+from reach_project.ops.backup import Manifest
 from reach_project.ops.backup_format import Refused
 from reach_project.server import database
+from reach_project.server.database import fetch
 from registry import staff
 from registry.models import Connector
 

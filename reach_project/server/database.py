@@ -43,6 +43,12 @@ def conninfo() -> str:
     return make_conninfo("", **{name: value for name, value in parameters.items() if isinstance(value, str | int)})
 
 
+def fetch(statement: str | sql.Composed, *params: Any) -> list[tuple[Any, ...]]:
+    with connection.cursor() as cursor:
+        cursor.execute(statement if isinstance(statement, str) else statement.as_string(), params or None)
+        return cursor.fetchall() if cursor.description else []
+
+
 def is_pooled(client: psycopg.Connection[Any]) -> bool:
     """Whether a pooler stands in between. A pooler gives its client a made-up backend process id."""
     return client.execute("SELECT pg_backend_pid()").fetchone() != (client.info.backend_pid,)
@@ -90,13 +96,11 @@ def prepare(*, upgrade: bool) -> None:
     """
     ensure_tables(upgrade=upgrade)
     if _stamp_of(DIGEST_MARKED) is None:
-        with transaction.atomic(), connection.cursor() as cursor:
-            cursor.execute("SELECT pg_advisory_xact_lock(%s)", [MARK_LOCK])
-            cursor.execute(
-                "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = %s::regclass", [DIGEST_MARKED]
-            )
-            if cursor.fetchone()[0] and _stamp_of(DIGEST_MARKED) is None:
-                cursor.execute(f"COMMENT ON TABLE {DIGEST_MARKED} IS %s", [digest_mark()])
+        with transaction.atomic():
+            fetch("SELECT pg_advisory_xact_lock(%s)", MARK_LOCK)
+            owns = fetch("SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = %s::regclass", DIGEST_MARKED)
+            if owns == [(True,)] and _stamp_of(DIGEST_MARKED) is None:
+                fetch(f"COMMENT ON TABLE {DIGEST_MARKED} IS %s", digest_mark())
     if has_other_digest_key():
         raise StartError(OTHER_DIGEST_KEY)
 
@@ -111,9 +115,7 @@ def has_other_digest_key() -> bool:
 
 
 def _stamp_of(table: str) -> str | None:
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT obj_description(to_regclass(%s), 'pg_class')", [table])
-        stamp: str | None = cursor.fetchone()[0]
+    stamp: str | None = fetch("SELECT obj_description(to_regclass(%s), 'pg_class')", table)[0][0]
     return stamp
 
 

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -44,7 +44,7 @@ class Child:
     _start_at: float = field(default=0, init=False)
     _pause: float = field(default=0, init=False)
 
-    def tend(self, env: Mapping[str, str], *, starting: bool) -> None:
+    def tend(self, *, starting: bool) -> None:
         """Start the child if it is due. One that keeps dying gets longer and longer pauses."""
         now = time.monotonic()
         if self._process is None:
@@ -52,7 +52,7 @@ class Child:
                 self._start_at = now
                 self._process = subprocess.Popen(
                     self.command,
-                    env={**os.environ, **env, SUPERVISED: "1"},
+                    env={**os.environ, SUPERVISED: "1"},
                     stdin=subprocess.PIPE,
                     stdout=2,
                     pass_fds=self.pass_fds,
@@ -101,16 +101,9 @@ def announce(listener: socket.socket) -> None:
 
 
 def run_everything(
-    host: str,
-    port: int,
-    workers: int = 1,
-    *,
-    children: Sequence[Child] = (),
-    env: Mapping[str, str] | None = None,
-    prepare: Callable[[], None] = lambda: None,
-    on_ready: Callable[[str], None] = lambda address: None,
+    host: str, port: int, workers: int, *, on_ready: Callable[[str], None], prepare: Callable[[], None] = lambda: None
 ) -> None:
-    """Run the database, web, worker, beat and `children` in REACH_HOME until a signal stops them.
+    """Run the database, web, worker and beat in REACH_HOME until a signal stops them.
 
     `prepare` runs once the tables are current, before any child starts. `on_ready` gets the local URL once the web
     server answers; it runs in a thread, so it may wait, and an error in it stops everything.
@@ -124,15 +117,15 @@ def run_everything(
             write_atomically(home / "address", settings.REACH_PUBLIC_URL)
             database.prepare(upgrade=True)
             prepare()
-            ours = [*web_children(listener, workers), Child("worker", reach("worker")), Child("beat", reach("beat"))]
-            supervise([*children, *ours], listener, env=env or {}, watchdog=watchdog, on_ready=on_ready, alone=True)
+            children = web_children(listener, workers)
+            children += [Child("worker", reach("worker")), Child("beat", reach("beat"))]
+            supervise(children, listener, watchdog=watchdog, on_ready=on_ready, alone=True)
 
 
 def supervise(
     children: Sequence[Child],
     listener: socket.socket,
     *,
-    env: Mapping[str, str],
     on_ready: Callable[[str], None],
     watchdog: Watchdog | None = None,
     alone: bool = False,
@@ -156,13 +149,13 @@ def supervise(
     with _stop_signals() as received:
         try:
             for child in children:
-                child.tend(env, starting=True)
+                child.tend(starting=True)
             threading.Thread(target=greet, daemon=True).start()
             while not received:
                 if watchdog is not None:
                     watchdog.revive()
                 for child in children:
-                    child.tend(env, starting=not answering.is_set())
+                    child.tend(starting=not answering.is_set())
                 if greeted.done():
                     greeted.result()
                 time.sleep(0.1)

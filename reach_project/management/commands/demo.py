@@ -1,23 +1,14 @@
 import threading
-from argparse import ArgumentParser
 from typing import Any
-
-from django.core.management import BaseCommand
 
 from reach_project.demo import company, tour
 from reach_project.demo.shop import Shop
-from reach_project.server import supervisor, web
+from reach_project.management.commands import up
+from reach_project.server import supervisor
 
 
-class Command(BaseCommand):
+class Command(up.Command):
     help = "Run a sample company in a home of its own, with a guided first approval."
-
-    def add_arguments(self, parser: ArgumentParser) -> None:
-        web.add_arguments(parser)
-
-    def needs_database(self, options: dict[str, Any]) -> bool:
-        """The supervisor opens it, once it knows that the home and the port are free."""
-        return False
 
     def handle(self, *args: Any, **options: Any) -> None:
         self.stderr.write("Starting the demo...", style_func=str)

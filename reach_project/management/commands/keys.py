@@ -6,6 +6,7 @@ from typing import Any
 
 from django.core.management import CommandError
 
+from reach_project.conf import keys
 from reach_project.management.base import OperatorCommand
 from reach_project.ops import keyring
 
@@ -29,7 +30,7 @@ class Command(OperatorCommand):
                     raise CommandError(f"{name!r} is not the name of a variable.")
             # Hex needs no quoting in a URL.
             values = {name: secrets.token_hex(24) for name in options["names"]} | keyring.fresh()
-        elif missing := keyring.missing():
+        elif missing := keys.missing():
             raise CommandError(f"Keys are missing: {', '.join(missing)}. Run this where the gateway runs.")
         else:
             values = keyring.current()

@@ -22,7 +22,7 @@ class Command(BaseCommand):
         with web.listen(options["host"], options["port"]) as listener:
             supervisor.announce(listener)
             children = supervisor.web_children(listener, options["workers"])
-            supervisor.supervise(children, listener, env={}, on_ready=_greet)
+            supervisor.supervise(children, listener, on_ready=_greet)
 
 
 def _greet(address: str) -> None:

@@ -47,11 +47,9 @@ REDIRECTS = {
     "login": "/admin/",
     "approvals_approval_ticked": "/admin/approvals/approval/",
     "audit_event_export": r"/admin/audit/event/\?format=none",
-    "audit_event_timeline": "/admin/audit/event/",
     "audit_feedtoken_history": r"/admin/audit/event/\?type=siem_token.issued",
     "registry_connector_review": r"/admin/registry/connector/\d+/change/",
     "registry_tool_review": r"/admin/registry/tool/\d+/change/",
-    "registry_tool_restore": r"/admin/registry/tool/\d+/change/",
     "gateway_deadletter_error": r"/admin/gateway/deadletter/[\w-]+/change/",
 }
 ACTIONS = {
@@ -87,10 +85,13 @@ def address(pattern, world):
         return reverse(name, args=["registry"] if pattern.name == "app_list" else [1, 1])
     if pattern.name == "autocomplete":
         return reverse(name) + "?app_label=permissions&model_name=grantedtool&field_name=tool"
-    if not pattern.pattern.regex.groups:
-        return reverse(name) + ("?format=none" if pattern.name == "audit_event_export" else "")
-    model = pattern.name.split("_")[1]
-    return reverse(name, args=[getattr(world, model).pk])
+    queries = {
+        "audit_event_export": "?format=none",
+        "audit_event_timeline": f"?call={world.call.pk}",
+        "registry_tool_restore": "?version=1",
+    }
+    rows = [getattr(world, pattern.name.split("_")[1]).pk] if pattern.pattern.regex.groups else []
+    return reverse(name, args=rows) + queries.get(pattern.name, "")
 
 
 def state():
