@@ -128,6 +128,7 @@ def _with_nearest_tool(problem: RuleProblem, rules: Rules) -> RuleProblem:
     return replace(problem, nearest=spelling.nearest(rules.require.tool, names, 0.8))
 
 
+@transaction.atomic  # Behind a connection pooler, a server-side cursor lasts only as long as its transaction.
 def _load(rows: QuerySet[Tool]) -> dict[int, CheckedTool]:
     columns = ("pk", "name", "version__spec", "connector__type", "stored_settings", "risk", "lost")
     return {

@@ -33,7 +33,7 @@ from registry.settings import AgentSettings
 class AgentForm(Form):
     name = forms.CharField(label=gettext_lazy("Name"), max_length=64, help_text=gettext_lazy("Also its `client_id`."))
     roles = forms.ModelMultipleChoiceField(
-        None,
+        Role.objects.none(),
         label=gettext_lazy("Roles"),
         help_text=gettext_lazy("It may call only what its roles are granted."),
         required=False,

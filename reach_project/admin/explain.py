@@ -172,7 +172,7 @@ class ExplainAdmin(BaseAdmin):
         )
         if event and data is None:
             intro = _("Some of the recorded parameters are masked. Put values in their place, and press Explain.")
-        more = {
+        more: dict[str, Any] = {
             "intro": intro,
             "properties": properties,
             "submit": _("Explain"),

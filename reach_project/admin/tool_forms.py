@@ -37,7 +37,7 @@ class ToolForm(Form):
         self.tool, self.by = tool, person(request)
 
     def new_settings(self) -> JSON:
-        return self.tool.stored_settings | self.cleaned_data
+        return {**self.tool.stored_settings, **self.cleaned_data}
 
     def save(self) -> bool:
         place = f"connectors.{self.tool.connector}.tools.{self.tool.short_name}"
