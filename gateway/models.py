@@ -35,6 +35,7 @@ class Call(models.Model):
     agent = models.CharField(_("agent"), max_length=64)
     session_id = models.UUIDField(_("session"))
     user = models.CharField(_("user"), max_length=200, blank=True)
+    person = models.CharField(max_length=64, db_default="")  # The key of a verified user's identity.
     tenant = models.CharField(_("tenant"), max_length=200, blank=True)
     connector = models.CharField(_("connector"), max_length=40)
     system = models.CharField(max_length=61)  # The connector and, outside production, `@environment`.

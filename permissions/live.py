@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from permissions import checker, twins
+from permissions.identity import Identity
 from permissions.rules import Rules
 from registry.adapters.base import JSON
 from registry.catalogue import Catalogue, LiveTool
@@ -31,6 +32,12 @@ class Caller:
     chain: tuple[str, ...] = ()  # The agents through which its task was delegated, first to last.
     trace_id: str = ""  # The trace of the delegated task.
     deadline: datetime | None = None
+    identity: Identity | None = None  # None where the user is only asserted, and for a long token.
+    client: str = ""  # The client that its user signed in with. It is the same each time that they do.
+
+    @property
+    def person(self) -> str:
+        return self.identity.key if self.identity else ""
 
     @property
     def verified(self) -> bool:

@@ -5,6 +5,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from audit import crypto, exactjson
+from permissions.identity import Identity
 from permissions.live import Caller
 from permissions.rules import Rules
 from registry.adapters.base import JSON
@@ -125,6 +126,10 @@ class Session(models.Model):
     scene = models.CharField(_("scene"), max_length=200, blank=True)
     scope = models.JSONField(_("scope"), null=True, blank=True)  # Patterns that narrow its tools, or null for all.
     claims = models.BinaryField(null=True)  # The encrypted claims of the JWT that proved its user.
+    # Who its verified user is, and the client that they signed in with. A delegated session has its parent's.
+    issuer = models.TextField(blank=True, default="", db_default="")
+    subject = models.TextField(blank=True, default="", db_default="")
+    client = models.TextField(_("client"), blank=True, default="", db_default="")
     # The session that delegated to this one.
     parent = models.ForeignKey("self", models.SET_NULL, null=True, blank=True, related_name="+")
     chain = models.JSONField(_("delegated by"), default=list, blank=True)
@@ -137,9 +142,14 @@ class Session(models.Model):
         verbose_name = _("session")
         verbose_name_plural = _("sessions")
         default_permissions = ("view", "change")
+        indexes = [models.Index(fields=["subject"], condition=~models.Q(subject=""), name="sessions_by_person")]
 
     def __str__(self) -> str:
         return str(self.id)[:8]
+
+    @property
+    def identity(self) -> Identity | None:
+        return Identity(self.issuer, self.subject) if self.issuer else None
 
     def keep(self, claims: JSON | None) -> None:
         self.claims = None if claims is None else crypto.encrypt(exactjson.dumps(claims), f"claims:{self.id}")
@@ -160,4 +170,6 @@ class Session(models.Model):
             tuple(self.chain),
             self.trace_id,
             self.expires_at if self.chain else None,
+            self.identity,
+            self.client,
         )

@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from audit import events
 from permissions.claims import no_later_than_jwt
+from permissions.identity import LOCAL_ISSUER, Identity
 from permissions.live import Caller, forbidden_name
 from permissions.models import Session
 from registry import secrets, services
@@ -22,6 +23,7 @@ TOKEN_PREFIX = "reach_at"
 MAX_SCOPE = 200
 
 _NAME = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff]{0,200}")
+_SUBJECT = re.compile(r"[^\x00\ud800-\udfff]{1,255}")
 _PATTERN = re.compile(r"[A-Za-z0-9_.*-]{1,320}")
 
 
@@ -60,10 +62,21 @@ def open_session(
     by: Actor | None = None,
     parent: Session | None = None,
     trace_id: str = "",
+    client: str = "",
 ) -> tuple[Session, str]:
-    """Return the session and its token, or raise `SessionRefused`."""
-    if claims is not None:
+    """Return the session and its token, or raise `SessionRefused`.
+
+    With a `client`, its user has signed in here, and `claims` are our own. Otherwise they are those of a JWT.
+    """
+    identity = None
+    if client:
+        assert claims is not None
+        identity = Identity(claims["iss"], claims["sub"])
+    elif claims is not None:
         user, tenant = claimed(agent, claims, user, tenant)
+        identity = _identity_in(claims, user)
+    if parent:
+        identity, client = parent.identity, parent.client
     if not all(_NAME.fullmatch(name) for name in (user, tenant, scene)):
         raise SessionRefused("A user, tenant or scene has at most 200 characters, and no control character.")
     if key := forbidden_name(agent.settings, user, tenant, scene):
@@ -88,7 +101,10 @@ def open_session(
         parent=parent,
         chain=[*parent.chain, parent.agent.name] if parent else [],
         trace_id=trace_id,
+        client=client,
     )
+    if identity:
+        session.issuer, session.subject = identity.issuer, identity.subject
     session.keep(claims)
     session.save(force_insert=True)
     events.record(
@@ -103,9 +119,17 @@ def open_session(
         trace_id=trace_id,
         chain=[*session.chain, agent.name] if parent else None,
         user_verified=claims is not None if user else None,
+        client=client or None,
         long_token_until=session.expires_at.isoformat() if by else None,
     )
     return session, token
+
+
+def _identity_in(claims: JSON, user: str) -> Identity:
+    identity = Identity(claims["iss"].rstrip("/"), str(claims.get("sub") or user))
+    if identity.issuer == LOCAL_ISSUER or not _SUBJECT.fullmatch(identity.subject):
+        raise SessionRefused("The user's token has an `iss` or `sub` that cannot name a person.", "invalid_grant")
+    return identity
 
 
 def _expiry(lifetime: timedelta, claims: JSON | None) -> datetime:
@@ -127,16 +151,17 @@ def continue_session(
     if claims is None:
         raise SessionRefused("`session_id` continues a verified user's session, and needs their JWT.")
     # Locked, so that ending the session either refuses this or ends the new token too.
-    own = agent.sessions.filter(ended_at=None, claims__isnull=False, chain=[]).select_for_update(no_key=True)
+    own = agent.sessions.filter(ended_at=None, claims__isnull=False, chain=[], client="").select_for_update(no_key=True)
     try:
         session = own.get(pk=session_id)
     except (Session.DoesNotExist, ValidationError):
         raise SessionRefused("This agent has no such session to continue. Open a new one.", "invalid_grant") from None
-    provider, earlier = agent.settings.identity_provider, session.as_caller().claims
-    assert provider is not None and earlier is not None
+    provider = agent.settings.identity_provider
+    assert provider is not None
     if not provider.tenant_claim:
         tenant = tenant or session.tenant
-    if claimed(agent, claims, user, tenant) != (session.user, session.tenant) or claims["iss"] != earlier["iss"]:
+    user, tenant = claimed(agent, claims, user, tenant)
+    if (user, tenant, _identity_in(claims, user)) != (session.user, session.tenant, session.identity):
         raise SessionRefused("That session is for another user or tenant.", "invalid_grant")
     if scene not in ("", session.scene) or (scope is not None and scope.split() != session.scope):
         raise SessionRefused("A session keeps its scene and scope. Open a new one for others.")

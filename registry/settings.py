@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -215,8 +215,10 @@ class AgentLimits(Strict):
     session: Rate = Field(default="200/min", description="The calls of one session.")
     tool: Rate = Field(default="50/min", description="The calls of one session to one tool.")
     agent: Rate = Field(default="6000/min", description="The calls of all its sessions together.")
+    person: Rate = Field(default="600/min", description="The calls of all the sessions of one signed-in person.")
     tokens: Rate = Field(default="600/min", description="The tokens that it may ask for.")
     open_approvals: int = Field(default=100, ge=1, description="How many of its calls may wait for a person at once.")
+    person_approvals: int = Field(default=20, ge=1, description="How many of those may be one signed-in person's.")
     open_delegations: int = Field(
         default=20, ge=1, description="How many of its tasks may be with other agents at once."
     )
@@ -237,6 +239,15 @@ class IdentityProvider(Strict):
     )
 
 
+class SignIn(Strict):
+    groups: list[Name] = Field(
+        min_length=1, description="The identity provider's groups, or those given with `reach user add --member-of`."
+    )
+
+    def admits(self, groups: Iterable[str]) -> bool:
+        return not set(self.groups).isdisjoint(groups)
+
+
 class AgentSettings(Strict):
     description: str = Field(default="", description="What the agent is for.")
     user: Literal["none", "asserted", "verified"] = Field(
@@ -249,6 +260,7 @@ class AgentSettings(Strict):
     identity_provider: IdentityProvider | None = Field(
         default=None, description="Who issues the JWTs of verified users."
     )
+    sign_in: SignIn | None = Field(default=None, description="Who may use it from their own MCP client.")
     tenants: list[Name] = Field(default=[], description="The tenants that its sessions may name.")
     scenes: list[Name] = Field(default=[], description="The scenes that its sessions may name.")
     callback_url: WebAddress = Field(default="", description="Where the outcomes of its held and async calls are sent.")

@@ -140,6 +140,7 @@ def _accept(call: Authorized, preview: Preview | None = None, redacted: Redacted
         agent_id=caller.agent_id,
         agent=caller.agent,
         user=caller.user,
+        person=caller.person,
         tenant=caller.tenant,
         connector=tool.connector.name,
         system=tool.connector.key,
@@ -172,6 +173,7 @@ def _accept(call: Authorized, preview: Preview | None = None, redacted: Redacted
         challenge=challenge,
         budgets=budgets,
         open_approvals=limits.open_approvals if status == Status.PENDING_APPROVAL else None,
+        own_approvals=limits.person_approvals if status == Status.PENDING_APPROVAL and caller.client else None,
         open_delegations=limits.open_delegations if call.kind == Kind.DELEGATION else None,
     )
 

@@ -34,9 +34,9 @@ PAGE_BYTES = 5_000_000
 
 
 def _own_calls(caller: Caller) -> QuerySet[Call]:
-    """The calls of the same agent, user and tenant, in any session."""
+    """The calls of the same agent, user, person and tenant, in any session."""
     approval = Approval.objects.filter(pk=OuterRef("pk"))
-    calls = Call.objects.filter(agent_id=caller.agent_id, user=caller.user, tenant=caller.tenant)
+    calls = Call.objects.filter(agent_id=caller.agent_id, user=caller.user, person=caller.person, tenant=caller.tenant)
     return calls.annotate(
         waits_until=Subquery(approval.values("expires_at")), waits_as=Subquery(approval.values("kind"))
     ).defer("facts")

@@ -12,6 +12,14 @@ from registry.catalogue import LiveTool
 
 
 def scoped(caller: Caller, tool: LiveTool, kind: str, value: Any) -> str:
+    """As `_by_name`, and nothing of a verified user's matches that of another who has, or asserts, their name."""
+    named = _by_name(caller, tool, kind, value)
+    if caller.identity is None:
+        return named
+    return crypto.digest("call.person", f"{caller.person} {named}".encode())
+
+
+def _by_name(caller: Caller, tool: LiveTool, kind: str, value: Any) -> str:
     """Keyed, and scoped so that nothing matches across agents, users, tenants, environments or tools."""
     scope = [caller.agent_id, caller.user, caller.tenant, tool.connector.environment, tool.name]
     return crypto.digest(f"call.{kind}", exactjson.canonical([*scope, value]))
@@ -38,7 +46,8 @@ def changed_terms(call: Authorized, earlier: JSON) -> list[str]:
 def digest(call: Authorized) -> str:
     """Covers who asks, the final parameters and context, and the terms. This is what an approver signs."""
     covered = [call.allowed.params, call.request.body.context, terms(call)]
-    return scoped(call.request.caller, call.tool, "digest", covered)
+    # A call's session, and so its person, never changes. Stored approvals were given for this form.
+    return _by_name(call.request.caller, call.tool, "digest", covered)
 
 
 def fingerprint(call: Authorized) -> str:

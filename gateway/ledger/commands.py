@@ -59,6 +59,7 @@ class NewCall(Compared, frozen=True, kw_only=True):
     status: str
     agent: str
     user: str
+    person: str
     tenant: str
     connector: str
     system: str
@@ -97,6 +98,7 @@ class Accept(Attempt, tag="accept", frozen=True, kw_only=True):
     challenge: str | None = None  # Empty where the tool needs a code and the call has no valid one.
     budgets: list[Meter] = []  # The first with room pays.
     open_approvals: int | None = None
+    own_approvals: int | None = None  # As `open_approvals`, among the calls of its person.
     open_delegations: int | None = None
 
 

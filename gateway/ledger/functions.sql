@@ -221,6 +221,14 @@ BEGIN
             RETURN 'too_many_pending';
         END IF;
     END IF;
+    IF item ? 'own_approvals' THEN
+        IF (item->'own_approvals')::int <= (
+            SELECT count(*) FROM gateway_call
+            WHERE status = 'pending_approval' AND agent_id = (call->'agent_id')::bigint AND person = call->>'person')
+        THEN
+            RETURN 'too_many_pending';
+        END IF;
+    END IF;
     IF item ? 'open_delegations' THEN
         IF (item->'open_delegations')::int <= (
             SELECT count(*) FROM gateway_call WHERE status IN ('pending_approval', 'queued', 'running')
@@ -243,14 +251,16 @@ BEGIN
 
     INSERT INTO gateway_call (
         id, status, agent_id, agent, session_id, "user", tenant, connector, system, tool, trace_id, writes, held,
-        background, stands_in, kind, parent, fingerprint, digest, run_after, start_by, lease, lease_until, facts, request)
+        background, stands_in, kind, parent, fingerprint, digest, run_after, start_by, lease, lease_until, facts, request,
+        person)
     VALUES (
         call_id, call->>'status', (call->'agent_id')::bigint, call->>'agent', (item->>'session')::uuid, call->>'user',
         call->>'tenant', call->>'connector', call->>'system', call->>'tool', call->>'trace_id',
         (call->'writes')::boolean, call->>'status' = 'pending_approval', call->>'status' <> 'running',
         item ? 'replaces', call->>'kind', (call->>'parent')::uuid, call->>'fingerprint', call->>'digest',
         CASE call->>'status' WHEN 'queued' THEN now() END, (call->>'start_by')::timestamptz, (item->'lease')::bigint,
-        now() + make_interval(secs => (item->'lease_seconds')::int), call->>'facts', decode(call->>'request', 'base64'));
+        now() + make_interval(secs => (item->'lease_seconds')::int), call->>'facts', decode(call->>'request', 'base64'),
+        coalesce(call->>'person', ''));
     IF budget IS NOT NULL THEN
         PERFORM gateway_reserve(call_id, budget);
     END IF;

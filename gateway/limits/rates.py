@@ -18,6 +18,7 @@ LIMITS = {
     "refusals": "This agent, which keeps sending calls that are refused or repeated,",
     "session": "This session",
     "tool": "This session, for this tool,",
+    "person": "This person",
     "agent": "This agent",
     "system": "This connector",
     "recipient": "This recipient",
@@ -42,6 +43,8 @@ def of_caller(call: Authorized) -> list[Meter]:
     caller = call.request.caller
     limits = call.policy.agents[caller.agent_id].settings.limits
     meters = [meter(f"agent:{caller.agent_id}", limits.agent), meter(f"session:{caller.id}", limits.session)]
+    if caller.client:
+        meters.append(meter(f"person:{caller.agent_id}:{caller.person}", limits.person))
     if not call.request.is_lookup:
         meters.append(meter(f"tool:{caller.id}:{call.tool.id}", limits.tool))
     return meters
@@ -61,7 +64,10 @@ def of_previews(call: Authorized) -> list[Meter]:
     """A preview may read from the system before any call is admitted, so it has a count of its own."""
     caller = call.request.caller
     limits = call.policy.agents[caller.agent_id].settings.limits
-    return [meter(f"previews:{caller.id}", limits.session), meter(f"previews:{caller.agent_id}", limits.agent)]
+    meters = [meter(f"previews:{caller.id}", limits.session), meter(f"previews:{caller.agent_id}", limits.agent)]
+    if caller.client:
+        meters.append(meter(f"previews:{caller.agent_id}:{caller.person}", limits.person))
+    return meters
 
 
 def of_system(connector: LiveConnector) -> list[Meter]:
@@ -95,7 +101,8 @@ def refusal(verdict: Verdict) -> Refusal:
             message = f"{LIMITS[name]} has reached its limit of calls. Wait {seconds} s."
             return Refusal("rate_limited", message, retry_after=seconds, why=f"the limit `{name}`")
         case No.TOO_MANY_PENDING:
-            return Refusal("rate_limited", "Too many of this agent's calls already wait for a person.", retry_after=60)
+            message = "Too many of this agent's calls, or of this user's, already wait for a person."
+            return Refusal("rate_limited", message, retry_after=60)
         case No.TOO_MANY_DELEGATIONS:
             return Refusal("rate_limited", "Too many of this agent's tasks are with other agents.", retry_after=30)
         case No.BUSY:

@@ -53,11 +53,6 @@ class Accounts(DefaultAccountAdapter):
             attempts.count(attempts.account_tried(self.request))
         return super().validation_error(code, *args)
 
-    def pre_login(self, request: HttpRequest, user: User, **kwargs: Any) -> Any:
-        if not user.is_staff:
-            return self.respond_user_inactive(request, user)
-        return super().pre_login(request, user, **kwargs)
-
     def respond_user_inactive(self, request: HttpRequest, user: User) -> HttpResponse:
         attempts.failed(request, user.username, "disabled")
         messages.error(request, _("This account is disabled."))

@@ -1,0 +1,24 @@
+"""Keeps people who are not staff out of the admin. They share its login pages, and nothing else."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils.deprecation import MiddlewareMixin
+from django.utils.translation import gettext as _
+
+from reach_project.login.pages import refuse
+
+OWN_PAGE = "/me/"
+
+
+class StaffMiddleware(MiddlewareMixin):
+    def process_view(self, request: HttpRequest, view: Callable[..., Any], *args: Any) -> HttpResponse | None:
+        """The admin itself would send them to the login page, which would send them back."""
+        page = request.resolver_match
+        if not page or page.namespace != "admin" or not request.user.is_authenticated or request.user.is_staff:
+            return None
+        if page.url_name == "index":
+            return redirect(OWN_PAGE)
+        return refuse(request, _("This page is for staff."), 403)
