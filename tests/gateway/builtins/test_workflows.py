@@ -215,7 +215,7 @@ def test_a_workflow_killed_between_steps_finishes_with_each_step_sent_once(syste
     rest = {"type": "rest", "openapi": "erp.json", "base_url": system.url}
     flows = {"type": "workflow", "workflows": {"settle": declared(NOTE, READ | {"tool": "crm.getOrder"}, REFUND)}}
     configuration = {
-        "connectors": {"erp": rest, "crm": rest, "flows": flows},
+        "connectors": {"erp": rest | {"tools": {"refund": {"risk": "write"}}}, "crm": rest, "flows": flows},
         "roles": {"all": {"grants": [{"tools": [*TOOLS, "crm.getOrder"]}]}},
         "agents": {"helpdesk": {"roles": ["all"]}},
     }

@@ -20,6 +20,7 @@ def test_an_approver_sets_up_a_passkey_and_logs_in_with_it(company, erp, ben, br
     added = devtools.send("WebAuthn.addVirtualAuthenticator", {"options": device | {"isUserVerified": True}})
 
     def begin():
+        page.wait_for_load_state("networkidle")  # A navigation that is still under way would abort the next.
         page.context.clear_cookies()
         page.goto(link)
 
