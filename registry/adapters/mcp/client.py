@@ -9,7 +9,7 @@ import itertools
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 
 import mcp_types as types
@@ -32,13 +32,16 @@ from registry.adapters.base import (
     Preview,
 )
 from registry.adapters.http import replies, rpc
-from registry.adapters.http.messages import Outgoing
+from registry.adapters.http.messages import HEADER_NAME, Outgoing
 from registry.adapters.http.replies import Reply
 from registry.adapters.mcp.config import McpConfig
 from registry.adapters.mcp.streams import EventClient, message_in
 
 MOST_IDLE_SESSIONS = 100
+MOST_COOKIES = 20
 _GOODBYE_SECONDS = 1.0
+_SET_COOKIE = re.compile(rf"({HEADER_NAME.pattern}) *= *([ -:<-~]{{0,4096}})(;.*)?")
+_EXPIRED = re.compile(r"; *max-age *= *(0+|-\d+) *(;|$)", re.IGNORECASE)
 _US = {"name": "agent-reach", "version": version("django-agent-reach")}
 _ENVELOPE = {
     types.PROTOCOL_VERSION_META_KEY: LATEST_MODERN_VERSION,
@@ -56,6 +59,19 @@ _REFUSALS = (
 class Session:
     revision: str = ""  # Empty before the handshake.
     id: str = ""  # Empty where the server keeps no state.
+    # A load balancer sets one to send the session's requests to the node that knows it.
+    cookies: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+
+    def note_cookies(self, reply: Reply) -> None:
+        if not self.id:  # All callers share such a session, and a cookie could carry one's state to another.
+            return
+        for line in reply.headers.get_list("set-cookie"):
+            cookie = _SET_COOKIE.fullmatch(line)
+            if not cookie:
+                continue
+            self.cookies.pop(cookie[1], None)
+            if cookie[2] and not _EXPIRED.search(line) and len(self.cookies) < MOST_COOKIES:
+                self.cookies[cookie[1]] = cookie[2].strip()
 
     def headers(self) -> dict[str, str]:
         found = {"MCP-Protocol-Version": self.revision, "Mcp-Session-Id": self.id}
@@ -73,6 +89,7 @@ class McpClient:
         self._numbers = itertools.count(1)
         self._stateless: Session | None = None
         self._shakes_hands = False
+        self.capabilities: JSON = {}  # As the server last stated them.
         self._idle: dict[tuple[str, str, str], Session] = {}
         self._goodbyes: set[asyncio.Task[None]] = set()
 
@@ -133,7 +150,8 @@ class McpClient:
             if not self._shakes_hands:
                 _, answer = await self._ask(MODERN, "server/discover", {}, invocation, deadline, {})
                 match answer:
-                    case {"result": {"supportedVersions": [*revisions]}} if MODERN.revision in revisions:
+                    case {"result": {"supportedVersions": [*revisions]} as found} if MODERN.revision in revisions:
+                        self._note_capabilities(found)
                         return MODERN
             self._shakes_hands = False
             session = await self._shake_hands(invocation, deadline)
@@ -147,17 +165,25 @@ class McpClient:
     async def _shake_hands(self, invocation: Invocation, deadline: float) -> Session:
         offer = {"protocolVersion": LATEST_HANDSHAKE_VERSION, "capabilities": {}, "clientInfo": _US}
         reply, answer = await self._ask(Session(), "initialize", offer, invocation, deadline, {})
-        session = Session(str(_result(reply, answer).get("protocolVersion")), reply.headers.get("mcp-session-id", ""))
+        found = _result(reply, answer)
+        session = Session(str(found.get("protocolVersion")), reply.headers.get("mcp-session-id", ""))
         if session.revision not in HANDSHAKE_PROTOCOL_VERSIONS or not re.fullmatch(r"[!-~]{0,4096}", session.id):
             raise Permanent("The server speaks no revision of MCP that the gateway knows.")
+        session.note_cookies(reply)
+        self._note_capabilities(found)
         try:
             reply = await self._send(_post(session, {"method": "notifications/initialized"}), invocation, deadline)
+            session.note_cookies(reply)
             if reply.status >= 300:
                 raise replies.classify(reply, None, reads=True)
         except BaseException:
             self._end(session)
             raise
         return session
+
+    def _note_capabilities(self, result: JSON) -> None:
+        stated = result.get("capabilities")
+        self.capabilities = stated if isinstance(stated, dict) else {}
 
     async def _ask(
         self, session: Session, method: str, params: JSON, invocation: Invocation, deadline: float, more: dict[str, str]
@@ -168,9 +194,10 @@ class McpClient:
         request = _post(session, {"id": number, "method": method, "params": params})
         if modern:
             request.headers |= more | {"Mcp-Method": method}
-            if "name" in params:
-                request.headers["Mcp-Name"] = encode_header_value(params["name"])
+            if name := params.get("name") or params.get("uri"):
+                request.headers["Mcp-Name"] = encode_header_value(name)
         reply = await self._send(request, invocation, deadline)
+        session.note_cookies(reply)
         try:
             answer = message_in(reply, self._nesting)
         except replies.Unusable as exc:
@@ -191,7 +218,7 @@ class McpClient:
     def _end(self, session: Session) -> None:
         async def goodbye() -> None:
             with suppress(Fault):
-                request = Outgoing("DELETE", headers=session.headers())
+                request = Outgoing("DELETE", headers=session.headers(), cookies=dict(session.cookies))
                 await self._http.send(request, Invocation({}, {}, timeout=_GOODBYE_SECONDS))
 
         if session.id:
@@ -201,7 +228,8 @@ class McpClient:
 
 def _post(session: Session, message: JSON) -> Outgoing:
     headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
-    return Outgoing("POST", headers=headers | session.headers(), body=exactjson.dumps({"jsonrpc": "2.0", **message}))
+    body = exactjson.dumps({"jsonrpc": "2.0", **message})
+    return Outgoing("POST", headers=headers | session.headers(), cookies=dict(session.cookies), body=body)
 
 
 def _is_forgotten(session: Session, reply: Reply, answer: JSON) -> bool:

@@ -218,7 +218,7 @@ def test_a_bad_tool_is_skipped_with_a_warning_and_names_are_made_safe(system):
         entry("header", properties={"a": {"type": "string", "x-mcp-header": "a\r\nb"}}),
         entry("nul") | {"description": "\x00"},
         {"name": "schemaless"},
-        entry("twice"),
+        entry("twice", title="Another"),
     ]
     pages = {None: [entry("a.b"), entry("a_b"), 7, entry("line\nbreak"), entry("twice")], "2": [old_draft, *bad]}
 
@@ -239,9 +239,9 @@ def test_a_bad_tool_is_skipped_with_a_warning_and_names_are_made_safe(system):
 @pytest.mark.parametrize(
     ("page", "complaint"),
     [
-        ({"tools": [], "nextCursor": "again"}, "5 pages"),
-        ({"tools": [{}] * 3000, "nextCursor": "again"}, "5,000 tools"),
-        ({"tools": ["x" * 90_000], "nextCursor": "again"}, "200,000 bytes"),
+        ({"tools": []}, "5 pages"),
+        ({"tools": [{}] * 5001}, "5,000 tools"),
+        ({"tools": ["x" * 90_000]}, "200,000 bytes"),
         ({"tools": ["x" * 110_000]}, "100,000 bytes"),
         ({}, "not a list"),
     ],
@@ -249,7 +249,75 @@ def test_a_bad_tool_is_skipped_with_a_warning_and_names_are_made_safe(system):
 def test_a_list_past_a_limit_is_refused_whole(system, monkeypatch, page, complaint):
     monkeypatch.setattr(limits, "MOST_PAGES", 5)
     with pytest.raises(BadConfig, match=complaint):
-        tools_of(stand_in(system, lambda request: {"result": page}))
+        tools_of(stand_in(system, lambda request: {"result": page | {"nextCursor": str(request["id"])}}))
+
+
+@pytest.mark.parametrize(
+    ("pages", "warned"),
+    [
+        ({None: (["a"], ""), "": (["b"], None)}, False),
+        ({None: (["a", "b"], ""), "": (["a", "b"], "")}, False),
+        ({None: (["a", "b"], "")}, False),
+        ({None: (["a"], "1"), "1": ([], "2"), "2": (["b"], "1")}, True),
+    ],
+    ids=["empty cursor", "empty cursor ignored", "empty cursor refused", "loop"],
+)
+def test_cursors_are_followed_until_there_is_none_or_one_repeats(system, pages, warned):
+    def answer(request):
+        if request["params"].get("cursor") not in pages:
+            return {"error": {"code": -32602, "message": "Invalid cursor."}}
+        names, cursor = pages[request["params"].get("cursor")]
+        return {"result": {"tools": [*map(entry, names)], "nextCursor": cursor}}
+
+    adapter = stand_in(system, answer)
+    found = using(adapter, lambda: adapter.describe(None))
+    assert ([tool.name for tool in found.tools], bool(found.warnings)) == (["a", "b"], warned)
+    assert len(system.seen) <= 4
+
+
+@pytest.mark.parametrize("stateful", [True, False])
+def test_a_load_balancers_cookie_stays_within_its_session(system, stateful):
+    def serve(seen):
+        request, headers = json.loads(seen.body or b"{}"), {}
+        result = {"content": []}
+        if request.get("method") == "initialize":
+            node, result = f"n{len(system.seen)}", {"protocolVersion": "2025-11-25"}
+            headers = {"Set-Cookie": f"node={node}; Path=/; HttpOnly"} | ({"Mcp-Session-Id": node} if stateful else {})
+        return 200, headers, json.dumps({"id": request.get("id"), "result": result}).encode()
+
+    async def work():
+        for user in ("ana", "ben", "ana"):
+            await adapter.execute(Invocation({"name": "it", "headers": {}}, {}, user=user))
+
+    system.answer, adapter = serve, connector(system.url)
+    using(adapter, work)
+    sent = [(seen.headers.get("mcp-session-id"), seen.headers.get("cookie")) for seen in system.seen]
+    assert all(cookie == (session and f"node={session}") for session, cookie in sent)
+    assert len({cookie for _, cookie in sent}) == (3 if stateful else 1)
+
+
+@pytest.mark.parametrize("kind", list(KINDS)[:2])
+def test_resources_are_read_tools_under_grants(company, kind):
+    with closing(Wiki(**KINDS[kind])) as wiki:
+        read_ones = []
+
+        @wiki.mcp.resource("wiki://{space}/{title}")
+        def page(space: str, title: str) -> str:
+            read_ones.append(space)
+            return f"All about {title}."
+
+        services.save_connector("wiki", "mcp", {"url": wiki.url}, {}, by="operator")
+        agent = company.agent("wiki.resources_read", when='params.uri.startsWith("wiki://open/")')
+        company.grant("helpdesk", "wiki.resources_templates_list")
+
+        listed = agent.call("wiki.resources_templates_list")["result"]["resourceTemplates"]
+        assert [each["uriTemplate"] for each in listed] == ["wiki://{space}/{title}"]
+        read_one = agent.call("wiki.resources_read", {"uri": "wiki://open/tea"})
+        assert read_one["result"]["resource"]["text"] == "All about tea."
+        assert agent.call("wiki.resources_read", {"uri": "wiki://board/pay"}).code == "not_granted"
+        assert agent.call("wiki.resources_read", {"uri": "wiki://open/%2e%2E/board/pay"}).code == "invalid_params"
+        assert agent.call("wiki.resources_list").code == "not_granted"
+        assert read_ones == ["open"]
 
 
 def text(value):
