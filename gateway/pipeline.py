@@ -12,6 +12,7 @@ from gateway.calls import attempts, lookups, queries, refusals
 from gateway.calls.admission import Admission, admit
 from gateway.calls.authorization import authorize, find_tool
 from gateway.calls.execution import execute
+from gateway.calls.paging import Viewer
 from gateway.calls.release import release
 from gateway.domain import digests
 from gateway.domain.answers import Answer, Outcome, Refusal
@@ -64,7 +65,8 @@ async def _go_on(gateway: Gateway, admission: Admission, slot: Slot) -> Answer:
         case Admitted():
             finished = await execute(gateway, admission)
             call = finished.call
-            released = await compute(finished.large, release, finished.outcome, call.allowed, call.request.body.fields)
+            fields, viewer = call.request.body.fields, Viewer(call.policy, call.request.caller)
+            released = await compute(finished.large, release, finished.outcome, call.allowed, fields, viewer)
             return _answer(call, released)
         case Held(call, until):
             answer = _answer(call, Outcome(Status.PENDING_APPROVAL))

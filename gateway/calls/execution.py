@@ -41,7 +41,7 @@ async def execute(gateway: Gateway, admitted: Admitted) -> Finished:
 async def _run(gateway: Gateway, admitted: Admitted) -> Finished:
     call, adapter_class = admitted.call, admitted.call.tool.connector.adapter_class
     if admitted.cached:
-        return Finished(call, Outcome(Status.SUCCEEDED, admitted.cached.value, notices=admitted.cached.notices))
+        return Finished(call, Outcome.of(admitted.cached))
     if call.is_live and call.tool.traits and issubclass(adapter_class, BuiltIn):
         return Finished(call, await adapter_class.run(gateway, call), attempts=1)
     if time.monotonic() - admitted.leased_at >= LEASE_SECONDS:
@@ -110,4 +110,4 @@ async def _send(gateway: Gateway, call: Authorized, timeout: float, attempt: int
         logger.exception("The adapter of %s failed.", tool.connector.name)
         raise OutcomeUnknown("The gateway failed while it spoke to the system.") from None
     gateway.cache.put(call, result)
-    return Finished(call, Outcome(Status.SUCCEEDED, result.value, notices=result.notices), attempt, healthy=True)
+    return Finished(call, Outcome.of(result), attempt, healthy=True)

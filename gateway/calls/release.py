@@ -3,22 +3,34 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gateway.calls.paging import Viewer, next_params
 from gateway.domain.answers import Outcome
 from permissions.verdicts import Allowed
-from registry.redaction import Redactor
+from registry.adapters.base import NO_NEXT
+from registry.redaction import Redactor, metadata
 
 
-def release(outcome: Outcome, allowed: Allowed | None, fields: Sequence[str] | None = None) -> Outcome:
-    """What a session may see of an outcome, narrowed to `fields`. With no grant, nothing that a system said."""
-    result, error, notices = outcome.result, outcome.error, outcome.notices
+def release(
+    outcome: Outcome, allowed: Allowed | None, fields: Sequence[str] | None = None, viewer: Viewer | None = None
+) -> Outcome:
+    """What a session may see of an outcome, narrowed to `fields`. With no grant, nothing that a system said.
+
+    The next page is offered only to a `viewer` who may call for it.
+    """
+    result, error, notices, headers = outcome.result, outcome.error, outcome.notices, outcome.headers
     if allowed is None:
         ours = error and {key: value for key, value in error.items() if key != "upstream"}
         return Outcome(outcome.status, error=ours)
-    tool = allowed.tool
+    tool, following = allowed.tool, None
+    if viewer and outcome.next is not None:
+        following = next_params(viewer, allowed, outcome.next)
     if allowed.hide or tool.settings.returns:
         computed = tool.connector.adapter_class.also_hidden(tool.version.spec.operation, allowed.hide)
         redactor = Redactor(allowed.hide | computed, tool.settings.returns, allowed.params)
         result = redactor.result(result)
+        headers = metadata.headers(redactor, headers)
+        if following and not metadata.may_show_next(redactor, following, allowed.params):
+            following = None
         if error and "upstream" in error:
             error = error | {"upstream": redactor.error(error["upstream"])}
         if error:
@@ -26,7 +38,9 @@ def release(outcome: Outcome, allowed: Allowed | None, fields: Sequence[str] | N
         notices = list(dict.fromkeys([*map(redactor.sentence, notices), *redactor.notices]))
     if fields:
         result = _only(result, [path.split(".") for path in fields])
-    return Outcome(outcome.status, result, error, notices)
+    if outcome.next is not None and following is None:
+        notices = [*notices, NO_NEXT]
+    return Outcome(outcome.status, result, error, notices, headers=headers, next=following)
 
 
 def _only(value: Any, paths: Sequence[Sequence[str]]) -> Any:

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypedDict
+
+from msgspec import UNSET, UnsetType
 
 from gateway.domain.states import OPEN, Status
-from registry.adapters.base import JSON, Problem
+from registry.adapters.base import JSON, Problem, Result
 
 HTTP_STATUS = {
     "invalid_request": 400,
@@ -82,6 +84,12 @@ class Outcome:
     steps: Mapping[str, str] = field(default_factory=dict)  # The names of the calls that it made, by their ids.
     sources: Sequence[Source] = ()
     waits_on: str | None = None  # The call that a parked one waits for.
+    headers: Mapping[str, str] = field(default_factory=dict)
+    next: JSON | None = None  # The parameters of the call that gives the next page.
+
+    @classmethod
+    def of(cls, result: Result) -> "Outcome":
+        return cls(Status.SUCCEEDED, result.value, notices=result.notices, headers=result.headers, next=result.next)
 
     def noting(self, *notices: str) -> "Outcome":
         return replace(self, notices=[*self.notices, *notices])
@@ -96,6 +104,10 @@ class Outcome:
         return bool(self.error and self.error.get("may_have_acted"))
 
 
+class NextCall(TypedDict):
+    params: JSON
+
+
 @dataclass(slots=True)
 class Answer:
     id: str | None
@@ -106,10 +118,19 @@ class Answer:
     result: Any = None
     error: JSON | None = None
     approval: JSON | None = None
+    # These keys are sent only where they apply.
+    headers: dict[str, str] | UnsetType = UNSET
+    next: NextCall | UnsetType = UNSET
 
     @classmethod
     def of(cls, id: str, tool: str, trace_id: str, notices: Sequence[str], released: Outcome) -> "Answer":
-        return cls(id, tool, released.status, trace_id, [*notices, *released.notices], released.result, released.error)
+        notices = [*notices, *released.notices]
+        answer = cls(id, tool, released.status, trace_id, notices, released.result, released.error)
+        if released.headers:
+            answer.headers = dict(released.headers)
+        if released.next is not None:
+            answer.next = NextCall(params=released.next)
+        return answer
 
     @classmethod
     def refusing(cls, refusal: Refusal) -> "Answer":

@@ -167,6 +167,13 @@ class Authorized(Struct, frozen=True):
             most = min(most, self.request.body.timeout_ms / 1000)
         return most
 
+    @property
+    def reads_fields(self) -> bool:
+        """Whether the tool's schema, a rule, a workflow or the request itself names fields of the result."""
+        request, settings = self.request, self.tool.settings
+        by_rule = self.allowed.hide or settings.returns or settings.facts or request.is_lookup
+        return bool(by_rule or request.within or request.body.fields or self.tool.version.spec.declares_fields)
+
     def invocation(self, timeout: float) -> Invocation:
         request, caller = self.request, self.request.caller
         header = self.tool.settings.idempotency.header
@@ -185,6 +192,7 @@ class Authorized(Struct, frozen=True):
             approved=request.origin.preview if isinstance(request.origin, Resumed) else None,
             timeout=timeout,
             writes=self.tool.writes,
+            reads_fields=self.reads_fields,
             tenant_binds=self.policy.tenant_binds(caller, self.tool, grants) if self.tool.writes else (),
         )
 

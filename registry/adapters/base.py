@@ -95,6 +95,14 @@ class ToolSpec:
     labels: Mapping[str, str] = field(default_factory=dict)  # `domain`, `team`, `constraints`, `side_effects`.
     traits: Traits = field(default_factory=lambda: Traits())
 
+    @property
+    def declares_fields(self) -> bool:
+        """Whether its result is declared to be JSON, and not a text or a file."""
+        schema = self.output_schema or {}
+        kinds = schema.get("type", ())
+        shapes = ("properties", "items", "$ref", "allOf", "anyOf", "oneOf")
+        return "object" in kinds or "array" in kinds or any(key in schema for key in shapes)
+
 
 @dataclass(frozen=True)
 class Description:
@@ -129,6 +137,7 @@ class Invocation:
     user_token: str = ""  # A short-lived JWT for the system, where the connector asks for one. Never previewed.
     delegation: str = ""  # What the agent that a tool `delegates_to` exchanges for a session. Never previewed.
     writes: bool = False  # The gateway treats the tool as a write, even where its protocol says that it reads.
+    reads_fields: bool = False  # A schema or a rule names fields of the result, so JSON labelled as text is parsed.
     # For a write: each operation of the connector in which the agent's grants bind `session.tenant`, with the path.
     tenant_binds: Sequence[tuple[JSON, list[str]]] = ()
 
@@ -146,6 +155,12 @@ class Preview:
 class Result:
     value: Any
     notices: tuple[str, ...] = ()
+    headers: Mapping[str, str] = field(default_factory=dict)  # Those that carry meaning, by lower-case name.
+    next: JSON | None = None  # All the parameters of the call that gives the next page.
+
+
+# The notice for a result that has a next page, where `next` cannot be given.
+NO_NEXT = "This is not the whole result: the system has more, but no call for the next page can be offered."
 
 
 @dataclass(frozen=True, slots=True)

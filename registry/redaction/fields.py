@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ _PROSE_FIELD = re.compile(
 _ABOUT_THE_ERROR = re.compile(r"code|status|type|path|pointer|retry")
 _ID_FIELD = re.compile(r"(?<!pa)ids?$")
 _TIME_FIELD = re.compile(r"(^|_|ed)at$|^(created|updated|timestamp)$")
+_CURSOR_FIELD = re.compile(r"cursor|next|pag(e|ing|ination)|link|^meta$|^(self|url|href)$")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _KEY_SIGNS = re.compile(r"[.:/@$#\[\]]")  # As in `customer[phone]`, `ns:phone` and `/customer/phone`.
 # As in `{"name": "phone", "value": "555-0100"}`.
@@ -65,6 +66,7 @@ class Redactor:
 
     def __init__(self, hide: Collection[str], returns: Collection[str] = (), params: JSON | None = None) -> None:
         """`params` are those of the call, which a reply may repeat."""
+        self.hide, self.returns = hide, returns
         self.matched: set[str] = set()  # The `hide` paths that named a field.
         self.withheld = False  # A part could not be filtered, and is null.
         self.masked = False  # A text repeated a hidden value.
@@ -80,12 +82,13 @@ class Redactor:
             "|".join([r"[%&\\]", *(texts.name_pattern(steps[-1]) for steps in self._spellings)])
         )
         self._params = params or {}
-        self._sent = {leaf for _field, leaf in _leaves(self._params) if isinstance(leaf, str)}
+        self._sent = {leaf for _field, leaf in leaves(self._params) if isinstance(leaf, str)}
         self._known: set[str] = set()  # The words that an error may repeat.
         self._values = Values()
         self._links: list[tuple[Any, int]] = []  # The ids and times inside hidden objects, each with its record.
         self._widths: set[int] = set()  # Of the lists that name a hidden field, as a table's header does.
         self._error = False
+        self._dropped: list[Any] = []  # What `returns` took out.
 
     @property
     def notices(self) -> list[str]:
@@ -108,6 +111,21 @@ class Redactor:
         """A message or a notice about the reply that was filtered, without the values that were taken out."""
         masked = self._values.mask(text, TOP, short_too=False)
         return MASK if masked is None else masked
+
+    def gives_away(self, text: str) -> bool:
+        """Whether a text that came beside the filtered reply names a hidden field, or repeats a removed value."""
+        return (
+            self._labels(text, frozenset(self._parents))
+            or self._values.mask(text, TOP, short_too=True) != text
+            or self._dropped_values.mask(text, TOP, short_too=False) != text
+        )
+
+    @cached_property
+    def _dropped_values(self) -> Values:
+        values = Values()
+        for _field, leaf in leaves(self._dropped):
+            values.add(leaf, TOP)
+        return values
 
     def without_fields(self, reply: Any) -> Any:
         """The first pass alone. What it returns is not JSON yet."""
@@ -143,7 +161,7 @@ class Redactor:
                 ended += kinds
             if ended:
                 self.matched.update(path for steps in ended for path in self._spellings[steps])
-                for field, leaf in _leaves(item):
+                for field, leaf in leaves(item):
                     if _ID_FIELD.search(field) or _TIME_FIELD.search(field):
                         self._links.append((leaf, record))
                     else:
@@ -156,7 +174,7 @@ class Redactor:
         """A hidden object may hold the id or the date of a visible record, which does not make that a secret."""
         if not self._links:
             return
-        visible = {str(leaf) for field, leaf in _leaves(kept) if _ID_FIELD.search(field) or _DATE.match(str(leaf))}
+        visible = {str(leaf) for field, leaf in leaves(kept) if _ID_FIELD.search(field) or _DATE.match(str(leaf))}
         for leaf, record in self._links:
             if str(leaf) not in visible:
                 self._values.add(leaf, record)
@@ -227,11 +245,13 @@ class Redactor:
                 kept[key] = self._only(item, below[key], key)
             elif self._error:
                 self._note_dropped(key, item)
+            elif not _CURSOR_FIELD.search(key[-100:].casefold()):
+                self._dropped.append(item)
         return kept
 
     def _note_dropped(self, key: str, item: Any) -> None:
         """An error's message may repeat a field that `returns` drops. Copies of the message itself do not count."""
-        for field, leaf in _leaves(item, key.casefold()):
+        for field, leaf in leaves(item, key.casefold()):
             if not (_is_prose(field) or _ABOUT_THE_ERROR.search(field)):
                 self._values.add(leaf, TOP)
 
@@ -369,7 +389,7 @@ def _json_in(text: str) -> Any:
     return parsed
 
 
-def _leaves(value: Any, field: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(value: Any, field: str = "") -> Iterator[tuple[str, Any]]:
     """Each string and number, with the name of the nearest field above it."""
     waiting = [(field, value)]
     while waiting:

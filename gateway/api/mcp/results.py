@@ -40,6 +40,10 @@ def of(answer: Answer) -> JSON:
     if answer.approval:
         lines.append(f"Approval: {_json(answer.approval)}")
     lines += [f"Notice: {notice}" for notice in notices]
+    if answer.headers:
+        lines.append(f"Headers: {_json(answer.headers)}")
+    if answer.next:
+        lines.append(f"There is more. For the next page, call the same tool with {_json(answer.next['params'])}")
     match answer.result:
         case {"content_type": str(kind), "base64": str(data), **rest} if not rest:
             lines.append(f"The reply is attached, as {kind}.")

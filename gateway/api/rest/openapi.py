@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from functools import cache
 from importlib.metadata import version
 from importlib.resources import files
@@ -114,7 +115,8 @@ def document() -> JSON:
     for route, operation in OPERATIONS.items():
         method, path = route.split()
         paths.setdefault(path, {})[method] = _describe(path, operation, components)
-    components["Answer"]["required"] = list(components["Answer"]["properties"])  # Fields with defaults are sent too.
+    # Fields with defaults are sent too, unless they are unset.
+    components["Answer"]["required"] = [each.name for each in fields(Answer) if each.default is not msgspec.UNSET]
     schemes = {"session": {"type": "http", "scheme": "bearer"}, "client": {"type": "http", "scheme": "basic"}}
     return {
         "openapi": "3.1.0",
