@@ -1,8 +1,12 @@
 """The one exit. Results, errors, polls, replays, cached reads, previews, facts and callbacks all leave through it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+from django.conf import settings
+
+from audit import exactjson
 from gateway.calls.paging import Viewer, next_params
 from gateway.domain.answers import Outcome
 from permissions.verdicts import Allowed
@@ -37,10 +41,18 @@ def release(
             error = error | {"message": redactor.sentence(error["message"])}
         notices = list(dict.fromkeys([*map(redactor.sentence, notices), *redactor.notices]))
     if fields:
-        result = _only(result, [path.split(".") for path in fields])
+        result = _only(_parsed(result), [path.split(".") for path in fields])
     if outcome.next is not None and following is None:
         notices = [*notices, NO_NEXT]
     return Outcome(outcome.status, result, error, notices, headers=headers, next=following)
+
+
+def _parsed(result: Any) -> Any:
+    """A request that names fields takes a text for the JSON that it spells."""
+    if isinstance(result, str) and result.lstrip().startswith(("{", "[")):
+        with suppress(exactjson.BadJSON):
+            return exactjson.parse(result.encode(), max_depth=settings.REACH_MAX_NESTING)
+    return result
 
 
 def _only(value: Any, paths: Sequence[Sequence[str]]) -> Any:

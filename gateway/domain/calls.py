@@ -169,10 +169,10 @@ class Authorized(Struct, frozen=True):
 
     @property
     def reads_fields(self) -> bool:
-        """Whether the tool's schema, a rule, a workflow or the request itself names fields of the result."""
+        """Whether the tool's schema, a rule or a workflow names fields of the result."""
         request, settings = self.request, self.tool.settings
         by_rule = self.allowed.hide or settings.returns or settings.facts or request.is_lookup
-        return bool(by_rule or request.within or request.body.fields or self.tool.version.spec.declares_fields)
+        return bool(by_rule or request.within or self.tool.version.spec.declares_fields)
 
     def invocation(self, timeout: float) -> Invocation:
         request, caller = self.request, self.request.caller
