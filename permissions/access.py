@@ -52,6 +52,8 @@ def request(agent_id: int, tool: object, reason: object, *, by: User | Caller) -
             raise TooMany
         actor, user, aliases = f"agent:{agent.name}", by.user, eligibility.aliases(user_claims(by))
     else:
+        if not by.is_staff and recent.filter(user=by.username).count() >= MOST:
+            raise TooMany
         actor, user, aliases = events.actor_of(by), by.username, []
     terms = {"agent": agent.name, "tool": tool, "reason": DEFAULT.text(reason), "asked_by": actor}
     return ACCESS.ask(f"{agent.pk}:{tool}"[:64], terms, by=actor, agent=agent, user=user, aliases=aliases)

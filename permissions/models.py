@@ -9,7 +9,7 @@ from permissions.identity import Identity
 from permissions.live import Caller
 from permissions.rules import Rules
 from registry.adapters.base import JSON
-from registry.models import Agent, Tool, advance_epoch, plain_name
+from registry.models import Agent, Connector, Tool, advance_epoch, plain_name
 
 
 class Role(models.Model):
@@ -173,3 +173,34 @@ class Session(models.Model):
             self.identity,
             self.client,
         )
+
+
+class LinkedAccount(models.Model):
+    """A person's own account in a connector's system. Only `permissions.accounts` writes to it."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)  # A call's digest covers it.
+    person = models.CharField(max_length=64)  # The key of their issuer and subject, by which a call finds it.
+    user = models.ForeignKey("auth.User", models.CASCADE, related_name="linked_accounts", verbose_name=_("person"))
+    connector = models.ForeignKey(Connector, models.CASCADE, related_name="+", verbose_name=_("connector"))
+    environment = models.CharField(max_length=64)
+    destination = models.CharField(max_length=64)  # The digest of the destination that it was linked for.
+    agents = models.ManyToManyField(Agent, related_name="linked_accounts")  # Those that the person has agreed to.
+    encrypted = models.BinaryField(null=True)  # Its tokens.
+    renew_at = models.DateTimeField(null=True)  # Null where the token has no known end.
+    renewing_until = models.DateTimeField(null=True)  # One process's lease on renewing them.
+    lapsed = models.BooleanField(default=False)  # They can no longer be renewed.
+    linked_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        verbose_name = _("linked account")
+        verbose_name_plural = _("linked accounts")
+        default_permissions = ("view", "change")
+        constraints = [models.UniqueConstraint(fields=["person", "connector", "environment"], name="one_account")]
+
+    def __str__(self) -> str:
+        return f"{self.user} at {self.connector}"
+
+    @property
+    def context(self) -> str:
+        """Its tokens open only for this person and this destination."""
+        return f"account:{self.id}:{self.person}:{self.destination}"

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+import uuid
 from functools import lru_cache
 
 import jwt
@@ -9,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from django.conf import settings
 from jwt.algorithms import ECAlgorithm
 
+from permissions.identity import LOCAL_ISSUER, Identity
 from permissions.live import Caller
 from registry.adapters.base import JSON
 from registry.catalogue import LiveTool
@@ -30,8 +32,22 @@ def key_set() -> JSON:
 
 
 def issue(caller: Caller, tool: LiveTool, call_id: str) -> str:
-    (key, public), now = _key(settings.REACH_SIGNING_KEY), int(time.time())
-    claims = {"iss": settings.REACH_PUBLIC_URL, "aud": tool.connector.name, "iat": now, "exp": now + LIFETIME}
-    claims |= {"jti": call_id, "tool": tool.name, "act": {"sub": caller.agent}, "user_verified": caller.verified}
+    claims: JSON = {"aud": tool.connector.name, "jti": call_id, "tool": tool.name}
+    claims |= {"act": {"sub": caller.agent}, "user_verified": caller.verified}
     claims |= {name: value for name, value in (("sub", caller.user), ("tenant", caller.tenant)) if value}
+    return _sign(claims)
+
+
+def for_exchange(person: Identity, username: str, token_url: str) -> str:
+    """Names a person to a token service. Its audience is a URL, so no token of `issue` can pass for it."""
+    subject = person.subject
+    if person.issuer == LOCAL_ISSUER:  # A username must not be taken for someone's subject at the provider.
+        subject = f"local:{subject}"
+    claims: JSON = {"aud": token_url, "jti": str(uuid.uuid4()), "sub": subject, "preferred_username": username}
+    return _sign(claims | {"sub_id": {"format": "iss_sub", "iss": person.issuer, "sub": person.subject}})
+
+
+def _sign(claims: JSON) -> str:
+    (key, public), now = _key(settings.REACH_SIGNING_KEY), int(time.time())
+    claims = {"iss": settings.REACH_PUBLIC_URL, "iat": now, "exp": now + LIFETIME} | claims
     return jwt.encode(claims, key, "ES256", {"kid": public["kid"]})

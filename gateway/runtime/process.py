@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from django.db import InterfaceError, OperationalError, connection
 
@@ -53,6 +53,7 @@ class Gateway:
         self._floods: Counter[str] = Counter()
         self._threads = ThreadPoolExecutor(threads, "orm")
         self._chores: set[asyncio.Task[None]] = set()
+        self._unfinished: set[asyncio.Task[Any]] = set()
         self._sessions: dict[str, KnownSession] = {}
         self._lookups: Batcher[str, KnownSession | None] = Batcher(lambda ids: self.orm(_find_sessions, ids))
         self._reloads: Batcher[Policy, None] = Batcher(self._reload, most=1_000_000)
@@ -70,7 +71,15 @@ class Gateway:
         self._chores.add(task)
         task.add_done_callback(self._chores.discard)
 
+    def to_the_end(self, work: Coroutine[None, None, T]) -> asyncio.Task[T]:
+        """Start work that `stop` waits for, and does not cancel."""
+        task = asyncio.create_task(work)
+        self._unfinished.add(task)
+        task.add_done_callback(self._unfinished.discard)
+        return task
+
     async def stop(self) -> None:
+        await asyncio.gather(*self._unfinished, return_exceptions=True)
         for chore in self._chores:
             chore.cancel()
         await attempt(self._record_floods)

@@ -12,6 +12,7 @@ from approvals.models import CallbackSecret
 from audit import chain, crypto, events, exactjson, proofs
 from audit.models import Event, Original
 from gateway.models import Call
+from permissions.models import LinkedAccount
 from reach_project.conf import keys
 from reach_project.server import database
 from registry.models import ConnectorSecret
@@ -79,6 +80,9 @@ def _samples() -> Iterator[tuple[str, bytes | memoryview, str]]:
         yield f"The secret '{secret.name}' of {name}", secret.encrypted, f"secret:{name}:{secret.name}"
     for callback in CallbackSecret.objects.select_related("agent"):
         yield f"The callback secret of {callback.agent}", callback.encrypted, f"callback:{callback.pk}"
+    for account in LinkedAccount.objects.exclude(encrypted=None).select_related("user", "connector").iterator():
+        if account.encrypted:
+            yield f"The account of {account}", account.encrypted, account.context
     calls = Call.objects.exclude(request=None).only("request")
     for call in {calls.first(), calls.last()}:
         if call and call.request:

@@ -27,7 +27,7 @@ from gateway.domain.states import OPEN, Status
 from gateway.ledger import transitions
 from gateway.models import Call, Circuit, Meter
 from gateway.services import kill_switches
-from permissions.models import Session
+from permissions.models import LinkedAccount, Session
 from reach_project.ops import backup, backup_format, heartbeat, keyring
 from reach_project.ops.backup import Manifest
 from reach_project.ops.backup_format import Refused
@@ -144,6 +144,8 @@ def _make_safe(manifest: Manifest, restored: Restored) -> None:
     while ids := list(Session.objects.filter(ended_at=None).values_list("pk", flat=True)[:AT_ONCE]):
         restored.sessions += kill_switches.end_sessions(Session.objects.filter(pk__in=ids), by=BY, why=WHY)
     Login.objects.all().delete()
+    # A person may have unlinked an account since, so each agrees again before an agent uses theirs.
+    LinkedAccount.agents.through.objects.all().delete()
 
     # Callbacks are dropped, since the application may have been told of a later outcome. Breakers start afresh.
     while transitions.take_unannounced():
