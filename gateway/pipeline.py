@@ -1,6 +1,7 @@
 """The way of a call. Every door, worker, workflow step and resubmission comes through here.
 
 authorize   Finds the tool and asks the decision. Pure; a grant's lookups are calls of their own.
+            Where the connector has personal accounts, the user's own is chosen next.
 admit       One commit: the policy is current, the session live, the key claimed, limits counted, the event stored.
 execute     Sends it through the connector's adapter, and commits how it ended.
 release     Filters what the system said down to what this session may see.
@@ -8,7 +9,7 @@ release     Filters what the system said down to what this session may see.
 
 from functools import partial
 
-from gateway.calls import attempts, lookups, queries, refusals
+from gateway.calls import accounts, attempts, lookups, queries, refusals
 from gateway.calls.admission import Admission, admit
 from gateway.calls.authorization import authorize, find_tool
 from gateway.calls.execution import execute
@@ -52,7 +53,7 @@ async def _authorize_and_admit(gateway: Gateway, request: Request, slot: Slot, p
             if repeat := await lookups.find_repeat(gateway, policy, request):
                 return repeat
             call = await lookups.authorize_with_lookups(gateway, policy, request)
-        return await admit(gateway, call, slot)
+        return await admit(gateway, await accounts.choose(gateway, call), slot)
     except Refusal as refusal:
         if call:
             refusal.notices = call.notices
@@ -70,7 +71,7 @@ async def _go_on(gateway: Gateway, admission: Admission, slot: Slot) -> Answer:
             return _answer(call, released)
         case Held(call, until):
             answer = _answer(call, Outcome(Status.PENDING_APPROVAL))
-            held_calls.show_wait(answer, until, confirming=call.allowed.confirm)
+            held_calls.show_wait(answer, call.request.caller, until, confirming=call.allowed.confirm)
             return answer
         case Queued(call):
             return _answer(call, Outcome(Status.QUEUED))
@@ -115,6 +116,7 @@ async def resubmit(gateway: Gateway, request: Request, terms: JSON) -> Admission
 async def _authorize_stored(gateway: Gateway, policy: Policy, request: Request, terms: JSON) -> Authorized:
     """Grants and lookups are checked again, and the call must go where it would have gone when it was made."""
     call = await lookups.authorize_with_lookups(gateway, policy, request)
+    call = await accounts.choose(gateway, call)
     if changed := digests.changed_terms(call, terms):
         code = "schema_outdated" if "tool version" in changed else "not_granted"
         raise Refusal(code, f"The {' and the '.join(changed)} changed while the call waited. Make the call again.")

@@ -9,11 +9,12 @@ from functools import cached_property
 from audit.masking import Masker
 from registry import approval_requirements, importing
 from registry.adapters.base import JSON, Ambiguous, Config, Fault, Risk, ToolSpec, Traits
+from registry.adapters.http.config import PersonalAuth, personal_auth
 from registry.adapters.mapping.renames import renames
 from registry.checker import CheckedTool, Fields, check_settings
 from registry.models import AdapterClass, Connector, ConnectorSecret, SchemaVersion, Tool
 from registry.refusals import DeclaredRefusal, cover
-from registry.secrets import ConnectorSecrets, digest_of
+from registry.secrets import ConnectorSecrets, destination_of, digest_of
 from registry.settings import PRODUCTION, ConnectorSettings, ToolSettings
 from registry.validation import Validator
 
@@ -46,6 +47,14 @@ class LiveConnector:
     @cached_property
     def secrets(self) -> ConnectorSecrets:
         return ConnectorSecrets(self._row, self._secrets)
+
+    @cached_property
+    def destination(self) -> str:
+        return destination_of(self._row)
+
+    @cached_property
+    def personal_auth(self) -> PersonalAuth | None:
+        return personal_auth(self.config)
 
     @cached_property
     def route(self) -> str:

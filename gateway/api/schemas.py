@@ -21,6 +21,7 @@ class Error(TypedDict):
     upstream: NotRequired[Any]
     challenge: NotRequired[str]
     comment: NotRequired[str]
+    url: NotRequired[str]
 
 
 class Approval(TypedDict):

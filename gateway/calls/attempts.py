@@ -87,7 +87,10 @@ async def retry(gateway: Gateway, admitted: Admitted, attempt: int, cause: str) 
 
 async def _retry(gateway: Gateway, admitted: Admitted, attempt: int, cause: str, policy: Policy) -> Admitted | None:
     before, call = admitted.call, _authorize_again(policy, admitted.call)
-    if call is None or digests.digest(call) != digests.digest(before) or call.tool.writes != before.tool.writes:
+    if call is None:
+        return None
+    call = structs.replace(call, account=before.account)  # Each try checks that it is still linked.
+    if digests.digest(call) != digests.digest(before) or call.tool.writes != before.tool.writes:
         return None
     if call.allowed.waits and not before.allowed.waits:
         return None

@@ -6,7 +6,7 @@ import random
 import time
 
 from audit import crypto
-from gateway.calls import attempts, failures, finishing, matched_paths
+from gateway.calls import accounts, attempts, failures, finishing, matched_paths
 from gateway.calls.builtin import BuiltIn
 from gateway.domain.answers import Outcome
 from gateway.domain.calls import Admitted, Authorized, Finished
@@ -99,7 +99,10 @@ async def _send(gateway: Gateway, call: Authorized, timeout: float, attempt: int
                 invocation.user_token = system_tokens.issue(call.request.caller, tool, call.request.id)
             if tool.traits.get("delegates_to"):
                 invocation.delegation = delegation.issue(call, timeout)
-            result = await adapter.execute(invocation)
+            if call.account:
+                result = await accounts.execute(gateway, call, adapter, invocation)
+            else:
+                result = await adapter.execute(invocation)
     except TimeoutError:
         raise OutcomeUnknown("The system did not answer in time.", timed_out=True) from None
     except Fault:

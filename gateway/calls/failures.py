@@ -1,10 +1,11 @@
 """What an adapter's fault means: for the call, and for the connector's breaker."""
 
+from gateway.calls.accounts import AccountRequired
 from gateway.domain import answers
 from gateway.domain.answers import Outcome
 from gateway.domain.calls import Authorized
 from gateway.domain.states import Status
-from registry.adapters.base import JSON, Ambiguous, Business, Fault, Outdated, Permanent, Risk
+from registry.adapters.base import JSON, Ambiguous, Business, Fault, Outdated, Permanent, Risk, Temporary
 
 
 def outcome(call: Authorized, fault: Fault, *, acted: bool) -> Outcome:
@@ -28,6 +29,9 @@ def outcome(call: Authorized, fault: Fault, *, acted: bool) -> Outcome:
 def no_effect(fault: Fault) -> Outcome:
     if isinstance(fault, Business):
         return Outcome(Status.FAILED, error=answers.error("upstream_rejected", str(fault), upstream=fault.body))
+    if isinstance(fault, AccountRequired):  # Retryable, so that its keys are free once the account is linked again.
+        error = answers.error("account_required", str(fault), retryable=True, url=fault.url)
+        return Outcome(Status.FAILED, error=error)
     code = "timeout" if fault.timed_out else "upstream_error"
     error = answers.error(code, str(fault), retryable=not isinstance(fault, Permanent))
     if fault.retry_after:
@@ -39,5 +43,7 @@ def health(call: Authorized, fault: Fault) -> bool | None:
     """The breaker must not open on what one caller can bring about: its own short deadline, or a bad request."""
     own_deadline = fault.timed_out and call.timeout < call.tool.timeout
     if own_deadline or not call.is_live or isinstance(fault, Permanent | Outdated):
+        return None
+    if call.account and isinstance(fault, Temporary):  # One person's quota, or the renewal of their token.
         return None
     return isinstance(fault, Business)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from gateway.calls import matched_paths, repeats
+from gateway.calls import accounts, matched_paths, repeats
 from gateway.calls.admission import admit
 from gateway.calls.authorization import authorize
 from gateway.calls.execution import execute
@@ -27,6 +27,7 @@ async def find_repeat(gateway: Gateway, policy: Policy, request: Request) -> Rep
     """A repeat must not depend on a lookup, whose answer the first call may have changed."""
     try:
         call = await compute(request.large, authorize, policy, request, defaultdict(lambda: True))
+        call = await accounts.choose(gateway, call)
     except Refusal:
         return None
     if call.tool.writes or request.body.idempotency_key:
@@ -49,9 +50,10 @@ async def _passes(gateway: Gateway, policy: Policy, origin: Lookup, need: NeedsL
         raise LookupFailed
     asker = origin.asker
     request = Request(asker.caller, CallRequest(need.tool.name, mode="sync"), asker.trace, origin)
+    call = await accounts.choose(gateway, Authorized(request, policy, need.allowed))
     with Slot(gateway.slots) as slot:
         try:
-            admitted = await admit(gateway, Authorized(request, policy, need.allowed), slot)
+            admitted = await admit(gateway, call, slot)
         except Refusal as refusal:
             if refusal.error["code"] == "rate_limited" and not asker.final:
                 raise
@@ -59,6 +61,8 @@ async def _passes(gateway: Gateway, policy: Policy, origin: Lookup, need: NeedsL
         if not isinstance(admitted, Admitted):
             raise LookupFailed
         outcome = (await execute(gateway, admitted)).outcome
+    if outcome.error and outcome.error["code"] == "account_required":
+        raise Refusal("account_required", outcome.error["message"], url=outcome.error["url"])
     if outcome.error and outcome.error["code"] != "upstream_rejected":
         raise LookupFailed
     await matched_paths.note_lookup(gateway, need, outcome.result)

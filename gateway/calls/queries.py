@@ -12,6 +12,7 @@ from django.db.models import OuterRef, QuerySet, Subquery
 
 from approvals.models import Approval
 from gateway.calls import records, refusals, release
+from gateway.calls.paging import Viewer
 from gateway.domain import digests
 from gateway.domain.answers import Answer, Outcome, Refusal, Source
 from gateway.domain.calls import LARGE_BYTES, Repeat, compute
@@ -57,7 +58,7 @@ def _answer(policy: Policy, caller: Caller, call: Call, fields: list[str] | None
     answer = Answer.of(str(call.id), call.tool, call.trace_id, notices, replace(outcome, status=Status(call.status)))
     if call.status == Status.PENDING_APPROVAL:
         confirming = vars(call)["waits_as"] == held_calls.CONFIRMATION
-        held_calls.show_wait(answer, vars(call)["waits_until"], confirming=confirming)
+        held_calls.show_wait(answer, caller, vars(call)["waits_until"], confirming=confirming)
     return answer
 
 
@@ -84,7 +85,7 @@ def _released(policy: Policy, caller: Caller, call: Call, fields: list[str] | No
     # What a request asked for narrows its own answer, and never the facts.
     if not (fields or allowed.tool.settings.facts):
         fields = stored.request.fields
-    return release.release(outcome, allowed, fields)
+    return release.release(outcome, allowed, fields, Viewer(policy, caller))
 
 
 def decide_again(policy: Policy, caller: Caller, tool: str, params: JSON, lookups: dict[str, bool]) -> Allowed:

@@ -28,6 +28,7 @@ def describe(call: Authorized) -> JSON:
         fields["environment"] = call.tool.connector.environment
     fields["grants"] = [match.grant.id for match in allowed.matches]
     optional = {
+        "account": call.account,
         "exempt": allowed.exempt,
         "defaulted": allowed.prepared.defaulted,
         "coerced": [DEFAULT.text(path) for path in allowed.prepared.coerced],

@@ -13,6 +13,7 @@ HTTP_STATUS = {
     "invalid_request": 400,
     "unauthenticated": 401,
     "not_granted": 403,
+    "account_required": 403,
     "not_found": 404,
     "method_not_allowed": 405,
     "idempotency_conflict": 409,

@@ -134,6 +134,7 @@ class Authorized(Struct, frozen=True):
     allowed: Allowed
     lookups: Mapping[str, bool] = {}  # Which of its grants' lookups passed.
     notices: Sequence[str] = ()
+    account: str = ""  # The id of the user's own account, where the connector has personal ones.
 
     @property
     def tool(self) -> LiveTool:
@@ -192,6 +193,8 @@ class Authorized(Struct, frozen=True):
             approved=request.origin.preview if isinstance(request.origin, Resumed) else None,
             timeout=timeout,
             writes=self.tool.writes,
+            person=caller.person,
+            account=self.account,
             reads_fields=self.reads_fields,
             tenant_binds=self.policy.tenant_binds(caller, self.tool, grants) if self.tool.writes else (),
         )

@@ -32,11 +32,14 @@ def folded(params: JSON, path: str) -> list[Any]:
 def terms(call: Authorized) -> JSON:
     """What a call was decided on, besides its request."""
     tool = call.tool
-    return {
+    found: JSON = {
         "tool version": [tool.name, tool.version.digest, tool.settings.idempotency.header],
         "destination": [tool.connector.route, tool.connector.settings.user_token],
         "mode": tool.connector.settings.mode,
     }
+    if call.account:
+        found["user's account"] = call.account
+    return found
 
 
 def changed_terms(call: Authorized, earlier: JSON) -> list[str]:

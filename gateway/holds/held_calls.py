@@ -28,6 +28,7 @@ from gateway.models import Call
 from gateway.runtime import wakeup
 from gateway.runtime.process import Gateway
 from permissions import sessions
+from permissions.live import Caller
 from registry.adapters.base import JSON, Business, Fault, Preview
 from registry.staff import Actor
 
@@ -92,11 +93,16 @@ def subject_for(kind: str | None) -> str:
     return Kind.TODO if kind == Kind.TODO else HeldCall.kind
 
 
-def show_wait(answer: Answer, until: datetime | None, *, confirming: bool) -> None:
-    url = f"{settings.REACH_PUBLIC_URL}/v1/calls/{answer.id}/confirm" if confirming else services.url_of(str(answer.id))
-    answer.approval = {"url": url, "expires_at": until}
-    if confirming:
+def show_wait(answer: Answer, caller: Caller, until: datetime | None, *, confirming: bool) -> None:
+    if not confirming:
+        url = services.url_of(str(answer.id))
+    elif caller.client:
+        url = f"{settings.REACH_PUBLIC_URL}/me/#call-{answer.id}"
+        answer.notices.append("It waits for the user's confirmation. Ask them to open `approval.url`.")
+    else:
+        url = f"{settings.REACH_PUBLIC_URL}/v1/calls/{answer.id}/confirm"
         answer.notices.append("It waits for the user's confirmation, which only the application can give.")
+    answer.approval = {"url": url, "expires_at": until}
 
 
 def was_approved(call: Call) -> bool:

@@ -43,8 +43,8 @@ class ReadCache:
 
 
 def _key(call: Authorized) -> object:
-    """The digest covers agent, user, tenant, environment, tool, parameters, context, destination, mode and version."""
+    """The digest covers who asks, the tool and its version, parameters, context, destination, account and mode."""
     request = call.request
     if not call.tool.settings.cache or call.tool.writes or request.is_lookup or isinstance(request.origin, Resumed):
         return None
-    return digests.digest(call), call.allowed.hide, call.reads_fields
+    return digests.digest(call), request.caller.person, call.allowed.hide, call.reads_fields

@@ -13,6 +13,7 @@ from audit.masking import Masker
 from gateway.models import Circuit
 from registry import describing, importing, paths
 from registry.adapters.base import JSON, Adapter, BadConfig, Invocation, NotDelivered, Risk, ToolSpec
+from registry.adapters.http.config import personal_auth
 from registry.adapters.schemas import compile_schema
 from registry.differences import Change
 from registry.models import Connector, Tool
@@ -65,7 +66,8 @@ def _params(tool: Tool, spec: ToolSpec, given: JSON) -> JSON:
         raise BadConfig(_("Its probe's parameter %(param)s is not valid: %(problem)s") % values)
     if tool.risk != Risk.READ or adapter.danger(spec.operation, params):
         raise BadConfig(_("Its probe is not sent, since %s is not a read.") % tool)
-    if adapter.needs(spec.operation) or tool.settings.user_scoped or tool.floor["needs"]["confirm"]:
+    for_a_user = tool.settings.user_scoped or tool.floor["needs"]["confirm"] or personal_auth(tool.connector.config)
+    if for_a_user or adapter.needs(spec.operation):
         raise BadConfig(_("Its probe is not sent, since %s needs a user or a tenant.") % tool)
     return params
 

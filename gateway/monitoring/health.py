@@ -17,6 +17,7 @@ from gateway.models import Circuit
 from gateway.runtime.process import Gateway
 from registry import staff
 from registry.adapters.base import Fault
+from registry.adapters.http.auth import AccountRefused
 from registry.catalogue import LiveConnector
 from registry.models import Connector
 from registry.staff import Actor
@@ -51,6 +52,8 @@ async def _check(gateway: Gateway, connector: LiveConnector) -> None:
     try:
         async with asyncio.timeout(TIMEOUT), gateway.adapters.lend(connector) as adapter:
             await adapter.check()
+    except AccountRefused:
+        pass  # The check has no person's account, and a system that asks for one is up.
     except (Fault, TimeoutError) as fault:
         problem = str(fault) or "The system did not answer in time."
     except Exception:

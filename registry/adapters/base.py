@@ -140,6 +140,10 @@ class Invocation:
     reads_fields: bool = False  # A schema or a rule names fields of the result, so JSON labelled as text is parsed.
     # For a write: each operation of the connector in which the agent's grants bind `session.tenant`, with the path.
     tenant_binds: Sequence[tuple[JSON, list[str]]] = ()
+    person: str = ""  # Tells verified users apart, also from one who only has the same name.
+    # Where the connector has personal accounts: the id of the one that the call uses, and for `execute` its token.
+    account: str = ""
+    credential: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True)

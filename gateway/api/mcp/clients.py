@@ -1,4 +1,4 @@
-"""Ready-to-paste settings for clients that send a fixed header."""
+"""Ready-to-paste settings for MCP clients."""
 
 import json
 import shlex
@@ -6,19 +6,24 @@ import shlex
 from django.conf import settings
 from django.utils.translation import gettext as _
 
+from registry.adapters.base import JSON
 
-def settings_for(token: str) -> list[tuple[str, str, str]]:
-    """Each client, where its settings go, and their text."""
-    url, bearer = f"{settings.REACH_PUBLIC_URL}/mcp", f"Bearer {token}"
-    server = {"url": url, "headers": {"Authorization": bearer}}
-    command = ["claude", "mcp", "add", "--transport", "http", "reach", url, "--header", f"Authorization: {bearer}"]
-    # This client starts only local programs, and on Windows it splits an argument at a space.
-    bridge = {
-        "command": "npx",
-        "args": ["-y", "mcp-remote", url, "--header", "Authorization:${REACH_BEARER}"],
-        "env": {"REACH_BEARER": bearer},
-    }
-    toml = f'[mcp_servers.reach]\nurl = "{url}"\nhttp_headers = {{ Authorization = "{bearer}" }}'
+
+def settings_for(token: str | None) -> list[tuple[str, str, str]]:
+    """Each client, where its settings go, and their text. With no token to send, a client signs its user in."""
+    url = f"{settings.REACH_PUBLIC_URL}/mcp"
+    server: JSON = {"url": url}
+    command = ["claude", "mcp", "add", "--transport", "http", "reach", url]
+    bridge: JSON = {"command": "npx", "args": ["-y", "mcp-remote", url]}  # Its client starts only local programs.
+    toml = f'[mcp_servers.reach]\nurl = "{url}"'
+    if token:
+        bearer = f"Bearer {token}"
+        server["headers"] = {"Authorization": bearer}
+        command += ["--header", f"Authorization: {bearer}"]
+        # By a variable, since on Windows the client splits an argument at a space.
+        bridge["args"] += ["--header", "Authorization:${REACH_BEARER}"]
+        bridge["env"] = {"REACH_BEARER": bearer}
+        toml += f'\nhttp_headers = {{ Authorization = "{bearer}" }}'
     return [
         ("Claude Code", _("in a terminal"), shlex.join(command)),
         ("Cursor", "~/.cursor/mcp.json", _file("mcpServers", server)),

@@ -9,7 +9,7 @@ import httpx
 
 from registry.adapters.base import Invocation, Limits, NotDelivered, OutcomeUnknown, Outdated, Permanent, Preview
 from registry.adapters.http import addresses, auth, replies
-from registry.adapters.http.config import HttpConfig, OAuth2
+from registry.adapters.http.config import HttpConfig, OAuth2, PersonalAuth, UserSecret
 from registry.adapters.http.messages import Outgoing, call_headers
 from registry.adapters.http.replies import Reply
 from registry.adapters.http.tls import build_context
@@ -43,9 +43,8 @@ class HttpClient:
         # A connect that hangs must end first, or it could not be told from a lost reply.
         connect_by = deadline - min(0.05, invocation.timeout / 10)
         self._address(request, invocation)
-        scheme, secret, shown, cached = self._config.auth, "", "", False
-        if scheme:
-            secret = self._secrets[scheme.secret]
+        scheme, secret, shown, cached = self._config.auth, self._secret(invocation), "", False
+        if scheme and secret is not None:
             if self._tokens:
                 shown, cached = await self._tokens.get(connect_by)
             else:
@@ -58,13 +57,40 @@ class HttpClient:
         reply = await self._exchange(request, connect_by - loop.time(), deadline)
         if invocation.user_token:
             reply.body = reply.body.replace(invocation.user_token.encode(), b"[secret]")
-        if scheme:
-            reply.body = self._scrub(reply.body, secret, shown)
+        if secret is not None:
+            reply.body = self._scrub(reply.body, *self.secrets_sent(invocation), shown)
+        if isinstance(scheme, PersonalAuth):
+            if secret is None and reply.status in (401, 403):
+                raise auth.AccountRefused("The system asks for credentials. Name a token as `auth.listing_secret`.")
+            if invocation.credential and reply.status == 401:
+                raise auth.AccountRefused("The system refused the person's credentials (HTTP 401).")
         if reply.status == 401 and self._tokens:
             self._tokens.drop(shown)
             if cached:
                 raise Outdated("The system no longer accepts the gateway's token; a new one will be fetched.")
         return reply
+
+    def secrets_sent(self, invocation: Invocation) -> list[str]:
+        """What a reply to this invocation must not repeat."""
+        scheme, secret = self._config.auth, self._secret(invocation)
+        if secret is None:
+            return []
+        if isinstance(scheme, UserSecret) and scheme.scheme == "basic":
+            return [secret.partition(":")[2]]
+        return [secret]
+
+    def _secret(self, invocation: Invocation) -> str | None:
+        """None where the request goes without credentials. Raises `Permanent`."""
+        scheme = self._config.auth
+        if scheme is None:
+            return None
+        if not isinstance(scheme, PersonalAuth):
+            return self._secrets[scheme.secret]
+        if invocation.credential:
+            return invocation.credential
+        if invocation.call_id:
+            raise Permanent("This connector takes calls only with a person's own account.")
+        return self._secrets[scheme.listing_secret] if scheme.listing_secret else None
 
     async def connect(self) -> None:
         """Open a connection to the system, or to its proxy, and close it. Raises a `Fault`."""
@@ -81,7 +107,10 @@ class HttpClient:
         """The request as `send` would make it, with the secret's name in its place. Reads no secret."""
         self._address(request, invocation)
         summary = f"{request.method} {self._base_url}{request.path}"
-        if scheme := self._config.auth:
+        scheme = self._config.auth
+        if isinstance(scheme, PersonalAuth):
+            auth.attach(scheme, "SECRET.own_account", request)
+        elif scheme:
             auth.attach(scheme, f"SECRET.{scheme.secret}", request)
         lines = [f"{request.method} {self._base_url}{request.target}"]
         lines += [f"{name}: {value}" for name, value in request.all_headers().items()]

@@ -12,6 +12,10 @@ from registry.adapters.http.messages import CONTROL, HEADER_NAME, fold, is_reser
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _SIGNABLE = ("timestamp", "method", "target", "body", "body_sha256")
+_AUTHORIZE_PARAMS = {
+    *("response_type", "client_id", "redirect_uri", "state", "code_challenge", "code_challenge_method"),
+    *("scope", "audience", "resource"),
+}
 # A vendor's prefix, or a long run that mixes in digits.
 _LOOKS_ISSUED = re.compile(r"^([spr]k_(live|test)|gh[pousr])_|(?=[a-z]*\d)[a-z0-9]{16}")
 _CREDENTIAL_HEADER = re.compile(r"authorization|cookie|api-?key|(access|subscription)-key|token|secret|password")
@@ -42,14 +46,22 @@ Url = Annotated[str, AfterValidator(check_url)]
 OptionalUrl = Annotated[str, AfterValidator(lambda text: text and check_url(text))]
 
 
-class _Auth(Strict):
+class _Scheme(Strict):
     model_config = ConfigDict(serialize_by_alias=True, coerce_numbers_to_str=True)
 
-    secret: SecretName
+    def secret_names(self) -> set[str]:
+        return set()
 
     def supplies(self) -> set[tuple[str, str]]:
         """The locations and names that it fills, besides the Authorization header."""
         return set()
+
+
+class _Auth(_Scheme):
+    secret: SecretName
+
+    def secret_names(self) -> set[str]:
+        return {self.secret}
 
 
 class Bearer(_Auth):
@@ -107,7 +119,79 @@ class Hmac(_Auth):
         return {("header", self.header), ("header", self.timestamp_header)}
 
 
-Auth = Annotated[Bearer | Basic | ApiKey | OAuth2 | Hmac, Field(discriminator="type")]
+class _Personal(_Scheme):
+    """Each call goes with the credential of its own person, which the gateway puts in the invocation."""
+
+    listing_secret: SecretName | None = Field(
+        None, description="A token with which the gateway lists tools and checks health. No call ever uses it."
+    )
+
+    def secret_names(self) -> set[str]:
+        return {self.listing_secret} if self.listing_secret else set()
+
+
+class UserSecret(_Personal):
+    """A token that each person types in."""
+
+    type: Literal["user_secret"]
+    scheme: Literal["bearer", "basic", "api_key"] = Field(
+        "bearer", description="How the token is sent. With `basic`, the person also gives their user name."
+    )
+    location: Literal["header", "query", "cookie"] = Field("header", alias="in")
+    name: Annotated[Line, Field(min_length=1)] = "X-API-Key"
+    prefix: Line = ""
+    hint: Line = Field("", description="Tells people where to make their token.")
+
+    @model_validator(mode="after")
+    def _place_fits(self) -> Self:
+        if self.scheme != "api_key" and (self.location, self.name, self.prefix) != ("header", "X-API-Key", ""):
+            raise ValueError("`in`, `name` and `prefix` go with `scheme: api_key`")
+        if self.location != "query":
+            _header_name(self.name)
+        return self
+
+    def supplies(self) -> set[tuple[str, str]]:
+        return {(self.location, self.name)} if self.scheme == "api_key" else set()
+
+
+class PersonalOAuth(_Personal):
+    token_url: Url
+    client_id: Annotated[Line, Field(min_length=1)]
+    secret: SecretName | None = Field(None, description="The client's secret. A public client has none.")
+    scope: Line = ""
+    audience: Line = ""
+    resource: OptionalUrl = Field("", description="The resource indicator (RFC 8707), which MCP servers ask for.")
+    client_auth: Literal["basic", "body"] = "basic"
+
+    def secret_names(self) -> set[str]:
+        return super().secret_names() | ({self.secret} if self.secret else set())
+
+
+class UserOAuth2(PersonalOAuth):
+    """An account that each person links once, by the authorization code flow."""
+
+    type: Literal["user_oauth2"]
+    authorize_url: Url
+    authorize_params: dict[Line, Line] = Field(
+        default_factory=dict, description="More of the authorization request, such as `access_type: offline`."
+    )
+
+    @field_validator("authorize_params")
+    @classmethod
+    def _not_ours(cls, params: dict[str, str]) -> dict[str, str]:
+        if taken := sorted(params.keys() & _AUTHORIZE_PARAMS):
+            raise ValueError(f"{taken[0]} is set by the gateway")
+        return params
+
+
+class TokenExchange(PersonalOAuth):
+    """The system's token service gives a person's token for a JWT in which the gateway names them (RFC 8693)."""
+
+    type: Literal["token_exchange"]
+
+
+PersonalAuth = UserSecret | UserOAuth2 | TokenExchange
+Auth = Annotated[Bearer | Basic | ApiKey | OAuth2 | Hmac | PersonalAuth, Field(discriminator="type")]
 
 
 class Secret(Strict):
@@ -175,12 +259,20 @@ class HttpConfig(Config):
         return headers
 
     def secret_names(self) -> set[str]:
-        holders = (self.auth, self.tls.ca, self.tls.cert, self.tls.key) if self.tls else (self.auth,)
-        return {holder.secret for holder in holders if isinstance(holder, _Auth | Secret)}
+        pems = (self.tls.ca, self.tls.cert, self.tls.key) if self.tls else ()
+        names = {pem.secret for pem in pems if isinstance(pem, Secret)}
+        return names | self.auth.secret_names() if self.auth else names
 
     def destination(self) -> JSON:
-        return self.model_dump(mode="json", include={"base_url", "auth", "tls", "proxy"})
+        return self.model_dump(mode="json", include={"base_url", "auth", "tls", "proxy"}, exclude={"auth": {"hint"}})
 
     def supplies(self) -> set[tuple[str, str]]:
         """The locations and names that the connector fills, so that no tool has them as parameters."""
         return {("header", name) for name in self.headers} | (self.auth.supplies() if self.auth else set())
+
+
+def personal_auth(config: Config) -> PersonalAuth | None:
+    """How a connector uses each person's own account, if it does."""
+    if isinstance(config, HttpConfig) and isinstance(config.auth, PersonalAuth):
+        return config.auth
+    return None

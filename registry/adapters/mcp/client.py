@@ -61,6 +61,7 @@ class Session:
     id: str = ""  # Empty where the server keeps no state.
     # A load balancer sets one to send the session's requests to the node that knows it.
     cookies: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+    credential: str = field(default="", compare=False, repr=False)  # Of the personal account that must also end it.
 
     def note_cookies(self, reply: Reply) -> None:
         if not self.id:  # All callers share such a session, and a cookie could carry one's state to another.
@@ -90,13 +91,13 @@ class McpClient:
         self._stateless: Session | None = None
         self._shakes_hands = False
         self.capabilities: JSON = {}  # As the server last stated them.
-        self._idle: dict[tuple[str, str, str], Session] = {}
+        self._idle: dict[tuple[str, ...], Session] = {}
         self._goodbyes: set[asyncio.Task[None]] = set()
 
     async def request(self, method: str, params: JSON, invocation: Invocation, headers: dict[str, str]) -> JSON:
         """The result, or a `Fault`. `headers` go only to a server of the current revision."""
         deadline = asyncio.get_running_loop().time() + invocation.timeout
-        caller = (invocation.agent, invocation.user, invocation.tenant)
+        caller = (invocation.agent, invocation.user, invocation.tenant, invocation.person, invocation.account)
         known = self._stateless or await self._resume(caller, replace(invocation, idempotency=None), deadline)
         session = known or await self._open(replace(invocation, idempotency=None), deadline)
         try:
@@ -129,7 +130,7 @@ class McpClient:
         await asyncio.gather(*self._goodbyes)
         await self._http.aclose()
 
-    async def _resume(self, caller: tuple[str, str, str], invocation: Invocation, deadline: float) -> Session | None:
+    async def _resume(self, caller: tuple[str, ...], invocation: Invocation, deadline: float) -> Session | None:
         """The caller's idle session, if the server still knows it.
 
         Many servers say 400 to a session that they have forgotten, and only its wording tells that from a call that
@@ -138,6 +139,7 @@ class McpClient:
         session = self._idle.pop(caller, None)
         if session is None:
             return None
+        session = replace(session, credential=invocation.credential)
         with suppress(Fault):
             reply, _ = await self._ask(session, "ping", {}, invocation, deadline, {})
             if reply.status == 200:
@@ -169,6 +171,8 @@ class McpClient:
         session = Session(str(found.get("protocolVersion")), reply.headers.get("mcp-session-id", ""))
         if session.revision not in HANDSHAKE_PROTOCOL_VERSIONS or not re.fullmatch(r"[!-~]{0,4096}", session.id):
             raise Permanent("The server speaks no revision of MCP that the gateway knows.")
+        if session.id:
+            session = replace(session, credential=invocation.credential)
         session.note_cookies(reply)
         self._note_capabilities(found)
         try:
@@ -207,7 +211,7 @@ class McpClient:
     async def _send(self, request: Outgoing, invocation: Invocation, deadline: float) -> Reply:
         return await self._http.send(request, replace(invocation, timeout=deadline - asyncio.get_running_loop().time()))
 
-    def _keep(self, caller: tuple[str, str, str], session: Session) -> None:
+    def _keep(self, caller: tuple[str, ...], session: Session) -> None:
         if not session.id:
             self._stateless = session
         elif self._idle.setdefault(caller, session) is not session:
@@ -219,7 +223,9 @@ class McpClient:
         async def goodbye() -> None:
             with suppress(Fault):
                 request = Outgoing("DELETE", headers=session.headers(), cookies=dict(session.cookies))
-                await self._http.send(request, Invocation({}, {}, timeout=_GOODBYE_SECONDS))
+                await self._http.send(
+                    request, Invocation({}, {}, timeout=_GOODBYE_SECONDS, credential=session.credential)
+                )
 
         if session.id:
             self._goodbyes.add(task := asyncio.create_task(goodbye()))

@@ -63,7 +63,7 @@ class SoapAdapter(HttpAdapter[SoapConfig]):
             raise NotDelivered("No time was left to reach the system.", timed_out=True) from None
         reply = await self._client.send(request, replace(invocation, timeout=deadline - time.monotonic()))
         # The client knows only its own secret, and not how XML spells it.
-        sent = [*secrets.values(), *([self.secrets[self.config.auth.secret]] if self.config.auth else ())]
+        sent = [*secrets.values(), *self._client.secrets_sent(invocation)]
         return await asyncio.to_thread(reading.result, reply, invocation.operation, self.limits, sent)
 
 

@@ -58,8 +58,7 @@ class XmlRpcAdapter(HttpAdapter[XmlRpcConfig]):
     async def execute(self, invocation: Invocation) -> Result:
         reply = await self._client.send(_request(invocation, self.secrets.__getitem__), invocation)
         sent = [self.secrets[each["secret"]] for each in invocation.operation["params"] or () if "secret" in each]
-        if self.config.auth:  # The client does not know how XML spells it.
-            sent.append(self.secrets[self.config.auth.secret])
+        sent += self._client.secrets_sent(invocation)  # The client does not know how XML spells them.
         reader = values.Reader(self.limits.nesting, [each for each in sent if len(each) >= SHORTEST_SECRET])
         charset = re.search(r'charset="?([\w-]+)', reply.headers.get("content-type", ""), re.IGNORECASE)
         read = partial(reader.result, reply.body, charset[1] if charset else None)
