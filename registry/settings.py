@@ -22,6 +22,7 @@ from registry.adapters.base import JSON, BadConfig, ConfigProblem, Risk, Strict
 from registry.refusals import DeclaredRefusal
 
 UNITS = {"d": 86400, "h": 3600, "min": 60, "m": 60, "s": 1, "ms": 0.001}
+SIZE_UNITS = {"MB": 1_000_000, "KB": 1_000, "B": 1}
 PRODUCTION = "production"
 DANGEROUS_TAGS = frozenset({"funds", "export", "permissions"})
 
@@ -45,6 +46,20 @@ def between(low: str, high: str) -> AfterValidator:
         return value
 
     return AfterValidator(check)
+
+
+def size_in_bytes(value: object) -> int:
+    """The size of a result budget. The smallest leaves room for some of the result beside the rest of an answer."""
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d{1,6})?) ?(B|KB|MB)?", str(value).strip().upper())
+    size = round(float(found[1]) * SIZE_UNITS[found[2] or "B"]) if found else 0
+    if not 2_000 <= size <= 100_000_000:
+        raise ValueError("expected a size from 2KB to 100MB, such as 50KB")
+    return size
+
+
+def spell_size(value: int) -> str:
+    unit = next(unit for unit, size in SIZE_UNITS.items() if value % size == 0)
+    return f"{value // SIZE_UNITS[unit]}{unit}"
 
 
 def _web_address(value: str) -> str:
@@ -77,6 +92,7 @@ Rate = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(lambda t
 Environment = Annotated[str, Field(pattern=r"^[a-z][a-z0-9]{0,19}$")]
 Duration = Annotated[float, BeforeValidator(seconds), PlainSerializer(spell_duration)]
 Timeout = Annotated[Duration, between("1ms", "1h")]
+Size = Annotated[int, BeforeValidator(size_in_bytes), PlainSerializer(spell_size)]
 FieldPath = Annotated[str, Field(pattern=r"^[^.]+(\.[^.]+)*$", max_length=200)]
 Name = Annotated[str, Field(min_length=1, max_length=200, coerce_numbers_to_str=True)]
 ShortName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
@@ -189,6 +205,9 @@ class ToolSettings(Strict):
         default=False, description="Only a grant that ties calls to the session's user can allow it."
     )
     returns: list[FieldPath] = Field(default=[], description="The only result fields that anyone sees.")
+    result_budget: Size | None = Field(
+        default=None, description="The largest MCP reply, such as `200KB`. If the agent has one too, the smaller holds."
+    )
     cache: Annotated[Duration, between("1s", "1d")] | None = Field(
         default=None, description="How long a read's result is reused."
     )
@@ -264,6 +283,9 @@ class AgentSettings(Strict):
     tenants: list[Name] = Field(default=[], description="The tenants that its sessions may name.")
     scenes: list[Name] = Field(default=[], description="The scenes that its sessions may name.")
     callback_url: WebAddress = Field(default="", description="Where the outcomes of its held and async calls are sent.")
+    result_budget: Size | None = Field(
+        default=None, description="The largest MCP reply, `50KB` unless set. A longer result arrives in parts."
+    )
     limits: AgentLimits = AgentLimits()
 
     @model_validator(mode="after")
