@@ -17,8 +17,9 @@ from permissions.rules import Budget, Constant, Requirement, Rules
 from permissions.verdicts import Allowed, Denied, Match, Miss, NeedsLookup, Why
 from registry import paths
 from registry.adapters.base import JSON, Risk
+from registry.arguments import Reading
 from registry.catalogue import LiveTool
-from registry.validation import Invalid, Prepared
+from registry.validation import MAX_PROBLEMS, Invalid, Prepared
 
 NO_LOOKUPS: Mapping[str, bool] = {}
 _NOTHING = Decimal(0)
@@ -110,9 +111,10 @@ def decide(
         raise Denied("no grant names this tool")
     grants, misses = applicable_grants(policy, caller, tool, now)
     read = [rule for grant in grants for rule in grant.paths_read(tool)]
+    given = Reading(params) if final or not grants else tool.validator().read(params)
     matches = []
     for grant in grants:
-        found = _try(grant, caller, tool, params, final, read)
+        found = _try(grant, caller, tool, given, final, read)
         if isinstance(found, Match) and found.rules.require:
             found = _required(policy, caller, found, found.rules.require, lookups)
         if isinstance(found, Match):
@@ -148,11 +150,13 @@ def _hiding(grants: Iterable[LiveGrant], misses: Iterable[Miss]) -> list[Rules]:
 
 
 def _try(
-    grant: LiveGrant, caller: Caller, tool: LiveTool, params: JSON, final: bool, read: list[set[twins.Steps]]
+    grant: LiveGrant, caller: Caller, tool: LiveTool, given: Reading, final: bool, read: list[set[twins.Steps]]
 ) -> Match | Miss:
     """`read` covers every applicable grant, so that all of them leave out the same defaults."""
-    rules = grant.rules
+    rules, params = grant.rules, given.params
     assert rules is not None
+    if given.problems:
+        return Miss(grant, Why.INVALID, given.problems[:MAX_PROBLEMS])
     try:
         # Final parameters go out as they were approved, which may have been before their tool had a normal form.
         bound = tool.normalise(params) if final or rules.bind else params
@@ -161,6 +165,9 @@ def _try(
                 value = binding.normal_at(tool.normalise, steps, _bound_value(caller, source))
                 bound = binding.bind(bound, steps, value, final=final)
         prepared = Prepared(params, [], []) if final else prepare(tool, bound, rules.hidden)
+        if given.parsed or given.dropped:
+            parsed = [paths.dotted(path) for path in given.parsed[:MAX_PROBLEMS]]
+            prepared = replace(prepared, coerced=[*parsed, *prepared.coerced], dropped=given.dropped)
         prepared = twins.without_competing_defaults(tool, prepared, read)
         seen = {"params": tool.normalise(params) if final else prepared.params, "session": caller.variables}
         if any(twins.second_values(tool, seen["params"], grant.paths_read(tool))):

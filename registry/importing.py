@@ -3,7 +3,7 @@
 import hashlib
 import io
 import zipfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from django.conf import settings
@@ -13,6 +13,7 @@ from django.db.models import Max, prefetch_related_objects
 from audit import exactjson
 from registry import approval_requirements, danger, differences
 from registry.adapters.base import Description, Document, Limits, Risk, ToolSpec
+from registry.adapters.rest import names
 from registry.models import Connector, Patrol, SchemaVersion, StoredDocument, Tool
 from registry.secrets import digest_of
 from registry.staff import Actor
@@ -109,6 +110,20 @@ def switch(tool: Tool, version: SchemaVersion | None) -> None:
         fill(tool, spec)
 
 
+def specs_by_name(connector: Connector, description: Description) -> dict[str, ToolSpec]:
+    """A stored tool with blanks in its name keeps that name, and with it its grants and settings."""
+    specs = {f"{connector.name}.{spec.name}": spec for spec in description.tools}
+    stored = list(connector.tools.filter(removed=False).only("name", "operation", "connector"))
+    new = specs.keys() - {tool.name for tool in stored}
+    for tool in (tool for tool in stored if tool.name not in specs):
+        for name in [name for name in new if names.is_blanked(tool.short_name, specs[name].name)]:
+            if approval_requirements.operation_of(specs[name]) == tool.operation:
+                specs[tool.name] = replace(specs.pop(name), name=tool.short_name)
+                new.remove(name)
+                break
+    return specs
+
+
 def import_tools(
     connector: Connector,
     description: Description | None,
@@ -124,7 +139,7 @@ def import_tools(
     connector offers what it last did.
     """
     report = Report(warnings=description.warnings if description else [])
-    specs = {f"{connector.name}.{spec.name}": spec for spec in description.tools} if description else {}
+    specs = specs_by_name(connector, description) if description else {}
     known = {tool.name: tool for tool in connector.tools.annotate(newest=Max("versions__number"))}
     digests = {name: digest_of(specs[name]) if name in specs else "" for name in (*specs, *known)}
     differing = [tool for name, tool in known.items() if description and tool.offered != digests[name]]

@@ -1,6 +1,6 @@
 """Dotted paths such as `body.lines.amount`. A path passes through arrays, so it can name many values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 
@@ -10,6 +10,11 @@ def values(data: Any, path: str | Sequence[str]) -> list[Any]:
     for step in path.split(".") if isinstance(path, str) else path:
         found = [item[step] for each in found for item in objects(each) if step in item]
     return found
+
+
+def dotted(path: Iterable[str | int]) -> str:
+    """A place in the parameters, for a message."""
+    return ".".join(str(step)[:100] for step in path) or "params"
 
 
 def objects(value: Any) -> Iterator[dict[str, Any]]:

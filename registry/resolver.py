@@ -9,7 +9,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
-from registry import paths, spelling
+from registry import paths, portable, spelling
 
 JSON = dict[str, Any]
 SIMILAR = 0.6  # How alike a name must be to be worth suggesting.
@@ -111,6 +111,11 @@ class Resolver:
             return Resolved(Fit.MALFORMED, found.nearest, cause)
         return found
 
+    @cached_property
+    def aliases(self) -> dict[str, str]:
+        """What agents are offered in place of some names, by real name. Only parameters have aliases."""
+        return portable.aliases(self.schema) if self._root == "params" else {}
+
     @property
     def names(self) -> Collection[str]:
         """The name of every declared field, at any depth."""
@@ -150,7 +155,9 @@ class Resolver:
             below = [schema for name in named for schema in fields[name]]
             return self._walk(below, [*above, step], rest, star=star, loose=loose)
 
-        if meant := spelling.near_miss(step, fields):
+        # No rule ever sees an alias, so in an open object a rule on one would silently match nothing.
+        real = next((name for name in fields if self.aliases.get(name) == step), "")
+        if meant := real or spelling.near_miss(step, fields):
             return Resolved(Fit.MISSPELT, ".".join([*above, meant, *rest]))
         if not paths.is_open(parts):
             if meant := self._elsewhere(steps[-1]):

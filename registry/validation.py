@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache, partial
@@ -16,6 +16,7 @@ from audit import exactjson
 from registry import paths
 from registry.adapters.base import JSON, Problem
 from registry.adapters.schemas import compile_schema, references
+from registry.arguments import Reader, Reading
 
 MAX_PROBLEMS = 50
 # Explaining a failure tries every branch of a schema at every level, which in a recursive one takes exponential time.
@@ -36,12 +37,14 @@ class Prepared:
     params: JSON
     defaulted: list[str]
     coerced: list[str]
+    dropped: Sequence[str] = ()  # Optional parameters that came as null.
 
 
 class Validator:
     def __init__(self, schema: JSON) -> None:
         self._schema = schema
         self._compiled = compile_schema(schema)
+        self._reader = Reader(schema)
         properties = {name: self._resolve(part) for name, part in schema.get("properties", {}).items()}
         self._names = paths.all_names(schema)
         self._folded = {name.casefold() for name in self._names}
@@ -55,6 +58,12 @@ class Validator:
 
     def accepts(self, params: JSON) -> bool:
         return self._compiled.is_valid(params)
+
+    def read(self, given: JSON) -> Reading:
+        """The parameters under their real names, without the spellings that only clients use."""
+        if not self._reader.real_names and self.accepts(given):
+            return Reading(given)
+        return self._reader.read(given)
 
     def prepare(self, given: JSON) -> Prepared:
         """Return the final parameters, or raise `Invalid` with every bad one. `given` is left as it is."""
@@ -70,7 +79,7 @@ class Validator:
             params = copy.deepcopy(params)
             for error in _mistyped(self._compiled.iter_errors(params)):
                 if _coerce(params, error.instance_path, error.kind.as_dict()["types"]):
-                    coerced.append(_dotted(error.instance_path))
+                    coerced.append(paths.dotted(error.instance_path))
             found = (problem for error in self._compiled.iter_errors(params) for problem in self._explain(error))
             if problems := list(islice(found, MAX_PROBLEMS)):
                 raise Invalid(problems)
@@ -83,8 +92,8 @@ class Validator:
         if isinstance(value, list):
             return [self._with_integers(item, path, coerced) for item in value]
         if _is_whole(value) and self._takes_integers(path):
-            if len(coerced) < MAX_PROBLEMS and _dotted(path) not in coerced:
-                coerced.append(_dotted(path))
+            if len(coerced) < MAX_PROBLEMS and paths.dotted(path) not in coerced:
+                coerced.append(paths.dotted(path))
             return int(value)
         return value
 
@@ -100,7 +109,7 @@ class Validator:
                     declared = self._declared(tuple(path))
                     for name in () if key in declared else declared:
                         if name.casefold() == key.casefold():
-                            yield Problem(_dotted([*path, key]), "differs only in case from a known name", name)
+                            yield Problem(paths.dotted([*path, key]), "differs only in case from a known name", name)
                 if isinstance(below, dict | list):
                     yield from self._respelt(below, [*path, key])
 
@@ -124,15 +133,17 @@ class Validator:
         properties = parent.get("properties", {})
         if error.kind.name == "required":
             name = kind["property"]
-            yield Problem(_dotted([*path, name]), "is missing", self._expected(properties.get(name)))
+            yield Problem(paths.dotted([*path, name]), "is missing", self._expected(properties.get(name)))
         elif error.kind.name in ("additionalProperties", "unevaluatedProperties"):
             known = f"one of: {', '.join(islice(properties, 60))}" if properties else "leave it out"
-            yield from (Problem(_dotted([*path, name]), "is not a known name", known) for name in kind["unexpected"])
+            yield from (
+                Problem(paths.dotted([*path, name]), "is not a known name", known) for name in kind["unexpected"]
+            )
         elif "context" in kind and len(near := _near_branches(error)) == 1:
             for inner in near[0]:
                 yield from self._explain(inner)
         else:
-            yield Problem(_dotted(path), error.message[:300], self._expected(parent))
+            yield Problem(paths.dotted(path), error.message[:300], self._expected(parent))
 
     def _expected(self, part: Any, depth: int = 0) -> str:
         part = self._resolve(part)
@@ -157,10 +168,6 @@ def _is_recursive(schema: JSON) -> bool:
     except CycleError:
         return True
     return "#" in references(schema)
-
-
-def _dotted(path: Iterable[str | int]) -> str:
-    return ".".join(str(step)[:100] for step in path) or "params"
 
 
 def _is_whole(value: object) -> bool:

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from gateway.discovery import names
-from gateway.discovery.tool_listing import ToolListing, successor
+from gateway.discovery.tool_listing import LIST_THEM, ToolListing, successor
 from gateway.domain.answers import Refusal
 from gateway.domain.calls import Authorized, Request, Simulation
 from gateway.domain.states import Kind
 from permissions import policy as decision
 from permissions.live import Policy
 from permissions.verdicts import Allowed, Denied, Why
+from registry.adapters.base import JSON
 from registry.catalogue import LiveTool
 
 MAX_DEPTH = 5
@@ -19,6 +20,13 @@ MAX_DEPTH = 5
 def find_tool(policy: Policy, request: Request, now: datetime | None = None) -> LiveTool | None:
     name = names.tool_name(policy, request.body.tool)
     return decision.resolve(policy, request.caller, name, now or datetime.now(UTC))
+
+
+def given_params(request: Request, tool: LiveTool | None) -> JSON | None:
+    """The parameters as the decision reads them, before any is bound, defaulted or checked."""
+    if tool is None or request.final or not request.body.params:
+        return request.body.params
+    return tool.validator().read(request.body.params).params
 
 
 def authorize(
@@ -54,9 +62,9 @@ def authorize(
 def _check_before_deciding(policy: Policy, request: Request, tool: LiveTool, now: datetime) -> None:
     pinned, current = request.body.schema_version, tool.version.number
     if pinned and pinned != current and decision.applicable_grants(policy, request.caller, tool, now)[0]:
-        raise Refusal("schema_outdated", f"The tool's schema is now version {current}. Read it again from /v1/tools.")
+        raise Refusal("schema_outdated", f"The tool's schema is now version {current}. List the tools again to get it.")
     if tool.settings.ask and not request.final:
-        ToolListing(policy, request.caller, now).ask_back(tool, request.body.params or {})
+        ToolListing(policy, request.caller, now).ask_back(tool, given_params(request, tool) or {})
 
 
 def _refusal(denied: Denied, tool: LiveTool | None) -> Refusal:
@@ -66,7 +74,7 @@ def _refusal(denied: Denied, tool: LiveTool | None) -> Refusal:
         message = "The parameters are not valid. Correct each one in `details`."
         return Refusal("invalid_params", message, details=denied.problems)
     # The same words for a tool that does not exist, so that an agent cannot map what it has not been granted.
-    advice = " ".join(denied.hints) or "/v1/tools lists what this session may call."
+    advice = " ".join(denied.hints) or LIST_THEM
     return Refusal("not_granted", f"No grant allows this call. {advice}", why=denied.why)
 
 
@@ -96,4 +104,6 @@ def _notices(policy: Policy, request: Request, allowed: Allowed) -> list[str]:
         notices.append(f"'{name}' is an alias of {tool.name}.")
     if allowed.prepared.coerced:
         notices.append(f"Converted to the type that the schema asks for: {', '.join(allowed.prepared.coerced)}.")
+    if allowed.prepared.dropped:
+        notices.append(f"Null was taken as not given: {', '.join(allowed.prepared.dropped)}.")
     return notices

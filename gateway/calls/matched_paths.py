@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from gateway.calls.authorization import given_params
 from gateway.domain.calls import Finished, Request, compute
 from gateway.runtime.process import Gateway, attempt
 from permissions import checker, checking
@@ -33,7 +34,7 @@ async def note_call(gateway: Gateway, finished: Finished) -> None:
     call = finished.call
     for match in call.allowed.matches:
         waiting = _waiting(match.grant, call.tool)
-        matched = [named for named in waiting if _was_given(call.request, named)]
+        matched = [named for named in waiting if _was_given(call.request, call.tool, named)]
         if hide := {named.path: named for named in waiting if named.key == "hide"}:
             hidden = await compute(finished.large, redaction.matched, finished.outcome.result, list(hide))
             matched += [named for path, named in hide.items() if path in hidden]
@@ -43,7 +44,7 @@ async def note_call(gateway: Gateway, finished: Finished) -> None:
 async def note_refusal(gateway: Gateway, policy: Policy, request: Request, tool: LiveTool) -> None:
     """A condition such as `!has(params.body.force)` finds its field only in the calls that it refuses."""
     for grant in applicable_grants(policy, request.caller, tool, datetime.now(UTC))[0]:
-        await _note(gateway, grant, [named for named in _waiting(grant, tool) if _was_given(request, named)])
+        await _note(gateway, grant, [named for named in _waiting(grant, tool) if _was_given(request, tool, named)])
 
 
 async def note_lookup(gateway: Gateway, need: NeedsLookup, result: Any) -> None:
@@ -51,10 +52,10 @@ async def note_lookup(gateway: Gateway, need: NeedsLookup, result: Any) -> None:
     await _note(gateway, need.grant, [named for named in read if paths.values(result, named.path)])
 
 
-def _was_given(request: Request, named: Named) -> bool:
+def _was_given(request: Request, tool: LiveTool, named: Named) -> bool:
     if named.key == "bind" and request.final:  # The gateway put it there itself.
         return False
-    return named.root == "params" and bool(paths.values(request.body.params, named.path))
+    return named.root == "params" and bool(paths.values(given_params(request, tool), named.path))
 
 
 def _waiting(grant: LiveGrant, tool: LiveTool) -> list[Named]:

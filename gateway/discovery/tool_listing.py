@@ -10,14 +10,14 @@ from gateway.discovery import names, search
 from gateway.domain.answers import Refusal
 from permissions import policy as decision
 from permissions.live import Caller, Policy
-from registry import paths
+from registry import paths, portable
 from registry.adapters.base import JSON, Problem, Risk
 from registry.catalogue import LiveTool
 
 FILTERS = ("q", "domain", "team", "environment")
 DIALECTS = ("openai", "anthropic")
 OPENAI_DESCRIPTION = 1024
-_NOT_AT_THE_TOP = {"allOf", "anyOf", "oneOf", "not", "enum"}
+LIST_THEM = "The list of tools shows what this session may call."  # In words that fit both doors.
 
 EFFECTS = {
     Risk.READ: "",
@@ -85,7 +85,7 @@ class ToolListing:
         """Raises `Refusal`."""
         tool = decision.resolve(self.policy, self.caller, names.tool_name(self.policy, name), self.now)
         if tool is None or not self._is_granted(tool):
-            raise Refusal("not_granted", "No grant allows this tool. /v1/tools lists what this session may call.")
+            raise Refusal("not_granted", f"No grant allows this tool. {LIST_THEM}")
         return tool
 
     def near(self, name: str) -> list[str]:
@@ -102,13 +102,15 @@ class ToolListing:
         return [tool.name for _, _, tool in found if self._is_granted(tool)][:3]
 
     def input_schema(self, tool: LiveTool) -> JSON:
-        return decision.input_schema(self.policy, self.caller, tool, self.now)
+        """As this session is offered it."""
+        schema = decision.input_schema(self.policy, self.caller, tool, self.now)
+        return portable.offered(schema, tool.version.fields.params.aliases)
 
     def ask_back(self, tool: LiveTool, params: JSON) -> None:
         """Raise the tool's own questions for the parameters that are missing, so that no default or guess stands in."""
         missing = [path for path in tool.settings.ask if not paths.values(params, path)]
         if missing and self._is_granted(tool):
-            schema = self.input_schema(tool)
+            schema = decision.input_schema(self.policy, self.caller, tool, self.now)
             if asked := {path: tool.settings.ask[path] for path in missing if paths.schemas(schema, path) != []}:
                 raise Refusal(
                     "invalid_params",
@@ -137,11 +139,13 @@ class ToolListing:
 
     def entry(self, tool: LiveTool, dialect: str = "") -> ToolEntry | AnthropicTool | OpenAITool:
         name, schema = names.wire_name(tool.name), self.input_schema(tool)
+        if dialect:
+            schema = portable.for_providers(schema)
         if dialect == "anthropic":
-            return {"name": name, "description": self.description(tool), "input_schema": flat(schema)}
+            return {"name": name, "description": self.description(tool), "input_schema": schema}
         if dialect == "openai":
             function = {"name": name, "description": self.description(tool, OPENAI_DESCRIPTION)}
-            return {"type": "function", "function": function | {"parameters": _with_items(flat(schema))}}
+            return {"type": "function", "function": function | {"parameters": schema}}
         hidden = decision.hidden_fields(self.policy, self.caller, tool, self.now)
         return {
             "name": tool.name,
@@ -154,41 +158,6 @@ class ToolListing:
             "team": label(tool, "team"),
             "environment": self._environment,
         }
-
-
-def flat(schema: JSON) -> JSON:
-    """Merge top-level `anyOf` and the like into one object, since model providers refuse a tool that has them."""
-    if not schema.keys() & _NOT_AT_THE_TOP:
-        return schema
-    parts = paths.alternatives(schema, schema)
-    options: dict[str, list[Any]] = {}
-    for part in parts[1:]:
-        for name, each in part.get("properties", {}).items():
-            if each not in options.setdefault(name, []):
-                options[name].append(each)
-    properties = {name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in options.items()}
-    always = [schema, *(part for part in schema.get("allOf", ()) if isinstance(part, dict))]
-    hints = " ".join(part["description"] for part in always if "description" in part)
-    return {key: value for key, value in schema.items() if key not in _NOT_AT_THE_TOP} | {
-        "properties": properties | schema.get("properties", {}),
-        "required": sorted({name for part in always for name in part.get("required", ())}),
-        **({"description": hints} if hints else {}),
-    }
-
-
-def _with_items(schema: Any) -> Any:
-    """OpenAI refuses an array that does not say what it holds."""
-    if not isinstance(schema, dict):
-        return schema
-    found = dict(schema)
-    for keyword, value in schema.items():
-        if keyword in ("properties", "$defs"):
-            found[keyword] = {name: _with_items(part) for name, part in value.items()}
-        elif keyword in ("allOf", "anyOf", "oneOf", "prefixItems"):
-            found[keyword] = [_with_items(part) for part in value]
-        elif keyword in ("items", "additionalProperties"):
-            found[keyword] = _with_items(value)
-    return {"items": {}} | found if "array" in schema.get("type", ()) else found
 
 
 def _without_fields(schema: Any, hidden: set[str]) -> Any:

@@ -3,12 +3,16 @@
 import random
 import re
 from decimal import Decimal
+from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta
 
 from gateway.domain.answers import Refusal
+from registry import portable
+from registry.adapters.base import JSON
+from registry.arguments import Reader
 
 _TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")
 Short = Annotated[str, Meta(min_length=1, max_length=320)]
@@ -29,12 +33,25 @@ class CallRequest(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True
     challenge: Short | None = None
 
 
+@cache
+def schema_of(struct: type[msgspec.Struct]) -> JSON:
+    """The schema that clients are offered for the gateway's own arguments."""
+    return portable.offered(msgspec.json.schema_components([struct])[1][struct.__name__], {})
+
+
+@cache
+def reader_of(struct: type[msgspec.Struct]) -> Reader:
+    return Reader(schema_of(struct))
+
+
 def read(body: Any, header_key: str | None = None) -> CallRequest:
     """Raises `Refusal`."""
     if header_key and isinstance(body, dict):
         if body.get("idempotency_key") not in (None, header_key):
             raise Refusal("invalid_request", "The Idempotency-Key header and `idempotency_key` differ. Send one.")
         body = body | {"idempotency_key": header_key}
+    if isinstance(body, dict) and any(isinstance(body.get(key), str) for key in ("params", "context", "fields")):
+        body = reader_of(CallRequest).read(body).params
     try:
         request = msgspec.convert(body, CallRequest)
     except msgspec.ValidationError as exc:

@@ -124,7 +124,7 @@ def _describe(connector: Connector) -> list[Finding] | None:
 
 
 def _compare(connector: Connector, description: Description) -> Iterator[Finding]:
-    specs = {f"{connector.name}.{spec.name}": spec for spec in description.tools}
+    specs = importing.specs_by_name(connector, description)
     for tool in connector.tools.filter(removed=False).select_related("version"):
         assert tool.version is not None
         spec = specs.get(tool.name)

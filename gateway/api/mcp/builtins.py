@@ -1,7 +1,7 @@
 """The gateway's own tools. A connector's tool always has `__` in its name or ends in a digest, so none can clash."""
 
 import asyncio
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 from uuid import UUID
 
 import msgspec
@@ -11,6 +11,7 @@ from gateway.api.mcp import results
 from gateway.calls import queries
 from gateway.discovery.names import wire_name
 from gateway.discovery.tool_listing import ToolListing
+from gateway.domain import requests
 from gateway.domain.answers import Refusal
 from gateway.domain.requests import CallRequest, Short
 from gateway.domain.states import Status
@@ -19,7 +20,8 @@ from gateway.services import kill_switches
 from permissions.live import Caller
 from registry.adapters.base import JSON
 
-MAX_WAIT = 25  # Clients give up after 30 or 60 seconds.
+DEFAULT_WAIT = 3  # The OpenAI Agents SDK gives up on a tool after 5 seconds.
+MAX_WAIT = 25  # Other clients give up after 30 or 60.
 MATCHES, SUMMARY = 10, 400
 CallId = Annotated[Short, Meta(description="The call's id.")]
 
@@ -36,14 +38,14 @@ class Builtin(msgspec.Struct, forbid_unknown_fields=True):
 
     @classmethod
     def entry(cls) -> JSON:
-        schema = msgspec.json.schema_components([cls])[1][cls.__name__]
+        schema = requests.schema_of(cls)
         hints = {"readOnlyHint": cls.reads, "destructiveHint": False}
         return {"name": cls.name, "description": cls.description, "inputSchema": schema, "annotations": hints}
 
     @classmethod
-    def read(cls, arguments: Any) -> "Builtin":
+    def read(cls, arguments: JSON) -> "Builtin":
         try:
-            return msgspec.convert(arguments, cls, strict=False)
+            return msgspec.convert(requests.reader_of(cls).read(arguments).params, cls, strict=False)
         except msgspec.ValidationError as exc:
             keys = ", ".join(cls.__struct_fields__)
             raise Refusal("invalid_params", f"{str(exc)[:300]}. {cls.name} takes {keys}.") from None
@@ -56,7 +58,7 @@ class Follow(Builtin):
         "If it is still waiting, tell the user or call this again."
     )
     id: CallId
-    wait: Annotated[float, Meta(ge=0, description=f"Seconds to wait, {MAX_WAIT} at most.")] = 20
+    wait: Annotated[float, Meta(ge=0, description=f"Seconds to wait, {MAX_WAIT} at most.")] = DEFAULT_WAIT
 
     async def run(self, gateway: Gateway, caller: Caller) -> JSON:
         return results.of(await queries.poll(gateway, caller, self.id, min(self.wait, MAX_WAIT)))
@@ -122,6 +124,6 @@ CALL: JSON = {
         "Call one of the company's tools by name. `params` follows its input schema. "
         "`reason` tells approvers why. Give a write an `idempotency_key`, and the same one if you send it again."
     ),
-    "inputSchema": msgspec.json.schema_components([CallRequest])[1]["CallRequest"],
+    "inputSchema": requests.schema_of(CallRequest),
     "annotations": {"readOnlyHint": False, "destructiveHint": True},
 }

@@ -23,7 +23,9 @@ def _form(question: JSON) -> JSON:
 def answered(listing: ToolListing, tool: str, params: JSON, responses: JSON) -> JSON | None:
     """The parameters with the user's answers in them. None unless each question was put, so that all are put again."""
     try:
-        listing.ask_back(listing.tool(tool), params)
+        found = listing.tool(tool)
+        params = found.validator().read(params).params
+        listing.ask_back(found, params)
     except Refusal as refusal:
         for question in refusal.error.get("questions", ()):
             match responses.get(question["param"]):

@@ -1,17 +1,17 @@
 """A session's tools, as `tools/list` gives them."""
 
-from typing import Any
-
 from gateway.api.mcp.builtins import CALL, Cancel, Describe, Facts, Follow, Search
 from gateway.discovery.names import wire_name
-from gateway.discovery.tool_listing import ToolListing, flat
+from gateway.discovery.tool_listing import ToolListing
 from gateway.domain.answers import Refusal
+from registry import portable
 from registry.adapters.base import JSON, Risk
 from registry.catalogue import LiveTool
 
 LARGE = 100  # Some models take no more than 128 tools, and all choose badly among so many.
 PAGE = 200
 AFTER = "after:"
+ADDING_METHODS = ("POST", "INSERT", "PUBLISH")
 
 
 def page(listing: ToolListing, mode: str, cursor: str | None) -> JSON:
@@ -33,26 +33,11 @@ def page(listing: ToolListing, mode: str, cursor: str | None) -> JSON:
 
 def _entry(listing: ToolListing, tool: LiveTool) -> JSON:
     """With no `outputSchema`: clients would throw away a held, narrowed or off-schema result."""
-    schema = _without_mirroring(flat(listing.input_schema(tool)))
-    # Clients of earlier revisions refuse the whole list if one parameter's schema is `true` or `false`.
-    properties = {
-        name: part if isinstance(part, dict) else {} if part else {"not": {}}
-        for name, part in schema.get("properties", {}).items()
-    }
+    # MCP's `destructiveHint: false` promises that a write only adds.
+    adds = tool.risk == Risk.WRITE and tool.version.spec.method in ADDING_METHODS
     return {
         "name": wire_name(tool.name),
         "description": listing.description(tool),
-        "inputSchema": schema | {"type": "object", "properties": properties},
-        "annotations": {"readOnlyHint": tool.risk == Risk.READ, "destructiveHint": tool.risk == Risk.HIGH},
-    }
-
-
-def _without_mirroring(schema: Any) -> Any:
-    """`x-mcp-header` in a system's schema would make clients copy arguments into headers, which proxies log."""
-    if isinstance(schema, list):
-        return [_without_mirroring(part) for part in schema]
-    if not isinstance(schema, dict):
-        return schema
-    return {
-        key: _without_mirroring(part) for key, part in schema.items() if key != "x-mcp-header" or isinstance(part, dict)
+        "inputSchema": portable.for_providers(listing.input_schema(tool)),
+        "annotations": {"readOnlyHint": not tool.writes, "destructiveHint": tool.writes and not adds},
     }

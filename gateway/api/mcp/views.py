@@ -21,7 +21,9 @@ from gateway.domain.answers import Answer, Refusal
 from permissions.live import Caller
 from registry.adapters.base import JSON
 
-PARSE_ERROR, INVALID_PARAMS, REFUSED = -32700, -32602, -32000
+PARSE_ERROR, INVALID_REQUEST, INVALID_PARAMS, REFUSED = -32700, -32600, -32602, -32000
+BATCHING_REVISION = "2025-03-26"  # The only one that has batches.
+MAX_BATCH = 20
 
 
 class JsonRpcParser(ExactJSONParser):
@@ -58,7 +60,29 @@ class McpView(LeanAPIView):
         if not McpView.sdk_loaded:
             await asyncio.to_thread(import_module, "gateway.api.mcp.protocol")  # Or it would hold up other calls.
             McpView.sdk_loaded = True
+        revision = request.headers.get("mcp-protocol-version") or BATCHING_REVISION  # It had no such header yet.
+        if isinstance(message, list) and message and revision == BATCHING_REVISION:
+            return await self._serve_batch(request, message)
         return await _serve(request, message)
+
+    async def _serve_batch(self, request: GatewayRequest, messages: list[Any]) -> HttpResponse:
+        """In order, each as if it had come alone. One that fails costs no other its answer."""
+        if len(messages) > MAX_BATCH:
+            refusal = Refusal("invalid_request", f"A batch has at most {MAX_BATCH} messages.")
+            return _failure(request, await submit(request, refusal), INVALID_REQUEST)
+        await request.gateway.current_policy(request.user)  # A client renews its token only on a 401 for the whole.
+        replies = []
+        for message in messages:
+            try:
+                response = await _serve(request, message)
+            except Exception as exc:
+                response = self.handle_exception(exc)
+            match message:
+                case {"method": str()} if "id" not in message:
+                    pass  # A notification gets no reply.
+                case _ if response.status_code != 202:
+                    replies.append(_in_batch(message, self.render(response)))
+        return json_response(replies) if replies else HttpResponse(status=202)
 
     async def get(self, request: Request) -> Response:
         """There is no stream to open. A client that tries GET without a token still learns where to get one."""
@@ -92,6 +116,16 @@ async def _serve(request: GatewayRequest, message: Any) -> HttpResponse:
             raise
         result = results.of(Answer.refusing(refusal))
     return _reply(message, result=envelope | result)
+
+
+def _in_batch(message: Any, response: HttpResponse) -> JSON:
+    """An error that HTTP would tie to its request needs the request's id here."""
+    reply: JSON = {"jsonrpc": "2.0", "id": None, "error": {"code": INVALID_REQUEST, "message": "Invalid request."}}
+    if response.content.startswith(b"{"):
+        reply = exactjson.loads(response.content)
+    if isinstance(message, dict) and type(message.get("id")) in (int, str):
+        reply["id"] = message["id"]
+    return reply
 
 
 def _list(request: GatewayRequest, listing: ToolListing, message: JSON, envelope: JSON) -> HttpResponse:

@@ -68,6 +68,8 @@ def _tool(name: str, entry: JSON, limits: Limits, notes: list[str]) -> ToolSpec:
             notes.append("Its output schema cannot be used, and is left out.")
     if len(description := tool.description or "") > LONGEST_DESCRIPTION:
         notes.append(f"Its description is cut to {LONGEST_DESCRIPTION:,} characters.")
+    if not description and not tool.name.isascii():
+        description = tool.name  # The tool's name has only its code points.
     headers = {token: list(path) for path, token in x_mcp_header_map(tool.input_schema).items()}
     return ToolSpec(
         name=name,

@@ -9,6 +9,7 @@ from gateway.api.mcp import tools_list
 from gateway.services import kill_switches
 from permissions import services
 from permissions.models import Grant, Session
+from tests import providers
 from tests.gateway.api.mcp_wire import EARLIER, MODERN, Wire, text
 from tests.harness import events, work
 from tests.system import ERP
@@ -267,7 +268,8 @@ def test_a_schema_cannot_make_clients_copy_arguments_into_headers():
     named = {"x-mcp-header": {"type": "string"}}
     schema = {"properties": {"a": {"anyOf": [{"x-mcp-header": "A"}]}, **named}}
 
-    assert tools_list._without_mirroring(schema) == {"properties": {"a": {"anyOf": [{}]}, **named}}
+    aliased = named["x-mcp-header"] | {"description": "Stands for `x-mcp-header`."}
+    assert providers.offer(schema)["properties"] == {"a": {"anyOf": [{}]}, "x_mcp_header": aliased}
 
 
 def test_a_question_is_put_to_the_user_once_or_else_to_the_model(company, erp):

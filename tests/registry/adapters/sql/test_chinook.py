@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 from registry.adapters.base import Business
+from tests import providers
 from tests.registry.adapters.sql.conftest import EVERYTHING, Connector
 
 TABLES = "Album Artist Customer Employee Genre Invoice InvoiceLine MediaType Playlist PlaylistTrack Track".split()  # noqa: SIM905
@@ -59,6 +60,12 @@ def chinook(database, corpus):
 def test_every_table_comes_back_as_a_direct_query_gives_it(chinook):
     for table in TABLES:
         assert chinook.rows(f"{table}_select") == chinook.direct(f"SELECT * FROM {table} ORDER BY 1, 2")
+
+
+def test_every_tool_is_offered_in_a_form_that_all_providers_accept(chinook):
+    assert chinook.tools
+    for name, spec in chinook.tools.items():
+        assert providers.problems(name, providers.offer(spec.input_schema)) == [], name
 
 
 def test_filters_match_what_a_direct_query_matches(chinook):
