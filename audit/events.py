@@ -141,6 +141,12 @@ def keep(event: Row, kind: Literal["params", "result"], value: Any) -> None:
     event["mac"] = mac(body({name: event[name] for name in COLUMNS}, event["data"]))
 
 
+def size_of(event: Row) -> int:
+    """Roughly how many bytes a built row takes, without encoding it."""
+    originals = len(event.get("original_params", "")) + len(event.get("original_result", ""))
+    return len(event["data"]) + 16 * len(event["digests"]) + originals
+
+
 def append(rows: Sequence[Row]) -> None:
     """Store built rows, in order, in the current transaction."""
     with connection.cursor() as cursor:

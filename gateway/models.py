@@ -152,7 +152,7 @@ class Circuit(models.Model):
 
     system = models.CharField(max_length=61, primary_key=True)
     streak = models.IntegerField(db_default=0)  # Failures in a row.
-    calls = models.IntegerField(db_default=0)  # In the current window.
+    calls = models.IntegerField(db_default=0)  # In the current window, but for successes that meters count.
     failures = models.IntegerField(db_default=0)
     window_ends = models.DateTimeField(db_default=Now())
     open_until = models.DateTimeField(null=True)  # Null while the breaker is closed; once past, probes may go.

@@ -31,13 +31,16 @@ def leased(command: A, admitted: Admitted) -> A:
     call, connector = admitted.call, admitted.call.tool.connector
     if not admitted.sends:
         return structs.replace(command, lease=admitted.lease, lease_seconds=LEASE_SECONDS)
+    # Processes take turns at a connector only if it has limits of its own, which they must count exactly.
+    limits = connector.settings.limits
+    locks = [connector.key] if limits.rate or limits.concurrency else []
     return structs.replace(
         command,
         lease=admitted.lease,
         lease_seconds=LEASE_SECONDS,
         guard=rates.guard(connector),
         short_deadline=bool(call.request.body.timeout_ms) and call.timeout < call.tool.timeout,
-        locks=[*command.locks, connector.key],
+        locks=command.locks + locks,
         meters=command.meters + rates.of_system(connector),
     )
 

@@ -1,6 +1,7 @@
 """The commit before an answer leaves. An outcome that could not be recorded is not given out."""
 
 import contextlib
+import dataclasses
 import logging
 
 from msgspec import structs
@@ -14,16 +15,22 @@ from gateway.domain.calls import LARGE_BYTES, Admitted, Finished, compute
 from gateway.domain.states import Kind, Status
 from gateway.holds import alerts
 from gateway.ledger.batching import Unavailable
+from gateway.ledger.client import FINISH_SECONDS, SHARED_BYTES
 from gateway.ledger.commands import Finish
 from gateway.ledger.stored import encrypt
 from gateway.limits import rates
 from gateway.runtime.process import Gateway
 from registry.adapters.base import JSON, NotDelivered, OutcomeUnknown
 
+LARGE_RESULT_SECONDS = 10
+ABANDON_SECONDS = 3600
+
 logger = logging.getLogger(__name__)
 
 
-async def finish(gateway: Gateway, admitted: Admitted, finished: Finished, seconds: float) -> Finished:
+async def finish(
+    gateway: Gateway, admitted: Admitted, finished: Finished, seconds: float, patience: float = FINISH_SECONDS
+) -> Finished:
     call, call_id, status = finished.call, finished.call.request.id, finished.outcome.status
     try:
         result = exactjson.dumps(finished.outcome.result)
@@ -35,7 +42,7 @@ async def finish(gateway: Gateway, admitted: Admitted, finished: Finished, secon
         finished = Finished(call, unread.noting("The system's reply could not be read."), healthy=finished.healthy)
         event = records.event(admitted.event_fields, "call.finished", status)
     try:
-        if await gateway.ledger.finish(await compute(finished.large, _command, admitted, finished, event)):
+        if await _commit(gateway, admitted, finished, event, patience):
             return finished
         late = records.event(admitted.event_fields, "call.answered_late", status)
         await gateway.orm(alerts.answered_late, call_id, finished.outcome, late)
@@ -47,9 +54,21 @@ async def finish(gateway: Gateway, admitted: Admitted, finished: Finished, secon
     return Finished(call, failures.outcome(call, fault, acted=call.tool.writes and call.is_live), finished.attempts)
 
 
+async def _commit(gateway: Gateway, admitted: Admitted, finished: Finished, event: events.Row, patience: float) -> bool:
+    """If the database will not take a large result, the outcome is recorded without it."""
+    command = await compute(finished.large, _command, admitted, finished, event)
+    if command.size > SHARED_BYTES and finished.outcome.result is not None:
+        with contextlib.suppress(Unavailable):
+            return await gateway.ledger.finish(command, LARGE_RESULT_SECONDS)
+        without = dataclasses.replace(finished.outcome, result=None).noting("The result was too large to keep.")
+        command = _command(admitted, structs.replace(finished, outcome=without), event)
+    return await gateway.ledger.finish(command, patience)
+
+
 async def abandon(gateway: Gateway, admitted: Admitted) -> None:
+    """No caller waits for this, so it outlasts a long outage."""
     outcome = failures.no_effect(NotDelivered("The gateway lost its database, and sent nothing."))
-    await finish(gateway, admitted, Finished(admitted.call, outcome), 0)
+    await finish(gateway, admitted, Finished(admitted.call, outcome), 0, patience=ABANDON_SECONDS)
 
 
 async def park(gateway: Gateway, admitted: Admitted, outcome: Outcome) -> None:
@@ -94,8 +113,7 @@ def _command(admitted: Admitted, finished: Finished, event: events.Row) -> Finis
     )
     if finished.healthy is None:
         return command
-    guard, locks = rates.guard(connector), [*locks, connector.key]
-    return structs.replace(command, healthy=finished.healthy, probe=admitted.probe, guard=guard, locks=locks)
+    return structs.replace(command, healthy=finished.healthy, probe=admitted.probe, guard=rates.guard(connector))
 
 
 def _event(admitted: Admitted, finished: Finished, result: bytes, seconds: float) -> events.Row:

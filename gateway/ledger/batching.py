@@ -20,8 +20,15 @@ class Unstorable(Unavailable):
 
 
 class Batcher(Generic[In, Out]):
-    def __init__(self, send: Callable[[list[In]], Awaitable[Sequence[Out]]], most: int = 100) -> None:
-        self._send, self._most = send, most
+    """The weights of a batch's items add up to `most` at most, unless it has only one."""
+
+    def __init__(
+        self,
+        send: Callable[[list[In]], Awaitable[Sequence[Out]]],
+        most: int = 100,
+        weight: Callable[[In], int] = lambda item: 1,
+    ) -> None:
+        self._send, self._most, self._weight = send, most, weight
         self._waiting: list[tuple[In, asyncio.Future[Out]]] = []
         self._task: asyncio.Task[None] | None = None
 
@@ -35,10 +42,19 @@ class Batcher(Generic[In, Out]):
     async def _drain(self) -> None:
         try:
             while self._waiting:
-                batch, self._waiting = self._waiting[: self._most], self._waiting[self._most :]
-                await self._settle(batch)
+                await self._settle(self._take())
         finally:
             self._task = None
+
+    def _take(self) -> list[tuple[In, asyncio.Future[Out]]]:
+        count = total = 0
+        for item, _ in self._waiting:
+            total += self._weight(item)
+            if count and total > self._most:
+                break
+            count += 1
+        batch, self._waiting = self._waiting[:count], self._waiting[count:]
+        return batch
 
     async def _settle(self, batch: list[tuple[In, asyncio.Future[Out]]]) -> None:
         try:

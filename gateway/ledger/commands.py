@@ -1,4 +1,4 @@
-"""What the ledger can be asked to commit. `gateway_commit` in functions.sql reads these as JSON.
+"""What the ledger can be asked to commit. `gateway_run` in functions.sql reads these as JSON.
 
 A field with its default value is left out, and the SQL tests for its presence.
 """
@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from msgspec import Raw, Struct
 
-from audit.events import Row
+from audit.events import Row, size_of
 from registry.adapters.base import JSON
 
 LEASE_SECONDS = 15
@@ -28,6 +28,11 @@ class Command(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="
     meters: list[Meter] = []  # All are counted if all have room.
     event: Row | None = None  # Stored only if the verdict is `Ok`.
     again: bool = False  # The reply to an earlier try was lost, so it may be committed already.
+
+    @property
+    def size(self) -> int:
+        """Roughly how many bytes it carries."""
+        return size_of(self.event) if self.event else 0
 
 
 class Count(Command, tag="count", frozen=True, kw_only=True):
@@ -101,11 +106,19 @@ class Accept(Attempt, tag="accept", frozen=True, kw_only=True):
     own_approvals: int | None = None  # As `open_approvals`, among the calls of its person.
     open_delegations: int | None = None
 
+    @property
+    def size(self) -> int:
+        return super().size + len(self.call.facts) + len(self.call.request or b"")
+
 
 class Start(Attempt, tag="start", frozen=True, kw_only=True):
     writes: bool
     facts: str
     budget: Meter | None = None  # Counted whether or not it has room.
+
+    @property
+    def size(self) -> int:
+        return super().size + len(self.facts)
 
 
 class Retry(Attempt, tag="retry", frozen=True, kw_only=True):
@@ -120,9 +133,14 @@ class Finish(Command, tag="finish", frozen=True, kw_only=True):
     status: str  # `running` parks the call.
     outcome: bytes | None = None
     keep: bool = False  # Otherwise its request is dropped.
+    request: bytes | None = None  # To keep, where none was stored when it was admitted.
     retryable: bool = False
     unproven: bool = False
     waits_on: str | None = None
     healthy: bool | None = None
     probe: int | None = None
     guard: Raw | None = None
+
+    @property
+    def size(self) -> int:
+        return super().size + len(self.outcome or b"") + len(self.request or b"")

@@ -1,4 +1,4 @@
--- Runs the commands of commands.py. `gateway_commit` takes a whole batch of them, of any kinds, in one commit.
+-- Runs the commands of commands.py. `gateway_run` takes a whole batch of them, of any kinds, in one transaction.
 -- This file is for reading and editing. Migrations install their own copies of it, from gateway/migrations/sql.
 -- A connection keeps its plans while tables grow from nothing, so it plans once, and for big tables.
 
@@ -70,26 +70,40 @@ BEGIN
     RETURN 'repeat:' || earlier;
 END $$;
 
+-- What these lists of meters ask of each meter, in all.
+CREATE OR REPLACE FUNCTION gateway_asked(lists jsonb[])
+RETURNS TABLE (key text, amount numeric, most numeric, seconds float) LANGUAGE sql IMMUTABLE AS $$
+    SELECT meter->>'key', sum(coalesce((meter->>'amount')::numeric, 1)), min((meter->>'most')::numeric),
+           min((meter->'seconds')::float)
+    FROM (SELECT jsonb_array_elements(unnest(lists)) AS meter) meters GROUP BY 1
+$$;
+
 -- Null where every meter has room for its amount. Otherwise '<seconds until it has>:<key>'. The caller locks them.
-CREATE OR REPLACE FUNCTION gateway_full(meters jsonb) RETURNS text LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION gateway_full(VARIADIC lists jsonb[]) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
     RETURN (
         SELECT ceil(extract(epoch FROM coalesce(m.ends_at, now()) - now())) || ':' || asked.key
-        FROM jsonb_to_recordset(meters) AS asked(key text, amount numeric, most numeric)
+        FROM gateway_asked(lists) asked
         LEFT JOIN LATERAL (SELECT used, ends_at FROM gateway_meter WHERE key = asked.key AND ends_at > now() LIMIT 1) m
             ON true
-        WHERE coalesce(m.used, 0) + coalesce(asked.amount, 1) > asked.most
+        WHERE coalesce(m.used, 0) + asked.amount > asked.most
         ORDER BY m.ends_at DESC LIMIT 1);
 END $$;
 
-CREATE OR REPLACE FUNCTION gateway_count(meters jsonb) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION gateway_count(VARIADIC lists jsonb[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO gateway_meter AS m (key, used, ends_at)
-    SELECT key, least(coalesce(amount, 1), 1e30), now() + make_interval(secs => seconds)
-    FROM jsonb_to_recordset(meters) AS asked(key text, amount numeric, seconds float)
+    SELECT key, least(amount, 1e30), now() + make_interval(secs => seconds) FROM gateway_asked(lists)
     ON CONFLICT (key) DO UPDATE
     SET used = CASE WHEN m.ends_at > now() THEN least(m.used + excluded.used, 1e30) ELSE excluded.used END,
         ends_at = CASE WHEN m.ends_at > now() THEN m.ends_at ELSE excluded.ends_at END;
+END $$;
+
+-- The first of these budgets that has room, or null.
+CREATE OR REPLACE FUNCTION gateway_payer(budgets jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT budget FROM jsonb_array_elements(budgets) budget
+            WHERE gateway_full(jsonb_build_array(budget)) IS NULL LIMIT 1);
 END $$;
 
 CREATE OR REPLACE FUNCTION gateway_reserve(call_id uuid, budget jsonb) RETURNS void LANGUAGE plpgsql AS $$
@@ -123,6 +137,8 @@ DECLARE
     probing boolean := false;
 BEGIN
     IF guard IS NOT NULL THEN
+        -- Processes take the probes in turn.
+        PERFORM FROM gateway_circuit WHERE system = guard->>'system' AND open_until <= now() AND NOT degraded FOR UPDATE;
         SELECT open_until, openings, degraded INTO circuit FROM gateway_circuit WHERE system = guard->>'system';
         IF circuit.degraded THEN
             RETURN 'degraded:30';
@@ -162,25 +178,44 @@ BEGIN
     RETURN 'ok:' || circuit.openings;
 END $$;
 
--- Tells the breaker how a call went. While it is open, only the probes of this opening count.
-CREATE OR REPLACE FUNCTION gateway_report(guard jsonb, healthy boolean, probe int) RETURNS void LANGUAGE plpgsql AS $$
+-- Tells the breaker of some successes, or of one failure or probe. While it is open, only this opening's probes count.
+CREATE OR REPLACE FUNCTION gateway_report(guard jsonb, healthy boolean, probe int, times int) RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
     name text := guard->>'system';
     failed int := (NOT healthy)::int;
+    counted gateway_circuit;
     opens boolean;
 BEGIN
+    IF healthy AND probe IS NULL THEN
+        -- Each connection counts successes in a meter of its own, or all processes would queue for the breaker's row.
+        INSERT INTO gateway_meter AS m (key, used, ends_at)
+        SELECT 'healthy:' || name || ':' || pg_backend_pid(), times, window_ends FROM gateway_circuit
+        WHERE system = name AND streak = 0 AND window_ends > now() AND open_until IS NULL
+        ON CONFLICT (key) DO UPDATE
+        SET used = CASE WHEN m.ends_at = excluded.ends_at THEN m.used ELSE 0 END + times, ends_at = excluded.ends_at;
+        IF FOUND THEN
+            RETURN;
+        END IF;
+    END IF;
     IF probe IS NULL THEN
         INSERT INTO gateway_circuit AS c (system, streak, calls, failures, window_ends)
-        VALUES (name, failed, 1, failed, now() + make_interval(secs => (guard->'window')::float))
+        VALUES (name, failed, times, failed, now() + make_interval(secs => (guard->'window')::float))
         ON CONFLICT (system) DO UPDATE
         SET streak = (c.streak + 1) * failed,
-            calls = CASE WHEN c.window_ends > now() THEN c.calls ELSE 0 END + 1,
+            calls = CASE WHEN c.window_ends > now() THEN c.calls ELSE 0 END + times,
             failures = CASE WHEN c.window_ends > now() THEN c.failures ELSE 0 END + failed,
             window_ends = CASE WHEN c.window_ends > now() THEN c.window_ends ELSE excluded.window_ends END
         WHERE c.open_until IS NULL
-        RETURNING NOT healthy AND (c.streak >= (guard->'failures')::int OR c.calls >= (guard->'min_calls')::int
-                                   AND 100.0 * c.failures >= (guard->'percent')::numeric * c.calls)
-        INTO opens;
+        RETURNING * INTO counted;
+        IF FOUND AND NOT healthy THEN
+            SELECT counted.calls + coalesce(sum(used), 0) INTO counted.calls FROM gateway_meter
+            WHERE key ~>~ ('healthy:' || name || ':') AND key ~<~ ('healthy:' || name || ';')
+              AND ends_at = counted.window_ends;
+            opens := counted.streak >= (guard->'failures')::int
+                     OR counted.calls >= (guard->'min_calls')::int
+                        AND 100.0 * counted.failures >= (guard->'percent')::numeric * counted.calls;
+        END IF;
     ELSE
         UPDATE gateway_circuit SET passed = passed + 1 - failed WHERE system = name AND openings = probe
         RETURNING NOT healthy INTO opens;
@@ -196,19 +231,11 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION gateway_accept(item jsonb) RETURNS text LANGUAGE plpgsql AS $$
+-- What keeps out a new call that has one of the fields in `gateway_run`'s `gated`, or null.
+CREATE OR REPLACE FUNCTION gateway_gate(item jsonb) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     call jsonb := item->'call';
-    call_id uuid := item->>'id';
-    verdict text;
-    budget jsonb;
 BEGIN
-    IF call ? 'fingerprint' THEN
-        verdict := gateway_earlier(item);
-        IF verdict IS NOT NULL THEN
-            RETURN verdict;
-        END IF;
-    END IF;
     IF item ? 'challenge' THEN
         IF item->>'challenge' = '' OR EXISTS (SELECT FROM gateway_key WHERE digest = item->>'challenge') THEN
             RETURN 'challenge';
@@ -237,40 +264,59 @@ BEGIN
             RETURN 'too_many_delegations';
         END IF;
     END IF;
-    IF item ? 'budgets' THEN
-        SELECT one INTO budget FROM jsonb_array_elements(item->'budgets') one
-        WHERE gateway_full(jsonb_build_array(one)) IS NULL LIMIT 1;
-        IF budget IS NULL THEN
-            RETURN 'over_budget';
-        END IF;
+    IF item ? 'budgets' AND gateway_payer(item->'budgets') IS NULL THEN
+        RETURN 'over_budget';
     END IF;
-    verdict := gateway_pass(item);
-    IF verdict NOT LIKE 'ok%' THEN
-        RETURN verdict;
-    END IF;
+    RETURN NULL;
+END $$;
 
-    INSERT INTO gateway_call (
-        id, status, agent_id, agent, session_id, "user", tenant, connector, system, tool, trace_id, writes, held,
-        background, stands_in, kind, parent, fingerprint, digest, run_after, start_by, lease, lease_until, facts, request,
-        person)
-    VALUES (
-        call_id, call->>'status', (call->'agent_id')::bigint, call->>'agent', (item->>'session')::uuid, call->>'user',
-        call->>'tenant', call->>'connector', call->>'system', call->>'tool', call->>'trace_id',
-        (call->'writes')::boolean, call->>'status' = 'pending_approval', call->>'status' <> 'running',
-        item ? 'replaces', call->>'kind', (call->>'parent')::uuid, call->>'fingerprint', call->>'digest',
-        CASE call->>'status' WHEN 'queued' THEN now() END, (call->>'start_by')::timestamptz, (item->'lease')::bigint,
-        now() + make_interval(secs => (item->'lease_seconds')::int), call->>'facts', decode(call->>'request', 'base64'),
-        coalesce(call->>'person', ''));
-    IF budget IS NOT NULL THEN
-        PERFORM gateway_reserve(call_id, budget);
-    END IF;
-    IF item ? 'keys' THEN
-        PERFORM gateway_claim_keys(item->'keys', call_id);
-    END IF;
-    IF item ? 'challenge' THEN
-        INSERT INTO gateway_key (digest, call_id, derived) VALUES (item->>'challenge', call_id, false);
-    END IF;
-    RETURN verdict;
+-- Writes accepted calls, with their keys and what they take from a budget. No two of them have a key in common.
+CREATE OR REPLACE FUNCTION gateway_store(items jsonb[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    one jsonb;
+    claimed text[];
+BEGIN
+    WITH given AS MATERIALIZED (
+        SELECT item, (item->>'id')::uuid AS id, item->'call' AS call FROM unnest(items) item
+    ), calls AS (
+        INSERT INTO gateway_call (
+            id, status, agent_id, agent, session_id, "user", tenant, connector, system, tool, trace_id, writes, held,
+            background, stands_in, kind, parent, fingerprint, digest, run_after, start_by, lease, lease_until, facts,
+            request, person)
+        SELECT
+            id, call->>'status', (call->'agent_id')::bigint, call->>'agent', (item->>'session')::uuid, call->>'user',
+            call->>'tenant', call->>'connector', call->>'system', call->>'tool', call->>'trace_id',
+            (call->'writes')::boolean, call->>'status' = 'pending_approval', call->>'status' <> 'running',
+            item ? 'replaces', call->>'kind', (call->>'parent')::uuid, call->>'fingerprint', call->>'digest',
+            CASE call->>'status' WHEN 'queued' THEN now() END, (call->>'start_by')::timestamptz, (item->'lease')::bigint,
+            now() + make_interval(secs => (item->'lease_seconds')::int), call->>'facts',
+            decode(call->>'request', 'base64'), coalesce(call->>'person', '')
+        FROM given
+    ), new_keys AS (
+        INSERT INTO gateway_key (digest, call_id, derived)
+        SELECT key->>'digest', id, (key->'derived')::boolean FROM given, jsonb_array_elements(item->'keys') key
+        ON CONFLICT DO NOTHING RETURNING digest
+    )
+    SELECT ARRAY(TABLE new_keys) INTO claimed;
+
+    FOREACH one IN ARRAY items LOOP
+        -- A key that could not be inserted is taken over from an earlier call.
+        IF NOT claimed @> array_remove(ARRAY[one->'keys'->0->>'digest', one->'keys'->1->>'digest'], NULL) THEN
+            PERFORM gateway_claim_keys(one->'keys', (one->>'id')::uuid);
+        END IF;
+        IF one ? 'budgets' THEN
+            PERFORM gateway_reserve((one->>'id')::uuid, gateway_payer(one->'budgets'));
+        END IF;
+        IF one ? 'challenge' THEN
+            INSERT INTO gateway_key (digest, call_id, derived) VALUES (one->>'challenge', (one->>'id')::uuid, false);
+        END IF;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION gateway_is_ours(item jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM gateway_call
+                   WHERE id = (item->>'id')::uuid AND status = 'running' AND lease = (item->'lease')::bigint);
 END $$;
 
 CREATE OR REPLACE FUNCTION gateway_start(item jsonb) RETURNS text LANGUAGE plpgsql AS $$
@@ -282,8 +328,8 @@ BEGIN
     WHERE id = call_id AND (status = 'queued' AND start_by > now()
                             OR status = 'running' AND kind = 'workflow' AND coalesce(lease_until < now(), true))
     FOR UPDATE;
-    IF NOT FOUND THEN
-        RETURN 'gone';
+    IF NOT FOUND THEN  -- Its own first try may have held the row until now.
+        RETURN CASE WHEN item ? 'again' AND gateway_is_ours(item) THEN 'done' ELSE 'gone' END;
     END IF;
     verdict := gateway_pass(item);
     IF verdict NOT LIKE 'ok%' THEN  -- It waits that out in the queue.
@@ -301,42 +347,68 @@ BEGIN
     RETURN verdict;
 END $$;
 
-CREATE OR REPLACE FUNCTION gateway_is_ours(item jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
+-- A workflow gives up its lease. With no step to wait for, it goes on after a pause.
+CREATE OR REPLACE FUNCTION gateway_park(item jsonb) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN EXISTS (SELECT FROM gateway_call
-                   WHERE id = (item->>'id')::uuid AND status = 'running' AND lease = (item->'lease')::bigint);
-END $$;
-
--- Only the holder of the lease can finish a call, and only once. Where the call has ended otherwise, it is 'gone'.
-CREATE OR REPLACE FUNCTION gateway_finish(item jsonb) RETURNS text LANGUAGE plpgsql AS $$
-DECLARE
-    ending text := item->>'status';
-BEGIN
-    IF ending = 'running' THEN  -- A workflow is parked. With no step to wait for, it goes on after a pause.
-        UPDATE gateway_call
-        SET lease = NULL, lease_until = NULL, background = true, waits_on = (item->>'waits_on')::uuid,
-            run_after = CASE WHEN item ? 'waits_on' THEN now() ELSE greatest(run_after, now() + interval '5 seconds') END,
-            outcome = decode(item->>'outcome', 'base64')
-        WHERE id = (item->>'id')::uuid AND lease = (item->'lease')::bigint;
-        RETURN CASE WHEN FOUND THEN 'ok' ELSE 'done' END;
-    END IF;
     UPDATE gateway_call
-    SET status = ending, finished_at = now(), lease = NULL, lease_until = NULL,
-        retryable = item ? 'retryable', unproven = item ? 'unproven',
-        dead = ending = 'unknown' OR background AND ending = 'failed',
-        unannounced = 'unknown' IN (ending, status) OR background,
-        facts = CASE WHEN item ? 'keep' THEN facts END,
-        request = CASE WHEN item ? 'keep' THEN request END,
+    SET lease = NULL, lease_until = NULL, background = true, waits_on = (item->>'waits_on')::uuid,
+        run_after = CASE WHEN item ? 'waits_on' THEN now() ELSE greatest(run_after, now() + interval '5 seconds') END,
         outcome = decode(item->>'outcome', 'base64')
     WHERE id = (item->>'id')::uuid AND lease = (item->'lease')::bigint;
-    IF FOUND THEN
-        IF item ? 'healthy' THEN
-            PERFORM gateway_report(item->'guard', (item->'healthy')::boolean, (item->>'probe')::int);
+    RETURN CASE WHEN FOUND THEN 'ok' ELSE 'done' END;
+END $$;
+
+-- Only the holder of the lease can finish a call, and only once. Gives the leases that it ended, as '<id>:<lease>'.
+-- Of two items for one call, it reads only the first.
+CREATE OR REPLACE FUNCTION gateway_finish(items jsonb[]) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    ids uuid[] := '{}';
+    leases bigint[] := '{}';
+    finished text[];
+    one jsonb;
+    guard jsonb;
+    successes int := 0;
+BEGIN
+    FOREACH one IN ARRAY items LOOP
+        ids := ids || (one->>'id')::uuid;
+        leases := leases || (one->'lease')::bigint;
+    END LOOP;
+    -- This is no join, since one that was planned for an empty table would go on reading the whole table.
+    WITH ended AS (
+        UPDATE gateway_call c
+        SET (status, finished_at, lease, lease_until, retryable, unproven, dead, unannounced, facts, request, outcome) = (
+            SELECT ending, now(), NULL::bigint, NULL::timestamptz, item ? 'retryable', item ? 'unproven',
+                   ending = 'unknown' OR c.background AND ending = 'failed',
+                   'unknown' IN (ending, c.status) OR c.background,
+                   CASE WHEN item ? 'keep' THEN c.facts END,
+                   CASE WHEN item ? 'keep' THEN coalesce(c.request, decode(item->>'request', 'base64')) END,
+                   decode(item->>'outcome', 'base64')
+            FROM (SELECT item, item->>'status' AS ending
+                  FROM (SELECT items[array_position(ids, c.id)] AS item OFFSET 0) own) given)
+        WHERE id = ANY (ids) AND lease = leases[array_position(ids, id)]
+        RETURNING concat(id, ':', leases[array_position(ids, id)])
+    )
+    SELECT ARRAY(TABLE ended) INTO finished;
+
+    -- The breaker hears of them in order, since it counts failures in a row. Successes in a row are one report.
+    FOR n IN 1 .. cardinality(items) LOOP
+        one := items[n];
+        CONTINUE WHEN NOT (one ? 'healthy' AND concat(ids[n], ':', leases[n]) = ANY (finished));
+        IF successes > 0 AND (one->'guard' <> guard OR one->'healthy' = 'false' OR one ? 'probe') THEN
+            PERFORM gateway_report(guard, true, NULL, successes);
+            successes := 0;
         END IF;
-        RETURN 'ok';
+        guard := one->'guard';
+        IF one->'healthy' = 'false' OR one ? 'probe' THEN
+            PERFORM gateway_report(guard, (one->'healthy')::boolean, (one->>'probe')::int, 1);
+        ELSE
+            successes := successes + 1;
+        END IF;
+    END LOOP;
+    IF successes > 0 THEN
+        PERFORM gateway_report(guard, true, NULL, successes);
     END IF;
-    PERFORM FROM gateway_call WHERE id = (item->>'id')::uuid AND status = ending;
-    RETURN CASE WHEN FOUND THEN 'done' ELSE 'gone' END;
+    RETURN finished;
 END $$;
 
 -- Whether a step that is sent again, after its reply was lost, had been committed the first time.
@@ -349,59 +421,172 @@ BEGIN
 END $$;
 
 -- Gives one verdict per item. An item's event is stored only with 'ok'; 'done' means that an earlier try stored it.
-CREATE OR REPLACE FUNCTION gateway_commit(batch jsonb) RETURNS text[] LANGUAGE plpgsql
-SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+-- The caller holds the items' locks, except those in `missed`: an item that needs one of these is 'locked:<lock>'.
+-- A statement costs far more than a row, so calls, meters and events are gathered, and written together.
+CREATE OR REPLACE FUNCTION gateway_run(items jsonb[], missed text[]) RETURNS text[] LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
+    gated CONSTANT text[] := '{challenge, budgets, open_approvals, own_approvals, open_delegations}';
     item jsonb;
-    epoch bigint;
-    live text[];
+    step text;
     verdict text;
     verdicts text[] := '{}';
+    -- What the batch names, and what is read of that once for all.
+    endings jsonb[] := '{}';
+    sessions uuid[] := '{}';
+    systems text[] := '{}';
+    asked jsonb[] := '{}';
+    finished text[];
+    epoch bigint;
+    live uuid[];
+    troubled text[];
+    roomy boolean;
+    clear boolean;  -- No limit or breaker can stop the item, whatever the others do.
+    digests text[];  -- By which the item could meet an earlier call.
+    -- What is yet to be written.
+    accepted jsonb[] := '{}';
+    accepted_digests text[] := '{}';
+    counted jsonb[] := '{}';
     events jsonb[] := '{}';
 BEGIN
-    PERFORM pg_advisory_xact_lock(lock)
-    FROM (SELECT DISTINCT hashtextextended(name #>> '{}', 0) AS lock
-          FROM jsonb_path_query(batch, '$[*].locks[*]') name ORDER BY 1) sorted;
-    SELECT coalesce((SELECT value FROM registry_epoch), 0),
-           ARRAY(SELECT id::text FROM permissions_session
-                 WHERE id = ANY (ARRAY(SELECT (id #>> '{}')::uuid FROM jsonb_path_query(batch, '$[*].session') id))
-                   AND ended_at IS NULL)
-    INTO epoch, live;
-
-    FOR item IN SELECT jsonb_array_elements(batch) LOOP
-        IF item ? 'again' THEN
-            IF gateway_was_done(item) THEN
-                verdicts := verdicts || 'done'::text;
-                CONTINUE;
-            END IF;
+    FOREACH item IN ARRAY items LOOP
+        CONTINUE WHEN item->'locks' ?| missed;
+        IF item->>'step' IS DISTINCT FROM 'finish' THEN
+            sessions := sessions || (item->>'session')::uuid;
+            systems := systems || (item->'guard'->>'system');
+            asked := asked || (item->'meters');
+        ELSIF item->>'status' <> 'running' THEN
+            endings := endings || item;
         END IF;
-        IF item->>'step' = 'finish' THEN
-            verdict := gateway_finish(item);
-        ELSIF item->>'step' = 'count' THEN
-            verdict := gateway_pass(item);
-        -- Every other command is checked for revocations, and one that names no session or epoch fails the check.
-        ELSIF item->>'step' IS DISTINCT FROM 'verify_policy' AND (item->>'session' = ANY (live)) IS NOT TRUE THEN
+    END LOOP;
+    IF cardinality(endings) > 0 THEN
+        finished := gateway_finish(endings);
+    END IF;
+    IF cardinality(sessions) > 0 THEN
+        SELECT coalesce((SELECT value FROM registry_epoch), 0),
+               ARRAY(SELECT id FROM permissions_session WHERE id = ANY (sessions) AND ended_at IS NULL),
+               ARRAY(SELECT system FROM gateway_circuit
+                     WHERE system = ANY (systems) AND (degraded OR open_until IS NOT NULL)),
+               gateway_full(VARIADIC asked) IS NULL
+        INTO epoch, live, troubled, roomy;
+    END IF;
+
+    FOREACH item IN ARRAY items LOOP
+        step := item->>'step';
+        verdict := NULL;
+        IF item->'locks' ?| missed THEN
+            verdict := 'locked:' || (SELECT min(name) FROM unnest(missed) name WHERE item->'locks' ? name);
+        ELSIF step = 'finish' THEN
+            IF concat(item->>'id', ':', item->>'lease') = ANY (finished) THEN
+                verdict := 'ok';
+            ELSIF item->>'status' = 'running' THEN
+                verdict := gateway_park(item);
+            ELSIF cardinality(gateway_finish(ARRAY[item])) > 0 THEN  -- An item with an older lease came before it.
+                verdict := 'ok';
+            ELSE  -- Where the call has ended otherwise, it is 'gone'.
+                PERFORM FROM gateway_call WHERE id = (item->>'id')::uuid AND status = item->>'status';
+                verdict := CASE WHEN FOUND THEN 'done' ELSE 'gone' END;
+            END IF;
+        ELSIF item ? 'again' AND gateway_was_done(item) THEN
+            verdict := 'done';
+        -- All but a count are checked for revocations, and one that names no session or epoch fails the check.
+        ELSIF (step IN ('count', 'verify_policy') OR (item->>'session')::uuid = ANY (live)) IS NOT TRUE THEN
             verdict := 'ended';
-        ELSIF (item->>'epoch')::bigint IS DISTINCT FROM epoch THEN
+        ELSIF step IS DISTINCT FROM 'count' AND (item->>'epoch')::bigint IS DISTINCT FROM epoch THEN
             verdict := 'stale';
-        ELSIF item->>'step' = 'accept' THEN
-            verdict := gateway_accept(item);
-        ELSIF item->>'step' = 'start' THEN
-            verdict := gateway_start(item);
-        ELSIF item->>'step' = 'retry' THEN
-            verdict := CASE WHEN gateway_is_ours(item) THEN gateway_pass(item) ELSE 'gone' END;
-        ELSIF item->>'step' = 'find_earlier' THEN
-            verdict := coalesce(gateway_earlier(item), gateway_pass(item));
         ELSE
-            verdict := gateway_pass(item);
+            clear := roomy AND (NOT item ? 'guard'
+                                OR item->'guard'->>'system' <> ALL (troubled) AND NOT item->'guard' ? 'concurrency');
+            digests := array_remove(
+                ARRAY[item->'call'->>'fingerprint', item->'keys'->0->>'digest', item->'keys'->1->>'digest'], NULL);
+            -- An item whose verdict can depend on the calls before it must find them written.
+            IF cardinality(accepted) > 0
+               AND (NOT clear OR step = 'start' OR item ?| gated OR digests && accepted_digests) THEN
+                PERFORM gateway_store(accepted);
+                accepted := '{}';
+                accepted_digests := '{}';
+            END IF;
+
+            IF step = 'start' THEN
+                verdict := gateway_start(item);
+            ELSIF step = 'retry' AND NOT gateway_is_ours(item) THEN
+                verdict := 'gone';
+            ELSIF cardinality(digests) > 0 THEN
+                verdict := gateway_earlier(item);
+            END IF;
+            IF verdict IS NULL AND item ?| gated THEN
+                verdict := gateway_gate(item);
+            END IF;
+            IF verdict IS NULL AND clear THEN
+                verdict := 'ok';
+                counted := counted || (item->'meters');
+            ELSIF verdict IS NULL THEN
+                verdict := gateway_pass(item);
+            END IF;
+            IF step = 'accept' AND verdict LIKE 'ok%' THEN
+                accepted := accepted || item;
+                accepted_digests := accepted_digests || digests;
+            END IF;
         END IF;
         verdicts := verdicts || verdict;
         IF verdict LIKE 'ok%' AND item ? 'event' THEN
             events := events || (item->'event');
         END IF;
     END LOOP;
-    IF cardinality(events) > 0 THEN
-        PERFORM audit_append(to_jsonb(events));
+
+    IF cardinality(accepted) > 0 THEN
+        PERFORM gateway_store(accepted);
     END IF;
+    IF cardinality(array_remove(counted, NULL)) > 0 THEN
+        PERFORM gateway_count(VARIADIC counted);
+    END IF;
+    IF cardinality(events) > 0 THEN
+        PERFORM audit_append(events);
+    END IF;
+    RETURN verdicts;
+END $$;
+
+-- For a transaction that writes other rows too. It waits for its locks.
+CREATE OR REPLACE FUNCTION gateway_commit(batch jsonb) RETURNS text[] LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(lock)
+    FROM (SELECT DISTINCT hashtextextended(name #>> '{}', 0) AS lock
+          FROM jsonb_path_query(batch, '$[*].locks[*]') name ORDER BY 1) sorted;
+    RETURN gateway_run(ARRAY(SELECT jsonb_array_elements(batch)), '{}');
+END $$;
+
+-- For a batch that many callers share. It waits a moment for the lock `awaited`, and for no other: an item whose lock
+-- is held elsewhere is 'locked:<lock>', or 'locked:' where that is a row's or a table's, and the others go ahead.
+CREATE OR REPLACE FUNCTION gateway_try_commit(batch jsonb, awaited text) RETURNS text[] LANGUAGE plpgsql
+SET lock_timeout = '25ms' SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    items jsonb[];
+    missed text[];
+    item jsonb;
+    verdicts text[] := '{}';
+BEGIN
+    IF awaited <> '' THEN
+        BEGIN
+            PERFORM pg_advisory_xact_lock(hashtextextended(awaited, 0));
+        EXCEPTION WHEN lock_not_available THEN
+            NULL;
+        END;
+    END IF;
+    SELECT ARRAY(SELECT jsonb_array_elements(batch)),
+           ARRAY(SELECT name FROM (SELECT DISTINCT jsonb_path_query(batch, '$[*].locks[*]') #>> '{}' AS name) names
+                 WHERE NOT pg_try_advisory_xact_lock(hashtextextended(name, 0)))
+    INTO items, missed;
+    BEGIN
+        RETURN gateway_run(items, missed);
+    EXCEPTION WHEN lock_not_available THEN
+        SET LOCAL lock_timeout = '1ms';
+    END;
+    FOREACH item IN ARRAY items LOOP
+        BEGIN
+            verdicts := verdicts || gateway_run(ARRAY[item], missed);
+        EXCEPTION WHEN lock_not_available THEN
+            verdicts := verdicts || 'locked:'::text;
+        END;
+    END LOOP;
     RETURN verdicts;
 END $$;

@@ -50,6 +50,11 @@ class No(Enum):
 Verdict = Ok | RepeatOf | TwinOf | OverLimit | BreakerOpen | No
 
 
+def missed_lock(text: str) -> str | None:
+    """The lock for which a command was put off: empty for a row's or a table's, and None if it has a verdict."""
+    return text.removeprefix("locked:") if text.startswith("locked:") else None
+
+
 def parse(text: str) -> Verdict:
     """Raises `Stale` and `SessionEnded`, so that no caller can overlook a revocation."""
     match text.split(":"):

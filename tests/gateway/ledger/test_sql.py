@@ -42,7 +42,7 @@ def asker(db):
 
 
 def accept(asker, status="running", fingerprint=None, key=None, **more):
-    names = dict.fromkeys(("agent", "user", "tenant", "connector", "system", "tool", "trace_id"), "erp")
+    names = dict.fromkeys(("agent", "user", "person", "tenant", "connector", "system", "tool", "trace_id"), "erp")
     call = NewCall(agent_id=1, status=status, writes=True, facts="{}", fingerprint=fingerprint, digest="d", **names)
     if status == "queued":
         call = structs.replace(call, start_by=timezone.now() + START_WITHIN)
@@ -80,8 +80,8 @@ def test_the_migrations_install_exactly_the_functions_in_the_source_file(db):
 
 
 def test_the_parser_reads_every_fixed_verdict_that_the_sql_returns():
-    returned = set(re.findall(r"RETURN '([^']*[^:'])';", SOURCE))
-    assert {verdicts.parse(text) for text in returned} == {*No, Ok()}
+    returned = set(re.findall(r"(?:RETURN|verdict :=) '([^']*[^:'])';", SOURCE))
+    assert {verdicts.parse(text) for text in returned - {"ended", "stale"}} == {*No, Ok()}
 
 
 def test_a_stale_epoch_or_an_ended_session_stores_nothing(asker):
@@ -162,3 +162,36 @@ def test_the_guard_caps_calls_in_flight_and_opens_after_failures(asker):
         commit(Finish(id=call, lease=1, status="failed", healthy=False, guard=guard()))
 
     assert commit(accept(asker, guard=guard())) == BreakerOpen(30)
+
+
+def test_limits_are_exact_among_the_commands_of_one_batch(asker):
+    def batch(**more):
+        return [text.partition(":")[0] for text in raw(*(accept(asker, **more) for _ in range(3)))]
+
+    assert batch(meters=[Meter("agent:1", 5, 60)]) == ["ok", "ok", "ok"]
+    assert batch(meters=[Meter("agent:1", 5, 60)]) == ["ok", "ok", "limit"]
+    assert batch(guard=guard(concurrency=6)) == ["ok", "busy", "busy"]
+    assert batch(budgets=[BUDGET]) == ["ok", "over_budget", "over_budget"]
+    assert batch(challenge="code") == ["ok", "challenge", "challenge"]
+    assert batch(status="pending_approval", open_approvals=2) == ["ok", "ok", "too_many_pending"]
+    assert Call.objects.count() == len(events("call.started")) == 10
+
+
+def test_the_breaker_hears_of_a_batch_in_order_and_counts_its_successes(asker):
+    def report(*health, **breaker):
+        endings = [{"healthy": healthy, "status": "failed", "guard": guard(**breaker)} for healthy in health]
+        raw(*[Finish(id=admitted(asker), lease=1, **ending) for ending in endings])
+        return commit(accept(asker, guard=guard()))
+
+    assert report(True, True, True, False, True, True, False, True) == Ok()
+    assert report(False, min_calls=9, percent=34) == Ok()
+    assert report(True, False, min_calls=11, percent=36) == BreakerOpen(30)
+
+
+def test_a_finish_under_an_old_lease_does_not_hide_the_right_one_in_its_batch(asker):
+    call = admitted(asker)
+
+    assert raw(Finish(id=call, lease=7, status="failed"), Finish(id=call, lease=1, status="succeeded")) == [
+        "gone",
+        "ok",
+    ]
