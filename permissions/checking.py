@@ -12,7 +12,7 @@ from permissions import checker
 from permissions.models import Grant, GrantedTool, MatchedPath
 from permissions.rules import Rules
 from registry import adapters, spelling
-from registry.adapters.base import BadConfig, Risk
+from registry.adapters.base import JSON, BadConfig, Risk
 from registry.checker import CheckedTool, Fields, RuleProblem, check_settings, refuse
 from registry.importing import spec_of
 from registry.models import Agent, Tool
@@ -39,10 +39,24 @@ def check(rules: Rules, tools: Sequence[Tool], place: str) -> None:
     rows = Tool.objects.filter(pk__in=[tool.pk for tool in tools])
     if not any(getattr(rules, key) for key in _NAMING_FIELDS):
         rows = rows.exclude(stored_settings={})
-    problems = checker.check_grant(rules, list(_load(rows).values()), _lookup(rules))
+    agents = Agent.objects.values_list("stored_settings", flat=True)
+    reads = Tool.objects.filter(risk=Risk.READ, removed=False).values_list("name", flat=True)
+    check_against(rules, list(_load(rows).values()), _lookup(rules), agents, reads, place)
+
+
+def check_against(
+    rules: Rules,
+    tools: Sequence[CheckedTool],
+    lookup: CheckedTool | None,
+    agents: Iterable[JSON],
+    reads: Iterable[str],
+    place: str,
+) -> None:
+    """`check` with no database. `agents` are the settings of every agent, and `reads` the names of all read tools."""
+    problems = checker.check_grant(rules, tools, lookup)
     if rules.scenes or rules.conditions:
-        problems += checker.check_names(rules, _session_names())
-    refuse((_with_nearest_tool(problem, rules) for problem in problems), place)
+        problems += checker.check_names(rules, _session_names(list(agents)))
+    refuse((_with_nearest_tool(problem, rules, reads) for problem in problems), place)
 
 
 def refused(grants: QuerySet[Grant] | None = None) -> list[Refused]:
@@ -107,8 +121,7 @@ def _of_its_connectors(grant: Grant) -> Iterator[CheckedTool]:
     yield from _load(Tool.objects.filter(connector__in=grant.tools.values("connector"), removed=False)).values()
 
 
-def _session_names() -> dict[str, set[str]]:
-    agents = list(Agent.objects.values_list("stored_settings", flat=True))
+def _session_names(agents: list[JSON]) -> dict[str, set[str]]:
     return {
         "scene": {name for settings in agents for name in settings.get("scenes", ())},
         "tenant": {name for settings in agents for name in settings.get("tenants", ())},
@@ -121,11 +134,10 @@ def _lookup(rules: Rules) -> CheckedTool | None:
     return next(iter(_load(Tool.objects.filter(name=rules.require.tool, removed=False)).values()), None)
 
 
-def _with_nearest_tool(problem: RuleProblem, rules: Rules) -> RuleProblem:
+def _with_nearest_tool(problem: RuleProblem, rules: Rules, reads: Iterable[str]) -> RuleProblem:
     if problem.key != "require.tool" or rules.require is None:
         return problem
-    names = Tool.objects.filter(risk=Risk.READ, removed=False).values_list("name", flat=True)
-    return replace(problem, nearest=spelling.nearest(rules.require.tool, names, 0.8))
+    return replace(problem, nearest=spelling.nearest(rules.require.tool, reads, 0.8))
 
 
 @transaction.atomic  # Behind a connection pooler, a server-side cursor lasts only as long as its transaction.

@@ -1,7 +1,7 @@
 """Which tools a grant covers, or will once it is signed."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 
 from django.utils import timezone
@@ -17,8 +17,12 @@ def matching(grant: Grant) -> list[Tool]:
     """What a wildcard would cover if it were signed now. Tools that its role has by name keep their own limits."""
     named = GrantedTool.objects.filter(grant__role=grant.role_id, grant__patterns=[]).values("tool")
     tools = Tool.objects.filter(removed=False).exclude(pk__in=named).only("name", "risk", "stored_settings")
+    return matching_among(grant, tools)
+
+
+def matching_among(grant: Grant, tools: Iterable[Tool]) -> list[Tool]:
     if not grant.rules.scopes_to_the_user:
-        tools = tools.exclude(stored_settings__contains={"user_scoped": True})
+        tools = [tool for tool in tools if not tool.stored_settings.get("user_scoped")]
     kept = {pattern: set(names) for pattern, names in grant.narrowed.items()}
 
     def fits(name: str, pattern: str) -> bool:

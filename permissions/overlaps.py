@@ -55,10 +55,26 @@ class Lift:
 def find(grants: Iterable[Grant], agent: Agent | None = None) -> list[Lift]:
     """Each lift between one of these grants and another of its role, or of its agents. `agent` counts only that one."""
     chosen = {grant.pk: grant.role_id for grant in grants}
-    together = _held_together(set(chosen.values()), agent)
-    roles = {role_id for others in together.values() for role_id in others}
+    agents = [agent] if agent else Agent.objects.filter(roles__in=set(chosen.values()))
+    held = list(Assignment.objects.filter(agent__in=agents).values_list("agent__name", "role"))
+    roles = {*chosen.values(), *(role_id for _agent, role_id in held)}
     candidates = Grant.objects.filter(role__in=roles).select_related("role").in_bulk()
-    tools = coverage.covered(candidates.values())
+    kept = set(KeptOverride.objects.filter(wide__role__in=roles).values_list("wide", "narrow"))
+    return among(chosen, candidates, coverage.covered(candidates.values()), held, kept)
+
+
+def among(
+    chosen: Mapping[int, int],
+    candidates: Mapping[int, Grant],
+    tools: Mapping[int, set[str]],
+    held: Iterable[tuple[str, int]],
+    kept: Collection[tuple[int, int]] = (),
+) -> list[Lift]:
+    """`find` with no database. By grant id: the role of each that is `chosen`, every grant, and the tools of each.
+
+    `held` pairs the name of an agent with the id of each of its roles.
+    """
+    together = _held_together(set(chosen.values()), held)
     by_role = defaultdict(list)
     for grant in candidates.values():
         by_role[grant.role_id].append(grant.pk)
@@ -70,7 +86,6 @@ def find(grants: Iterable[Grant], agent: Agent | None = None) -> list[Lift]:
                 if other != pk and not tools[pk].isdisjoint(tools[other]):
                     sharing[pk, other] = sharing[other, pk] = holder
 
-    kept = set(KeptOverride.objects.filter(wide__role__in=roles).values_list("wide", "narrow"))
     found = []
     for (wide_id, narrow_id), holder in sorted(sharing.items()):
         wide, narrow = candidates[wide_id], candidates[narrow_id]
@@ -87,11 +102,10 @@ def _lifted(rules: JSON, narrow: Grant) -> list[str]:
     return kinds
 
 
-def _held_together(role_ids: Collection[int], agent: Agent | None) -> dict[int, dict[int, str]]:
+def _held_together(role_ids: Collection[int], assignments: Iterable[tuple[str, int]]) -> dict[int, dict[int, str]]:
     """For each of these roles, itself and the other roles of its agents, each with an agent that has both."""
-    agents = [agent] if agent else Agent.objects.filter(roles__in=role_ids)
     roles_of = defaultdict(list)
-    for name, role_id in Assignment.objects.filter(agent__in=agents).values_list("agent__name", "role"):
+    for name, role_id in assignments:
         roles_of[name].append(role_id)
     together = {role_id: {role_id: ""} for role_id in role_ids}
     for name, held in sorted(roles_of.items()):

@@ -1,6 +1,6 @@
 """Changes to roles and grants. Each is checked and recorded in its own transaction, or raises `BadConfig`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -93,10 +93,36 @@ def _meant(lifts: list[overlaps.Lift], places: Mapping[int, str] | None = None) 
 
 def find_tools(names: Sequence[str], place: str) -> list[Tool]:
     tools = list(Tool.objects.filter(name__in=names))
-    for name in sorted(set(names) - {tool.name for tool in tools}):
-        hint = suggestion(nearest(name, Tool.objects.values_list("name", flat=True)))
-        raise BadConfig(f"there is no tool '{name}'.{hint}", f"{place}.tools")
+    if len(tools) < len(set(names)):
+        check_tools_exist(names, set(Tool.objects.values_list("name", flat=True)), place)
     return tools
+
+
+def check_tools_exist(names: Iterable[str], known: Collection[str], place: str) -> None:
+    for name in sorted(names):
+        if name not in known:
+            raise BadConfig(f"there is no tool '{name}'.{suggestion(nearest(name, known))}", f"{place}.tools")
+
+
+def patterns_of(names: Sequence[str], place: str) -> list[str]:
+    """With a `*` in any of a grant's names, all of them are the patterns of a wildcard."""
+    if not names:
+        raise BadConfig("name at least one tool.", f"{place}.tools")
+    return sorted(set(names)) if any("*" in name for name in names) else []
+
+
+def check_not_expired(rules: Rules, place: str) -> None:
+    if rules.expires and rules.expires <= timezone.now():
+        raise BadConfig(
+            "this has passed, so the grant would allow nothing. A bare date means its start.", f"{place}.expires"
+        )
+
+
+def check_patterns(grant: Grant, known: Collection[str], place: str) -> None:
+    signing.check(grant.rules.reason, grant.rules.expires, place)
+    for pattern in grant.patterns:
+        if not any(fnmatchcase(name, pattern) for name in known):
+            raise BadConfig(f"no tool matches '{pattern}'.", f"{place}.tools")
 
 
 @transaction.atomic
@@ -117,9 +143,7 @@ def save_grant(
     lock_policy()
     place = place or f"roles.{role.name}.grants"
     checked, tools = read(Rules, rules, place), find_tools([name for name in names if "*" not in name], place)
-    patterns = sorted(set(names)) if any("*" in name for name in names) else []
-    if not names:
-        raise BadConfig("name at least one tool.", f"{place}.tools")
+    patterns = patterns_of(names, place)
     if not patterns:
         checking.check(checked, tools, place)
 
@@ -127,10 +151,8 @@ def save_grant(
         raise BadConfig("This grant was revoked in the meantime.")
     before = grant_state(grant) if grant else None
     after = {"tools": sorted(set(names)), **plain(checked)}
-    if grant is None and checked.expires and checked.expires <= timezone.now():
-        raise BadConfig(
-            "this has passed, so the grant would allow nothing. A bare date means its start.", f"{place}.expires"
-        )
+    if grant is None:
+        check_not_expired(checked, place)
     grant = grant or Grant(role=role)
     if before and after == before | {"overrides": True} and KeptOverride.objects.filter(wide=grant).exists():
         _reaffirm_override(grant, plain(checked), by=by)
@@ -173,12 +195,8 @@ def _leave_wildcards(grant: Grant, names: Sequence[str], *, by: Actor) -> None:
 
 
 def _check_wildcard(grant: Grant, place: str) -> None:
-    rules, known = grant.rules, list(Tool.objects.values_list("name", flat=True))
-    signing.check(rules.reason, rules.expires, place)
-    for pattern in grant.patterns:
-        if not any(fnmatchcase(name, pattern) for name in known):
-            raise BadConfig(f"no tool matches '{pattern}'.", f"{place}.tools")
-    checking.check(rules, [*Tool.objects.filter(name__in=grant.patterns), *coverage.matching(grant)], place)
+    check_patterns(grant, list(Tool.objects.values_list("name", flat=True)), place)
+    checking.check(grant.rules, [*Tool.objects.filter(name__in=grant.patterns), *coverage.matching(grant)], place)
 
 
 @transaction.atomic

@@ -11,6 +11,8 @@ class Applied(models.Model):
     state = models.JSONField()
     document_path = models.TextField(blank=True)
     source = models.TextField(null=True, blank=True, db_default=UNKNOWN_SOURCE)  # noqa: DJ001  Null once it left that file.
+    # Of a role: each `select` of its grants, with the `tools` that were accepted for it.
+    selections = models.JSONField(default=list, db_default=[], blank=True)
 
     class Meta:
         default_permissions = ()

@@ -7,7 +7,7 @@ catalogue reads those. A flagged tool is `high` on top of them, so one person ca
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from urllib.parse import unquote, urlsplit
 
 import msgspec
@@ -159,10 +159,10 @@ def _address(host: str, base: str, operation: str) -> str:
 class _Earlier:
     """How operations on these hosts were classified, under any name and on any connector, even a deleted one."""
 
-    def __init__(self, hosts: Iterable[str]) -> None:
+    def __init__(self, rows: Iterable[tuple[str, JSON]] = ()) -> None:
         self._exact: dict[str, list[Needs]] = defaultdict(list)
         self._alike: dict[tuple[str, int], list[tuple[list[str], Needs]]] = defaultdict(list)
-        for address, stored in Classification.objects.filter(host__in=hosts).values_list("address", "needs"):
+        for address, stored in rows:
             needs = msgspec.convert(stored, Needs)
             start, *steps = address.split("/")
             self._exact[address].append(needs)
@@ -180,18 +180,22 @@ def _overlap(steps: Sequence[str], others: Sequence[str]) -> bool:
     return all(a == b or ANY in a or ANY in b for a, b in zip(steps, others, strict=True))
 
 
+def _stored_on_same_hosts(tools: Sequence[Tool]) -> Iterable[Tool]:
+    """The other tools on the hosts of these, whose new requirements are not saved yet."""
+    hosts = {host for tool in tools for host, _address in of(tool).basis.addresses}
+    on_hosts = Q(pk=None)
+    for host in hosts:
+        on_hosts |= Q(floor__basis__addresses__contains=[[host]])
+    stored = Tool.objects.filter(on_hosts, removed=False).exclude(pk__in=[tool.pk for tool in tools])
+    return stored.select_related("connector")
+
+
 class _Twins:
     """Finds the tools that reach the same operation as another, on any connector."""
 
-    def __init__(self, tools: Sequence[Tool]) -> None:
-        """`tools` have their new requirements, which are not saved yet."""
-        hosts = {host for tool in tools for host, _address in of(tool).basis.addresses}
-        on_hosts = Q(pk=None)
-        for host in hosts:
-            on_hosts |= Q(floor__basis__addresses__contains=[[host]])
-        stored = Tool.objects.filter(on_hosts, removed=False).exclude(pk__in=[tool.pk for tool in tools])
+    def __init__(self, tools: Iterable[Tool]) -> None:
         self._by_shape: dict[tuple[str, int], list[tuple[list[str], Tool]]] = defaultdict(list)
-        for tool in (*tools, *stored.select_related("connector")):
+        for tool in tools:
             for _host, address in of(tool).basis.addresses:
                 start, *steps = address.split("/")
                 self._by_shape[start, len(steps)].append((steps, tool))
@@ -237,7 +241,9 @@ def _rise(old: Requirements, new: Requirements) -> Needs:
     return _above(new.wanted, old.wanted)
 
 
-def _align_twins(tools: Sequence[Tool], olds: dict[int, Requirements], *, trusted: bool) -> dict[Tool, Needs]:
+def _align_twins(
+    tools: Sequence[Tool], olds: dict[int, Requirements], others: Callable[[], Iterable[Tool]], *, trusted: bool
+) -> dict[Tool, Needs]:
     """Tighten the twins of what was tightened. Returns the other tools that changed, each with its earlier needs.
 
     The operator loosens at once, but never below what a twin's settings ask, or each `reach apply` would undo those.
@@ -257,7 +263,7 @@ def _align_twins(tools: Sequence[Tool], olds: dict[int, Requirements], *, truste
     if not (rises or falls or exposed or arrived):
         return {}
 
-    twins = _Twins(tools)
+    twins = _Twins([*tools, *others()])
     needed: dict[Tool, Needs] = {}
 
     def asked_by_twins(tool: Tool) -> Needs:
@@ -338,20 +344,52 @@ def hold(tools: Sequence[Tool], *, by: Actor) -> list[Tool]:
 
     Their twins rise with them, and are saved here.
     """
-    connectors = {tool.connector_id: tool.connector for tool in tools}
-    systems = {pk: _systems(connector) for pk, connector in connectors.items()}
-    approving = {pk for pk, connector in connectors.items() if connector.settings.approve_writes}
-    refusals = {pk: declared_refusals(connector) for pk, connector in connectors.items()}
     trusted = by == "operator"
-    earlier = _Earlier([] if trusted else {host for each in systems.values() for host, _base in each})
+    connectors = {tool.connector for tool in tools}
+    hosts = [] if trusted else [host for connector in connectors for host, _base in _systems(connector)]
+    earlier = _Earlier(Classification.objects.filter(host__in=hosts).values_list("address", "needs"))
     stored = Tool.objects.filter(connector__in=connectors).order_by()
     was_approving = set(stored.filter(floor__needs__approve_writes=True, removed=False).values_list("connector"))
     granted = set(stored.filter(grants__isnull=False).values_list("pk", flat=True))
 
     olds = {tool.pk: of(tool) for tool in tools}
     risks = {tool.pk: tool.risk for tool in tools}
+    _set_requirements(tools, earlier, was_approving, granted, trusted=trusted)
+
+    twins = _align_twins(tools, olds, lambda: _stored_on_same_hosts(tools), trusted=trusted)
+    if twins:
+        save(list(twins))
+        events.append([_changed_event(twin, needed, events.actor_of(by)) for twin, needed in twins.items()])
+    changed = [tool for tool in tools if of(tool) != olds[tool.pk]]
+    _remember([*changed, *twins])
+    # Nobody has asked to loosen a twin that was tightened, so no signatures are requested for it.
+    changed += [twin for twin in twins if not waits(twin)]
+    if changed:
+        import_string(django_settings.ASK_FOR_DOWNGRADES)(changed, by)
+    return [tool for tool in tools if (of(tool), tool.risk) != (olds[tool.pk], risks[tool.pk])]
+
+
+def hold_unsaved(tools: Sequence[Tool], others: Iterable[Tool]) -> None:
+    """What the operator's `hold` does in a home that has only these tools and the `others`. Needs no database."""
+    olds = {tool.pk: of(tool) for tool in tools}
+    _set_requirements(tools, _Earlier(), was_approving=(), granted=(), trusted=True)
+    _align_twins(tools, olds, lambda: others, trusted=True)
+
+
+def _set_requirements(
+    tools: Sequence[Tool],
+    earlier: _Earlier,
+    was_approving: Collection[tuple[int]],
+    granted: Collection[int],
+    *,
+    trusted: bool,
+) -> None:
+    connectors = {tool.connector_id: tool.connector for tool in tools}
+    systems = {pk: _systems(connector) for pk, connector in connectors.items()}
+    approving = {pk for pk, connector in connectors.items() if connector.settings.approve_writes}
+    refusals = {pk: declared_refusals(connector) for pk, connector in connectors.items()}
     for tool in tools:
-        old, settings, pk = olds[tool.pk], tool.settings, tool.connector_id
+        old, settings, pk = of(tool), tool.settings, tool.connector_id
         declared = [each.model_dump() for each in refusals[pk] if each.tool in ("", tool.short_name)]
         risk = settings.risk_over(tool.imported_risk)
         wanted = Needs(risk, settings.quorum, bool(settings.confirm), pk in approving, declared)
@@ -373,18 +411,6 @@ def hold(tools: Sequence[Tool], *, by: Actor) -> list[Tool]:
                 needs = replace(needs, risk=wanted.risk)
             classified = True
         _store(tool, Requirements(needs, wanted, basis, classified, twin_flag))
-
-    twins = _align_twins(tools, olds, trusted=trusted)
-    if twins:
-        save(list(twins))
-        events.append([_changed_event(twin, needed, events.actor_of(by)) for twin, needed in twins.items()])
-    changed = [tool for tool in tools if of(tool) != olds[tool.pk]]
-    _remember([*changed, *twins])
-    # Nobody has asked to loosen a twin that was tightened, so no signatures are requested for it.
-    changed += [twin for twin in twins if not waits(twin)]
-    if changed:
-        import_string(django_settings.ASK_FOR_DOWNGRADES)(changed, by)
-    return [tool for tool in tools if (of(tool), tool.risk) != (olds[tool.pk], risks[tool.pk])]
 
 
 def _changed_event(tool: Tool, needed: Needs, actor: str, **more: object) -> events.Row:

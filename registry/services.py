@@ -1,6 +1,6 @@
 """Changes to connectors, tools and agents. Each is checked and recorded in one transaction, or raises `BadConfig`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -56,10 +56,10 @@ def describe_connector(
     """The slow part of `save_connector`, which changes nothing and takes no lock. `document` is the one to use."""
     connector = Connector.objects.filter(name=name).first() or Connector(name=name, type=connector_type)
     before = _made_from(connector)
-    _configure(connector, connector_type, config, settings)
+    fill_connector(connector, connector_type, config, settings)
     stored = describing.stored_secrets(connector)
     if confirm:
-        slots, connector.confirmed_destinations = secrets.slots(connector), _destinations(connector)
+        slots, connector.confirmed_destinations = secrets.slots(connector), destinations(connector)
         for secret in stored:
             secret.destination = slots.get(secret.name, secret.destination)
     # A system that is down must not hold up a revocation, or the very limit that would spare it.
@@ -75,7 +75,8 @@ def _made_from(connector: Connector) -> tuple[JSON, str | None] | None:
     return connector.stored_config, digests.first()
 
 
-def _configure(connector: Connector, kind: str, config: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+def fill_connector(connector: Connector, kind: str, config: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+    """Check these keys and put them into the row, without saving it."""
     place = f"connectors.{connector.name}"
     if connector.type != kind:
         raise BadConfig("a connector cannot change its type. Remove it, or use another name.", f"{place}.type")
@@ -117,10 +118,12 @@ def save_connector(
         described = describe_connector(name, connector_type, config, settings, document=using, confirm=confirm)
     lock_policy()
     place = f"connectors.{name}"
-    connector = Connector.objects.filter(name=name).first() or _new_connector(name, connector_type, place)
+    connector = Connector.objects.filter(name=name).first()
+    if connector is None:
+        connector = new_connector(name, connector_type, Connector.objects.values_list("name", flat=True))
     before, inputs = connector_state(connector) if connector.pk else None, _import_inputs(connector)
     stored_config = connector.stored_config
-    _configure(connector, connector_type, config, settings)
+    fill_connector(connector, connector_type, config, settings)
     config_class, edited = connector.adapter_class.config_class, inputs != _import_inputs(connector)
     if confirm:
         _vouch_for_destinations(connector, by)
@@ -149,7 +152,8 @@ def save_connector(
         importing.store_document(connector, document)
     accept = confirm if accept_breaking is None else accept_breaking
     report = importing.import_tools(connector, description, accept_breaking=accept, edited=edited, by=by)
-    _check_refusals(connector, (before or {}).get("refusals", []), place)
+    tools = {tool.short_name for tool in connector.tools.only("name", "connector")}
+    check_refusals(connector, tools, (before or {}).get("refusals", []))
     if described.problem:
         report.kept = True
         report.warnings.append(f"Its tools stay as they are, since it could not be described. {described.problem}")
@@ -188,19 +192,18 @@ def declare_refusal(connector: Connector, refusal: DeclaredRefusal, *, by: Actor
     approval_requirements.save(approval_requirements.hold(list(connector.tools.filter(removed=False)), by=by))
 
 
-def _check_refusals(connector: Connector, earlier: list[JSON], place: str) -> None:
-    """A new refusal with a misspelt tool would match nothing, in silence."""
-    added = [each for each in connector.settings.refusals if each.tool and plain(each) not in earlier]
-    if added and (tools := {tool.short_name for tool in connector.tools.only("name", "connector")}):
-        for refusal in added:
-            if refusal.tool not in tools:
-                raise BadConfig(f"the connector has no tool '{refusal.tool}'.", f"{place}.refusals")
+def check_refusals(connector: Connector, tools: Collection[str], earlier: Collection[JSON] = ()) -> None:
+    """A new refusal with a misspelt tool would match nothing, in silence. `tools` are the connector's short names."""
+    for refusal in connector.settings.refusals:
+        if tools and refusal.tool and refusal.tool not in tools and plain(refusal) not in earlier:
+            raise BadConfig(f"the connector has no tool '{refusal.tool}'.", f"connectors.{connector.name}.refusals")
 
 
-def _new_connector(name: str, connector_type: str, place: str) -> Connector:
-    connector = Connector(name=name, type=connector_type)
+def new_connector(name: str, connector_type: str, others: Iterable[str]) -> Connector:
+    """An unsaved row, if its name can stand beside those of the `others`."""
+    connector, place = Connector(name=name, type=connector_type), f"connectors.{name}"
     check_name(connector, place)
-    for other in Connector.objects.values_list("name", flat=True):
+    for other in others:
         if secrets.variable(other, "") == secrets.variable(name, ""):
             raise BadConfig(f"the name is too close to '{other}'; they would share secrets.", place)
     return connector
@@ -216,12 +219,12 @@ def _check_environments(connector: Connector, place: str) -> None:
             raise BadConfig(f"give it a destination of its own, with {', '.join(destination)}.", here)
 
 
-def _destinations(connector: Connector) -> list[str]:
+def destinations(connector: Connector) -> list[str]:
     return [secrets.destination_of(view) for view in connector.everywhere().values()]
 
 
 def _vouch_for_destinations(connector: Connector, by: Actor) -> None:
-    connector.confirmed_destinations = _destinations(connector)
+    connector.confirmed_destinations = destinations(connector)
     for slot, destination in secrets.slots(connector).items():
         moved = ConnectorSecret.objects.filter(connector_id=connector.pk, name=slot).exclude(destination=destination)
         if moved.exists():
@@ -262,28 +265,35 @@ def configure_tools(settings: Mapping[int, Mapping[str, Any]], *, by: Actor) -> 
     tools = list(Tool.objects.filter(pk__in=settings).select_related("version").prefetch_related("connector"))
     befores = {}
     for tool in tools:
-        place = f"connectors.{tool.connector.name}.tools.{tool.short_name}"
-        before, tool.stored_settings = tool.stored_settings, plain(read(ToolSettings, settings[tool.pk], place))
-        refuse(check_tags(tool.settings.tags), place)  # Even if unchanged, since such a tag stops the tool.
-        if before == tool.stored_settings:
-            continue
-        befores[tool] = {**before, "effective_risk": tool.risk}
-        for alias in set(tool.settings.aliases).difference(before.get("aliases", ())):
-            taken = Q(name=f"{tool.connector.name}.{alias}") | Q(stored_settings__aliases__contains=[alias])
-            if other := tool.connector.tools.filter(taken).exclude(pk=tool.pk).first():
-                raise BadConfig(f"'{alias}' already means {other.name}.", f"{place}.aliases")
-        assert tool.version is not None
-        tool.closed_at = (tool.closed_at or timezone.now()) if tool.settings.lifecycle == "closing" else None
-        spec = importing.spec_of(tool.version.spec)
-        # A path that a new version has left behind must not stand in the way of a change to another key.
-        edited = {key for key, value in tool.stored_settings.items() if before.get(key) != value}
-        refuse((each for each in check_settings(tool.settings, Fields(spec)) if each.key in edited), place)
-        importing.fill(tool, spec)
+        before = {**tool.stored_settings, "effective_risk": tool.risk}
+        if fill_tool(tool, settings[tool.pk], tool.connector.tools.only("name", "connector", "stored_settings")):
+            befores[tool] = before
     if befores:
         approval_requirements.hold(list(befores), by=by)
         approval_requirements.save(list(befores), [*importing.DERIVED, "stored_settings", "closed_at"])
         events.append([_tool_changed(tool, before, by) for tool, before in befores.items()])
     return tools
+
+
+def fill_tool(tool: Tool, settings: Mapping[str, Any], siblings: Iterable[Tool]) -> bool:
+    """Check these settings and put them into the row, without saving it. Returns whether they differ from its own."""
+    place = f"connectors.{tool.connector.name}.tools.{tool.short_name}"
+    before, tool.stored_settings = tool.stored_settings, plain(read(ToolSettings, settings, place))
+    refuse(check_tags(tool.settings.tags), place)  # Even if unchanged, since such a tag stops the tool.
+    if before == tool.stored_settings:
+        return False
+    for alias in set(tool.settings.aliases).difference(before.get("aliases", ())):
+        for other in siblings:
+            if other != tool and alias in (other.short_name, *other.stored_settings.get("aliases", ())):
+                raise BadConfig(f"'{alias}' already means {other.name}.", f"{place}.aliases")
+    assert tool.version is not None
+    tool.closed_at = (tool.closed_at or timezone.now()) if tool.settings.lifecycle == "closing" else None
+    spec = importing.spec_of(tool.version.spec)
+    # A path that a new version has left behind must not stand in the way of a change to another key.
+    edited = {key for key, value in tool.stored_settings.items() if before.get(key) != value}
+    refuse((each for each in check_settings(tool.settings, Fields(spec)) if each.key in edited), place)
+    importing.fill(tool, spec)
+    return True
 
 
 def _tool_changed(tool: Tool, before: JSON, by: Actor) -> events.Row:

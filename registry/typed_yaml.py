@@ -47,6 +47,8 @@ def parse(data: bytes, name: str, limits: Limits) -> Any:
 
 
 def _advice(lines: list[str], number: int) -> str:
+    if any("${" in line for line in lines[number - 1 : number]):
+        return '. Between braces or brackets, put a variable in quotes: "${NAME}"'
     if any(_CONDITION_KEY.search(line) for line in lines[number - 1 : number]):
         return f". In a condition, YAML takes `!`, `: ` and a leading quote for its own. {HOW_TO_QUOTE}"
     return ""

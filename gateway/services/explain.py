@@ -1,8 +1,9 @@
 """Asks the pipeline's own authorization about a call that is never sent, and gathers its reasons."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
+from decimal import Decimal
 from enum import StrEnum
 from itertools import islice
 
@@ -35,6 +36,30 @@ class Branch:
     verdict: Verdict
     why: str
     budgeted: bool = False  # It is held instead, once its budget is spent.
+    code: str = ""  # Of the error that a refused agent gets.
+    grants: tuple[LiveGrant, ...] = ()  # Those that matched or, where none did, those that were tried.
+
+    @property
+    def assuming(self) -> str:
+        said = {True: _("If %(tool)s gives %(when)s"), False: _("If %(tool)s does not give %(when)s")}
+        return "\n".join(
+            said[passes] % {"tool": need.tool.name, "when": need.requirement.when} for need, passes in self.lookups
+        )
+
+    @property
+    def reason(self) -> str:
+        return self.why + (_(" Once its budget is spent, the call is held.") if self.budgeted else "")
+
+
+@dataclass(frozen=True)
+class Given:
+    """What a running gateway would learn from systems and from its ledger."""
+
+    passes: Callable[[NeedsLookup], Iterable[bool]] = lambda need: (True, False)  # Each way that a lookup can go.
+    spent: Decimal | None = None  # Of each budget.
+
+
+NOTHING_GIVEN = Given()
 
 
 @dataclass(frozen=True)
@@ -51,16 +76,18 @@ class Explanation:
         return verdicts.pop() if self.complete and len(verdicts) == 1 else None
 
 
-def explain(policy: Policy, caller: Caller, name: str, params: JSON, now: datetime) -> Explanation:
+def explain(
+    policy: Policy, caller: Caller, name: str, params: JSON, now: datetime, given: Given = NOTHING_GIVEN
+) -> Explanation:
     request = simulated(caller, name, params)
     tool, agent = find_tool(policy, request, now), policy.agents.get(caller.agent_id)
-    found = list(islice(branches(policy, request, now), MOST_BRANCHES + 1))
+    found = list(islice(branches(policy, request, now, given), MOST_BRANCHES + 1))
     grants = []
     if tool and agent:
         for role in agent.roles:
             for grant in role.get(tool.id, ()):
                 alone = replace(policy, agents={caller.agent_id: replace(agent, roles=[{tool.id: [grant]}])})
-                grants.append((grant, list(branches(alone, request, now))))
+                grants.append((grant, list(branches(alone, request, now, given))))
     # The list is asked about this tool only, or it would read the schema of every other.
     only = replace(policy.catalogue, tools={tool.name: tool} if tool else {})
     offered = bool(decision.offered(replace(policy, catalogue=only), caller, now))
@@ -72,7 +99,11 @@ def simulated(caller: Caller, name: str, params: JSON, *, final: bool = False) -
 
 
 def branches(
-    policy: Policy, request: Request, now: datetime, assumed: tuple[tuple[NeedsLookup, bool], ...] = ()
+    policy: Policy,
+    request: Request,
+    now: datetime,
+    given: Given = NOTHING_GIVEN,
+    assumed: tuple[tuple[NeedsLookup, bool], ...] = (),
 ) -> Iterator[Branch]:
     """The authorization, once for each way in which the lookups that it asks for can turn out."""
     lookups = {need.requirement.key: passes for need, passes in assumed}
@@ -80,21 +111,30 @@ def branches(
         call = authorize(policy, request, lookups, now)
     except NeedsLookup as need:
         if not need.tool.connector.enabled or need.tool.drifted:
-            yield Branch(assumed, Verdict.REFUSED, _("The lookup's tool, %s, is unavailable.") % need.tool.name)
+            why = _("The lookup's tool, %s, is unavailable.") % need.tool.name
+            yield Branch(assumed, Verdict.REFUSED, why, code="unavailable")
             return
-        for passes in (True, False):
-            yield from branches(policy, request, now, (*assumed, (need, passes)))
+        for passes in given.passes(need):
+            yield from branches(policy, request, now, given, (*assumed, (need, passes)))
     except Refusal as refusal:
-        why = str(refusal)
+        why, tried = str(refusal), []
         if isinstance(refusal.__cause__, Denied):
             why = _cause(policy, request, now, refusal.__cause__)
-        yield Branch(assumed, Verdict.REFUSED, why)
+            tried = [miss.grant for miss in refusal.__cause__.misses]
+        yield Branch(assumed, Verdict.REFUSED, why, code=refusal.error["code"], grants=tuple(tried))
     else:
-        verdict, why = _at_admission(call)
-        yield Branch(assumed, verdict, why, budgeted=bool(call.allowed.budgets) and verdict == Verdict.ALLOWED)
+        verdict, why = _at_admission(call, given.spent or Decimal(0))
+        yield Branch(
+            assumed,
+            verdict,
+            why,
+            budgeted=bool(call.allowed.budgets) and verdict == Verdict.ALLOWED and given.spent is None,
+            code="invalid_params" if verdict == Verdict.REFUSED else "",
+            grants=tuple(match.grant for match in call.allowed.matches),
+        )
 
 
-def _at_admission(call: Authorized) -> tuple[Verdict, str]:
+def _at_admission(call: Authorized, spent: Decimal) -> tuple[Verdict, str]:
     """What admission does with an authorized call, as far as that is known without the ledger."""
     allowed = call.allowed
     try:
@@ -105,8 +145,11 @@ def _at_admission(call: Authorized) -> tuple[Verdict, str]:
         )
     if allowed.waits:
         return Verdict.HELD, allowed.hold or _("The user must confirm it.")
-    if allowed.budgets and all(each.rules.budget and each.spends > each.rules.budget.max for each in allowed.budgets):
+    budgets = [(each.spends, each.rules.budget.max) for each in allowed.budgets if each.rules.budget]
+    if budgets and all(spends > most for spends, most in budgets):
         return Verdict.HELD, _("It alone is more than the whole budget.")
+    if budgets and all(spends > most - spent for spends, most in budgets):
+        return Verdict.HELD, _("It is more than is left of the budget.")
     if allowed.exempt:
         return Verdict.ALLOWED, _("Its risk is high, but the role %s is exempt from approval.") % allowed.exempt
     return Verdict.ALLOWED, _("A grant matches.")

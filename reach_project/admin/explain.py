@@ -14,7 +14,7 @@ from django.utils.translation import gettext_lazy
 from audit import exactjson
 from audit.models import Event
 from gateway.services import what_if
-from gateway.services.explain import Branch, Explanation, explain
+from gateway.services.explain import Explanation, explain
 from permissions import snapshot
 from permissions.insight.models import Explanation as Page
 from permissions.live import Caller
@@ -101,27 +101,16 @@ class ExplainForm(Form):
         return Caller("", agent.pk, agent.name, given["user"], given["tenant"], given["scene"], scope, given["claims"])
 
 
-def _assuming(branch: Branch) -> str:
-    said = {True: _("If %(tool)s gives %(when)s"), False: _("If %(tool)s does not give %(when)s")}
-    return "\n".join(
-        said[passes] % {"tool": need.tool.name, "when": need.requirement.when} for need, passes in branch.lookups
-    )
-
-
-def _reason(branch: Branch) -> str:
-    return branch.why + (_(" Once its budget is spent, the call is held.") if branch.budgeted else "")
-
-
 def _answer(found: Explanation) -> Detail:
     detail = Detail(_("With today's policy, this call is"))
     detail.badges = [verdict_badge(found.verdict) if found.verdict else badge(_("decided by a lookup"), "warn")]
     listed = _("The session's list of tools has it.") if found.offered else _("The session's list of tools lacks it.")
     if found.branches[0].lookups:
         detail.summary = _("The gateway first makes a lookup. This page sends nothing, so it shows each outcome.")
-        rows = [[_assuming(each), verdict_badge(each.verdict), _reason(each)] for each in found.branches]
+        rows = [[each.assuming, verdict_badge(each.verdict), each.reason] for each in found.branches]
         detail.tables.append(Table(_("Lookups"), [_("Outcome"), _("Verdict"), _("Reason")], rows))
     else:
-        detail.summary = _reason(found.branches[0])
+        detail.summary = found.branches[0].reason
     detail.summary += f" {listed}"
     if not found.complete:
         detail.notices.append(Notice(_("The lookups can turn out in more ways than are shown.")))
@@ -131,7 +120,7 @@ def _answer(found: Explanation) -> Detail:
             grant.role,
             described(grant.stored_rules),
             verdict_badge(each.verdict),
-            f"{_assuming(each)}\n{_reason(each)}".strip(),
+            f"{each.assuming}\n{each.reason}".strip(),
         ]
         for grant, branches in found.grants
         for each in branches
