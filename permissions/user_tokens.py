@@ -37,7 +37,7 @@ class Verifier:
     """Keeps each provider's keys for five minutes, and fetches them sooner when a token names a new one."""
 
     def __init__(self) -> None:
-        self._sets: dict[str, _KeySet] = {}
+        self._sets: dict[tuple[str, str], _KeySet] = {}  # A proxy could forge keys, so it shares none with others.
 
     async def claims(self, provider: IdentityProvider, token: str) -> JSON:
         """Raises `SessionRefused`."""
@@ -45,7 +45,7 @@ class Verifier:
             if len(token) > MAX_BYTES:
                 raise jwt.DecodeError
             problem: Exception = jwt.InvalidSignatureError()
-            for key in await self._keys(provider.jwks_url, jwt.get_unverified_header(token).get("kid")):
+            for key in await self._keys(provider, jwt.get_unverified_header(token).get("kid")):
                 try:
                     return _decode(token, key, provider)
                 except (jwt.InvalidSignatureError, jwt.InvalidKeyError, TypeError) as exc:
@@ -55,14 +55,14 @@ class Verifier:
             cause = _CAUSES.get(type(exc), "is not one that the identity provider signed")
             raise SessionRefused(f"The user's token {cause}.", "invalid_grant") from None
 
-    async def _keys(self, url: str, key_id: object) -> list[jwt.PyJWK]:
-        known = self._sets.setdefault(url, _KeySet())
+    async def _keys(self, provider: IdentityProvider, key_id: object) -> list[jwt.PyJWK]:
+        known = self._sets.setdefault((provider.jwks_url, provider.proxy), _KeySet())
         if found := known.matching(key_id):
             return found
         async with known.lock:
             if not known.matching(key_id) and time.monotonic() - known.tried_at > RETRY_SECONDS:
                 known.tried_at = time.monotonic()
-                if keys := await _fetch(url):
+                if keys := await _fetch(provider.jwks_url, provider.proxy):
                     known.keys, known.fetched_at = keys, time.monotonic()
         if not known.matching(None):
             raise SessionRefused("The identity provider's keys cannot be fetched.", "temporarily_unavailable")
@@ -76,9 +76,13 @@ def _decode(token: str, key: jwt.PyJWK, provider: IdentityProvider) -> JSON:
     return exact
 
 
-async def _fetch(url: str) -> list[jwt.PyJWK]:
+async def _fetch(url: str, proxy: str) -> list[jwt.PyJWK]:
     try:
-        async with asyncio.timeout(5), build_client(origin=url) as client, client.stream("GET", url) as response:
+        async with (
+            asyncio.timeout(5),
+            build_client(origin=url, proxy=proxy) as client,
+            client.stream("GET", url) as response,
+        ):
             body = await replies.read(response.raise_for_status(), 1_000_000)
         return [key for key in jwt.PyJWKSet.from_json(body.decode()).keys if key.key_type != "oct"]
     except (httpx.HTTPError, TimeoutError, replies.Unusable, jwt.PyJWTError, ValueError, AttributeError):

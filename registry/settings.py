@@ -19,6 +19,7 @@ from pydantic import (
 
 from registry import spelling
 from registry.adapters.base import JSON, BadConfig, ConfigProblem, Risk, Strict
+from registry.adapters.http.config import OptionalUrl
 from registry.refusals import DeclaredRefusal
 
 UNITS = {"d": 86400, "h": 3600, "min": 60, "m": 60, "s": 1, "ms": 0.001}
@@ -247,6 +248,9 @@ class IdentityProvider(Strict):
     issuer: Name = Field(description="The `iss` that a user's JWT must have.")
     audience: Name = Field(description="The `aud` that it must have.")
     jwks_url: Annotated[WebAddress, Field(min_length=1)] = Field(description="Where the provider publishes its keys.")
+    proxy: OptionalUrl = Field(
+        default="", description="An HTTP proxy for fetching the keys. The process's proxy variables are ignored."
+    )
     user_claim: Name = Field(default="sub", description="The claim that names the user.")
     tenant_claim: str = Field(
         default="", description="The claim that names the tenant, so that the application cannot."

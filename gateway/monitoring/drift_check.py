@@ -36,7 +36,9 @@ def run(connector: Connector, by: Actor) -> tuple[Tool, list[Change]] | None:
     if Circuit.objects.filter(Q(degraded=True) | Q(open_until__isnull=False), system=connector.name).exists():
         raise NotDelivered("Its breaker is open, or it fails its health check.")
     timeout = tool.settings.timeout or float(spec.traits.get("timeout", 0)) or connector.settings.timeout
-    invocation = Invocation(spec.operation, params, str(uuid.uuid4()), timeout=timeout)
+    invocation = Invocation(
+        spec.operation, params, str(uuid.uuid4()), timeout=timeout, reads_fields=spec.declares_fields
+    )
     events.record(
         "connector.probed",
         actor=by,

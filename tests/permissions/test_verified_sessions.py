@@ -1,6 +1,7 @@
 import time
 from datetime import timedelta
 
+import httpx
 import pytest
 from django.utils import timezone
 
@@ -139,3 +140,12 @@ def test_groups_that_a_jwt_leaves_out_are_not_read_as_none(company, erp, provide
     assert many.call("erp.listOrders").http == 403 and erp.seen == []
     assert "_claim_names" in str(events("call.refused"))
     assert [agent.call("erp.listOrders").http, many.call("erp.getOrder", {"id": 1}).http] == [200, 200]
+
+
+def test_the_provider_s_keys_can_be_fetched_through_a_proxy(company, erp, provider):
+    url = provider.settings["jwks_url"]
+    erp.script = [httpx.get(url, trust_env=False).content]
+
+    verified(company, provider, settings={"identity_provider": provider.settings | {"proxy": erp.url}})
+
+    assert [seen.headers["Host"] for seen in erp.seen] == [httpx.URL(url).netloc.decode()]

@@ -56,9 +56,11 @@ class FilesAdapter(Adapter[FilesConfig]):
         return await self._pool.run(lambda store, _: Call(store, invocation).preview(), invocation.timeout)
 
     async def execute(self, invocation: Invocation) -> Result:
-        return Result(
-            await self._pool.run(lambda store, commit: Call(store, invocation).execute(commit), invocation.timeout)
-        )
+        value = await self._pool.run(lambda store, commit: Call(store, invocation).execute(commit), invocation.timeout)
+        for name in ("cursor", "offset"):
+            if value.get(f"next_{name}") is not None:
+                return Result(value, next=invocation.params | {name: value[f"next_{name}"]})
+        return Result(value)
 
     async def aclose(self) -> None:
         await self._pool.aclose(wait=False)

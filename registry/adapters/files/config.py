@@ -22,7 +22,7 @@ TENANT = "{tenant}"
 # The keys that each kind of root takes. Together with `root`, they decide who receives our secrets.
 _KEYS = {
     "local": set(),
-    "s3": {"access_key_id", "secret_key", "endpoint", "region", "tls"},
+    "s3": {"access_key_id", "secret_key", "endpoint", "region", "addressing", "tls"},
     "sftp": {"password", "private_key", "host_key"},
     "ftp": {"password"},
     "ftps": {"password", "tls"},
@@ -89,6 +89,11 @@ class FilesConfig(Config):
     secret_key: Credential = Field(None, description="S3: the secret access key, as {secret: secret_key}.")
     endpoint: OptionalUrl = Field("", description="S3: the server's URL, where it is not Amazon's.")
     region: str = Field("us-east-1", pattern=r"^[a-z0-9-]{1,63}$", description="S3: the bucket's region.")
+    addressing: Literal["auto", "path", "virtual"] = Field(
+        "auto",
+        description="S3: whether the bucket goes in the path or in the host's name. `auto` is `virtual` for Amazon "
+        "and for the endpoints of Alibaba OSS and Tencent COS, and `path` for any other.",
+    )
     tls: Tls | None = Field(None, description="S3 and FTPS: a private CA, and a client certificate with its key.")
     max_read_bytes: int = Field(1_000_000, ge=4, le=10_000_000, description="The most bytes that one read returns.")
     max_write_bytes: int = Field(1_000_000, ge=1, le=10_000_000, description="The largest file that can be written.")
@@ -143,7 +148,10 @@ class FilesConfig(Config):
         return {holder.secret for holder in holders if isinstance(holder, Secret)}
 
     def destination(self) -> JSON:
-        return self.model_dump(mode="json", include={"root", *_KEYS[parse(self.root).kind]})
+        keys = {"root", *_KEYS[parse(self.root).kind]}
+        if self.addressing == "auto":  # Secrets that were confirmed without this key stay confirmed.
+            keys.discard("addressing")
+        return self.model_dump(mode="json", include=keys)
 
     def route(self) -> JSON:
         """All else that shapes a request is part of its tool's version."""

@@ -145,6 +145,7 @@ class Tokens:
     async def _fetch(self) -> str:
         auth, started = self._auth, time.monotonic()
         form = {"grant_type": "client_credentials", "scope": auth.scope, "audience": auth.audience}
+        form["resource"] = auth.resource
         issued = await request_token(auth, self._config, self._secrets, form)
         self._token, self._good_until = issued.access_token, started + usable_for(issued.lifetime or DEFAULT_LIFETIME)
         return issued.access_token

@@ -55,10 +55,8 @@ class HttpClient:
         if invocation.user_token:
             request.headers["X-Reach-User-Token"] = invocation.user_token
         reply = await self._exchange(request, connect_by - loop.time(), deadline)
-        if invocation.user_token:
-            reply.body = reply.body.replace(invocation.user_token.encode(), b"[secret]")
-        if secret is not None:
-            reply.body = self._scrub(reply.body, *self.secrets_sent(invocation), shown)
+        if secret is not None or invocation.user_token:
+            self._scrub_reply(reply, *self.secrets_sent(invocation), shown, invocation.user_token)
         if isinstance(scheme, PersonalAuth):
             if secret is None and reply.status in (401, 403):
                 raise auth.AccountRefused("The system asks for credentials. Name a token as `auth.listing_secret`.")
@@ -167,6 +165,13 @@ class HttpClient:
                 raise fault from None
             reply.lost = fault
         return reply
+
+    def _scrub_reply(self, reply: Reply, *secrets: str) -> None:
+        reply.body = self._scrub(reply.body, *secrets)
+        headers = reply.headers.raw
+        values = b"\n".join(value for _name, value in headers)
+        if self._scrub(values, *secrets) != values:
+            reply.headers = httpx.Headers([(name, self._scrub(value, *secrets)) for name, value in headers])
 
     def _scrub(self, body: bytes, *secrets: str) -> bytes:
         """Remove our credentials from a reply that echoes them, as they are or escaped for a URL or JSON."""

@@ -95,6 +95,8 @@ class OAuth2(_Auth):
     client_id: Line
     scope: str = ""
     audience: str = ""
+    # While it is empty it is no part of the destination, so that secrets confirmed without it stay confirmed.
+    resource: Line = Field("", exclude_if=lambda value: not value, description="The resource indicator (RFC 8707).")
     client_auth: Literal["basic", "body"] = "basic"
 
 

@@ -14,10 +14,19 @@ import msgspec
 from audit import exactjson
 from registry import paths
 from registry.adapters.base import Business, Fault, OutcomeUnknown, Permanent, Result, Temporary
+from registry.adapters.http import charsets
 
-_TEXTUAL = re.compile(r"^text/|json|xml|yaml|javascript|urlencoded|charset=|^$")
-_CHARSET = re.compile(r'charset="?([\w-]+)')
+_JSON = re.compile(r"[/+.-]json(-[\d.]+|-rpc|-patch)?$")
+_TEXTUAL = re.compile(
+    rf"^text/|^$|{_JSON.pattern}|[/+.-](xml(-dtd)?|ya?ml|toml|csv|(java|ecma|type)script|urlencoded|graphql|sql|sh"
+    r"|ndjson|json(l|lines|5|p|-seq)|openapi|x-httpd-php|tex|latex|pem-file)$"
+)
 _ABOUT_CREDENTIALS = re.compile(rb"(?i)api.?key|token|credential|signature|authenticat")
+_STATUS_NOTICES = {
+    202: ("The system accepted this (HTTP 202), and may not have carried it out yet. Do not report it as done.",),
+    206: ("This is only a part of the result (HTTP 206).",),
+    304: ("The system says that nothing has changed (HTTP 304), and so sent no result.",),
+}
 
 
 class Unusable(Exception):
@@ -66,22 +75,30 @@ def _inflater() -> "zlib._Decompress":
     return zlib.decompressobj(zlib.MAX_WBITS | 32)
 
 
-def decode(reply: Reply, nesting: int) -> Any:
-    """JSON as a value, text as a string, anything else as `{content_type, base64}`. Raises `Unusable`."""
+def decode(reply: Reply, nesting: int, *, expects_json: bool = True) -> Any:
+    """JSON as a value, text as a string, anything else as `{content_type, base64}`. Raises `Unusable`.
+
+    Many systems label their JSON as text. That is parsed only where the caller `expects_json`, as it may be a file.
+    """
     if not reply.body:
         return None
-    media = reply.headers.get("content-type", "").lower()
-    if _TEXTUAL.search(media):
-        charset = _CHARSET.search(media)
-        try:
-            text = reply.body.decode(charset[1] if charset else "utf-8").removeprefix("\ufeff")
-            text.encode()  # Some charsets can spell a lone surrogate.
-        except (ValueError, LookupError):
-            pass
-        else:
-            # Many systems label their JSON as text.
-            return _json(text, nesting) if "json" in media or text.startswith(("{", "[")) else text
-    return {"content_type": media, "base64": base64.b64encode(reply.body).decode()}
+    content_type = reply.headers.get("content-type", "")
+    given, separator, parameters = content_type.partition(";")
+    media = given.partition(",")[0].strip().lower()  # Some systems send the header twice.
+    if not _TEXTUAL.search(media):
+        return _file(media + separator + parameters, reply.body)
+    try:
+        text = charsets.decode(reply.body, charsets.label_of(content_type) or charsets.declared_in(reply.body))
+    except UnicodeError:
+        return _file(media + separator + parameters, reply.body)
+    may_be_json = (expects_json or not media) and text.lstrip().startswith(("{", "["))
+    if may_be_json or _JSON.search(media):
+        return _json(text, nesting)
+    return text
+
+
+def _file(content_type: str, body: bytes) -> dict[str, str]:
+    return {"content_type": content_type, "base64": base64.b64encode(body).decode()}
 
 
 def _json(text: str, nesting: int) -> Any:
@@ -97,27 +114,29 @@ def _json(text: str, nesting: int) -> Any:
     return value
 
 
-def result(reply: Reply, *, reads: bool, nesting: int) -> Result:
+def result(reply: Reply, *, reads: bool, nesting: int, expects_json: bool = True) -> Result:
     """What the call gave, or its `Fault`. A write that the system accepted is a success whatever its body."""
     lost, value = reply.lost, None
+    failed = not 200 <= reply.status < 300 and reply.status != 304
     try:
-        value = decode(reply, nesting)
+        value = decode(reply, nesting, expects_json=expects_json or failed)
     except Unusable as exc:
         lost = Permanent(f"The reply {exc}.")
-    if not 200 <= reply.status < 300 and reply.status != 304:
+    if failed:
         raise classify(reply, value, reads=reads)
+    notices = _STATUS_NOTICES.get(reply.status, ())
     if lost is None:
-        return Result(value)
+        return Result(value, notices)
     if reads:
         raise lost
-    return Result(None, (f"The call succeeded, but its result is left out. {lost}",))
+    return Result(None, (*notices, f"The call succeeded, but its result is left out. {lost}"))
 
 
 def classify(reply: Reply, body: Any, *, reads: bool) -> Fault:
     """The fault for a status that is not a success."""
     status = reply.status
-    if status == 429:
-        return Temporary("The system is busy (HTTP 429).", retry_after=_retry_after(reply))
+    if is_rate_limit(status, reply.headers):
+        return Temporary(f"The system is busy (HTTP {status}).", retry_after=_retry_after(reply))
     if status in (401, 407) or (status == 403 and _blames_credentials(reply)):
         return Permanent(f"The system refused the gateway's credentials (HTTP {status}).")
     if 300 <= status < 400:
@@ -129,6 +148,11 @@ def classify(reply: Reply, body: Any, *, reads: bool) -> Fault:
     return OutcomeUnknown(
         f"The system failed (HTTP {status}).", timed_out=status in (408, 504), retry_after=_retry_after(reply)
     )
+
+
+def is_rate_limit(status: int, headers: httpx.Headers) -> bool:
+    """Some systems, such as GitHub, turn a caller away with 403 and say when to come back."""
+    return status == 429 or (status == 403 and "retry-after" in headers)
 
 
 def _blames_credentials(reply: Reply) -> bool:

@@ -8,6 +8,7 @@ from pydantic import Field, create_model
 
 from registry.adapters.base import (
     JSON,
+    NO_NEXT,
     Adapter,
     Ambiguous,
     BadConfig,
@@ -25,7 +26,7 @@ from registry.adapters.base import (
 from registry.adapters.mapping import importer, schemas, values
 from registry.adapters.mapping.config import ToolMapping
 from registry.adapters.mapping.importer import KEY
-from registry.redaction import Redactor
+from registry.redaction import Redactor, metadata
 
 _HELP = (
     "By tool: other names, constants, defaults and words for codes, "
@@ -191,15 +192,15 @@ class _Mapped:
             result = await self._beneath.execute(self._own, _unmapped(invocation))
         except Business as fault:
             # An error may quote a field anywhere, so its name goes with it for the pipeline to hide.
-            body, _notices = _shown(fault.body, invocation, error=True)
+            body = _shown(Result(fault.body), invocation, error=True).value
             fault.body = values.relabelled(body, _hidden_labels(plan, invocation.hidden))
             raise
         failed = bool(plan["error"]) and values.is_error(result.value, plan["error"])
-        value, notices = _shown(result.value, invocation, error=failed)
+        shown = _shown(result, invocation, error=failed)
         if failed:
             # The mapping says which replies are errors. It does not say that the system did nothing before one.
-            raise Ambiguous("The system reported an error.", value)
-        return replace(result, value=value, notices=(*result.notices, *notices))
+            raise Ambiguous("The system reported an error.", shown.value)
+        return shown
 
 
 def _steps(path: str, rules: JSON) -> list[str]:
@@ -221,7 +222,12 @@ def _unmapped(invocation: Invocation) -> Invocation:
         labels = {new: old for old, new in _hidden_labels(plan, invocation.hidden).items()}
         approved = replace(approved, data=values.relabelled(approved.data, labels))
     return replace(
-        invocation, operation=invocation.operation["operation"], params=params, hidden=hidden, approved=approved
+        invocation,
+        operation=invocation.operation["operation"],
+        params=params,
+        hidden=hidden,
+        approved=approved,
+        reads_fields=invocation.reads_fields or bool(plan["result"] or plan["error"]),
     )
 
 
@@ -231,15 +237,19 @@ def _unmapped_bind(operation: JSON, steps: list[str]) -> tuple[JSON, list[str]]:
     return operation["operation"], values.system_path(steps, operation[KEY]["params"])
 
 
-def _shown(value: Any, invocation: Invocation, *, error: bool) -> tuple[Any, list[str]]:
-    """The reply in mapped names, and notices. A renamed field is hidden here, where both of its names are known."""
-    rules = invocation.operation[KEY]["result"]
-    renamed = [".".join(path) for path in values.hidden_paths(invocation.hidden, rules)]
-    if not renamed:
-        return values.received(value, rules), []
-    redactor = Redactor(renamed, params=invocation.params)
-    kept = redactor.error(value) if error else redactor.result(value)
-    return values.received(kept, rules), redactor.notices
+def _shown(result: Result, invocation: Invocation, *, error: bool) -> Result:
+    """The reply in mapped names. A renamed field is hidden here, where both of its names are known."""
+    plan = invocation.operation[KEY]
+    if renamed := [".".join(path) for path in values.hidden_paths(invocation.hidden, plan["result"])]:
+        redactor = Redactor(renamed, params=invocation.params)
+        kept = redactor.error(result.value) if error else redactor.result(result.value)
+        headers = metadata.headers(redactor, result.headers)
+        result = replace(result, value=kept, headers=headers, notices=(*result.notices, *redactor.notices))
+        sent = values.sent(invocation.params, plan["params"])
+        if result.next and not metadata.may_show_next(redactor, result.next, sent):
+            result = replace(result, next=None, notices=(*result.notices, NO_NEXT))
+    following = values.as_given(result.next, plan["params"])
+    return replace(result, value=values.received(result.value, plan["result"]), next=following)
 
 
 def _hidden(plan: JSON, hidden: Collection[str]) -> frozenset[str]:

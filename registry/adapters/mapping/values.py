@@ -66,6 +66,23 @@ def _sent(value: Any, rule: JSON, path: Steps) -> Any:
     return rule["codes"][value]
 
 
+def as_given(value: Any, rules: JSON) -> Any:
+    """Parameters that the system names, as an agent would give them. It undoes `sent`."""
+    return received(_without_constants(value, rules), rules)
+
+
+def _without_constants(value: Any, rules: JSON) -> Any:
+    if isinstance(value, list):
+        return [_without_constants(item, rules) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: _without_constants(item, rules.get(key, {}).get("below", {}))
+        for key, item in value.items()
+        if "constant" not in rules.get(key, {})
+    }
+
+
 def in_system_names(params: JSON, rules: JSON) -> JSON:
     """The parameters whose values the mapping leaves alone, under the system's names."""
     found = {}

@@ -157,7 +157,7 @@ class DingTalk(_Robot):
     address = NotifyDingTalk.notify_url
     parts, longest = ("token", "secret"), 4000
     refusals = {
-        Temporary: (410100,),
+        Temporary: (130101, 410100),
         Permanent: (300005, 310000, 400013, 400101, 400102, 400106),
         Business: (40035, 43004, 400105, 430101, 430102, 430103, 430104),
     }

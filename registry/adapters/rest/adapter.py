@@ -17,11 +17,11 @@ from registry.adapters.base import (
     Problem,
     Result,
 )
-from registry.adapters.http import replies, rpc
+from registry.adapters.http import headers, replies, rpc
 from registry.adapters.http.adapter import HttpAdapter
 from registry.adapters.http.client import HttpClient
 from registry.adapters.http.messages import Outgoing
-from registry.adapters.rest import importer, references, requests
+from registry.adapters.rest import importer, paging, references, requests
 from registry.adapters.rest.config import RestConfig
 
 FETCH_SECONDS = 20
@@ -80,7 +80,9 @@ class RestAdapter(HttpAdapter[RestConfig]):
         request = _request(invocation)
         reply = await self._client.send(request, invocation)
         reads = request.method in ("GET", "HEAD") and not invocation.writes
-        return replies.result(reply, reads=reads, nesting=self.limits.nesting)
+        result = replies.result(reply, reads=reads, nesting=self.limits.nesting, expects_json=invocation.reads_fields)
+        shown = headers.for_agent(reply.headers, invocation.operation.get("reply_headers", ()))
+        return paging.with_next(replace(result, headers=shown), reply, invocation)
 
 
 def _request(invocation: Invocation) -> Outgoing:

@@ -1,11 +1,13 @@
 """Makes a tool of one OpenAPI operation."""
 
 import re
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, unquote
 
 from registry import spelling
 from registry.adapters.base import JSON, BadConfig, Risk, ToolSpec
+from registry.adapters.http import headers
 from registry.adapters.http.messages import CONTROL, HEADER_NAME, fold, is_reserved
 from registry.adapters.rest import names, swagger
 from registry.adapters.rest.bodies import FORM, MULTIPART
@@ -57,6 +59,8 @@ class Operations:
         accept, output = self._reply(name, node)
         operation: JSON = {"method": method, "path": template, "query": query, "accept": accept, "body": None}
         operation["supplied"] = sorted({*constant, *(key for location, key in self._supplied if location != "header")})
+        if declared := self._reply_headers(node):
+            operation["reply_headers"] = declared
         operation["parameters"], properties, required = {}, {}, []
         arguments = names.argument_names([(each.value["in"], each.value["name"]) for each in parameters])
         for argument, parameter in zip(arguments, parameters, strict=True):
@@ -189,6 +193,16 @@ class Operations:
         except BadConfig as exc:
             self._warnings.append(f"{name} has no output schema. {exc}")
         return accept, None
+
+    def _reply_headers(self, operation: Node) -> list[str]:
+        """The headers that a success declares, besides those that agents get from any system."""
+        found: set[str] = set()
+        for status, response in (operation.value.get("responses") or {}).items():
+            if status.startswith("2"):
+                with suppress(BadConfig):  # `_reply` warns of it.
+                    found.update(self._files.follow(response or {}, operation.file).value.get("headers") or ())
+        lowered = {name.lower() for name in found}
+        return sorted(name for name in lowered if headers.may_pass(name) and not headers.is_meaningful(name))
 
 
 def _identity(location: Any, name: str) -> tuple[str, str]:

@@ -50,6 +50,11 @@ def joined(value: Any, style: str, encode: Escape, *, explode: bool = False, del
     return delimiter.join(items)
 
 
+def split(items: str, style: str) -> list[str]:
+    """The items of an array that `joined` spelt."""
+    return items.split(_DELIMITERS.get(style, ","))
+
+
 def segment(name: str, value: Any, style: str, explode: bool) -> str:
     """A value for its place in a path."""
     if style == "matrix":

@@ -11,7 +11,7 @@ from email.parser import BytesParser
 from typing import Any
 
 from registry.adapters.base import JSON, Ambiguous, Business, Crashed, Fault, Limits, OutcomeUnknown, Permanent, Result
-from registry.adapters.http import replies
+from registry.adapters.http import charsets, replies
 from registry.adapters.http.client import SHORTEST_SECRET
 from registry.adapters.http.replies import Reply, Unusable
 from registry.adapters.soap import files, simple
@@ -27,7 +27,7 @@ _BAD_REQUEST = ("Client", "Sender", "DataEncodingUnknown")
 def result(reply: Reply, operation: JSON, limits: Limits, secrets: Collection[str]) -> Result:
     """Raises a `Fault`."""
     accepted, body = 200 <= reply.status < 300, _body(reply)
-    if reply.status in (401, 407, 429):
+    if reply.status in (401, 407) or replies.is_rate_limit(reply.status, reply.headers):
         raise replies.classify(reply, None, reads=False)
     reader = _Reader(operation["types"], body, limits, secrets)
     if body is not None and (fault := body.find(body.tag.replace("}Body", "}Fault"))) is not None:
@@ -54,9 +54,9 @@ def _body(reply: Reply) -> Element | None:
         whole = BytesParser(policy=policy.HTTP).parsebytes(f"Content-Type: {media}\r\n\r\n".encode() + data)
         first: Any = next(whole.iter_parts(), whole)
         media, data = str(first["content-type"]), first.get_payload(decode=True) or b""
-    charset = re.search(r'charset="?([\w-]+)', media, re.IGNORECASE)
     try:
-        root = files.parse(data.lstrip(b" \t\r\n"), charset[1] if charset else None)
+        text = charsets.decode(data, charsets.label_of(media) or charsets.declared_in(data))
+        root = files.parse(text.lstrip().encode(), "utf-8")
     except ValueError:
         return None
     return next((root.find(f"{soap}Body") for soap in ENVELOPES.values() if root.tag == f"{soap}Envelope"), None)

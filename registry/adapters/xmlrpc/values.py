@@ -1,7 +1,6 @@
 """JSON values to XML-RPC and back. The standard library's codec rounds decimals and refuses 64-bit integers."""
 
 import base64
-import codecs
 import re
 from datetime import datetime
 from decimal import Decimal
@@ -13,11 +12,11 @@ from defusedxml.ElementTree import fromstring  # type: ignore[import-untyped]
 
 from audit import exactjson
 from registry.adapters.base import JSON, Ambiguous, Business, Crashed, Problem
+from registry.adapters.http import charsets
 from registry.adapters.http.replies import Unusable
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _INTEGERS = ("int", "i1", "i2", "i4", "i8", "biginteger")
-_DECLARED = re.compile(rb"""<\?xml[^>]{0,100}encoding\s*=\s*["']([\w.-]+)""")
 # XML-RPC defines no fault codes. These are from the specification for fault code interoperability.
 _CRASH_CODES = (-32603, -32400, -32300)  # An internal, a system and a transport error.
 _BAD_REQUEST_CODES = (-32700, -32701, -32702, -32600, -32601, -32602)  # The method was never called.
@@ -84,13 +83,11 @@ def _text(text: str, place: str) -> str:
     return escape(text, {"\r": "&#13;"})  # A parser reads a bare one as a line feed.
 
 
-def _decoded(body: bytes, charset: str | None) -> str | bytes:
-    """The parser follows a byte-order mark, but knows no encoding of several bytes such as GBK."""
-    if body.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return body
+def _decoded(body: bytes, charset: str | None) -> str:
+    """The parser knows no encoding of several bytes, such as GBK."""
     try:
-        return body.decode(declared[1].decode() if (declared := _DECLARED.match(body)) else charset or "utf-8")
-    except (ValueError, LookupError):
+        return charsets.decode(body, charsets.declared_in(body) or charset or "")
+    except UnicodeError:
         raise Unusable("is not in the encoding that it names, or else UTF-8") from None
 
 

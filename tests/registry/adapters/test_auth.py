@@ -169,3 +169,13 @@ def test_the_route_ignores_what_shapes_no_request():
     plain, more = RestConfig(), RestConfig(health_path="/up", operations={"a": {"path": "/a"}})
     assert plain.route() == more.route() != RestConfig(headers={"X-Plan": "a"}).route()
     assert plain.destination() != RestConfig(proxy="http://proxy.test").destination()
+
+
+def test_a_token_request_names_its_resource_and_an_unset_one_moves_no_secret(system):
+    auth = {"type": "oauth2", "token_url": f"{system.url}/token", "client_id": "reach", "secret": "key"}
+    system.answer = (200, {}, b'{"access_token": "a-token"}')
+
+    call(adapter({"key": "hunter22"}, base_url=system.url, auth=auth | {"resource": "urn:erp"}), bare())
+
+    assert system.seen[0].body == b"grant_type=client_credentials&resource=urn%3Aerp"
+    assert "resource" not in adapter(base_url=system.url, auth=auth).config.destination()["auth"]

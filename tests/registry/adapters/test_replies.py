@@ -14,6 +14,8 @@ from registry.adapters.http.transport import build_client
 from tests.registry.adapters.conftest import adapter, bare, call, using
 
 GZIP = {"Content-Encoding": "gzip"}
+PDF = "application/pdf;charset=ISO-8859-1"
+SHEET = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 
 
 @pytest.mark.parametrize(
@@ -24,6 +26,16 @@ GZIP = {"Content-Encoding": "gzip"}
         ((200, {}, b"{oops"), "{oops"),
         ((200, {"Content-Type": "text/plain; charset=gbk"}, "好".encode("gbk")), "好"),
         ((200, {"Content-Type": "image/png"}, b"\x00\xff"), {"content_type": "image/png", "base64": "AP8="}),
+        ((200, {"Content-Type": "application/json;charset=gb2312"}, '{"v": "镕"}'.encode("gbk")), {"v": "镕"}),
+        ((200, {"Content-Type": "text/csv; charset=GBK"}, "𠀀".encode("gb18030")), "𠀀"),
+        ((200, {"Content-Type": 'text/plain; charset="Windows-31J"'}, "①".encode("cp932")), "①"),
+        ((200, {"Content-Type": "text/plain; charset=ISO-8859-1"}, b"\x80"), "€"),
+        ((200, {"Content-Type": "text/plain"}, "好".encode("utf-16")), "好"),
+        ((200, {"Content-Type": "text/plain"}, b"\xff"), {"content_type": "text/plain", "base64": "/w=="}),
+        ((200, {"Content-Type": "text/plain"}, b'{ "a": 1 }\r\n'), '{ "a": 1 }\r\n'),
+        ((200, {"Content-Type": "application/x-ndjson"}, b"[1]\n"), "[1]\n"),
+        ((200, {"Content-Type": PDF}, b"%PDF"), {"content_type": PDF, "base64": "JVBERg=="}),
+        ((200, {"Content-Type": SHEET}, b"PK"), {"content_type": SHEET, "base64": "UEs="}),
         ((201, GZIP, gzip.compress(b"[1,") + gzip.compress(b"2]")), [1, 2]),
     ],
 )
@@ -59,6 +71,7 @@ def test_an_unusable_reply_fails_a_read_and_leaves_a_write_a_success(system, hea
     [
         (429, {"Retry-After": "7"}, Temporary, {"retry_after": 7}),
         (429, {"Retry-After": "Sun, 06 Nov 1994 08:49:37 GMT"}, Temporary, {"retry_after": 0}),
+        (403, {"Retry-After": "60"}, Temporary, {"retry_after": 60}),
         (401, {}, Permanent, {}),
         (403, {"WWW-Authenticate": "Bearer"}, Permanent, {}),
         (403, {}, Business, {}),

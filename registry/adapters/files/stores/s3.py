@@ -20,15 +20,18 @@ from botocore.parsers import ResponseParserError
 from fsspec.asyn import sync
 from s3fs import S3FileSystem
 
-from registry.adapters.base import Business, Fault, NotDelivered, Permanent, Temporary
+from registry.adapters.base import JSON, Business, Fault, NotDelivered, Permanent, Temporary
 from registry.adapters.files import paths
+from registry.adapters.files.config import FilesConfig
 from registry.adapters.files.paths import Parts
 from registry.adapters.files.stores.base import CHANGED, EXISTS, NO_ROOT, NOT_A_FOLDER, Commit, Entry, Mark, Missing
 from registry.adapters.files.stores.remote import RemoteStore
+from registry.adapters.http import replies
 from registry.adapters.http.tls import build_context
 from registry.adapters.http.transport import OnceTransport
 
 _LISTING_BYTES = 8_000_000
+_VIRTUAL_HOSTS_ONLY = (".aliyuncs.com", ".myqcloud.com")
 _CLIENT = {
     "retries": {"total_max_attempts": 1},
     "defaults_mode": "legacy",  # `auto` would ask the machine's metadata service.
@@ -47,6 +50,12 @@ def _session() -> AioSession:
     """It reads none of the gateway's own AWS files. One serves all stores, as its model of S3 is slow to load."""
     nowhere = (None, None, os.devnull, None)
     return AioSession({"profile": (None, None, None, None), "config_file": nowhere, "credentials_file": nowhere})
+
+
+def _addressing(config: FilesConfig) -> str:
+    if config.addressing == "auto" and httpx.URL(config.endpoint).host.endswith(_VIRTUAL_HOSTS_ONLY):
+        return "virtual"
+    return config.addressing
 
 
 class _Received:
@@ -80,7 +89,7 @@ class S3Store(RemoteStore):
             secret=config.secret_key and self.secrets[config.secret_key.secret],
             endpoint_url=config.endpoint or None,
             client_kwargs={"region_name": config.region},
-            config_kwargs=_CLIENT,
+            config_kwargs=_CLIENT | {"s3": {"addressing_style": _addressing(config)}},
             session=_session(),
             use_listings_cache=False,
             skip_instance_cache=True,
@@ -144,8 +153,7 @@ class S3Store(RemoteStore):
         query = {"Prefix": prefix, "Delimiter": "/", "MaxKeys": limit} | (
             {"StartAfter": prefix + after} if after else {}
         )
-        with self.asking():
-            listing = self.fs.call_s3("list_objects_v2", Bucket=self.root.host, **query)
+        listing = self._first_filled_page(query)
         found = {}
         for item in listing.get("Contents", ()):
             name = item["Key"].removeprefix(prefix)
@@ -154,6 +162,20 @@ class S3Store(RemoteStore):
             name = item["Prefix"].removeprefix(prefix)
             found[name] = Entry(name.removesuffix("/"), "folder")
         return sorted(found.items()), bool(listing.get("IsTruncated"))
+
+    def _first_filled_page(self, query: JSON) -> Any:
+        """A page can be empty and yet not the last, as after many deleted keys. The deadline bounds the search."""
+        tokens = set()
+        while True:
+            with self.asking():
+                listing = self.fs.call_s3("list_objects_v2", Bucket=self.root.host, **query)
+            if listing.get("Contents") or listing.get("CommonPrefixes") or not listing.get("IsTruncated"):
+                return listing
+            token = listing.get("NextContinuationToken")
+            if not token or token in tokens:
+                raise Permanent("The store says that the folder has more entries, and gives no way to reach them.")
+            tokens.add(token)
+            query = query | {"ContinuationToken": token}
 
     async def _send(self, request: Any, **_: Any) -> AioAWSResponse:
         """Runs on fsspec's own event loop. Only a success or a missing key goes back to the client."""
@@ -164,7 +186,7 @@ class S3Store(RemoteStore):
         most = self.config.max_read_bytes if "Range" in sent.headers else _LISTING_BYTES
         async with asyncio.timeout(self.left()), aclosing(await self._transport.handle_async_request(sent)) as reply:
             if reply.status_code >= 300 and reply.status_code != 404:
-                raise _failure(reply.status_code, creating="If-None-Match" in sent.headers)
+                raise _failure(reply, creating="If-None-Match" in sent.headers)
             if reply.status_code == 200 and not sent.headers.get("Range", "bytes=0-").startswith("bytes=0-"):
                 raise Permanent("The store cannot read by range.")
             async for chunk in reply.aiter_raw():
@@ -176,10 +198,11 @@ class S3Store(RemoteStore):
         return AioAWSResponse(request.url, reply.status_code, dict(reply.headers), _Received(content))
 
 
-def _failure(status: int, *, creating: bool) -> Exception:
+def _failure(reply: httpx.Response, *, creating: bool) -> Exception:
+    status = reply.status_code
     if status in (409, 412, 416):
         return Business(EXISTS if creating else CHANGED)
-    if status == 429:
+    if replies.is_rate_limit(status, reply.headers):
         return Temporary("The store asks for fewer calls.")
     if status in (401, 403):
         return Permanent("The store refused the connector's credentials, or does not permit this.")

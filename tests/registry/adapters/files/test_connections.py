@@ -147,3 +147,29 @@ def test_s3_takes_no_more_than_the_range_and_no_garbage(area, connect, system):
             files.call("read", "a", offset=offset)
     with pytest.raises(NotDelivered):
         files.call("list")
+
+
+EMPTY_PAGE = b"<R><IsTruncated>true</IsTruncated><NextContinuationToken>t1</NextContinuationToken></R>"
+LAST_PAGE = b"<R><Contents><Key>a</Key><Size>1</Size><LastModified>2026-01-01T00:00:00Z</LastModified></Contents></R>"
+
+
+@on("s3")
+def test_s3_lists_past_an_empty_page_and_stops_on_one_that_loops(area, connect, system):
+    files = connect(area, root="s3://company", endpoint=system.url)
+    system.answer = lambda seen: (200, {}, LAST_PAGE if "continuation-token=t1" in seen.target else EMPTY_PAGE)
+    assert [entry["name"] for entry in files.call("list")["entries"]] == ["a"]
+
+    system.answer = (200, {}, EMPTY_PAGE)
+    with pytest.raises(Permanent, match="has more entries"):
+        files.call("list")
+
+
+@on("s3")
+def test_s3_can_put_the_bucket_in_the_host_s_name(area, connect, system, monkeypatch):
+    resolve = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *args, **kwargs: resolve("127.0.0.1", *args, **kwargs))
+    system.answer, port = (200, {}, LAST_PAGE), system.server_port
+
+    connect(area, root="s3://company", endpoint=f"http://localhost:{port}", addressing="virtual").call("list")
+
+    assert (system.seen[0].headers["Host"], system.seen[0].target[:2]) == (f"company.localhost:{port}", "/?")

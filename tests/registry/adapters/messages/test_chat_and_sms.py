@@ -123,6 +123,7 @@ def test_a_long_sms_is_one_request_that_does_not_name_the_user(connect, stand_in
     [
         ("dingtalk", {"errcode": 310000, "errmsg": "sign not match"}, Permanent),
         ("dingtalk", {"errcode": 410100}, Temporary),
+        ("dingtalk", {"errcode": 130101}, Temporary),
         ("dingtalk", {"errcode": 430101, "errmsg": f"unsafe link for {TOKEN}"}, Business),
         ("dingtalk", {"errcode": -1}, OutcomeUnknown),
         ("dingtalk", {"errcode": False}, OutcomeUnknown),
