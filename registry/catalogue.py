@@ -211,7 +211,13 @@ def load(earlier: Catalogue | None = None) -> Catalogue:
     versions = {pk: version for pk, version in (earlier.versions if earlier else {}).items() if pk in wanted}
     fresh = SchemaVersion.objects.filter(pk__in=wanted - set(versions)).values_list("pk", "number", "digest", "spec")
     versions.update((pk, LiveVersion(number, digest, spec)) for pk, number, digest, spec in fresh)
+    return assemble(connectors, rows, versions)
 
+
+def assemble(
+    connectors: Mapping[int, LiveConnector], rows: list[Tool], versions: Mapping[int, LiveVersion]
+) -> Catalogue:
+    """`connectors` and `versions` are by id. It needs no database."""
     tools, aliases = {}, defaultdict(list)
     for row in rows:
         assert row.version_id is not None

@@ -66,14 +66,22 @@ def keys(call: Authorized) -> list[JSON]:
         return found
     if request.body.idempotency_key:
         found.append({"digest": scoped(request.caller, tool, "key", request.body.idempotency_key), "derived": False})
-    if tool.key_fields:
-        read = paths.values if tool.settings.idempotency.fields else folded
-        params = tool.normalise(call.allowed.params)
-        values = [read(params, path) for path in tool.key_fields]
-        if not any(values):
-            # With no key a retry would run twice, and with an empty one all such calls would count as one.
-            expected = "a value: it tells a repeat from a new call"
-            problems = [Problem(path, "is missing", expected) for path in tool.key_fields]
-            raise Refusal("invalid_params", "The parameters are not valid.", details=problems)
+    if values := business_key(call):
         found.append({"digest": scoped(request.caller, tool, "derived", values), "derived": True})
     return found
+
+
+def business_key(call: Authorized) -> list[list[Any]]:
+    """The values of each of its tool's key fields. Raises `Refusal` where it has none of them."""
+    tool = call.tool
+    if not tool.key_fields:
+        return []
+    read = paths.values if tool.settings.idempotency.fields else folded
+    params = tool.normalise(call.allowed.params)
+    values = [read(params, path) for path in tool.key_fields]
+    if not any(values):
+        # With no key a retry would run twice, and with an empty one all such calls would count as one.
+        expected = "a value: it tells a repeat from a new call"
+        problems = [Problem(path, "is missing", expected) for path in tool.key_fields]
+        raise Refusal("invalid_params", "The parameters are not valid.", details=problems)
+    return values

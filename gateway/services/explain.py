@@ -138,7 +138,7 @@ def _at_admission(call: Authorized, spent: Decimal) -> tuple[Verdict, str]:
     """What admission does with an authorized call, as far as that is known without the ledger."""
     allowed = call.allowed
     try:
-        digests.keys(call)
+        digests.business_key(call)
     except Refusal:
         return Verdict.REFUSED, _("It lacks %s, which tells a repeat from a new call.") % ", ".join(
             call.tool.key_fields
