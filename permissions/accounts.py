@@ -43,6 +43,11 @@ def link_url(caller: Caller, connector: str) -> str:
     return f"{settings.REACH_PUBLIC_URL}/me/accounts/{connector}/?{query}"
 
 
+def redirect_uri(connector: str) -> str:
+    """One for each connector, so that one system's code is never sent to another's token service."""
+    return f"{settings.REACH_PUBLIC_URL}/me/accounts/{connector}/callback/"
+
+
 def working(person: str, connector: LiveConnector) -> QuerySet[LinkedAccount]:
     """The person's account, if it was linked for the connector's present destination and has not lapsed."""
     return LinkedAccount.objects.filter(
@@ -143,7 +148,7 @@ def lapse(tokens: Tokens) -> None:
 
 
 def _usable(caller: Caller, connector: LiveConnector) -> QuerySet[LinkedAccount]:
-    return working(caller.person, connector).filter(agents=caller.agent_id)
+    return working(caller.person, connector).filter(agents=caller.agent_id, user__is_active=True)
 
 
 def _unchanged(tokens: Tokens) -> QuerySet[LinkedAccount]:

@@ -14,6 +14,7 @@ from audit.models import Event
 from gateway.models import Call
 from gateway.monitoring import drift, health
 from gateway.services import kill_switches
+from permissions import accounts
 from permissions.insight.models import Access
 from reach_project.admin import changes, display, fields, named_people, submissions, systems, version_acceptance
 from reach_project.admin.base import BaseAdmin, lists, person, posted, route
@@ -23,6 +24,7 @@ from reach_project.admin.forms import DigestForm
 from reach_project.admin.tool_filters import suspects
 from reach_project.admin.tools import downgrades_wait
 from registry import adapters, approval_requirements, differences, importing, lifecycle, secrets, services, visibility
+from registry.adapters.http.config import UserOAuth2, personal_auth
 from registry.models import RISKS, Connector, Patrol, StoredDocument, Tool
 from registry.settings import ConnectorSettings
 
@@ -75,6 +77,7 @@ class ConnectorAdmin(BaseAdmin):
             (_("Type"), row.type),
             (_("Document"), StoredDocument.objects.filter(connector=row).values_list("entry", flat=True).first()),
             *fields.properties(row.adapter_class.config_class, row.stored_config),
+            (_("Redirect address to register"), _redirect_uri(row)),
             *fields.properties(ConnectorSettings, row.stored_settings),
             *named_people.properties(row),
             (_("Checked for drift"), _last_check(row)),
@@ -307,6 +310,11 @@ class ConnectorAdmin(BaseAdmin):
     def delete_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
         effect = _("Its tools leave every grant, its secrets are erased and its waiting calls are cancelled.")
         return self.remove(request, connector, effect, kill_switches.delete_connector)
+
+
+def _redirect_uri(row: Connector) -> str:
+    by_oauth = any(isinstance(personal_auth(view.config), UserOAuth2) for view in row.everywhere().values())
+    return accounts.redirect_uri(row.name) if by_oauth else ""
 
 
 def _last_check(connector: Connector) -> str:

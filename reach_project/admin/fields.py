@@ -183,7 +183,8 @@ class _Builder:
             if name == "description" or "\n" in text + default:
                 found = _box(text, "")
             elif name == "secret":
-                found.initial = text or ("token" if self.shown_when else "")
+                if self.shown_when and not text and "default" not in schema:  # An optional one stays empty.
+                    found.initial = "token"
                 found.help_text = _("A name for the secret, never its value. You enter that after saving.")
             elif kind != "string":
                 found.widget.attrs["inputmode"] = "decimal"
