@@ -35,11 +35,15 @@ class _Place:
     parts: list[JSON]
     fields: Mapping[str, list[Any]]  # The schemas of each field that it names.
 
+    def schemas_of(self, name: str) -> list[Any]:
+        return self.fields.get(name) or [other for part in self.parts for other in paths.other_fields(part)]
+
 
 class Reader:
     def __init__(self, schema: JSON) -> None:
         self._schema = schema
-        self.real_names = {alias: name for name, alias in portable.aliases(schema).items()}
+        self._aliases = portable.aliases(schema)
+        self.real_names = {alias: name for name, alias in self._aliases.items()}
         self._places: dict[tuple[int, ...], _Place] = {}
 
     def read(self, given: JSON) -> Reading:
@@ -52,6 +56,23 @@ class Reader:
             else:
                 reading.params[name] = value
         return reading
+
+    def under_aliases(self, params: JSON) -> JSON:
+        """Parameters to hand to an agent. Its client may check them against the schema that it was offered."""
+        found: JSON = self._aliased(params, [self._schema])
+        return found
+
+    def _aliased(self, value: Any, schemas: list[Any]) -> Any:
+        place = self._place(schemas)
+        if isinstance(value, list):
+            return [self._aliased(item, list(_items(place, at))) for at, item in enumerate(value)]
+        if not isinstance(value, dict):
+            return value
+        found = {}
+        for name, item in value.items():
+            key = self._aliases.get(name, name) if name in place.fields else name
+            found[key] = self._aliased(item, place.schemas_of(name))
+        return found
 
     def _is_unused(self, name: str, top: _Place) -> bool:
         if not top.fields.get(name) or name in self._schema.get("required", ()):
@@ -82,8 +103,7 @@ class Reader:
         for key, value in given.items():
             # In a free-form object, a key that happens to be spelt like an alias is data.
             name = self.real_names[key] if self.real_names.get(key) in place.fields else key
-            schemas = place.fields.get(name) or [other for part in place.parts for other in paths.other_fields(part)]
-            value = self._value(value, schemas, (*path, name), reading)
+            value = self._value(value, place.schemas_of(name), (*path, name), reading)
             if name in found and exactjson.canonical(found[name]) != exactjson.canonical(value):
                 where = paths.dotted((*path, name))
                 reading.problems.append(Problem(where, "came twice, once under its alias", "one of the two"))

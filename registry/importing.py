@@ -12,8 +12,8 @@ from django.db.models import Max, prefetch_related_objects
 
 from audit import exactjson
 from registry import approval_requirements, danger, differences
+from registry.adapters import names
 from registry.adapters.base import Description, Document, Limits, Risk, ToolSpec
-from registry.adapters.rest import names
 from registry.models import Connector, Patrol, SchemaVersion, StoredDocument, Tool
 from registry.secrets import digest_of
 from registry.staff import Actor

@@ -10,8 +10,8 @@ from decimal import Decimal
 from typing import Any
 
 from registry import paths
+from registry.adapters import names
 from registry.adapters.base import JSON
-from registry.adapters.rest import names
 
 # Gemini has the strictest rule for a parameter's name, and Anthropic the only one for the fields inside it.
 _PARAMETER = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
@@ -63,13 +63,14 @@ def same_value(root: JSON, schema: Any) -> list[JSON]:
 
 def offered(schema: JSON, alias_of: Mapping[str, str]) -> JSON:
     """A schema with the same meaning, under the aliases, that spells out what some clients will not assume."""
-    schema = _rewrite(schema, lambda part: _renamed(_spelt_out(part), alias_of))
-    return schema | {"type": "object", "properties": schema.get("properties", {})}
+    found: JSON = _rewrite(schema, lambda part: _renamed(_spelt_out(part), alias_of))
+    return found | {"type": "object", "properties": found.get("properties", {})}
 
 
 def for_providers(schema: JSON) -> JSON:
     """An `offered` schema without the constraints that a provider refuses. The gateway still enforces them."""
-    return _rewrite(_flat(schema), _without_refused)
+    found: JSON = _rewrite(_flat(schema), _without_refused)
+    return found
 
 
 def _rewrite(schema: Any, change: Callable[[JSON], JSON]) -> Any:

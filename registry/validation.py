@@ -44,7 +44,7 @@ class Validator:
     def __init__(self, schema: JSON) -> None:
         self._schema = schema
         self._compiled = compile_schema(schema)
-        self._reader = Reader(schema)
+        self.reader = Reader(schema)
         properties = {name: self._resolve(part) for name, part in schema.get("properties", {}).items()}
         self._names = paths.all_names(schema)
         self._folded = {name.casefold() for name in self._names}
@@ -61,9 +61,9 @@ class Validator:
 
     def read(self, given: JSON) -> Reading:
         """The parameters under their real names, without the spellings that only clients use."""
-        if not self._reader.real_names and self.accepts(given):
+        if not self.reader.real_names and self.accepts(given):
             return Reading(given)
-        return self._reader.read(given)
+        return self.reader.read(given)
 
     def prepare(self, given: JSON) -> Prepared:
         """Return the final parameters, or raise `Invalid` with every bad one. `given` is left as it is."""

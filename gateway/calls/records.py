@@ -5,7 +5,7 @@ from typing import Any
 from audit import events
 from audit.ids import Finder
 from audit.masking import DEFAULT
-from gateway.calls.authorization import find_tool
+from gateway.calls.authorization import find_tool, given_params
 from gateway.domain.answers import Refusal
 from gateway.domain.calls import Authorized, Lookup, Request, Resubmission, Step
 from gateway.domain.states import Status
@@ -38,9 +38,10 @@ def describe(call: Authorized) -> JSON:
 
 
 def refusal_event(policy: Policy, request: Request, refusal: Refusal) -> events.Row:
-    error, params = refusal.error, request.body.params
+    error, tool = refusal.error, find_tool(policy, request)
+    params = given_params(request, tool)
     row = event(
-        _describe(policy, request, find_tool(policy, request), params, refused=True),
+        _describe(policy, request, tool, params, refused=True),
         "call.refused",
         Status.REFUSED,
         error={"code": error["code"], "message": DEFAULT.text(error["message"])},

@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from gateway.discovery.names import wire_name
-from registry.adapters.rest.names import tool_names
+from registry.adapters.names import tool_names
 from registry.adapters.schemas import compile_schema
 from registry.arguments import Reader
 from tests import providers

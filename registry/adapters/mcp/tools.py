@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from audit import exactjson
 from registry import paths
 from registry.adapters.base import JSON, BadConfig, Description, Document, Limits, Risk, ToolSpec
-from registry.adapters.rest.names import tool_names
+from registry.adapters.names import tool_names
 from registry.adapters.rest.references import Files
 from registry.adapters.rest.translate import Translator
 from registry.adapters.schemas import compile_schema

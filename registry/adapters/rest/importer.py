@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from registry.adapters import names
 from registry.adapters.base import JSON, BadConfig, Description, Document, Limits
 from registry.adapters.http.addresses import check_url
 from registry.adapters.http.messages import HEADER_NAME
-from registry.adapters.rest import names, swagger
+from registry.adapters.rest import swagger
 from registry.adapters.rest.config import RestConfig
 from registry.adapters.rest.operations import Operations, check_risk
 from registry.adapters.rest.references import Files, Node

@@ -6,10 +6,11 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from registry import spelling
+from registry.adapters import names
 from registry.adapters.base import JSON, BadConfig, Risk, ToolSpec
 from registry.adapters.http import headers
 from registry.adapters.http.messages import CONTROL, HEADER_NAME, fold, is_reserved
-from registry.adapters.rest import names, swagger
+from registry.adapters.rest import swagger
 from registry.adapters.rest.bodies import FORM, MULTIPART
 from registry.adapters.rest.references import Files, Node
 from registry.adapters.rest.requests import VARIABLE

@@ -11,7 +11,7 @@ from audit import exactjson
 from registry.adapters.base import JSON, BadConfig, Description, Document, Limits, Risk, ToolSpec
 from registry.adapters.http.addresses import check_url
 from registry.adapters.http.messages import CONTROL
-from registry.adapters.rest.names import tool_names
+from registry.adapters.names import tool_names
 from registry.adapters.schemas import compile_schema, references, standalone
 from registry.adapters.soap import writing
 from registry.adapters.soap.config import SoapConfig

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from audit import exactjson
 from registry.adapters.base import JSON, Risk, Strict
 from registry.adapters.http.config import HttpConfig, SecretName, Url
-from registry.adapters.rest.names import tool_names
+from registry.adapters.names import tool_names
 
 METHOD_NAME = r"[A-Za-z0-9_.:/-]{1,200}"
 Kind = Literal["string", "int", "double", "boolean", "datetime", "base64", "array", "struct", "any"]

@@ -4,7 +4,7 @@ from typing import Any
 
 from audit import exactjson
 from registry.adapters.base import JSON, BadConfig, Risk, ToolSpec
-from registry.adapters.rest.names import tool_names
+from registry.adapters.names import tool_names
 from registry.adapters.schemas import closed_object, described
 from registry.adapters.xmlrpc import values
 from registry.adapters.xmlrpc.config import Kind, Method, Parameter, Value

@@ -6,8 +6,8 @@ import pytest
 
 from gateway.api.mcp.views import MAX_BATCH
 from permissions.models import Session
+from registry.adapters import names
 from registry.adapters.base import BadConfig
-from registry.adapters.rest import names
 from registry.models import Tool
 from tests import providers
 from tests.gateway.api.mcp_wire import EARLIER, Wire
@@ -156,7 +156,8 @@ def test_a_masked_field_is_masked_in_a_refusal_under_its_alias_and_in_json_text(
     ):
         assert agent.call("odd.find", {"body": body})["status"] == "refused"
 
-    assert len(events("call.refused")) == 3 and "opensesame" not in str(events())
+    assert [list(event["params"]["body"]) for event in events("call.refused")] == [["the motto"]] * 3
+    assert "opensesame" not in str(events())
 
 
 def test_a_tool_that_was_stored_with_blanks_in_its_name_keeps_it_and_its_grant(company, system, monkeypatch):
