@@ -40,6 +40,11 @@ class Caller:
         return self.identity.key if self.identity else ""
 
     @property
+    def groups(self) -> list[str]:
+        """Of a signed-in user, whose claims are our own."""
+        return list((self.claims or {}).get("groups", ()))
+
+    @property
     def verified(self) -> bool:
         return self.claims is not None
 
@@ -120,6 +125,9 @@ class LiveAgent:
         ]
 
     def admits(self, caller: Caller) -> bool:
+        if caller.client and not caller.chain:
+            sign_in = self.settings.sign_in
+            return not self.suspended and sign_in is not None and sign_in.admits(caller.groups)
         if self.settings.user == "verified" and not caller.verified:
             return False
         return not self.suspended and not forbidden_name(self.settings, caller.user, caller.tenant, caller.scene)

@@ -79,7 +79,8 @@ def open_session(
         identity, client = parent.identity, parent.client
     if not all(_NAME.fullmatch(name) for name in (user, tenant, scene)):
         raise SessionRefused("A user, tenant or scene has at most 200 characters, and no control character.")
-    if key := forbidden_name(agent.settings, user, tenant, scene):
+    signs_in = client and not parent  # `sign_in` allows its user, whatever the agent's `user` says.
+    if not signs_in and (key := forbidden_name(agent.settings, user, tenant, scene)):
         setting = "user: asserted" if key == "user" else f"{key}s"
         raise SessionRefused(f"This agent's sessions may not name that {key}. Staff allow it with `{setting}`.")
     patterns = None if scope is None else scope.split()
@@ -167,19 +168,24 @@ def continue_session(
         raise SessionRefused("A session keeps its scene and scope. Open a new one for others.")
 
     token = secrets.generate(TOKEN_PREFIX)
-    session.token_hash, session.expires_at = secrets.hash_of(token), _expiry(LIFETIME, claims)
+    renew(session, token, claims, _expiry(LIFETIME, claims))
+    return session, token
+
+
+def renew(session: Session, token: str, claims: JSON, until: datetime) -> None:
+    """Give a session, which the caller has locked, a new token that lasts until its claims' `exp`."""
+    session.token_hash, session.expires_at = secrets.hash_of(token), until
     session.keep(claims)
     session.save(update_fields=["token_hash", "expires_at", "claims"])
     events.record(
         "session.continued",
-        actor=f"agent:{agent.name}",
+        actor=f"agent:{session.agent.name}",
         session_id=session.id,
-        agent=agent.name,
+        agent=session.agent.name,
         user=session.user,
         tenant=session.tenant,
-        until=events.timestamp(session.expires_at),
+        until=events.timestamp(no_later_than_jwt(until, claims)),
     )
-    return session, token
 
 
 def user_claims(caller: Caller) -> JSON:

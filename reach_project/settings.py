@@ -95,6 +95,7 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "allauth",
     "allauth.account",
+    "allauth.idp.oidc",
     "allauth.mfa",
     "allauth.socialaccount",
     "guardian",
@@ -107,6 +108,7 @@ INSTALLED_APPS = [
     "gateway",
     "reach_project",
     "reach_project.login",
+    "reach_project.signin",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
@@ -193,6 +195,8 @@ ACCOUNT_RATE_LIMITS = {
     "login_failed": "10/m/ip,5/5m/key,20/h/key",  # The key is an account's password, or its second factors.
     "login": None,  # Only failures count, so an office behind one address can all log in at nine.
     "oidc": "60/m/ip",
+    "client_registration": "20/m/ip,200/h/ip,2000/h/key",
+    "client_document": "20/m/ip",
     "failure_events": "10/m/ip,60/m/key",  # One key for all. Failures past this are counted instead.
 }
 SOCIALACCOUNT_ADAPTER = "reach_project.login.adapters.ProviderAccounts"
@@ -204,6 +208,14 @@ MFA_TOTP_ISSUER = "Agent-Reach"
 MFA_TOTP_TOLERANCE = 1
 MFA_RECOVERY_CODE_DIGITS = 12
 MFA_RECOVERY_CODES_SHOW_ONCE = True
+
+# Sign-in from MCP clients
+REACH_SIGN_IN_TOKEN_SECONDS: int = positive("REACH_SIGN_IN_TOKEN_SECONDS")
+if REACH_SIGN_IN_TOKEN_SECONDS > 3600:
+    raise ImproperlyConfigured("REACH_SIGN_IN_TOKEN_SECONDS must be 3600 at most.")
+IDP_OIDC_ADAPTER = "reach_project.signin.documents.Adapter"
+IDP_OIDC_AUTHORIZATION_CODE_EXPIRES_IN = 60
+IDP_OIDC_REFRESH_TOKEN_EXPIRES_IN = 30 * 24 * 3600
 
 LANGUAGE_CODE = "en"
 LANGUAGES = [("en", "English"), ("zh-hans", "简体中文")]

@@ -14,6 +14,7 @@ from django.http import HttpResponse
 from django.http.request import split_domain_port, validate_host
 from django.urls import Resolver404, ResolverMatch, resolve
 
+from gateway.api.oauth.token import is_for_sign_in
 from gateway.api.request import GatewayRequest, Receive, Scope
 from gateway.api.views import json_response
 from gateway.domain.answers import Answer, Refusal
@@ -79,11 +80,24 @@ class Handler:
         except ConnectionError:
             return
         else:
+            if is_for_sign_in(request):
+                await self._admin(scope, _again(request.read(), receive), send)
+                return
             response = await route.func(request, **route.kwargs)
         body = response.content
         headers = [*self._encoded(tuple(response.items())), (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
         await send({"type": "http.response.body", "body": body})
+
+
+def _again(body: bytes, receive: Receive) -> Receive:
+    """Gives a body that was already received, and then whatever follows it."""
+    waiting = [{"type": "http.request", "body": body}]
+
+    async def receive_again() -> Mapping[str, Any]:
+        return waiting.pop() if waiting else await receive()
+
+    return receive_again
 
 
 @lru_cache(maxsize=256)

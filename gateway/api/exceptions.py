@@ -20,10 +20,11 @@ logger = logging.getLogger(__name__)
 
 
 def exception_handler(exc: Exception, context: dict[str, Any]) -> Response:
-    headers = {}
+    headers: dict[str, str] = {}
     match exc:
         case SessionRefused():
-            return _oauth_error(exc)
+            body, status, headers = oauth_error(exc)
+            return Response(body, status, headers=headers)
         case Refusal():
             refusal = exc
         case MethodNotAllowed():
@@ -50,11 +51,11 @@ def error_headers(answer: Answer) -> dict[str, str]:
     return {}
 
 
-def _oauth_error(refused: SessionRefused) -> Response:
-    body = OAuthError(error=refused.code, error_description=str(refused))
-    response = Response(body, OAUTH_STATUS.get(refused.code, 400))
-    if response.status_code == 401:
-        response["www-authenticate"] = 'Basic realm="Agent-Reach"'
-    elif response.status_code > 401:
-        response["retry-after"] = str(refused.retry_after)
-    return response
+def oauth_error(refused: SessionRefused) -> tuple[OAuthError, int, dict[str, str]]:
+    """The answer's body, status and headers."""
+    status, headers = OAUTH_STATUS.get(refused.code, 400), {}
+    if status == 401:
+        headers["www-authenticate"] = 'Basic realm="Agent-Reach"'
+    elif status > 401:
+        headers["retry-after"] = str(refused.retry_after)
+    return OAuthError(error=refused.code, error_description=str(refused)), status, headers

@@ -81,7 +81,8 @@ def ask(call: Authorized) -> Held:
         connector_id=call.tool.connector.id,
         agent_id=caller.agent_id,
         user=caller.user,
-        aliases=eligibility.aliases(sessions.user_claims(caller)),
+        # A signed-in user has an account here, and `user` is its name.
+        aliases=[] if caller.client else eligibility.aliases(sessions.user_claims(caller)),
         quorum=settings.quorum if allowed.hold else 0,
         announced=allowed.confirm,  # Staff hear of it once it is theirs to decide.
         reminded=allowed.confirm,

@@ -49,7 +49,8 @@ def exchange(agent: Agent, token: str, *, user: str, tenant: str, scene: str, sc
     now = timezone.now()
     end = now + min(LIFETIME, timedelta(seconds=left))
     # A held call runs after its JWT has run out, and so must its task. A parent's own deadline is part of `left`.
-    if not (call.held or parent.chain):
+    # A signed-in user's session outlasts each of its tokens.
+    if not (call.held or parent.chain or parent.client):
         end = no_later_than_jwt(end, parent.as_caller().claims)
     if end <= now:
         raise SessionRefused("The token of the task's user has expired.", "invalid_grant")

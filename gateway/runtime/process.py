@@ -187,7 +187,7 @@ def _find_sessions(digests: list[str]) -> list[KnownSession | None]:
 
 def _known(session: Session) -> KnownSession:
     caller, end = session.as_caller(), session.expires_at
-    if not session.chain:  # Version 0.1.0 stored an expiry that ignored the JWT's.
+    if not session.chain:  # A signed-in session outlasts each token, and version 0.1.0 ignored the JWT's expiry.
         end = no_later_than_jwt(end, caller.claims)
     return caller, end.timestamp()
 

@@ -28,6 +28,8 @@ SECTIONS = [
             ("registry.agent", _("Agents"), "smart_toy"),
             ("permissions.role", _("Roles"), "badge"),
             ("permissions.grant", _("Grants"), "key"),
+            ("signin.client", _("Clients"), "devices"),
+            ("signin.allowedaddress", _("Allowed addresses"), "link"),
             ("auth.user", _("Staff"), "group"),
         ],
     ),

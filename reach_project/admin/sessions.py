@@ -53,7 +53,9 @@ class TokenForm(Form):
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(posted(request), initial={"agent": request.GET.get("agent")})
         # Otherwise reloading the page would issue a second token that nobody holds.
-        long = Session.objects.filter(expires_at__gt=timezone.now() + sessions.LIFETIME).order_by("-created_at")
+        long = Session.objects.filter(expires_at__gt=timezone.now() + sessions.LIFETIME, client="").order_by(
+            "-created_at"
+        )
         note = _("A long token was issued since this form was opened. Send it again for another.")
         self.watch("newest", [str(session.pk) for session in long[:1]], note)
 
@@ -89,6 +91,7 @@ class SessionAdmin(BaseAdmin):
             (_("Session"), code(row.pk)),
             (_("Agent"), link(row.agent)),
             (_("User"), row.user),
+            (_("Client"), row.client),
             (_("Tenant"), row.tenant),
             (_("Scene"), row.scene),
             (_("Scope"), _scope(row)),

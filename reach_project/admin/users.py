@@ -14,7 +14,7 @@ from reach_project.admin.base import BaseAdmin
 from reach_project.admin.display import badge, column, when
 
 # The stock editors of accounts go. With allauth's, a superuser could link an account to someone else's login.
-for _app in ("django.contrib.auth", "allauth.account", "allauth.mfa", "allauth.socialaccount"):
+for _app in ("django.contrib.auth", "allauth.account", "allauth.idp.oidc", "allauth.mfa", "allauth.socialaccount"):
     import_module(f"{_app}.admin")
     admin.site.unregister([model for model in admin.site._registry if model._meta.app_config.name == _app])
 
@@ -29,7 +29,7 @@ class UserAdmin(BaseAdmin):
     ordering = ["username"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[User]:
-        return super().get_queryset(request).prefetch_related("groups")
+        return super().get_queryset(request).filter(is_staff=True).prefetch_related("groups")
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False

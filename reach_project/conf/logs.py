@@ -63,9 +63,9 @@ class JSONFormatter(SafeFormatter):
 
 
 def configuration(level: str, form: str) -> dict[str, Any]:
-    # These libraries log addresses, queries or bodies, so no log level turns them on.
+    # These libraries log addresses, queries, bodies or tokens, so no log level turns them on.
     clients = ("a2a", "aiobotocore", "aiohttp", "apprise", "botocore", "fsspec", "httpcore", "httpx", "s3fs", "urllib3")
-    silent = (*clients, "pgmq", "uvicorn.access", "django.db.backends")
+    silent = (*clients, "oauthlib", "pgmq", "uvicorn.access", "django.db.backends")
     quiet = ("celery", "kombu", "amqp", "uvicorn", "asyncio", "psycopg", "opentelemetry")
     return {
         "version": 1,

@@ -56,6 +56,7 @@ VARIABLES = {
         "Asked for beside `openid`. Some providers send groups only for a scope such as `groups`.", "profile email"
     ),
     "REACH_OIDC_NAME": Variable("The provider's name on the login button."),
+    "REACH_SIGN_IN_TOKEN_SECONDS": Variable("How long a signed-in person's access token lasts; 3600 at most.", 600),
     "REACH_TIME_ZONE": Variable("The zone in which the admin shows times.", "UTC"),
     "EMAIL_URL": Variable("For notifications: `smtp+tls://user:password@host:587`.", otherwise="no email"),
     "REACH_EMAIL_FROM": Variable("Their sender.", otherwise="`agent-reach@` and the public host"),

@@ -1,4 +1,4 @@
-"""Staff accounts. Each change is recorded in its own transaction, or raises `BadConfig`. None makes a superuser."""
+"""Accounts. Each change is recorded in its own transaction, or raises `BadConfig`. None makes a superuser."""
 
 import secrets
 from collections.abc import Collection
@@ -14,6 +14,7 @@ from django.db import transaction
 
 from audit import events
 from reach_project.login import attempts
+from reach_project.signin import access, connections
 from registry.adapters.base import JSON, BadConfig
 from registry.services import lock_policy
 from registry.staff import GROUPS, Actor, fold
@@ -41,35 +42,54 @@ def is_from_provider(person: User | AnonymousUser) -> bool:
 
 
 def state(person: User) -> JSON:
-    return {"email": person.email, "groups": sorted(g.name for g in person.groups.all()), "active": person.is_active}
+    found = {"email": person.email, "groups": sorted(g.name for g in person.groups.all()), "active": person.is_active}
+    if not is_from_provider(person) and (member_of := access.groups_of(person)):
+        found["member_of"] = member_of
+    return found
 
 
 @transaction.atomic
-def add(name: str, password: str, *, groups: Collection[str] = (), email: str = "", by: Actor) -> User:
+def add(
+    name: str,
+    password: str,
+    *,
+    groups: Collection[str] = (),
+    member_of: Collection[str] = (),
+    email: str = "",
+    by: Actor,
+) -> User:
+    """`groups` are the staff's, and `member_of` those that `sign_in` names. With only the latter, they are no staff."""
     lock_policy()
     if other := lookup(name):
         raise BadConfig(f"There is already a user '{other.username}'. Change it with `reach user set`.")
-    person = User(username=name, email=email, is_staff=True)
+    person = User(username=name, email=email, is_staff=bool(groups or not member_of))
     _set_password(person, password)
-    _save(person, groups)
+    _save(person, groups, member_of, by)
     events.changed("user.created", actor=by, name=person.username, before=None, after=state(person))
     return person
 
 
 @transaction.atomic
 def change(
-    name: str, *, groups: Collection[str] | None = None, email: str | None = None, enable: bool = False, by: Actor
+    name: str,
+    *,
+    groups: Collection[str] | None = None,
+    member_of: Collection[str] | None = None,
+    email: str | None = None,
+    enable: bool = False,
+    by: Actor,
 ) -> User:
-    """`groups` replaces the person's groups. What is None stays."""
+    """`groups` and `member_of` each replace the person's own. What is None stays."""
     lock_policy()
     person = find(name)
-    if (groups is not None or email is not None) and is_from_provider(person):
+    if (groups, member_of, email) != (None, None, None) and is_from_provider(person):
         raise BadConfig(f"The identity provider sets the groups and email of '{person.username}'. Change them there.")
     before = state(person)
     if email is not None:
         person.email = email
     person.is_active |= enable
-    _save(person, groups)
+    person.is_staff |= bool(groups)
+    _save(person, groups, member_of, by)
     events.changed("user.changed", actor=by, name=person.username, before=before, after=state(person))
     return person
 
@@ -81,7 +101,7 @@ def disable(name: str, *, by: Actor) -> User:
     if User.objects.filter(pk=person.pk, is_active=True).update(is_active=False):
         events.record("user.disabled", actor=by, name=person.username)
     _remove_factors(person, by)
-    log_out(person)
+    log_out(person, by=by)
     return person
 
 
@@ -97,7 +117,7 @@ def reset(name: str, password: str, *, by: Actor) -> User:
         )
     _set_password(person, password)
     person.save(update_fields=["password"])
-    log_out(person)
+    log_out(person, by=by)
     attempts.forgive(person)
     events.record("user.password_reset", actor=by, name=person.username)
     _remove_factors(person, by)
@@ -112,10 +132,16 @@ def _set_password(person: User, password: str) -> None:
     person.set_password(password)
 
 
-def _save(person: User, groups: Collection[str] | None) -> None:
+def _save(person: User, groups: Collection[str] | None, member_of: Collection[str] | None, by: Actor) -> None:
+    for group in member_of or ():
+        if not (group.strip() and group.isprintable()):
+            raise BadConfig("A group's name cannot be empty, or hold a control character.")
     for group in groups or ():
         if group not in GROUPS:
-            raise BadConfig(f"There is no group '{group}'. The groups are: {', '.join(GROUPS)}.")
+            raise BadConfig(
+                f"There is no group '{group}'. The groups are: {', '.join(GROUPS)}. "
+                "For a group that an agent's `sign_in` names, use --member-of."
+            )
     try:
         person.full_clean()
     except ValidationError as error:
@@ -123,6 +149,8 @@ def _save(person: User, groups: Collection[str] | None) -> None:
     person.save()
     if groups is not None:
         person.groups.set([Group.objects.get_or_create(name=group)[0] for group in groups])
+    if member_of is not None:
+        connections.set_groups(person, member_of, by=by)
 
 
 def _remove_factors(person: User, by: Actor) -> None:
@@ -131,7 +159,8 @@ def _remove_factors(person: User, by: Actor) -> None:
         events.record("user.factor_removed", actor=by, name=person.username, factor=factor.type)
 
 
-def log_out(person: User) -> None:
-    """Deletes the sessions, so that none comes back to life when the account is enabled again."""
+def log_out(person: User, *, by: Actor) -> None:
+    """Ends their logins and their clients' connections, so that none comes back when the account is enabled again."""
+    connections.disconnect(person.connections.all(), by=by, why="Its user was logged out.")
     theirs = [row.pk for row in Session.objects.all() if row.get_decoded().get(SESSION_KEY) == str(person.pk)]
     Session.objects.filter(pk__in=theirs).delete()

@@ -19,6 +19,7 @@ from gateway.api.request import Receive, Scope
 WAIT_SECONDS = 15
 MOST_WAITING = 256
 LOGIN = "/admin/login/"
+SIGN_IN = ("/oauth/", "/v1/token")
 
 
 class Refused(Exception):
@@ -49,11 +50,12 @@ class Lane:
 
 
 class Lanes(threading.local):
-    """One set for each event loop. Logins get a quarter of the places, so that a flood leaves staff the rest."""
+    """One set for each event loop. Logins and sign-ins each get a quarter, so that a flood leaves staff the rest."""
 
     def __init__(self) -> None:
         self.all = Lane(settings.REACH_ADMIN_THREADS)
         self.logins = Lane(max(1, settings.REACH_ADMIN_THREADS // 4))
+        self.sign_ins = Lane(max(1, settings.REACH_ADMIN_THREADS // 4))
 
 
 class LoginGuardMiddleware:
@@ -66,6 +68,8 @@ class LoginGuardMiddleware:
         lanes, most = [self._lanes.all], settings.REACH_MAX_DOCUMENT_BYTES + settings.DATA_UPLOAD_MAX_MEMORY_SIZE
         if path.startswith(LOGIN):
             lanes, most = [self._lanes.logins, self._lanes.all], 65_536
+        elif path.startswith(SIGN_IN):
+            lanes, most = [self._lanes.sign_ins, self._lanes.all], 65_536
         elif path.startswith(settings.STATIC_URL):  # These open no connection.
             lanes, most = [], 0
         size = 0

@@ -16,6 +16,7 @@ _MANAGED = (
     "permissions.grant",
     "permissions.review",
     "audit.feedtoken",
+    "signin.client",
 )
 _VIEWED = (
     *_MANAGED,
@@ -28,6 +29,7 @@ _VIEWED = (
     "approvals.approval",
     "audit.event",
     "auth.user",
+    "signin.allowedaddress",
 )
 
 
@@ -38,9 +40,9 @@ def _to(verb: str, *models: str) -> set[str]:
 RIGHTS: dict[str, set[str]] = {
     staff.SECURITY: {
         *_to("view", *_VIEWED),
-        *_to("add", *_MANAGED),
+        *_to("add", *_MANAGED, "signin.allowedaddress"),
         *_to("change", *_MANAGED, "registry.tool", "permissions.session"),
-        *_to("delete", *_MANAGED),
+        *_to("delete", *_MANAGED, "signin.allowedaddress"),
         "gateway.settle_call",
         "audit.export_event",
     },

@@ -1,7 +1,7 @@
 """Login at the company's identity provider: OpenID Connect's code flow, with PKCE."""
 
 import logging
-from typing import Any
+from typing import Any, cast
 
 from allauth.account.utils import get_next_redirect_url
 from allauth.core.exceptions import ImmediateHttpResponse
@@ -93,7 +93,7 @@ class Exchange(OpenIDConnectOAuth2Adapter):
             raise Unfit("it sent no ID token")
         claims = self._decode_id_token(app, reply["id_token"])
         subject = claims.get("sub")
-        if not (isinstance(subject, str) and subject.isprintable() and 0 < len(subject) <= 191):
+        if not people.is_subject(subject):
             raise Unfit("its ID token has no subject of 1 to 191 characters")
         more = self._fetch_user_info(access_token) if "userinfo_endpoint" in self.openid_config else claims
         if more.get("sub") != subject:
@@ -104,13 +104,19 @@ class Exchange(OpenIDConnectOAuth2Adapter):
 @require_GET
 def start(request: HttpRequest) -> Any:
     """Reads nothing from the query but `next`. allauth's own view would link the login to the current account."""
-    provider, onward = Provider(request), get_next_redirect_url(request)
-    if request.user.is_authenticated:
+    onward = get_next_redirect_url(request)
+    if request.user.is_authenticated and settings.REACH_OIDC:
         return redirect(onward or "admin:index")
+    return begin(request, onward)
+
+
+def begin(request: HttpRequest, onward: str | None) -> HttpResponse:
+    """Send the browser to the provider, whether or not it is logged in here."""
+    provider = Provider(request)
     if not attempts.within("oidc", request):
         return too_many(request)
     try:
-        return provider.redirect(request, process="login", next_url=onward)
+        return cast(HttpResponse, provider.redirect(request, process="login", next_url=onward))
     except (Unfit, RequestException) as error:
         return trouble(request, error)
 

@@ -20,7 +20,7 @@ from audit.signals import address_of
 from reach_project.login import accounts, attempts, mfa_middleware
 from reach_project.login.config import is_loopback
 
-PREFIXES = ("/admin/login/", "/admin/account/", "/admin/password_change/")
+PREFIXES = ("/admin/login/", "/admin/account/", "/admin/password_change/", "/oauth/")
 TOO_MANY = gettext_lazy("Too many attempts. Wait a few minutes, then try again.")
 
 

@@ -5,7 +5,7 @@ from rest_framework.response import Response
 
 from gateway.api.auth import ClientSecretAuthentication
 from gateway.api.formats import OAuthFormParser
-from gateway.api.request import Request
+from gateway.api.request import GatewayRequest, Request
 from gateway.api.schemas import Token
 from gateway.api.views import AsyncAPIView
 from gateway.holds import confirmations
@@ -19,6 +19,18 @@ from registry.models import Agent
 
 EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
 ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
+JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
+SIGN_IN_GRANTS = ("authorization_code", "refresh_token", JWT_BEARER)
+
+
+def is_for_sign_in(request: GatewayRequest) -> bool:
+    """OAuth's metadata can name only one token endpoint, so Django's views for sign-in share this path."""
+    if request.path != "/v1/token":
+        return False
+    try:
+        return OAuthFormParser().parse(request).get("grant_type") in SIGN_IN_GRANTS
+    except SessionRefused:
+        return False
 
 
 class OAuthView(AsyncAPIView):
