@@ -67,7 +67,9 @@ async def _go_on(gateway: Gateway, admission: Admission, slot: Slot) -> Answer:
             finished = await execute(gateway, admission)
             call = finished.call
             fields, viewer = call.request.body.fields, Viewer(call.policy, call.request.caller)
-            released = await compute(finished.large, release, finished.outcome, call.allowed, fields, viewer)
+            released = await compute(
+                finished.large, release, finished.outcome, call.allowed, fields, viewer, call.result_budget
+            )
             return _answer(call, released)
         case Held(call, until):
             answer = _answer(call, Outcome(Status.PENDING_APPROVAL))

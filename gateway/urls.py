@@ -10,6 +10,7 @@ urlpatterns = [
     path("v1/access-requests", access.AccessRequestView.as_view()),
     path("v1/calls", calls.CallListView.as_view()),
     path("v1/calls/<call_id>", calls.CallDetailView.as_view()),
+    path("v1/calls/<call_id>/result", calls.ResultView.as_view()),
     path("v1/calls/<call_id>/cancel", calls.CancelView.as_view()),
     path("v1/calls/<call_id>/confirm", token.ConfirmView.as_view()),
     path("v1/token", token.TokenView.as_view()),

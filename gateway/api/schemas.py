@@ -7,6 +7,7 @@ from typing import Annotated, Any, Generic, Literal, NotRequired, Required, Type
 from msgspec import Meta
 
 from gateway.domain import answers
+from gateway.domain.reading import Asked, Selection
 from gateway.domain.states import Status
 from registry.adapters.base import JSON, Problem
 
@@ -35,6 +36,12 @@ class Answer(answers.Answer):
 
     error: Error | None = None  # type: ignore[assignment]
     approval: Approval | None = None  # type: ignore[assignment]
+
+
+class ResultRequest(Selection, kw_only=True):
+    """A part of a stored result."""
+
+    result_budget: Asked = True
 
 
 class Page(TypedDict, Generic[T]):

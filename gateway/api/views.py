@@ -92,7 +92,9 @@ def json_response(data: object, status: int = 200, headers: dict[str, str] | Non
     return HttpResponse(renderer.render(data), renderer.media_type, status, charset="utf-8", headers=headers)
 
 
-async def submit(request: GatewayRequest, call: CallRequest | Refusal, traceparent: str = "") -> Answer:
+async def submit(
+    request: GatewayRequest, call: CallRequest | Refusal, traceparent: str = "", *, over_mcp: bool = False
+) -> Answer:
     """Where REST and MCP enter the pipeline. A call that could not be read is submitted too, so that it is recorded."""
     malformed: Refusal | None = None
     if isinstance(call, Refusal):
@@ -100,4 +102,5 @@ async def submit(request: GatewayRequest, call: CallRequest | Refusal, tracepare
         call = CallRequest("")
     trace = requests.trace(traceparent or request.headers.get("traceparent"))
     large = request.size > LARGE_BYTES
-    return await pipeline.submit(request.gateway, Request(request.user, call, trace, large=large, malformed=malformed))
+    submitted = Request(request.user, call, trace, large=large, over_mcp=over_mcp, malformed=malformed)
+    return await pipeline.submit(request.gateway, submitted)

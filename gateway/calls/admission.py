@@ -20,7 +20,7 @@ from gateway.holds.alerts import dead_key
 from gateway.ledger import transitions
 from gateway.ledger.batching import Unavailable
 from gateway.ledger.commands import Accept, NewCall
-from gateway.ledger.stored import Redacted, Stored, encrypt
+from gateway.ledger.stored import Redacted, encrypted_request
 from gateway.ledger.verdicts import No, Ok, Verdict
 from gateway.limits import rates
 from gateway.limits.in_flight import Slot, wait_for_room
@@ -151,7 +151,7 @@ def _accept(call: Authorized, preview: Preview | None = None, redacted: Redacted
         kind=call.kind,
         parent=request.origin.parent if isinstance(request.origin, Step) else None,
         fingerprint=digests.fingerprint(call) if stored else None,
-        request=_encrypted(call, preview, redacted) if stored else None,
+        request=encrypted_request(call, preview, redacted) if stored else None,
         digest=digests.digest(call) if resumable else None,
         start_by=datetime.now(UTC) + transitions.START_WITHIN if status == Status.QUEUED else None,
     )
@@ -176,15 +176,6 @@ def _accept(call: Authorized, preview: Preview | None = None, redacted: Redacted
         own_approvals=limits.person_approvals if status == Status.PENDING_APPROVAL and caller.client else None,
         open_delegations=limits.open_delegations if call.kind == Kind.DELEGATION else None,
     )
-
-
-def _encrypted(call: Authorized, preview: Preview | None, redacted: Redacted | None) -> bytes:
-    request = call.request
-    body = structs.replace(request.body, tool=call.tool.name, params=call.allowed.params, challenge=None)
-    stored = Stored(body, digests.terms(call), request.trace, request.upstream_key, preview, {**call.lookups}, redacted)
-    if call.kind == Kind.TODO:
-        stored.choices = call.tool.version.spec.operation["choices"]
-    return encrypt(request.id, "request", stored)
 
 
 def _challenge(call: Authorized, preview: Preview) -> Refusal:

@@ -9,7 +9,7 @@ from msgspec import structs
 from audit import crypto, events, exactjson
 from audit.masking import Pass
 from gateway.calls import failures, records
-from gateway.calls.release import release, structured
+from gateway.calls.release import may_be_cut, release, structured
 from gateway.domain.answers import Outcome
 from gateway.domain.calls import LARGE_BYTES, Admitted, Finished, compute
 from gateway.domain.states import Kind, Status
@@ -17,7 +17,7 @@ from gateway.holds import alerts
 from gateway.ledger.batching import Unavailable
 from gateway.ledger.client import FINISH_SECONDS, SHARED_BYTES
 from gateway.ledger.commands import Finish
-from gateway.ledger.stored import encrypt
+from gateway.ledger.stored import encrypt, encrypted_request
 from gateway.limits import rates
 from gateway.runtime.process import Gateway
 from registry.adapters.base import JSON, NotDelivered, OutcomeUnknown
@@ -34,7 +34,8 @@ async def finish(
     call, call_id, status = finished.call, finished.call.request.id, finished.outcome.status
     try:
         result = exactjson.dumps(finished.outcome.result)
-        finished = structs.replace(finished, large=len(result) > LARGE_BYTES or finished.outcome.error is not None)
+        unmeasured = bool(finished.outcome.error or finished.outcome.content)
+        finished = structs.replace(finished, large=len(result) > LARGE_BYTES or unmeasured)
         event = await compute(finished.large, _event, admitted, finished, result, seconds)
     except Exception:  # Whatever is wrong with the reply, the call has happened.
         logger.exception("The reply to call %s could not be described.", call_id)
@@ -60,7 +61,9 @@ async def _commit(gateway: Gateway, admitted: Admitted, finished: Finished, even
     if command.size > SHARED_BYTES and finished.outcome.result is not None:
         with contextlib.suppress(Unavailable):
             return await gateway.ledger.finish(command, LARGE_RESULT_SECONDS)
-        without = dataclasses.replace(finished.outcome, result=None).noting("The result was too large to keep.")
+        without = dataclasses.replace(finished.outcome, result=None, content=None).noting(
+            "The result was too large to keep."
+        )
         command = _command(admitted, structs.replace(finished, outcome=without), event)
     return await gateway.ledger.finish(command, patience)
 
@@ -90,8 +93,12 @@ def _command(admitted: Admitted, finished: Finished, event: events.Row) -> Finis
     call, outcome, connector = finished.call, finished.outcome, finished.call.tool.connector
     succeeded = outcome.status == Status.SUCCEEDED
     keep, kept = admitted.kept or outcome.status == Status.UNKNOWN, None
+    request, budget = None, call.result_budget
     if keep:
         kept = outcome
+    elif budget and may_be_cut(outcome, call.allowed, budget):
+        # Its rest is read under the grants of that moment, which decide on the request.
+        keep, kept, request = True, outcome, encrypted_request(call)
     elif call.tool.settings.facts and succeeded and not call.request.is_lookup:
         # Facts are filtered first: once a hidden field is gone, nothing tells that a fact repeats its value.
         result = structured(release(outcome, call.allowed, call.tool.settings.facts).result)
@@ -99,13 +106,14 @@ def _command(admitted: Admitted, finished: Finished, event: events.Row) -> Finis
     elif outcome.error:
         kept = release(outcome, None)
     # Unless it succeeded, it may give back what it reserved.
-    locks = [] if succeeded else [budget.key for budget in rates.budgets(call)]
+    locks = [] if succeeded else [meter.key for meter in rates.budgets(call)]
     command = Finish(
         id=call.request.id,
         lease=admitted.lease,
         status=outcome.status,
         event=event,
         keep=keep,
+        request=request,
         outcome=encrypt(call.request.id, "outcome", kept) if kept else None,
         retryable=outcome.retryable,
         unproven=outcome.unproven,

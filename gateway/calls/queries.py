@@ -11,11 +11,13 @@ from uuid import UUID
 from django.db.models import OuterRef, QuerySet, Subquery
 
 from approvals.models import Approval
+from audit import exactjson
 from gateway.calls import records, refusals, release
 from gateway.calls.paging import Viewer
 from gateway.domain import digests
 from gateway.domain.answers import Answer, Outcome, Refusal, Source
 from gateway.domain.calls import LARGE_BYTES, Repeat, compute
+from gateway.domain.reading import WHOLE, Reading, ResultBudget
 from gateway.domain.states import NEVER_RAN, OPEN, Status
 from gateway.holds import held_calls
 from gateway.ledger.batching import Unavailable
@@ -47,10 +49,10 @@ def _size(call: Call) -> int:
     return len(call.outcome or b"") + len(call.request or b"")
 
 
-def _answer(policy: Policy, caller: Caller, call: Call, fields: list[str] | None = None) -> Answer:
+def _answer(policy: Policy, caller: Caller, call: Call, reading: Reading) -> Answer:
     """Raises `Refusal` where no grant covers the call any more."""
     try:
-        outcome = _released(policy, caller, call, fields)
+        outcome = _released(policy, caller, call, reading)
     except Denied:
         message = "No grant lets this session see that call any more. This says nothing of whether it ran."
         raise Refusal("not_granted", message) from None
@@ -62,7 +64,7 @@ def _answer(policy: Policy, caller: Caller, call: Call, fields: list[str] | None
     return answer
 
 
-def _released(policy: Policy, caller: Caller, call: Call, fields: list[str] | None) -> Outcome:
+def _released(policy: Policy, caller: Caller, call: Call, reading: Reading) -> Outcome:
     outcome = outcome_of(call)
     if call.status in NEVER_RAN:  # An agent that has lost its grant still learns why its call did not run.
         return release.release(outcome, None)
@@ -71,7 +73,9 @@ def _released(policy: Policy, caller: Caller, call: Call, fields: list[str] | No
         if not (tool and decision.applicable_grants(policy, caller, tool, datetime.now(UTC))[0]):
             raise Denied("")
         if call.status == Status.SUCCEEDED:
-            notice = "Its result is not kept. Only held, async and keyed calls keep theirs."
+            notice = "Its result is not kept. Only held, async and keyed calls keep theirs, and those that were cut."
+            if reading.selection:
+                raise Refusal("not_found", f"{notice} This call's first answer was whole.")
             return Outcome(Status.SUCCEEDED, notices=[notice])
         return release.release(outcome, None)
 
@@ -83,9 +87,12 @@ def _released(policy: Policy, caller: Caller, call: Call, fields: list[str] | No
         withheld = "This session may now see less of one of its steps, so what they answered is withheld."
         outcome = release.release(outcome, None).noting(withheld, *outcome.notices)
     # What a request asked for narrows its own answer, and never the facts.
-    if not (fields or allowed.tool.settings.facts):
-        fields = stored.request.fields
-    return release.release(outcome, allowed, fields, Viewer(policy, caller))
+    if not (reading.fields or allowed.tool.settings.facts):
+        reading = replace(reading, fields=stored.request.fields)
+    if reading.result_budget is None:
+        reading = replace(reading, result_budget=stored.request.result_budget)
+    budget = reading.budget(policy.agents[caller.agent_id].settings, allowed.tool)
+    return release.release(outcome, allowed, reading.fields, Viewer(policy, caller), budget, reading.selection)
 
 
 def decide_again(policy: Policy, caller: Caller, tool: str, params: JSON, lookups: dict[str, bool]) -> Allowed:
@@ -105,10 +112,11 @@ def _still_seen(policy: Policy, caller: Caller, source: Source) -> bool:
     return not narrower and allowed.hide <= set(source.hide)
 
 
-async def poll(gateway: Gateway, caller: Caller, call_id: str, wait: float = 0) -> Answer:
+async def poll(gateway: Gateway, caller: Caller, call_id: str, wait: float = 0, reading: Reading = WHOLE) -> Answer:
     """A call's answer, after up to `wait` seconds for it to end."""
     call = await find(gateway, caller, call_id, wait)
-    return await compute(_size(call) > LARGE_BYTES, _answer, await gateway.current_policy(caller), caller, call)
+    policy = await gateway.current_policy(caller)
+    return await compute(_size(call) > LARGE_BYTES, _answer, policy, caller, call, reading)
 
 
 async def find(gateway: Gateway, caller: Caller, call_id: str, wait: float = 0) -> Call:
@@ -140,7 +148,7 @@ async def replay(gateway: Gateway, repeat: Repeat) -> Answer:
 
     async def record_and_answer(policy: Policy) -> Answer:
         await gateway.record(policy, caller, records.event(fields, "call.replayed", call.status))
-        return await compute(_size(call) > LARGE_BYTES, _answer, policy, caller, call, request.body.fields)
+        return await compute(_size(call) > LARGE_BYTES, _answer, policy, caller, call, request.reading)
 
     try:
         call = await find(gateway, caller, repeat.earlier)
@@ -173,16 +181,33 @@ async def search(
     return [answer for _, answer in found], last
 
 
-async def facts(gateway: Gateway, caller: Caller, before: UUID | None = None) -> tuple[list[JSON], str | None]:
+async def facts(
+    gateway: Gateway, caller: Caller, before: UUID | None = None, reading: Reading = WHOLE
+) -> tuple[list[JSON], str | None]:
     """A page of the facts that this session's calls have given, newest first, and the id to go on from."""
     policy = await gateway.current_policy(caller)
     tools = [tool for tool in _tools(policy, caller) if tool.settings.facts]
     calls = _own_calls(caller).filter(session_id=caller.id, status=Status.SUCCEEDED, outcome__isnull=False)
-    found, last = await gateway.orm(_page, policy, caller, calls, tools, before, only_facts=True)
-    return [
-        {"id": call.id, "tool": call.tool, "at": call.finished_at, "facts": release.structured(answer.result)}
-        for call, answer in found
-    ], last
+    found, last = await gateway.orm(_page, policy, caller, calls, tools, before, reading, only_facts=True)
+    page: list[JSON] = []
+    for call, answer in found:
+        entry = {"id": call.id, "tool": call.tool, "at": call.finished_at, "facts": release.structured(answer.result)}
+        page.append(entry | {"cut": answer.cut} if answer.cut else entry)
+    budget = reading.budget(policy.agents[caller.agent_id].settings, None)
+    count = _how_many_fit(page, budget) if budget else len(page)
+    if count < len(page):
+        return page[:count], str(page[count - 1]["id"])
+    return page, last
+
+
+def _how_many_fit(page: list[JSON], budget: ResultBudget) -> int:
+    """At least one, which `release` has cut to fit."""
+    size = budget.spent
+    for count, entry in enumerate(page):
+        size += budget.cost(exactjson.dumps(entry)) + 2
+        if count and size > budget.size:
+            return count
+    return len(page)
 
 
 def _tools(policy: Policy, caller: Caller) -> list[LiveTool]:
@@ -197,6 +222,7 @@ def _page(
     calls: QuerySet[Call],
     tools: list[LiveTool],
     before: UUID | None,
+    reading: Reading = WHOLE,
     only_facts: bool = False,
 ) -> tuple[list[tuple[Call, Answer]], str | None]:
     fields = {tool.name: tool.settings.facts if only_facts else None for tool in tools}
@@ -206,7 +232,7 @@ def _page(
     found, size = [], 0
     for count, call in enumerate(_one_by_one(calls.order_by("-id")), 1):
         with contextlib.suppress(Refusal):
-            found.append((call, _answer(policy, caller, call, fields[call.tool])))
+            found.append((call, _answer(policy, caller, call, replace(reading, fields=fields[call.tool]))))
         size += _size(call)
         if count == PAGE or size > PAGE_BYTES:
             return found, str(call.id)

@@ -1,37 +1,55 @@
 """The one exit. Results, errors, polls, replays, cached reads, previews, facts and callbacks all leave through it."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from django.conf import settings
-
-from audit import exactjson
+from gateway.calls import cutting, selecting
 from gateway.calls.paging import Viewer, next_params
-from gateway.domain.answers import Outcome
+from gateway.domain.answers import Outcome, Refusal
+from gateway.domain.reading import ResultBudget, Selection
 from permissions.verdicts import Allowed
 from registry.adapters.base import NO_NEXT
 from registry.redaction import Redactor, metadata
 
 
 def release(
-    outcome: Outcome, allowed: Allowed | None, fields: Sequence[str] | None = None, viewer: Viewer | None = None
+    outcome: Outcome,
+    allowed: Allowed | None,
+    fields: Sequence[str] | None = None,
+    viewer: Viewer | None = None,
+    budget: ResultBudget | None = None,
+    selection: Selection | None = None,
 ) -> Outcome:
     """What a session may see of an outcome, narrowed to `fields`. With no grant, nothing that a system said.
 
-    The next page is offered only to a `viewer` who may call for it.
+    The next page is offered only to a `viewer` who may call for it. A `selection` takes the place of `fields`, and
+    raises `Refusal` if it names nothing. Selecting and cutting come last, so they see only what the session may.
     """
-    result, error, notices, headers = outcome.result, outcome.error, outcome.notices, outcome.headers
     if allowed is None:
-        ours = error and {key: value for key, value in error.items() if key != "upstream"}
-        return Outcome(outcome.status, error=ours)
+        return _without_upstream(outcome)
+    seen = _filtered(outcome, allowed, viewer)
+    if selection and (seen.result is not None or selection.part != "result"):
+        return _selected(seen, selection, budget)
+    if fields:
+        seen = replace(seen, result=selecting.narrow(seen.result, fields), content=None)
+    return cutting.fit(seen, budget, Selection(fields=list(fields or ()))) if budget else seen
+
+
+def _filtered(outcome: Outcome, allowed: Allowed, viewer: Viewer | None) -> Outcome:
+    result, error, notices, headers = outcome.result, outcome.error, outcome.notices, outcome.headers
+    content = outcome.content
     tool, following = allowed.tool, None
     if viewer and outcome.next is not None:
         following = next_params(viewer, allowed, outcome.next)
     if allowed.hide or tool.settings.returns:
         computed = tool.connector.adapter_class.also_hidden(tool.version.spec.operation, allowed.hide)
         redactor = Redactor(allowed.hide | computed, tool.settings.returns, allowed.params)
+        if content:
+            redactor.without_fields(content)  # Learns the hidden values there, which the result may repeat.
         result = redactor.result(result)
+        if content:
+            content = redactor.result(content)
         headers = metadata.headers(redactor, headers)
         if following and not metadata.may_show_next(redactor, following, allowed.params):
             following = None
@@ -40,31 +58,47 @@ def release(
         if error:
             error = error | {"message": redactor.sentence(error["message"])}
         notices = list(dict.fromkeys([*map(redactor.sentence, notices), *redactor.notices]))
-    if fields:
-        result = _only(_parsed(result), [path.split(".") for path in fields])
     if outcome.next is not None and following is None:
         notices = [*notices, NO_NEXT]
-    return Outcome(outcome.status, result, error, notices, headers=headers, next=following)
+    return Outcome(
+        outcome.status,
+        result,
+        error,
+        notices,
+        headers=headers,
+        next=following,
+        content=content,
+        blocks_at=outcome.blocks_at,
+    )
 
 
-def _parsed(result: Any) -> Any:
-    """A request that names fields takes a text for the JSON that it spells."""
-    if isinstance(result, str) and result.lstrip().startswith(("{", "[")):
-        with suppress(exactjson.BadJSON):
-            return exactjson.parse(result.encode(), max_depth=settings.REACH_MAX_NESTING)
-    return result
+def _selected(outcome: Outcome, selection: Selection, budget: ResultBudget | None) -> Outcome:
+    """An outcome whose result is just that part."""
+    whole = cutting.parts_of(outcome).get(selection.part)
+    if whole is None and selection.part != "result":
+        raise Refusal("invalid_params", f"This call has no `{selection.part}` to read.")
+    selected = selecting.select(whole, selection)
+    blocks_at = {"result": outcome.blocks_at, "content": "result"}.get(selection.part)
+    part = replace(
+        _without_upstream(outcome),
+        result=selected.value,
+        notices=[*outcome.notices, *selected.notices],
+        blocks_at=selecting.blocks_within(blocks_at, selection),
+    )
+    return cutting.fit(part, budget, selection, selected) if budget else part
 
 
-def _only(value: Any, paths: Sequence[Sequence[str]]) -> Any:
-    """Keep just these paths. They pass through arrays."""
-    if isinstance(value, list):
-        return [_only(item, paths) for item in value]
-    if not isinstance(value, dict) or not all(paths):
-        return value
-    below: dict[str, list[Sequence[str]]] = {}
-    for path in paths:
-        below.setdefault(path[0], []).append(path[1:])
-    return {key: _only(item, below[key]) for key, item in value.items() if key in below}
+def _without_upstream(outcome: Outcome) -> Outcome:
+    ours = outcome.error and {key: value for key, value in outcome.error.items() if key != "upstream"}
+    return Outcome(outcome.status, error=ours)
+
+
+def may_be_cut(outcome: Outcome, allowed: Allowed, budget: ResultBudget) -> bool:
+    """Whether the ledger must keep the outcome, for its rest to be read. A filter's marks can lengthen it."""
+    size = cutting.size_of(outcome, budget)
+    if allowed.hide or allowed.tool.settings.returns:
+        size *= 2
+    return size + len(NO_NEXT) * 2 > budget.size
 
 
 def structured(result: Any) -> Any:

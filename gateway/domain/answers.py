@@ -74,6 +74,12 @@ class Source:
     returns: list[str]
 
 
+class Cut(TypedDict):
+    bytes: int  # Of the whole.
+    outline: JSON
+    rest: list[JSON]  # A `Selection` for each piece that is missing.
+
+
 @dataclass(frozen=True, slots=True)
 class Outcome:
     """How a call ended. The ledger stores it under these names, and only `release` may give it to an agent."""
@@ -87,10 +93,21 @@ class Outcome:
     waits_on: str | None = None  # The call that a parked one waits for.
     headers: Mapping[str, str] = field(default_factory=dict)
     next: JSON | None = None  # The parameters of the call that gives the next page.
+    content: list[Any] | None = None  # As in `Result`, and so is `blocks_at`.
+    blocks_at: str | None = None
+    cut: Cut | None = None  # Only `release` cuts, so what is stored is whole.
 
     @classmethod
     def of(cls, result: Result) -> "Outcome":
-        return cls(Status.SUCCEEDED, result.value, notices=result.notices, headers=result.headers, next=result.next)
+        return cls(
+            Status.SUCCEEDED,
+            result.value,
+            notices=result.notices,
+            headers=result.headers,
+            next=result.next,
+            content=result.content,
+            blocks_at=result.blocks_at,
+        )
 
     def noting(self, *notices: str) -> "Outcome":
         return replace(self, notices=[*self.notices, *notices])
@@ -122,6 +139,9 @@ class Answer:
     # These keys are sent only where they apply.
     headers: dict[str, str] | UnsetType = UNSET
     next: NextCall | UnsetType = UNSET
+    cut: Cut | UnsetType = UNSET
+    content: list[Any] | UnsetType = UNSET
+    blocks_at: str | UnsetType = UNSET
 
     @classmethod
     def of(cls, id: str, tool: str, trace_id: str, notices: Sequence[str], released: Outcome) -> "Answer":
@@ -131,6 +151,9 @@ class Answer:
             answer.headers = dict(released.headers)
         if released.next is not None:
             answer.next = NextCall(params=released.next)
+        answer.cut = released.cut or UNSET
+        answer.content = released.content or UNSET
+        answer.blocks_at = released.blocks_at or UNSET
         return answer
 
     @classmethod

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from msgspec import Struct, field, structs
 
 from gateway.domain.answers import Outcome, Refusal
+from gateway.domain.reading import Reading, ResultBudget
 from gateway.domain.requests import CallRequest, Trace
 from gateway.domain.states import Kind, Status
 from permissions.live import Caller, Policy
@@ -91,6 +92,7 @@ class Request(Struct, frozen=True):
     trace: Trace
     origin: FromAgent | Lookup | Step | Resubmission | Resumed | Simulation = FromAgent()
     large: bool = False
+    over_mcp: bool = False
     malformed: Refusal | None = None  # Why a door could not read it. It is still recorded.
     id: str = field(default_factory=new_id)
     began: float = field(default_factory=time.monotonic)
@@ -105,6 +107,10 @@ class Request(Struct, frozen=True):
         if isinstance(self.origin, Simulation):
             return self.origin.final
         return isinstance(self.origin, Resubmission | Resumed)
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.over_mcp, self.body.result_budget, self.body.fields)
 
     @property
     def is_lookup(self) -> bool:
@@ -174,6 +180,11 @@ class Authorized(Struct, frozen=True):
         request, settings = self.request, self.tool.settings
         by_rule = self.allowed.hide or settings.returns or settings.facts or request.is_lookup
         return bool(by_rule or request.within or self.tool.version.spec.declares_fields)
+
+    @property
+    def result_budget(self) -> ResultBudget | None:
+        agent = self.policy.agents[self.request.caller.agent_id]
+        return self.request.reading.budget(agent.settings, self.tool, self.notices)
 
     def invocation(self, timeout: float) -> Invocation:
         request, caller = self.request, self.request.caller

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta
 
 from gateway.domain.answers import Refusal
+from gateway.domain.reading import Asked, check_budget
 from registry import portable
 from registry.adapters.base import JSON
 from registry.arguments import Reader
@@ -31,6 +32,7 @@ class CallRequest(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True
     context: Annotated[dict[Short, Any], Meta(max_length=32)] | None = None
     fields: Annotated[list[Short], Meta(max_length=200)] | None = None
     challenge: Short | None = None
+    result_budget: Asked = None
 
 
 @cache
@@ -57,6 +59,7 @@ def read(body: Any, header_key: str | None = None) -> CallRequest:
     except msgspec.ValidationError as exc:
         keys = ", ".join(CallRequest.__struct_fields__)
         raise Refusal("invalid_request", f"{str(exc)[:300]}. A call is a JSON object with the keys {keys}.") from None
+    check_budget(request.result_budget)
     for value in (request.context or {}).values():
         if not isinstance(value, str | int | Decimal) or len(str(value)) > MAX_CONTEXT:
             message = f"Each value in `context` is a number, a boolean or a string of at most {MAX_CONTEXT} characters."

@@ -6,9 +6,11 @@ from typing import Any
 import msgspec
 
 from audit import crypto, exactjson
+from gateway.domain import digests
 from gateway.domain.answers import Outcome
+from gateway.domain.calls import Authorized
 from gateway.domain.requests import CallRequest, Trace
-from gateway.domain.states import Status
+from gateway.domain.states import Kind, Status
 from gateway.models import Call
 from registry.adapters.base import JSON, Preview
 
@@ -53,6 +55,15 @@ class Stored:
 
     @classmethod
     def of(cls, call: Call) -> "Stored":
-        """Only for a call whose request is kept: an open one, a dead letter, or one that is held, async or keyed."""
+        """Only for a call whose request is kept: an open one, a dead letter, or one held, async, keyed or cut."""
         assert call.request is not None
         return msgspec.convert(decrypt(call.id, "request", call.request), cls)
+
+
+def encrypted_request(call: Authorized, preview: Preview | None = None, redacted: Redacted | None = None) -> bytes:
+    request = call.request
+    body = msgspec.structs.replace(request.body, tool=call.tool.name, params=call.allowed.params, challenge=None)
+    stored = Stored(body, digests.terms(call), request.trace, request.upstream_key, preview, {**call.lookups}, redacted)
+    if call.kind == Kind.TODO:
+        stored.choices = call.tool.version.spec.operation["choices"]
+    return encrypt(request.id, "request", stored)

@@ -12,6 +12,7 @@ from audit import events
 from gateway.builtins import effects
 from gateway.calls import queries
 from gateway.domain.answers import Answer
+from gateway.domain.reading import WHOLE, Reading
 from gateway.domain.states import Kind, Status
 from gateway.holds import held_calls
 from gateway.ledger import transitions
@@ -39,12 +40,12 @@ def cancel(calls: QuerySet[Call], *, by: Actor, why: str = "") -> int:
     return stopped + withdrawn + len(queued)
 
 
-async def cancel_own(gateway: Gateway, caller: Caller, call_id: str) -> Answer:
+async def cancel_own(gateway: Gateway, caller: Caller, call_id: str, reading: Reading = WHOLE) -> Answer:
     """An agent withdraws a call. Gives the call as it then is."""
     call = await queries.find(gateway, caller, call_id)
     await gateway.current_policy(caller)
     await gateway.orm(cancel, Call.objects.filter(pk=call.pk), by=f"agent:{caller.agent}")
-    answer = await queries.poll(gateway, caller, call_id)
+    answer = await queries.poll(gateway, caller, call_id, reading=reading)
     if answer.status != Status.CANCELLED:
         answer.notices.append("It was not cancelled, since it had already started or ended.")
     return answer

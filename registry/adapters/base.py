@@ -161,6 +161,8 @@ class Result:
     notices: tuple[str, ...] = ()
     headers: Mapping[str, str] = field(default_factory=dict)  # Those that carry meaning, by lower-case name.
     next: JSON | None = None  # All the parameters of the call that gives the next page.
+    content: list[Any] | None = None  # MCP content blocks that came beside `value`. A text block is just its text.
+    blocks_at: str | None = None  # Where `value` itself is such blocks: `result`, or a field such as `result.content`.
 
 
 # The notice for a result that has a next page, where `next` cannot be given.

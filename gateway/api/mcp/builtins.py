@@ -13,6 +13,7 @@ from gateway.discovery.names import wire_name
 from gateway.discovery.tool_listing import ToolListing
 from gateway.domain import requests
 from gateway.domain.answers import Refusal
+from gateway.domain.reading import OVER_MCP, Reading, Selection
 from gateway.domain.requests import CallRequest, Short
 from gateway.domain.states import Status
 from gateway.runtime.process import Gateway
@@ -61,7 +62,20 @@ class Follow(Builtin):
     wait: Annotated[float, Meta(ge=0, description=f"Seconds to wait, {MAX_WAIT} at most.")] = DEFAULT_WAIT
 
     async def run(self, gateway: Gateway, caller: Caller) -> JSON:
-        return results.of(await queries.poll(gateway, caller, self.id, min(self.wait, MAX_WAIT)))
+        return await results.render(await queries.poll(gateway, caller, self.id, min(self.wait, MAX_WAIT), OVER_MCP))
+
+
+class Read(Builtin, Selection):
+    name = "reach_result"
+    description = (
+        "Read more of a result that was cut, or search it, without calling the system again. "
+        "Each entry of `cut.rest` is the arguments for a piece that is missing."
+    )
+    id: CallId
+
+    async def run(self, gateway: Gateway, caller: Caller) -> JSON:
+        reading = Reading(over_mcp=True, selection=self)
+        return await results.render(await queries.poll(gateway, caller, self.id, reading=reading))
 
 
 class Cancel(Builtin):
@@ -71,8 +85,8 @@ class Cancel(Builtin):
     id: CallId
 
     async def run(self, gateway: Gateway, caller: Caller) -> JSON:
-        answer = await kill_switches.cancel_own(gateway, caller, self.id)
-        return results.of(answer) | {"isError": answer.status != Status.CANCELLED}
+        answer = await kill_switches.cancel_own(gateway, caller, self.id, OVER_MCP)
+        return await results.render(answer) | {"isError": answer.status != Status.CANCELLED}
 
 
 class Facts(Builtin):
@@ -83,7 +97,7 @@ class Facts(Builtin):
     cursor: Annotated[UUID | None, Meta(description="The `next` of the page before.")] = None
 
     async def run(self, gateway: Gateway, caller: Caller) -> JSON:
-        found, last = await queries.facts(gateway, caller, self.cursor)
+        found, last = await queries.facts(gateway, caller, self.cursor, OVER_MCP)
         return results.plain({"results": found, "next": last})
 
 
@@ -115,7 +129,7 @@ class Describe(Builtin):
         return results.plain({**listing.entry(tool), "name": wire_name(tool.name)})
 
 
-BUILTINS = {each.name: each for each in (Follow, Cancel, Facts, Search, Describe)}
+BUILTINS = {each.name: each for each in (Follow, Read, Cancel, Facts, Search, Describe)}
 
 # Its arguments are the body of POST /v1/calls.
 CALL: JSON = {

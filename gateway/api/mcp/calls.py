@@ -42,12 +42,12 @@ async def run(request: GatewayRequest, params: JSON, *, can_ask: bool) -> JSON:
             can_ask = False  # A user who declined is not asked again.
 
     parent = meta.get("traceparent")
-    answer = await submit(request, call, parent if isinstance(parent, str) else "")
+    answer = await submit(request, call, parent if isinstance(parent, str) else "", over_mcp=True)
     if answer.http_status == 401:
         raise answers.unauthenticated()
     if can_ask and answer.error and "questions" in answer.error:
         return elicitation.forms(answer.error["questions"])
-    return results.of(answer)
+    return await results.render(answer)
 
 
 def _options(meta: JSON) -> JSON:

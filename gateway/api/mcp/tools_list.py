@@ -1,6 +1,6 @@
 """A session's tools, as `tools/list` gives them."""
 
-from gateway.api.mcp.builtins import CALL, Cancel, Describe, Facts, Follow, Search
+from gateway.api.mcp.builtins import CALL, Cancel, Describe, Facts, Follow, Read, Search
 from gateway.discovery.names import wire_name
 from gateway.discovery.tool_listing import ToolListing
 from gateway.domain.answers import Refusal
@@ -20,7 +20,7 @@ def page(listing: ToolListing, mode: str, cursor: str | None) -> JSON:
         raise Refusal("invalid_request", "`tools` in the URL is all or search.")
     if cursor and not cursor.startswith(AFTER):
         raise Refusal("invalid_request", "`cursor` comes from `nextCursor`.")
-    tools, own = listing.tools(), [Follow.entry(), Cancel.entry(), Facts.entry()]
+    tools, own = listing.tools(), [Follow.entry(), Read.entry(), Cancel.entry(), Facts.entry()]
     if mode == "search" or (not mode and len(tools) > LARGE):
         return {"tools": [Search.entry(), Describe.entry(), CALL, *own]}
     if cursor:

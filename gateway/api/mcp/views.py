@@ -115,7 +115,8 @@ async def _serve(request: GatewayRequest, message: Any) -> HttpResponse:
         if refusal.error["code"] == "unauthenticated":
             raise
         result = results.of(Answer.refusing(refusal))
-    return _reply(message, result=envelope | result)
+    revision = request.headers.get("mcp-protocol-version") or BATCHING_REVISION
+    return _reply(message, result=envelope | results.for_revision(result, revision))
 
 
 def _in_batch(message: Any, response: HttpResponse) -> JSON:

@@ -1,13 +1,16 @@
+import msgspec
 from django.http import HttpResponse
 from rest_framework.response import Response
 
 from gateway.api.exceptions import error_headers
 from gateway.api.request import GatewayRequest, Request
 from gateway.api.rest import query
+from gateway.api.schemas import ResultRequest
 from gateway.api.views import AsyncAPIView, LeanAPIView, json_response, submit
 from gateway.calls import queries
 from gateway.domain import requests
 from gateway.domain.answers import Refusal
+from gateway.domain.reading import Reading, check_budget
 from gateway.domain.states import Status
 from gateway.services import kill_switches
 
@@ -36,7 +39,23 @@ class CallDetailView(AsyncAPIView):
 
     async def get(self, request: Request, call_id: str) -> Response:
         wait = query.number(request, "wait", 0, queries.MAX_WAIT)
-        return Response(await queries.poll(request.gateway, request.user, call_id, wait))
+        given = request.query_params.get("result_budget")
+        asked = {"true": True, "false": False}.get(given, given)
+        check_budget(asked)
+        return Response(await queries.poll(request.gateway, request.user, call_id, wait, Reading(result_budget=asked)))
+
+
+class ResultView(AsyncAPIView):
+    async def post(self, request: Request, call_id: str) -> Response:
+        """It only reads. What an agent searches for may be personal, so that travels in a body and not in the URL."""
+        try:
+            selection = msgspec.convert(request.data or {}, ResultRequest)
+        except msgspec.ValidationError as exc:
+            keys = ", ".join(ResultRequest.__struct_fields__)
+            raise Refusal("invalid_request", f"{str(exc)[:300]}. The body is an object with the keys {keys}.") from None
+        check_budget(selection.result_budget)
+        reading = Reading(result_budget=selection.result_budget, selection=selection)
+        return Response(await queries.poll(request.gateway, request.user, call_id, reading=reading))
 
 
 class CancelView(AsyncAPIView):

@@ -62,7 +62,12 @@ OPERATIONS = {
         {200: [Page[Answer]]},
         {"status": Status, "idempotency_key": str, "cursor": UUID},
     ),
-    "get /v1/calls/{id}": Operation("getCall", "Wait up to 60 s for a call to end", {200: [Answer]}, {"wait": Number}),
+    "get /v1/calls/{id}": Operation(
+        "getCall", "Wait up to 60 s for a call to end", {200: [Answer]}, {"wait": Number, "result_budget": str}
+    ),
+    "post /v1/calls/{id}/result": Operation(
+        "readResult", "Read a part of a stored result, or search it", {200: [Answer]}, body=schemas.ResultRequest
+    ),
     "post /v1/calls/{id}/cancel": Operation("cancelCall", "Withdraw a call that has not started", {200: [Answer]}),
     "post /v1/calls/{id}/confirm": Operation(
         "confirmCall",

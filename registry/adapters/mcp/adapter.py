@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from mcp.shared.inbound import mcp_param_headers
@@ -25,14 +26,13 @@ from registry.adapters.base import (
     Result,
 )
 from registry.adapters.http import rpc
-from registry.adapters.http.replies import Unusable
-from registry.adapters.mcp import resources, tools
+from registry.adapters.mcp import content, resources, tools
 from registry.adapters.mcp.client import McpClient
 from registry.adapters.mcp.config import McpConfig
-from registry.adapters.mcp.streams import json_in
 
 MOST_PAGES = 500
 MOST_TOOLS = 5000
+LARGE_RESULT = 32_000  # Bytes. Reading more would hold up other calls.
 
 
 class McpAdapter(Adapter[McpConfig]):
@@ -74,16 +74,16 @@ class McpAdapter(Adapter[McpConfig]):
         if result.get("resultType", "complete") != "complete":
             raise OutcomeUnknown("The tool stopped to ask for input, which the gateway cannot give.")
         if method in resources.LISTS:
-            return Result(
-                {key: value for key, value in result.items() if key in (resources.LISTS[method], "nextCursor")}
-            )
+            return resources.page(method, result)
         if method == resources.READ:
             result = resources.as_tool_result(result)
-        value = self._value(result)
-        if result.get("isError"):
+        failed = bool(result.get("isError"))  # A connector's `refusals` read the fields of an error.
+        read = partial(content.read, result, self.limits.nesting, as_fields=invocation.reads_fields or failed)
+        found = await asyncio.to_thread(read) if len(exactjson.dumps(result)) > LARGE_RESULT else read()
+        if failed:
             # SDKs report an exception that nothing caught just as they report a tool's own refusal.
-            raise Ambiguous("The tool reported an error.", {"message": value} if isinstance(value, str) else value)
-        return Result(value)
+            raise Ambiguous("The tool reported an error.", content.as_error(found))
+        return found
 
     async def aclose(self) -> None:
         await self._client.aclose()
@@ -136,39 +136,6 @@ class McpAdapter(Adapter[McpConfig]):
     async def _ask_by(self, deadline: float, method: str, params: JSON) -> JSON:
         invocation = Invocation({}, {}, timeout=deadline - asyncio.get_running_loop().time())
         return await self._client.request(method, params, invocation, {})
-
-    def _value(self, result: JSON) -> Any:
-        """One copy of the result, as fields where it has any, so that `hide` and `returns` reach them."""
-        match result:
-            # SDKs wrap what a tool returns as text, which is often JSON.
-            case {"structuredContent": {"result": str() | [str(), *_] as wrapped} as whole, "content": [*blocks]}:
-                texts = wrapped if isinstance(wrapped, list) else [wrapped]
-                if len(whole) == 1 and texts == [each.get("text") for each in blocks if isinstance(each, dict)]:
-                    return [*map(self._read, texts)] if isinstance(wrapped, list) else self._read(wrapped)
-        if result.get("structuredContent") is not None:
-            return result["structuredContent"]
-        if not isinstance(result.get("content"), list):
-            raise OutcomeUnknown("The reply is not a tool's result.")
-        parts = [self._part(block) for block in result["content"]]
-        return parts[0] if len(parts) == 1 else parts or None
-
-    def _part(self, block: Any) -> Any:
-        match block:
-            case {"type": "text", "text": str(text)}:
-                return self._read(text)
-            case {"type": "resource", "resource": {"text": str(text)} as resource}:
-                return block | {"resource": resource | {"text": self._read(text)}}
-        return block
-
-    def _read(self, text: Any) -> Any:
-        try:
-            return json_in(text.strip().encode(), self.limits.nesting) if _may_be_json(text) else text
-        except Unusable:
-            return text
-
-
-def _may_be_json(text: Any) -> bool:
-    return isinstance(text, str) and text.lstrip().startswith(("{", "["))
 
 
 def _request(invocation: Invocation) -> tuple[str, JSON]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from urllib.parse import unquote
 
-from registry.adapters.base import JSON, OutcomeUnknown, Problem, Risk, ToolSpec
+from registry.adapters.base import JSON, OutcomeUnknown, Problem, Result, Risk, ToolSpec
 
 READ = "resources/read"
 # Each method that lists, with the key of its entries.
@@ -47,6 +47,13 @@ def vet(params: JSON) -> list[Problem]:
     if {".", ".."}.intersection(re.split(r"[/\\?#]", path)):
         return [Problem("uri", "has a `.` or `..` segment", "a URI as the server lists it")]
     return []
+
+
+def page(method: str, result: JSON) -> Result:
+    key, cursor = LISTS[method], result.get("nextCursor")
+    if not isinstance(result.get(key), list):
+        raise OutcomeUnknown("The reply holds no list.")
+    return Result({key: result[key]}, next=None if cursor is None else {"cursor": cursor})
 
 
 def as_tool_result(result: JSON) -> JSON:

@@ -15,7 +15,7 @@ from tests.harness import events, work
 from tests.system import ERP
 
 ALL = ["erp.getOrder", "erp.listOrders", "erp.refund", "erp.cancelOrder"]
-OWN = ["reach_status", "reach_cancel", "reach_facts"]
+OWN = ["reach_status", "reach_result", "reach_cancel", "reach_facts"]
 GET = {"name": "erp__getOrder", "arguments": {"id": 7}}
 both = pytest.mark.parametrize("revision", [MODERN, EARLIER])
 
@@ -121,7 +121,8 @@ def test_numbers_are_exact_both_ways(company, erp, revision, accept):
 
     result = Wire(company.agent(*ALL), revision).send("tools/call", call, headers={"accept": accept})["result"]
 
-    assert [seen.json for seen in erp.seen] == [body] == [result["structuredContent"]["result"]]
+    assert [seen.json for seen in erp.seen] == [body]
+    assert result["structuredContent"]["result"] == {name: str(number) for name, number in body.items()}
     assert text(result) == '{"amount":0.10000000000000000000001,"order_id":9223372036854775807}'
 
 

@@ -25,7 +25,7 @@ def aim(case, agent, tool, call):
             case.body |= {"tool": tool, "params": TOOLS[tool]}
         elif case.path == "/v1/access-requests":
             case.body |= {"tool": tool}
-        else:
+        elif not case.path.endswith("/result"):
             case.body |= {"client_id": agent.agent.name, "client_secret": agent.secret}
 
 

@@ -201,7 +201,9 @@ def entry(name, **schema):
 
 
 def execute(adapter, **params):
-    return using(adapter, lambda: adapter.execute(Invocation({"name": "it", "headers": {}}, params))).value
+    return using(
+        adapter, lambda: adapter.execute(Invocation({"name": "it", "headers": {}}, params, reads_fields=True))
+    ).value
 
 
 def test_a_bad_tool_is_skipped_with_a_warning_and_names_are_made_safe(system):
