@@ -58,6 +58,8 @@ def _filtered(outcome: Outcome, allowed: Allowed, viewer: Viewer | None) -> Outc
         if error:
             error = error | {"message": redactor.sentence(error["message"])}
         notices = list(dict.fromkeys([*map(redactor.sentence, notices), *redactor.notices]))
+    if following:
+        following = tool.validator().reader.under_aliases(following)
     if outcome.next is not None and following is None:
         notices = [*notices, NO_NEXT]
     return Outcome(

@@ -141,6 +141,17 @@ def test_rules_and_the_system_see_the_real_name_whichever_was_sent(company, odd,
     assert [(seen.json, seen.headers["X-Team"]) for seen in odd.seen] == [({"filter[id]": n}, "north") for n in (1, 2)]
 
 
+def test_the_next_page_is_named_as_the_schema_was_offered(company, system):
+    listing = {"operationId": "list", "parameters": [{"name": "page.after", "in": "query", "schema": TEXT}]}
+    company.connector("odd", system.url, {"openapi": "3.1.0", "paths": {"/things": {"get": listing}}})
+    system.script.append((200, [1], {"Link": '</things?page.after=a>; rel="next"'}))
+    agent = company.agent("odd.list")
+
+    assert agent.call("odd.list")["next"] == {"params": {"page_after": "a"}}
+    agent.call("odd.list", {"page_after": "a"})
+    assert system.seen[1].query == {"page.after": "a"}
+
+
 def test_a_rule_cannot_be_written_on_an_alias(company, odd):
     with pytest.raises(BadConfig, match=r"tags\[\]"):
         company.agent("odd.find", when="!has(params.body.tags)")
