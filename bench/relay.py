@@ -6,7 +6,6 @@
 import socket
 import sys
 
-import httpx
 import uvicorn
 
 from registry.adapters.http.transport import OnceTransport
@@ -18,7 +17,7 @@ async def application(scope, receive, send):
     await receive()
     if not transports:
         transports.append(OnceTransport())
-    response = await transports[0].handle_async_request(httpx.Request("GET", f"{sys.argv[1]}/orders/7"))
+    response = await transports[0].send("GET", f"{sys.argv[1]}/orders/7", {}, b"", connect=None)
     body = await response.aread()
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
     await send({"type": "http.response.start", "status": response.status_code, "headers": headers})

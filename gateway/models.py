@@ -97,6 +97,8 @@ class Call(models.Model):
                 name="legal_transitions",
                 field="status",
                 transitions=[(old.value, new.value) for old, following in TRANSITIONS.items() for new in following],
+                # The trigger's function is slow, so the one legal move that nearly every call makes does not run it.
+                condition=pgtrigger.Condition("NOT (OLD.status = 'running' AND NEW.status = 'succeeded')"),
             )
         ]
 

@@ -90,7 +90,7 @@ def reset(system: str, *, by: Actor) -> None:
     """Close its breaker and forget its failed checks. If the system still fails, both trip again as usual."""
     closed = dict.fromkeys(("streak", "calls", "failures", "openings", "probes", "passed", "failed_checks"), 0)
     troubled = Circuit.objects.filter(Q(degraded=True) | Q(open_until__isnull=False), system=system)
-    if troubled.update(**closed, open_until=None, announced=False, degraded=False, problem=""):
+    if troubled.update(**closed, window_ends=Now(), open_until=None, announced=False, degraded=False, problem=""):
         name, _at, environment = system.partition("@")
         events.record("breaker.reset", actor=by, connector=name, environment=environment or None)
 

@@ -17,6 +17,9 @@ from registry.adapters.http.transport import NOT_DELIVERED, OnceTransport
 
 # Anything shorter would also match ordinary data.
 SHORTEST_SECRET = 6
+LONGEST_URL = 65_536
+# Parameters are encoded already, but the path that a document or staff wrote may hold a space or an accent.
+_URL_CHARACTERS = "!#$%&'()*+,/:;=?@[\\]^`{|}"
 
 
 class HttpClient:
@@ -28,7 +31,7 @@ class HttpClient:
         self._config, self._secrets, self._limits = config, secrets, limits
         url = httpx.URL(config.base_url)
         self._base_url, self._base_path = str(url).rstrip("/"), url.raw_path.decode().rstrip("/")
-        self._base_as_given = url.raw_path.decode()
+        self._url_as_given, self._base_as_given = str(url), url.raw_path.decode()
         self._tokens = auth.Tokens(config.auth, config, secrets) if isinstance(config.auth, OAuth2) else None
         self._transport: OnceTransport | None = None
         self._shown: tuple[str, ...] = ()
@@ -135,20 +138,15 @@ class HttpClient:
         if self._transport is None:
             tls = build_context(self._config.tls, self._secrets)
             self._transport = self.transport_class(origin=self._base_url, tls=tls, proxy=self._config.proxy)
-        try:
-            message = httpx.Request(
-                request.method,
-                self._base_url + request.target if request.path else self._config.base_url + request.target,
-                content=request.body,
-                extensions={"timeout": {"connect": connect}, "headers": request.all_headers()},
-            )
-        except httpx.InvalidURL:
-            raise Permanent("The parameters make a URL that is too long to send.") from None
+        url = (self._base_url if request.path else self._url_as_given) + quote(request.target, safe=_URL_CHARACTERS)
+        if len(url) > LONGEST_URL:
+            raise Permanent("The parameters make a URL that is too long to send.")
         reply = None
         try:
             async with asyncio.timeout_at(deadline):
-                # Straight to the transport: httpx's client would add only cookies, redirects and a log of the query.
-                response = await self._transport.handle_async_request(message)
+                # Straight to the transport: httpx would add only cookies, redirects and a second parse of the URL.
+                headers = request.all_headers()
+                response = await self._transport.send(request.method, url, headers, request.body, connect=connect)
                 reply = Reply(response.status_code, response.headers)
                 reply.body = await replies.read(response, self._limits.reply_bytes)
         except NOT_DELIVERED as exc:

@@ -3,7 +3,7 @@
 import functools
 import math
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping, Sequence
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 
 import aiohttp
@@ -13,6 +13,8 @@ from aiohttp.http import HttpProcessingError
 
 from registry.adapters.http.addresses import ForbiddenAddress, GuardedResolver, is_forbidden
 
+Headers = Mapping[str, str] | Sequence[tuple[str, str]]
+
 NOT_DELIVERED = (httpx.ConnectError, httpx.ConnectTimeout)
 
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
@@ -20,6 +22,10 @@ _FORBIDDEN = "its address is link-local"
 # Shorter than common servers' five seconds: a write on a connection that is just closing has an unknown outcome.
 _KEEPALIVE = 4.0
 _is_forbidden = functools.lru_cache(maxsize=1024)(is_forbidden)
+
+
+def _origin_of(url: yarl.URL) -> tuple[str, str]:
+    return url.scheme, url.raw_authority.rpartition("@")[2]
 
 
 def _translate(exc: Exception) -> httpx.TransportError:
@@ -73,8 +79,7 @@ class OnceTransport(httpx.AsyncBaseTransport):
     """
 
     def __init__(self, *, origin: str = "", tls: ssl.SSLContext | None = None, proxy: str = "") -> None:
-        url = httpx.URL(origin)
-        self._origin = (url.scheme, url.netloc) if origin else None
+        self._origin = _origin_of(yarl.URL(str(httpx.URL(origin)), encoded=True)) if origin else None
         self._proxy = yarl.URL(proxy) if proxy else None
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
@@ -87,24 +92,30 @@ class OnceTransport(httpx.AsyncBaseTransport):
         )
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        if self._origin and (request.url.scheme, request.url.netloc) != self._origin:
-            raise httpx.ConnectError("the address is outside the connector's origin")
-        url = yarl.URL(str(request.url), encoded=True)
-        if _is_forbidden(url.raw_host or ""):  # A literal address never reaches the resolver.
-            raise httpx.ConnectError(_FORBIDDEN)
         timeout = request.extensions.get("timeout", {})
-        # Headers that are text already are not worth encoding for httpx, only to be decoded here.
-        headers = request.extensions.get("headers") or [(k.decode(), v.decode()) for k, v in request.headers.raw]
+        headers = [(name.decode(), value.decode()) for name, value in request.headers.raw]
+        body = await request.aread()
+        return await self.send(
+            request.method, str(request.url), headers, body, connect=timeout.get("connect"), read=timeout.get("read")
+        )
+
+    async def send(
+        self, method: str, url: str, headers: Headers, body: bytes, *, connect: float | None, read: float | None = None
+    ) -> httpx.Response:
+        """`url` is percent-encoded already. The timeouts are in seconds."""
+        address = yarl.URL(url, encoded=True)
+        if self._origin and _origin_of(address) != self._origin:
+            raise httpx.ConnectError("the address is outside the connector's origin")
+        if _is_forbidden(address.raw_host or ""):  # A literal address never reaches the resolver.
+            raise httpx.ConnectError(_FORBIDDEN)
         response = await self._session.request(
-            request.method,
-            url,
+            method,
+            address,
             headers=headers,
-            data=await request.aread() or None,
+            data=body or None,
             allow_redirects=False,
             proxy=self._proxy,
-            timeout=aiohttp.ClientTimeout(
-                connect=timeout.get("connect"), sock_read=timeout.get("read"), ceil_threshold=math.inf
-            ),
+            timeout=aiohttp.ClientTimeout(connect=connect, sock_read=read, ceil_threshold=math.inf),
         )
         return httpx.Response(response.status, headers=response.raw_headers, stream=_Body(response))
 

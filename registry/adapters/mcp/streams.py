@@ -68,8 +68,8 @@ class _UpToTheResponse(httpx.AsyncByteStream):
 
 
 class _Transport(OnceTransport):
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        response = await super().handle_async_request(request)
+    async def send(self, *request: Any, **timeouts: float | None) -> httpx.Response:
+        response = await super().send(*request, **timeouts)
         if _is_stream(response.headers) and "content-encoding" not in response.headers:
             response.stream = _UpToTheResponse(response.stream)
         return response
