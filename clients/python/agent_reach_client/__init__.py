@@ -1,0 +1,58 @@
+"""A client for the Agent-Reach gateway."""
+
+from agent_reach_client.answers import Answer, Approval, Status, Tool
+from agent_reach_client.callbacks import Callback, verify_callback
+from agent_reach_client.client import AsyncClient, Client
+from agent_reach_client.errors import (
+    AuthenticationFailed,
+    BadSignature,
+    CallError,
+    Cancelled,
+    ChallengeRequired,
+    Expired,
+    Failed,
+    IdempotencyConflict,
+    InvalidParams,
+    NoAnswer,
+    NotFound,
+    NotGranted,
+    OutcomeUnknown,
+    RateLimited,
+    ReachError,
+    Refused,
+    Rejected,
+    Shadowed,
+    StillWaiting,
+    Unavailable,
+)
+
+__all__ = [
+    "Answer",
+    "Approval",
+    "AsyncClient",
+    "AuthenticationFailed",
+    "BadSignature",
+    "CallError",
+    "Callback",
+    "Cancelled",
+    "ChallengeRequired",
+    "Client",
+    "Expired",
+    "Failed",
+    "IdempotencyConflict",
+    "InvalidParams",
+    "NoAnswer",
+    "NotFound",
+    "NotGranted",
+    "OutcomeUnknown",
+    "RateLimited",
+    "ReachError",
+    "Refused",
+    "Rejected",
+    "Shadowed",
+    "Status",
+    "StillWaiting",
+    "Tool",
+    "Unavailable",
+    "verify_callback",
+]

@@ -1,0 +1,59 @@
+import asyncio
+import json
+
+from agent_reach_client import AsyncClient
+from agent_reach_client.openai_agents import held_calls, resume, tools
+from agents import Agent, Runner, RunState, ToolCallOutputItem, TracingProcessor, set_trace_processors
+from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
+from scripted import FOLDER, STAGE, STATE, finished, paused, turn
+
+FAILED = FOLDER / "failed"
+
+
+class Failures(TracingProcessor):
+    """The SDK marks a tool's failure only on its span. This also replaces the exporter, so no trace leaves."""
+
+    def on_span_end(self, span):
+        if span.error and span.span_data.type == "function":
+            with FAILED.open("a") as failed:
+                print(json.dumps(span.span_data.output), file=failed)
+
+    def ignore(self, *args):
+        pass
+
+    on_trace_start = on_trace_end = on_span_start = shutdown = force_flush = ignore
+
+
+def respond(call):
+    earlier = {item["call_id"].split("_")[1] for item in call.input if item.get("type") == "function_call"}
+    asked = turn(len(earlier))
+    calls = [function_call(name, args, call_id=f"call_{len(earlier)}_{n}") for n, (name, args) in enumerate(asked)]
+    return calls or [assistant_message("done")]
+
+
+async def main():
+    set_trace_processors([Failures()])
+    FAILED.touch()
+    rejected = []
+    async with AsyncClient() as reach:
+        agent = Agent("helpdesk", model=ScriptedModel([ModelStep.respond(respond)] * 9), tools=await tools(reach))
+        if STAGE == "start" or not STATE.exists():
+            result = await Runner.run(agent, "Refund order 7")
+        else:
+            state = await RunState.from_string(agent, STATE.read_text())
+            interruptions = state.get_interruptions()
+            result = await Runner.run(agent, await resume(state))
+            status = result.context_wrapper.get_approval_status
+            rejected = [item.call_id for item in interruptions if status(item.name, item.call_id) is False]
+
+        if result.interruptions:
+            STATE.write_text(result.to_state().to_string())
+            paused([call.approval.url for call in await held_calls(result.to_state())])
+
+    failed = [json.loads(line) for line in FAILED.read_text().splitlines()]
+    outputs = [item for item in result.new_items if isinstance(item, ToolCallOutputItem)]
+    results = [(item.output in failed or item.raw_item["call_id"] in rejected, item.output) for item in outputs]
+    finished(result.final_output, results)
+
+
+asyncio.run(main())
