@@ -18,6 +18,7 @@ from registry.models import Agent
 from registry.staff import Actor
 
 LIFETIME = timedelta(hours=2)
+CLOCK_SKEW = timedelta(minutes=5)  # Between nodes.
 MAX_DAYS = 90
 TOKEN_PREFIX = "reach_at"
 MAX_SCOPE = 200
@@ -145,24 +146,30 @@ def _expiry(lifetime: timedelta, claims: JSON | None) -> datetime:
 def continue_session(
     agent: Agent, session_id: str, claims: JSON | None, *, user: str, tenant: str, scene: str, scope: str | None
 ) -> tuple[Session, str]:
-    """Give a verified session, expired or not, the claims and expiry of a fresh JWT, and a new token.
+    """Give a session, expired or not, a new token. A verified one takes the claims and expiry of a fresh JWT.
 
     Raises `SessionRefused`.
     """
-    if claims is None:
-        raise SessionRefused("`session_id` continues a verified user's session, and needs their JWT.")
-    # Locked, so that ending the session either refuses this or ends the new token too.
-    own = agent.sessions.filter(ended_at=None, claims__isnull=False, chain=[], client="").select_for_update(no_key=True)
+    own = agent.sessions.filter(ended_at=None, claims__isnull=claims is None, chain=[], client="")
+    own = own.filter(expires_at__lte=timezone.now() + LIFETIME + CLOCK_SKEW)  # A long token is staff's to replace.
     try:
-        session = own.get(pk=session_id)
+        # Locked, so that ending the session either refuses this or ends the new token too.
+        session = own.select_for_update(no_key=True).get(pk=session_id)
     except (Session.DoesNotExist, ValidationError):
         raise SessionRefused("This agent has no such session to continue. Open a new one.", "invalid_grant") from None
-    provider = agent.settings.identity_provider
-    assert provider is not None
-    if not provider.tenant_claim:
-        tenant = tenant or session.tenant
-    user, tenant = claimed(agent, claims, user, tenant)
-    if (user, tenant, _identity_in(claims, user)) != (session.user, session.tenant, session.identity):
+    identity = None
+    if claims is not None:
+        provider = agent.settings.identity_provider
+        assert provider is not None
+        if not provider.tenant_claim:
+            tenant = tenant or session.tenant
+        user, tenant = claimed(agent, claims, user, tenant)
+        identity = _identity_in(claims, user)
+    elif forbidden_name(agent.settings, session.user, session.tenant, session.scene):
+        raise SessionRefused("This agent may no longer name that session's user, tenant or scene.", "invalid_grant")
+    else:
+        user, tenant = user or session.user, tenant or session.tenant
+    if (user, tenant, identity) != (session.user, session.tenant, session.identity):
         raise SessionRefused("That session is for another user or tenant.", "invalid_grant")
     if scene not in ("", session.scene) or (scope is not None and scope.split() != session.scope):
         raise SessionRefused("A session keeps its scene and scope. Open a new one for others.")
@@ -172,7 +179,7 @@ def continue_session(
     return session, token
 
 
-def renew(session: Session, token: str, claims: JSON, until: datetime) -> None:
+def renew(session: Session, token: str, claims: JSON | None, until: datetime) -> None:
     """Give a session, which the caller has locked, a new token that lasts until its claims' `exp`."""
     session.token_hash, session.expires_at = secrets.hash_of(token), until
     session.keep(claims)

@@ -16,7 +16,6 @@ from standardwebhooks import Webhook
 
 from approvals import services as approvals
 from gateway.domain.states import Status
-
 from gateway.services import callbacks, kill_switches
 from permissions.models import Session
 from permissions.services import set_roles

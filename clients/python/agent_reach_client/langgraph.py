@@ -35,7 +35,9 @@ def wait_for_calls(reach: Client, interrupts: Sequence[Interrupt], *, timeout: f
     return reach.run(toolkit.outcomes(reach.session, _held(interrupts), timeout))
 
 
-async def await_calls(reach: AnyClient, interrupts: Sequence[Interrupt], *, timeout: float | None = None) -> list[Answer]:
+async def await_calls(
+    reach: AnyClient, interrupts: Sequence[Interrupt], *, timeout: float | None = None
+) -> list[Answer]:
     """As `wait_for_calls`."""
     return await toolkit.run(reach, toolkit.outcomes(reach.session, _held(interrupts), timeout))
 

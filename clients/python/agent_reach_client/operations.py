@@ -75,7 +75,9 @@ def submit(session: Session, tool: str, params: Params = None, **options: Unpack
     return answer
 
 
-def wait(session: Session, call: Answer | str, *, timeout: float | None = None, result_budget: ResultBudget = False) -> Operation[Answer]:
+def wait(
+    session: Session, call: Answer | str, *, timeout: float | None = None, result_budget: ResultBudget = False
+) -> Operation[Answer]:
     """Wait until a call has succeeded. Any other ending raises a `CallError`, and `timeout` seconds `StillWaiting`."""
     answer = yield from follow(session, call, timeout, result_budget)
     if answer.status != "succeeded":
@@ -83,7 +85,9 @@ def wait(session: Session, call: Answer | str, *, timeout: float | None = None, 
     return answer
 
 
-def follow(session: Session, call: Answer | str, timeout: float | None, result_budget: ResultBudget) -> Operation[Answer]:
+def follow(
+    session: Session, call: Answer | str, timeout: float | None, result_budget: ResultBudget
+) -> Operation[Answer]:
     """A call's answer once it has ended, or when the time is up."""
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     if isinstance(call, Answer):
