@@ -4,26 +4,24 @@ Set REACH_URL, REACH_AGENT and REACH_SECRET, and the key of the model's provider
 """
 
 import asyncio
-import os
 import sys
 
-import httpx
-from pydantic_ai import Agent
-from pydantic_ai.mcp import MCPToolset
+from agent_reach_client import AsyncClient
+from agent_reach_client.pydantic_ai import ReachToolset, resume
+from pydantic_ai import Agent, DeferredToolRequests
 
 
-def open_session(url):
-    """One session for each task. The secret stays here, out of the model's reach."""
-    credentials = os.environ["REACH_AGENT"], os.environ["REACH_SECRET"]
-    issued = httpx.post(f"{url}/v1/token", auth=credentials, data={"grant_type": "client_credentials"})
-    return issued.raise_for_status().json()["access_token"]
-
-
-def run(model, task):
-    url = os.environ["REACH_URL"]
-    tools = MCPToolset(f"{url}/mcp", auth=open_session(url), include_instructions=True, max_retries=3)
-    return asyncio.run(Agent(model, toolsets=[tools]).run(task)).output
+async def run(model, task):
+    async with AsyncClient() as reach:  # One session for each task. The secret stays out of the model's reach.
+        agent = Agent(model, toolsets=[ReachToolset(reach)], output_type=[str, DeferredToolRequests])
+        result = await agent.run(task)
+        while isinstance(result.output, DeferredToolRequests):
+            for held in result.output.metadata.values():
+                print("Approve it at", held["reach_call"]["approval_url"])
+            outcomes = await resume(reach, result.output)
+            result = await agent.run(message_history=result.all_messages(), deferred_tool_results=outcomes)
+        return result.output
 
 
 if __name__ == "__main__":
-    print(run(*sys.argv[1:]))
+    print(asyncio.run(run(*sys.argv[1:])))

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from django.contrib import admin, messages
-from django.db.models import Count, F, Q
+from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils import timezone
@@ -14,6 +14,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 
 from audit import events
+from permissions import sessions
 from permissions.insight import history, reviews, usage
 from permissions.insight.models import Choice, Review, ReviewLine
 from permissions.models import Grant, Role, Session
@@ -27,7 +28,6 @@ from registry.adapters.base import BadConfig
 from registry.wording import few
 
 ROWS = 50
-LONG_LIVED = timedelta(hours=2, seconds=1)  # The extra second: a session's start and end are timed separately.
 COLUMNS = (
     *("grant_id", "role", "agents", "tools", "patterns", "rules", "granted_by", "granted_at", "used", "last_used_at"),
     *("choice", "chosen_by", "chosen_at", "outcome"),
@@ -52,9 +52,8 @@ def _tabs(request: HttpRequest) -> dict[str, Tab]:
         if any(use.unused for use in its)
     ]
     may_narrow = visibility.may(request.user, "change", Role)
-    tokens = Session.objects.filter(ended_at=None, claims=None, expires_at__gt=now).filter(
-        expires_at__gt=F("created_at") + LONG_LIVED
-    )
+    # An ordinary session can be continued for days, but its token never has more than its lifetime left.
+    tokens = Session.objects.filter(ended_at=None, claims=None, expires_at__gt=timezone.now() + sessions.LIFETIME)
 
     def narrow(role: Role) -> str:
         return anchor(url(role, "narrow"), _("Narrow…")) if may_narrow else ""

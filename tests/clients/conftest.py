@@ -1,4 +1,14 @@
+import os
+from pathlib import Path
+
 import pytest
+
+
+def python_of(environment):
+    """The Python of one of the environments that `.ci/client` makes."""
+    if "REACH_TEST_CLIENTS" not in os.environ:
+        pytest.skip("needs the environments that .ci/client makes")
+    return Path(os.environ["REACH_TEST_CLIENTS"], environment, "bin", "python")
 
 
 @pytest.fixture

@@ -243,7 +243,7 @@ def test_a_wait_outlasts_an_outage(reach, network, company, ben):
 
 def test_a_challenge_and_a_confirmation(agent, company, erp):
     company.tool("erp.updateOrder", challenge=True)
-    company.tool("erp.listOrders", confirm=True)
+    company.tool("erp.listOrders", confirm="user")
     with Client(user="ana") as reach:
         with pytest.raises(client.ChallengeRequired) as asked:
             reach.call("erp.updateOrder", UPDATE)
@@ -276,12 +276,14 @@ def test_a_token_is_renewed_in_its_session_until_staff_end_that(agent, erp):
         first.call("erp.getOrder", {"id": 7})
         with Client(user="ana", tenant="north", session_id=first.session_id) as second:
             assert [tool.name for tool in second.tools()] == ["erp.getOrder"]
-        first.call("erp.getOrder", {"id": 7})  # The second client has replaced its token.
+        first.session.token = "replaced"  # As a gateway that has not cached it sees it now.
+        first.call("erp.getOrder", {"id": 7})
         assert (len(events("session.continued")), Session.objects.filter(user="ana").count()) == (3, 1)
 
         kill_switches.end_sessions(Session.objects.all(), by="operator")
         with pytest.raises(client.AuthenticationFailed):
             first.call("erp.getOrder", {"id": 7})
+        assert Session.objects.filter(user="ana").count() == 1
     assert len(erp.seen) == 3
 
 

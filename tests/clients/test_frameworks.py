@@ -9,27 +9,29 @@ from pathlib import Path
 import pytest
 
 from approvals import services as approvals
+from gateway.ledger.stored import Stored
 from gateway.models import Call
+from tests.clients.conftest import python_of
 from tests.harness import eventually, work
 from tests.system import CLOSE, ERP
 
-PYTHON = os.environ.get("REACH_TEST_FRAMEWORKS")
 FRAMEWORKS = ["langgraph", "pydantic_ai", "openai_agents"]
 UPDATE = ("erp__updateOrder", {"id": 7, "body": {"note": "x"}})
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not PYTHON, reason="needs the frameworks' Python in REACH_TEST_FRAMEWORKS: run .ci/client"),
-]
+pytestmark = pytest.mark.slow
 
 
 def refund(amount):
     return "erp__refund", {"body": {"amount": amount}}
 
 
+def amount_of(call_id):
+    return Stored.of(Call.objects.get(pk=call_id)).request.params["body"]["amount"]
+
+
 class Runs:
     def __init__(self, folder, stack):
-        self.folder, self.stack = folder, stack
+        self.folder, self.stack, self.python = folder, stack, python_of("frameworks")
 
     def script(self, *turns):
         (self.folder / "script.json").write_text(json.dumps(turns))
@@ -39,7 +41,7 @@ class Runs:
         environment = {name: os.environ[name] for name in ("REACH_URL", "REACH_AGENT", "REACH_SECRET", "no_proxy")}
         if framework.endswith("-async"):
             environment["ASYNC"] = "1"
-        process = subprocess.Popen([PYTHON, program, self.folder, stage], stdout=subprocess.PIPE, env=environment)
+        process = subprocess.Popen([self.python, program, self.folder, stage], stdout=subprocess.PIPE, env=environment)
         self.stack.enter_context(process)
         self.stack.callback(process.kill)
         return process
@@ -68,7 +70,7 @@ def runs(agent, tmp_path):
 def test_a_run_pauses_on_refunds_is_killed_and_another_process_finishes_it(runs, framework, company, erp, ben):
     runs.script([("erp__getOrder", {"id": "seven"})], [UPDATE, refund(10), refund(20), refund(30)])
     links = runs.run(framework, "start")["paused"]
-    calls = [link.split("/")[-3] for link in links]
+    calls = sorted((link.split("/")[-3] for link in links), key=amount_of)
     assert (len(calls), [seen.method for seen in erp.seen], runs.model_turns) == (3, ["PATCH"], [0, 1])
 
     paid, rejected, lost = calls

@@ -10,6 +10,7 @@ from approvals.models import Approval
 from approvals.services import ApprovalRefused
 from gateway.services import kill_switches
 from permissions.models import Session
+from permissions.sessions import issue_long_token
 from registry import services
 from tests.gateway.identity.test_delegation import Courier, agents, exchange  # noqa: F401
 from tests.harness import events, work
@@ -75,6 +76,26 @@ def test_only_the_same_agent_and_user_continue_a_session_and_never_an_ended_one(
     kill_switches.end_sessions(Session.objects.filter(pk=agent.session_id), by="operator")
     assert ask(agent, **provider.session(), **same).json()["error"] == "invalid_grant"
     assert Session.objects.count() == 2 and not events("session.continued")
+
+
+def test_an_asserted_session_is_continued_only_as_it_was_opened(company, erp):
+    agent = company.agent("erp.listOrders", session={"user": "ana", "tenant": "north"})
+    long, _token = issue_long_token(agent.agent, days=1, user="ana", by="operator")
+    same = {"grant_type": "client_credentials", "session_id": agent.session_id}
+    for form in (
+        same | {"user": "ben"},
+        same | {"tenant": "south"},
+        same | {"scope": "erp.*"},
+        same | {"session_id": company.agent(name="other").session_id},
+        same | {"session_id": str(long.pk)},
+    ):
+        assert ask(agent, **form).status_code == 400, form
+
+    Session.objects.filter(pk=agent.session_id).update(expires_at=timezone.now() - timedelta(days=1))
+    fresh = agent.session(**same)
+    assert (fresh.session_id, fresh.call("erp.listOrders").http) == (agent.session_id, 200)
+    services.save_agent("helpdesk", {"tenants": ["north"]}, by="operator")
+    assert ask(agent, **same).json()["error"] == "invalid_grant"
 
 
 def test_a_session_stored_with_two_hours_ends_with_its_jwt_and_its_held_call_still_runs(company, erp, provider, ben):

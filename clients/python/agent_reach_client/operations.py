@@ -1,5 +1,6 @@
 """What a client can do. `Client` and `AsyncClient` run these as their methods."""
 
+import contextlib
 import math
 import time
 import uuid
@@ -98,10 +99,9 @@ def follow(
     while answer.is_open and time.monotonic() < deadline:
         asked_at = time.monotonic()
         seconds = max(0, min(LONG_POLL, deadline - asked_at))
-        try:
+        # A person can take days, and the call outlives a restart of the gateway.
+        with contextlib.suppress(NoAnswer, RateLimited, Unavailable):
             answer = yield from _poll(session, answer, seconds, result_budget)
-        except (NoAnswer, RateLimited, Unavailable):
-            pass  # A person can take days, and the call outlives a restart of the gateway.
         if answer.is_open:  # A gateway that is stopping answers at once.
             yield Sleep(max(0, min(asked_at + 1, deadline) - time.monotonic()))
     return answer

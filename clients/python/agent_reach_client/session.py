@@ -93,6 +93,8 @@ class Session:
             raise NoAnswer(_describe(reply))
         error = data.get("error")
         if isinstance(error, str):
+            if reply.status_code in (429, 503):  # The credentials may be good, so a wait for a call goes on.
+                raise NoAnswer(data.get("error_description", error))
             raise AuthenticationFailed(data.get("error_description", error), error)
         if error:
             raise error_for(Answer.from_json(data))

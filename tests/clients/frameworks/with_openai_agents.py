@@ -1,5 +1,6 @@
 import asyncio
 import json
+from unittest.mock import patch
 
 from agent_reach_client import AsyncClient
 from agent_reach_client.openai_agents import held_calls, resume, tools
@@ -37,14 +38,15 @@ async def main():
     rejected = []
     async with AsyncClient() as reach:
         agent = Agent("helpdesk", model=ScriptedModel([ModelStep.respond(respond)] * 9), tools=await tools(reach))
+        # The SDK stores a run only when it pauses. Before that, a replay is a new run that gets the same call ids.
         if STAGE == "start" or not STATE.exists():
             result = await Runner.run(agent, "Refund order 7")
         else:
             state = await RunState.from_string(agent, STATE.read_text())
-            interruptions = state.get_interruptions()
-            result = await Runner.run(agent, await resume(state))
-            status = result.context_wrapper.get_approval_status
-            rejected = [item.call_id for item in interruptions if status(item.name, item.call_id) is False]
+            with patch.object(RunState, "reject", autospec=True, side_effect=RunState.reject) as reject:
+                await resume(state)
+            rejected = [call.args[1].call_id for call in reject.call_args_list]
+            result = await Runner.run(agent, state)
 
         if result.interruptions:
             STATE.write_text(result.to_state().to_string())

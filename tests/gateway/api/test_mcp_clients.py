@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from mcp import Client, MCPError, types
 from mcp.client.oauth import BearerAuth
+from pydantic_ai import Agent
+from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
@@ -56,7 +58,7 @@ def with_client(agent, action, **options):
         return thread.submit(asyncio.run, run()).result()
 
 
-@pytest.mark.parametrize(("name", "tool"), [("plain_httpx", "erp.getOrder"), ("mcp_client", "erp__getOrder")])
+@pytest.mark.parametrize(("name", "tool"), [("python_client", "erp.getOrder"), ("mcp_client", "erp__getOrder")])
 def test_an_example_lists_calls_and_follows_a_held_call(approving, capsys, name, tool):
     approving(lambda: runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__"))
 
@@ -65,7 +67,7 @@ def test_an_example_lists_calls_and_follows_a_held_call(approving, capsys, name,
     assert (order, outcome) == ("Order: {'did': 'GET'}", "Outcome: succeeded {'did': 'DELETE'}")
 
 
-def test_a_framework_corrects_a_mistake_and_follows_a_held_call(approving):
+def test_a_framework_corrects_a_mistake_and_follows_a_held_call(agent, approving):
     def script(messages, info):
         last = messages[-1].parts[-1]
         if len(messages) == 1:
@@ -81,9 +83,22 @@ def test_a_framework_corrects_a_mistake_and_follows_a_held_call(approving):
             step = TextPart(last.content["result"]["did"])
         return ModelResponse([step])
 
+    tools = MCPToolset(f"{agent.web.url}/mcp", auth=agent.token, include_instructions=True, max_retries=3)
+    helpdesk = Agent(FunctionModel(script), toolsets=[tools])
+
+    assert approving(lambda: asyncio.run(helpdesk.run("Cancel order 7"))).output == "DELETE"
+
+
+def test_the_example_agent_waits_for_a_person_without_a_model_turn(approving):
+    steps = [ToolCallPart("erp__getOrder", {"id": 7}), ToolCallPart("erp__cancelOrder", {"id": 7})]
+
+    def script(messages, info):
+        return ModelResponse([steps.pop(0) if steps else TextPart(messages[-1].parts[-1].content)])
+
     run = runpy.run_path(str(EXAMPLES / "pydantic_agent.py"))["run"]
 
-    assert approving(lambda: run(FunctionModel(script), "Cancel order 7")) == "DELETE"
+    said = approving(lambda: asyncio.run(run(FunctionModel(script), "Cancel order 7")))
+    assert said == '{"status":"succeeded","result":{"did":"DELETE"}}'
 
 
 def test_the_official_client_does_the_same_on_an_earlier_revision(agent, approving):
