@@ -307,6 +307,8 @@ def test_slips_in_setting_up_name_their_cause(agent, web, monkeypatch):
         assert reach.tools() and agent.token not in repr(reach.session)
         with pytest.raises(ValueError, match="not the id of a call"):
             reach.get("../tools")
+    with Client(scope=[]) as reach:
+        assert reach.tools() == []
     with pytest.raises(ValueError, match="alone"):
         Client(token=agent.token, user="ana")
     monkeypatch.delenv("REACH_SECRET")
@@ -356,6 +358,7 @@ def test_a_replay_that_is_refused_tells_the_model_of_the_first_try(reach, compan
     assert said(reach, "erp__updateOrder", UPDATE, "k")["status"] == "succeeded"
     company.tool("erp.updateOrder", ask={"body.colour": {"question": "Which colour?"}})
 
+    assert said(reach, "erp__updateOrder", {"id": float("nan")}, "nan")["status"] == "refused"
     assert said(reach, "erp__updateOrder", UPDATE, "other")["status"] == "refused"
     assert said(reach, "erp__updateOrder", UPDATE, "k") == {"status": "succeeded", "result": {"did": "PATCH"}}
     assert len(erp.seen) == 1

@@ -37,10 +37,10 @@ class Runs:
         (self.folder / "script.json").write_text(json.dumps(turns))
 
     def begin(self, framework, stage):
-        program = Path(__file__).parent / "frameworks" / f"with_{framework.removesuffix('-async')}.py"
+        framework, _, variant = framework.partition("-")
+        program = Path(__file__).parent / "frameworks" / f"with_{framework}.py"
         environment = {name: os.environ[name] for name in ("REACH_URL", "REACH_AGENT", "REACH_SECRET", "no_proxy")}
-        if framework.endswith("-async"):
-            environment["ASYNC"] = "1"
+        environment["VARIANT"] = variant
         process = subprocess.Popen([self.python, program, self.folder, stage], stdout=subprocess.PIPE, env=environment)
         self.stack.enter_context(process)
         self.stack.callback(process.kill)
@@ -112,6 +112,26 @@ def test_a_write_in_flight_when_the_process_is_killed_is_not_sent_again_by_the_r
     assert [each["status"] for each in end["results"]] == ["succeeded", "succeeded"]
     assert "repeats an earlier call" in end["results"][0]["notices"][0]
     assert len(erp.seen) == 2
+
+
+def test_a_tool_node_replays_its_ended_calls_without_sending_them_again(runs, company, erp, ben):
+    runs.script([UPDATE, refund(10), refund(20)])
+    said = runs.run("langgraph-node", "start")
+    for _ in range(2):
+        (link,) = said["paused"]
+        company.approve({"id": link.split("/")[-3]}, ben)
+        work()
+        said = runs.run("langgraph-node", "resume")
+
+    assert [each["status"] for each in said["results"]] == ["succeeded"] * 3
+    assert ([seen.json.get("amount") for seen in erp.seen], runs.model_turns) == ([None, 10, 20], [0, 1])
+
+
+def test_an_input_guardrail_that_would_come_too_late_stops_the_run(runs, erp):
+    runs.script([UPDATE])
+
+    assert "would run after the call" in runs.run("openai_agents", "guarded")["error"]
+    assert erp.seen == []
 
 
 def test_a_graph_that_is_resumed_before_the_approval_pauses_again(runs, company, erp, ben):

@@ -1,5 +1,6 @@
 """One session with the gateway: its token, and requests that are tried again where that is safe."""
 
+import math
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -129,12 +130,14 @@ class Session:
         if self.credentials.user_token or self.credentials.delegation:
             form["grant_type"] = TOKEN_EXCHANGE
         if self.credentials.delegation:
+            if self.token:  # Its token lasts for the whole task, and a second exchange would open a second session.
+                raise AuthenticationFailed("The delegated session has expired, or was ended.")
             form |= {"subject_token_type": DELEGATION, "subject_token": self.credentials.delegation}
         elif self.id:
             form["session_id"] = self.id
         issued = yield from self.post_form("/v1/token", form)
         self.id, self.token = issued["session_id"], issued["access_token"]
-        self.renew_at = time.time() + issued["expires_in"] * 0.9
+        self.renew_at = math.inf if self.credentials.delegation else time.time() + issued["expires_in"] * 0.9
 
     def _pause(self, reply: httpx.Response | httpx.RequestError, attempt: int) -> Operation[bool]:
         """Sleep until the next try. False if there will be none."""

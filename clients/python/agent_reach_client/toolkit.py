@@ -71,6 +71,10 @@ def idempotency_key(*parts: str | None) -> str:
 
 def invoke(session: Session, tool: str, arguments: JSON, key: str) -> Operation[Answer]:
     """Make a model's call, or meet it again. An answer that is still open should pause the run."""
+    try:
+        exactjson.dumps(arguments)
+    except ValueError:
+        return invalid_request("NaN and Infinity are not JSON numbers.")
     if tool == READ_RESULT.name:
         return (yield from _read_result(session, arguments))
 

@@ -10,6 +10,8 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command
 from scripted import FOLDER, STAGE, finished, paused, turn
 
@@ -39,9 +41,19 @@ def report(state):
     finished(state["messages"][-1].content, results)
 
 
+def with_tool_node(reach):
+    """All of a turn's calls run in one node, so a resume replays those that had ended too."""
+    graph = StateGraph(MessagesState)
+    graph.add_node("model", lambda state: {"messages": Model().invoke(state["messages"])})
+    graph.add_node("tools", ToolNode(tools(reach)))
+    return graph.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge("tools", "model")
+
+
 def main():
     with Client() as reach, SqliteSaver.from_conn_string(DATABASE) as saver:
         graph = create_agent(Model(), tools(reach), checkpointer=saver)
+        if os.environ["VARIANT"] == "node":
+            graph = with_tool_node(reach).compile(saver)
         if STAGE == "start":
             report(graph.invoke(TASK, THREAD, durability="sync"))
         elif STAGE == "force":
@@ -61,7 +73,7 @@ async def amain():
             report(await graph.ainvoke(None, THREAD, durability="sync"))
 
 
-if os.environ.get("ASYNC"):
+if os.environ["VARIANT"] == "async":
     asyncio.run(amain())
 else:
     main()

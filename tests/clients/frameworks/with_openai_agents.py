@@ -4,7 +4,17 @@ from unittest.mock import patch
 
 from agent_reach_client import AsyncClient
 from agent_reach_client.openai_agents import held_calls, resume, tools
-from agents import Agent, Runner, RunState, ToolCallOutputItem, TracingProcessor, set_trace_processors
+from agents import (
+    Agent,
+    Runner,
+    RunState,
+    ToolCallOutputItem,
+    ToolGuardrailFunctionOutput,
+    ToolInputGuardrail,
+    TracingProcessor,
+    UserError,
+    set_trace_processors,
+)
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 from scripted import FOLDER, STAGE, STATE, finished, paused, turn
 
@@ -38,6 +48,9 @@ async def main():
     rejected = []
     async with AsyncClient() as reach:
         agent = Agent("helpdesk", model=ScriptedModel([ModelStep.respond(respond)] * 9), tools=await tools(reach))
+        if STAGE == "guarded":
+            for tool in agent.tools:
+                tool.tool_input_guardrails = [ToolInputGuardrail(lambda data: ToolGuardrailFunctionOutput.allow())]
         # The SDK stores a run only when it pauses. Before that, a replay is a new run that gets the same call ids.
         if STAGE == "start" or not STATE.exists():
             result = await Runner.run(agent, "Refund order 7")
@@ -58,4 +71,7 @@ async def main():
     finished(result.final_output, results)
 
 
-asyncio.run(main())
+try:
+    asyncio.run(main())
+except UserError as error:
+    print(json.dumps({"error": str(error)}), flush=True)
