@@ -6,6 +6,7 @@ import pytest
 
 from gateway.api.mcp.views import MAX_BATCH
 from permissions.models import Session
+from registry import services
 from registry.adapters import names
 from registry.adapters.base import BadConfig
 from registry.models import Tool
@@ -150,6 +151,26 @@ def test_the_next_page_is_named_as_the_schema_was_offered(company, system):
     assert agent.call("odd.list")["next"] == {"params": {"page_after": "a"}}
     agent.call("odd.list", {"page_after": "a"})
     assert system.seen[1].query == {"page.after": "a"}
+
+
+def test_a_model_gets_safe_names_and_an_mcp_server_its_own(company, system):
+    schema = {"type": "object", "properties": {"Since>": TEXT, "tags[]": {"type": "array"}}}
+    results = {
+        "server/discover": {"supportedVersions": ["2026-07-28"]},
+        "tools/list": {"tools": [{"name": "天气", "inputSchema": schema}]},
+        "tools/call": {"content": [{"type": "text", "text": "sunny"}]},
+    }
+    system.reply = lambda seen: {"jsonrpc": "2.0", "id": seen.json["id"], "result": results[seen.json["method"]]}
+    services.save_connector("cn", "mcp", {"url": system.url}, {}, by="operator")
+    company.tool("cn.u5929u6c14", risk="read")
+    wire = Wire(company.agent("cn.u5929u6c14"))
+    offered = wire.tools()["cn__u5929u6c14"]
+
+    assert offered["description"] == "天气" and list(offered["inputSchema"]["properties"]) == ["Since_gt", "tags"]
+    assert providers.problems(offered["name"], offered["inputSchema"]) == []
+    assert wire.answer(offered["name"], {"Since_gt": "May", "tags": '["a"]'})["result"] == "sunny"
+    sent = system.seen[-1].json["params"]
+    assert (sent["name"], sent["arguments"]) == ("天气", {"Since>": "May", "tags[]": ["a"]})
 
 
 def test_a_rule_cannot_be_written_on_an_alias(company, odd):
