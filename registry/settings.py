@@ -239,6 +239,9 @@ class AgentLimits(Strict):
     tokens: Rate = Field(default="600/min", description="The tokens that it may ask for.")
     open_approvals: int = Field(default=100, ge=1, description="How many of its calls may wait for a person at once.")
     person_approvals: int = Field(default=20, ge=1, description="How many of those may be one signed-in person's.")
+    person_calls: int = Field(
+        default=25, ge=1, description="How many calls a signed-in person may have queued, and running in each process."
+    )
     open_delegations: int = Field(
         default=20, ge=1, description="How many of its tasks may be with other agents at once."
     )

@@ -67,7 +67,7 @@ async def admit(gateway: Gateway, call: Authorized, slot: Slot) -> Admission:
 async def _run_now(gateway: Gateway, call: Authorized, slot: Slot) -> Admitted | Verdict:
     cached = gateway.cache.get(call)
     if call.is_live and cached is None:
-        await slot.take(call.tool.connector.key)
+        await slot.take(call.tool.connector.key, call.request.caller, rates.own_share(call))
     fields, command = await compute(call.request.large, _accept, call)
     admitted = Admitted(call, fields, kept=_is_keyed(call, command), cached=cached)
     command, since = attempts.leased(command, admitted), time.monotonic()
@@ -173,7 +173,7 @@ def _accept(call: Authorized, preview: Preview | None = None, redacted: Redacted
         challenge=challenge,
         budgets=budgets,
         open_approvals=limits.open_approvals if status == Status.PENDING_APPROVAL else None,
-        own_approvals=limits.person_approvals if status == Status.PENDING_APPROVAL and caller.client else None,
+        own_waiting=None if status == Status.RUNNING else rates.own_share(call),
         open_delegations=limits.open_delegations if call.kind == Kind.DELEGATION else None,
     )
 

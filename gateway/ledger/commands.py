@@ -103,7 +103,7 @@ class Accept(Attempt, tag="accept", frozen=True, kw_only=True):
     challenge: str | None = None  # Empty where the tool needs a code and the call has no valid one.
     budgets: list[Meter] = []  # The first with room pays.
     open_approvals: int | None = None
-    own_approvals: int | None = None  # As `open_approvals`, among the calls of its person.
+    own_waiting: int | None = None  # How many calls of its person may wait as it would: held, or queued.
     open_delegations: int | None = None
 
     @property

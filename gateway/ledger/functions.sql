@@ -248,10 +248,11 @@ BEGIN
             RETURN 'too_many_pending';
         END IF;
     END IF;
-    IF item ? 'own_approvals' THEN
-        IF (item->'own_approvals')::int <= (
+    IF item ? 'own_waiting' THEN
+        IF (item->'own_waiting')::int <= (
             SELECT count(*) FROM gateway_call
-            WHERE status = 'pending_approval' AND agent_id = (call->'agent_id')::bigint AND person = call->>'person')
+            WHERE status IN ('pending_approval', 'queued') AND status = call->>'status'
+              AND agent_id = (call->'agent_id')::bigint AND person = call->>'person')
         THEN
             RETURN 'too_many_pending';
         END IF;
@@ -426,7 +427,7 @@ END $$;
 CREATE OR REPLACE FUNCTION gateway_run(items jsonb[], missed text[]) RETURNS text[] LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    gated CONSTANT text[] := '{challenge, budgets, open_approvals, own_approvals, open_delegations}';
+    gated CONSTANT text[] := '{challenge, budgets, open_approvals, own_waiting, open_delegations}';
     item jsonb;
     step text;
     verdict text;

@@ -7,13 +7,16 @@ from msgspec import Raw
 from audit import crypto, exactjson
 from gateway.domain import digests
 from gateway.domain.answers import Refusal
-from gateway.domain.calls import Authorized, Resubmission
+from gateway.domain.calls import Authorized, Resubmission, Step
+from gateway.domain.states import Status
 from gateway.ledger.commands import Meter
 from gateway.ledger.verdicts import BreakerOpen, No, OverLimit, Verdict
+from permissions.live import Caller
 from registry.catalogue import LiveConnector
 from registry.settings import rate_of
 
 REFUSALS = "3000/min"  # Of one agent, with its repeats. Each is an event, and no other limit counts them.
+OWN_REFUSALS = "300/min"
 LIMITS = {
     "refusals": "This agent, which keeps sending calls that are refused or repeated,",
     "session": "This session",
@@ -47,6 +50,23 @@ def of_caller(call: Authorized) -> list[Meter]:
         meters.append(meter(f"person:{caller.agent_id}:{caller.person}", limits.person))
     if not call.request.is_lookup:
         meters.append(meter(f"tool:{caller.id}:{call.tool.id}", limits.tool))
+    return meters
+
+
+def own_share(call: Authorized) -> int | None:
+    """How many calls of a signed-in person may be held, queued or running, whichever this call is about to be."""
+    request = call.request
+    if not request.caller.client or request.is_lookup or isinstance(request.origin, Step | Resubmission):
+        return None
+    limits = call.policy.agents[request.caller.agent_id].settings.limits
+    return limits.person_approvals if call.first_status == Status.PENDING_APPROVAL else limits.person_calls
+
+
+def of_refusals(caller: Caller) -> list[Meter]:
+    """One person's flood leaves most of the count to the others who share their agent."""
+    meters = [meter(f"refusals:{caller.agent_id}", REFUSALS)]
+    if caller.client:
+        meters.append(meter(f"refusals:{caller.agent_id}:{caller.person}", OWN_REFUSALS))
     return meters
 
 
@@ -101,7 +121,7 @@ def refusal(verdict: Verdict) -> Refusal:
             message = f"{LIMITS[name]} has reached its limit of calls. Wait {seconds} s."
             return Refusal("rate_limited", message, retry_after=seconds, why=f"the limit `{name}`")
         case No.TOO_MANY_PENDING:
-            message = "Too many of this agent's calls, or of this user's, already wait for a person."
+            message = "Too many of this agent's calls, or of this user's, already wait for a person or a worker."
             return Refusal("rate_limited", message, retry_after=60)
         case No.TOO_MANY_DELEGATIONS:
             return Refusal("rate_limited", "Too many of this agent's tasks are with other agents.", retry_after=30)

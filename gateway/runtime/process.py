@@ -140,8 +140,8 @@ class Gateway:
 
     async def record(self, policy: Policy, caller: Caller, event: events.Row) -> None:
         """`verify`, and store the event of a request that sent nothing. A flood of those is refused, and counted."""
-        meter, lock = rates.meter(f"refusals:{caller.agent_id}", rates.REFUSALS), rates.agent_lock(caller.agent_id)
-        command = Verify(epoch=policy.epoch, session=caller.id, event=event, meters=[meter], locks=[lock])
+        meters, lock = rates.of_refusals(caller), rates.agent_lock(caller.agent_id)
+        command = Verify(epoch=policy.epoch, session=caller.id, event=event, meters=meters, locks=[lock])
         verdict = await self.ledger.commit(command)
         if not isinstance(verdict, Ok):
             self._floods[caller.agent] += 1

@@ -59,7 +59,8 @@ ACTIONS = {
     "audit_feedtoken": {"delete_selected": "S"},
 }
 
-# A module named `rights_*.py` beside this one adds rows, in tables of the same two names.
+# A module named `rights_*.py` beside this one adds rows, in tables of the same two names. Its `rows()` makes
+# the database rows that its pages need.
 MORE = [
     import_module(f"tests.reach_project.admin.{path.stem}")
     for path in sorted(Path(__file__).parent.glob("rights_*.py"))
@@ -90,7 +91,10 @@ def address(pattern, world):
         "audit_event_timeline": f"?call={world.call.pk}",
         "registry_tool_restore": "?version=1",
     }
-    rows = [getattr(world, pattern.name.split("_")[1]).pk] if pattern.pattern.regex.groups else []
+    rows = []
+    if pattern.pattern.regex.groups:
+        app, model = pattern.name.split("_")[:2]
+        rows = [(world.more.get(f"{app}_{model}") or getattr(world, model)).pk]
     return reverse(name, args=rows) + queries.get(pattern.name, "")
 
 
@@ -101,6 +105,7 @@ def state():
 @pytest.fixture
 def people(company, world):
     found = {key: company.staff(name, *([name] if key.isupper() else [])) for key, name in PEOPLE.items()}
+    world.more = {name: row for module in MORE if hasattr(module, "rows") for name, row in module.rows().items()}
     staff.name("own_connector", world.connector, [found["c"]], by="operator")
     staff.name("own_agent", world.agent, [found["a"]], by="operator")
     return {key: browse(person) for key, person in found.items()}

@@ -98,6 +98,29 @@ def test_one_person_uses_up_neither_the_rate_nor_the_approvals_of_others(web, co
     assert [first.works(), second.works(), second.works(), bob.works()] == [True, True, False, True]
 
 
+def test_one_person_fills_neither_the_queue_nor_the_calls_in_flight(web, company, erp):
+    company.agent("erp.getOrder", name="coding", settings=SIGN_IN | {"limits": {"person_calls": 1}})
+    for name in ("alice", "bob"):
+        employee(name)
+    alice, bob = sign_in(web, "alice"), sign_in(web, "bob")
+    queued = [
+        each.call("erp.getOrder", {"id": number}, mode="async") for number, each in enumerate([alice, alice, bob])
+    ]
+    assert [call.http for call in queued] == [202, 429, 202]
+
+    meanwhile = []
+
+    def call_while_the_first_runs(seen):
+        if seen.path == "/orders/9":
+            meanwhile.extend([alice.works(), bob.works()])
+        return {}
+
+    erp.reply = call_while_the_first_runs
+    alice.call("erp.getOrder", {"id": 9})
+    assert meanwhile == [False, True]
+    assert alice.works()
+
+
 def test_a_signed_in_approver_needs_someone_else_who_needs_no_email_address(web, company, erp, coding):
     lead = accounts.add("lead", PASSWORD, groups=["approvers"], member_of=["engineering"], by="operator")
     app = sign_in(web, "lead")
