@@ -5,7 +5,7 @@ PIP_INSTALL := $(BIN)/python -m pip install -qq --disable-pip-version-check
 # Without cached bytecode, each process that a test or the demo starts would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: venv install demo test test-slow lint bench drill lock reference messages
+.PHONY: venv install demo test test-slow lint bench drill lock reference schema messages
 
 install: .venv/installed
 
@@ -52,6 +52,10 @@ drill: install
 
 reference: install
 	$(BIN)/reach reference >docs/reference.md
+
+schema: install
+	$(BIN)/reach schema >docs/schema/reach.schema.json
+	$(BIN)/reach schema --tests >docs/schema/reach.test.schema.json
 
 # Needs GNU gettext. Translate the entries that it adds, and run it again.
 messages: install

@@ -3,5 +3,16 @@
 import subprocess
 import sys
 
-for name in sys.argv[1:] or ["peer", "calls", "mcp", "dispatch", "sql", "files", "search", "replies", "audit"]:
+for name in sys.argv[1:] or [
+    "peer",
+    "calls",
+    "mcp",
+    "dispatch",
+    "sql",
+    "files",
+    "search",
+    "replies",
+    "policy",
+    "audit",
+]:
     subprocess.run([sys.executable, "-m", f"bench.{name}"], check=True)

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from gateway.domain.answers import Outcome
 from gateway.domain.calls import Authorized
 from gateway.runtime.process import Gateway
-from registry.adapters.base import JSON, Adapter, C, Config, Invocation, Permanent, Result
+from registry.adapters.base import JSON, Adapter, C, Config, Description, Document, Invocation, Permanent, Result
 
 
 class BuiltInConfig(Config):
@@ -25,6 +25,9 @@ class BuiltIn(Adapter[C]):
     @abstractmethod
     async def run(cls, gateway: Gateway, call: Authorized) -> Outcome:
         """How the call ends. An outcome of `running` parks it, until the call that it `waits_on` has ended."""
+
+    async def describe_offline(self, document: Document | None) -> Description | None:
+        return await self.describe(document)
 
     async def check(self) -> None:
         """There is no system to be unhealthy."""

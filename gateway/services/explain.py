@@ -162,6 +162,8 @@ def _cause(policy: Policy, request: Request, now: datetime, denied: Denied) -> s
     if agent and not agent.admits(caller):
         if agent.suspended:
             return _("The agent is suspended.")
+        if caller.client and not caller.chain:
+            return _("The user is in none of the groups of the agent's `sign_in`.")
         if key := forbidden_name(agent.settings, caller.user, caller.tenant, caller.scene):
             return _("The agent's sessions may not name that %s.") % key
         return _("The agent's users must be verified, and this one is not.")

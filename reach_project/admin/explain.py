@@ -25,9 +25,11 @@ from reach_project.admin.base import BaseAdmin, posted, route
 from reach_project.admin.display import Detail, Notice, Table, badge, link, pretty, url, when
 from reach_project.admin.forms import Form
 from reach_project.admin.what_if import verdict_badge
+from reach_project.policy_tests.cases import Call
 from registry import spelling, visibility
-from registry.adapters.base import JSON
+from registry.adapters.base import JSON, BadConfig
 from registry.models import Agent, Tool
+from registry.settings import read
 
 _TYPED = ("user", "tenant", "scene", "scope", "claims")
 
@@ -92,13 +94,19 @@ class ExplainForm(Form):
                 self.add_error("session", _("This is a session of %s.") % session.agent)
             elif any(given.get(name) for name in _TYPED):
                 self.add_error("session", _("Name a real session or describe one, but not both."))
+        elif not self.errors:
+            try:
+                self.caller()
+            except BadConfig as error:
+                self.add_error(None, str(error))
 
     def caller(self) -> Caller:
         given = self.cleaned_data
         if isinstance(session := given["session"], Session):
             return session.as_caller()
-        agent, scope = given["agent"], tuple(given["scope"].split()) or None
-        return Caller("", agent.pk, agent.name, given["user"], given["tenant"], given["scene"], scope, given["claims"])
+        typed = {name: given[name] or None for name in ("user", "tenant", "scene")}
+        typed |= {"scope": given["scope"].split() or None, "claims": given["claims"]}
+        return read(Call, {"agent": given["agent"].name, "tool": given["tool"], **typed}).caller(given["agent"])
 
 
 def _answer(found: Explanation) -> Detail:

@@ -1,9 +1,9 @@
 """Makes the database match a configuration, all or nothing, through the same services as the admin."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from permissions import overlaps, signing
 from permissions import services as permissions
 from permissions.models import Grant, GrantedTool, Role
 from permissions.rules import Rules
-from reach_project.configuration import differences, omissions, revocations, state
+from reach_project.configuration import differences, lockfile, omissions, revocations, selecting, state
 from reach_project.configuration.differences import summarise
 from reach_project.configuration.reading import (
     AGENT_DUTIES,
@@ -57,13 +57,16 @@ def apply(
     overwrite: bool = False,
     dry_run: bool = False,
     accept_breaking: bool = False,
+    accept_new_tools: bool = False,
 ) -> Outcome:
     """Raises `BadConfig` and changes nothing. It lifts no suspension and enables no connector."""
     described = {name: _describe(name, entry) for name, entry in wanted.connectors.items()}
     services.lock_policy()
     applied = {(row.section, row.name): row.state for row in Applied.objects.all()}
     before, outcome, notes = state.current(), Outcome(), {}
+    outcome.warnings += lockfile.outdated(wanted, described)
     left = omissions.left(wanted)
+    selected_before = _selected_before(wanted, left)
     narrowed, stopped = omissions.narrowed_patterns(left), omissions.stopped()
     if prune and before:
         _prune(wanted)
@@ -75,9 +78,14 @@ def apply(
     agents = [services.save_agent(name, agent.settings, by=OPERATOR) for name, agent in wanted.agents.items()]
     roles = {name: permissions.save_role(name, role.description, by=OPERATOR) for name, role in wanted.roles.items()}
     places: dict[int, str] = {}
+    selected: dict[str, list[JSON]] = {}
+    tools = list(Tool.objects.filter(removed=False).only("name", "risk", "tags"))
     for name, role in roles.items():
         with _unless_waiting():
-            places |= _grants(role, wanted.roles[name].grants)
+            grants, selections = expanded(wanted.roles[name].grants, tools, selected_before[name], accept_new_tools)
+            places |= _grants(role, grants)
+        selected[name] = [selection.stored for selection in selections.values()]
+        notes["roles", name] = _report_selections(selections, outcome.warnings)
         permissions.set_exemption(role, wanted.roles[name].exempt, by=OPERATOR)
     for agent in agents:
         _agent(agent, wanted.agents[agent.name], outcome.warnings)
@@ -95,12 +103,49 @@ def apply(
         outcome.warnings += _check_omitted(left & after.keys())
     # Only now, since a file may move a limit from one grant or role to another.
     overlaps.check(overlaps.find(Grant.objects.filter(role__in=_roles_of(wanted))), places)
-    _remember(wanted, after, left, prune=prune)
+    _remember(wanted, after, left, selected, prune=prune)
     outcome.changes = differences.describe(before, after, notes)
     outcome.warnings = list(dict.fromkeys(outcome.warnings + _grant_warnings(list(roles.values()))))
     outcome.warnings += _unsigned(wanted, dry_run)
     transaction.set_rollback(dry_run)
     return outcome
+
+
+def expanded(
+    grants: list[GrantEntry], tools: list[Tool], earlier: list[JSON], accept_new: bool
+) -> tuple[list[GrantEntry], dict[str, selecting.Selection]]:
+    """A role's grants with names in the place of each `select`, and the selections by place."""
+    named, selections = [], {}
+    for grant in grants:
+        if grant.select is None:
+            named.append(grant)
+            continue
+        place = f"{grant.place}.select"
+        selections[place] = selecting.expand(grant.select, tools, place, earlier, accept_new=accept_new)
+        if names := [*grant.tools, *selections[place].tools]:
+            named.append(replace(grant, tools=names))
+    return named, selections
+
+
+def _selected_before(wanted: Configuration, left: set[state.Key]) -> dict[str, list[JSON]]:
+    """By role. A new role may be one that left the file, under another name, so it takes over theirs."""
+    stored = dict(Applied.objects.filter(section="roles").values_list("name", "selections"))
+    inherited = [each for section, name in sorted(left) if section == "roles" for each in stored[name]]
+    return {name: stored.get(name, inherited) for name in wanted.roles}
+
+
+def _report_selections(selections: dict[str, selecting.Selection], warnings: list[str]) -> list[str]:
+    """Every name in full, since the file shows none of them."""
+    notes = []
+    for place, selection in selections.items():
+        if selection.added:
+            notes += [f"+ {place} gives:", *(f"    {name}" for name in selection.added)]
+        if selection.withheld:
+            warnings.append(
+                f"{place}: These have come to match, and are not granted: {', '.join(selection.withheld)}. "
+                "Grant them with --accept-new-tools, or list them under `except`."
+            )
+    return notes
 
 
 def _check_omitted(left: set[state.Key]) -> list[str]:
@@ -215,12 +260,22 @@ def _save(name: str, entry: ConnectorEntry, config: JSON, **how: Any) -> tuple[C
         )
 
 
+def check_tool_names(connector: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            hint = suggestion(nearest(name, known))
+            raise BadConfig(f"connectors.{connector}.tools.{name}: there is no such tool.{hint}")
+
+
+def check_role_names(agent: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise BadConfig(f"agents.{agent}.roles: there is no role '{name}'.{suggestion(nearest(name, known))}")
+
+
 def _tools(connector: Connector, wanted: dict[str, JSON]) -> None:
     tools = {tool.short_name: tool for tool in connector.tools.all()}
-    for name in wanted:
-        if name not in tools:
-            hint = suggestion(nearest(name, tools))
-            raise BadConfig(f"connectors.{connector.name}.tools.{name}: there is no such tool.{hint}")
+    check_tool_names(connector.name, wanted, tools)
     # Aliases are given up first, so that one can move to another tool.
     for name, tool in tools.items():
         if (aliases := tool.stored_settings.get("aliases")) and aliases != wanted.get(name, {}).get("aliases"):
@@ -268,12 +323,8 @@ def _grants(role: Role, wanted: list[GrantEntry]) -> dict[int, str]:
 
 def _agent(agent: Agent, entry: AgentEntry, warnings: list[str]) -> None:
     name = agent.name
-    roles = {role.name: role for role in Role.objects.filter(name__in=entry.roles)}
-    for role in entry.roles:
-        if role not in roles:
-            hint = suggestion(nearest(role, Role.objects.values_list("name", flat=True)))
-            raise BadConfig(f"agents.{name}.roles: there is no role '{role}'.{hint}")
-    permissions.set_roles(agent, roles.values(), compare=False, by=OPERATOR)
+    check_role_names(name, entry.roles, set(Role.objects.values_list("name", flat=True)))
+    permissions.set_roles(agent, Role.objects.filter(name__in=entry.roles), compare=False, by=OPERATOR)
     _people(agent, AGENT_DUTIES, entry.people, f"agents.{name}")
     if agent.suspended:
         warnings.append(f"agents.{name}: It stays suspended. Reinstate it in the admin.")
@@ -313,7 +364,9 @@ def _unsigned(wanted: Configuration, dry_run: bool) -> list[str]:
     return lines
 
 
-def _remember(wanted: Configuration, after: state.State, left: set[state.Key], *, prune: bool) -> None:
+def _remember(
+    wanted: Configuration, after: state.State, left: set[state.Key], selected: dict[str, list[JSON]], *, prune: bool
+) -> None:
     """What the file omits is remembered as it was, since another file may name it."""
     if prune:
         Applied.objects.all().delete()
@@ -321,5 +374,7 @@ def _remember(wanted: Configuration, after: state.State, left: set[state.Key], *
         Applied.objects.filter(section=section, name=name).update(source=None)
     for section, name in wanted.names():
         path = wanted.connectors[name].document_path if section == "connectors" else ""
-        fields = {"state": after[section, name], "document_path": path, "source": wanted.source}
+        fields: JSON = {"state": after[section, name], "document_path": path, "source": wanted.source}
+        if section == "roles":
+            fields["selections"] = selected[name]
         Applied.objects.update_or_create(section=section, name=name, defaults=fields)

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from permissions import overrides
 from permissions.models import Grant
-from reach_project.configuration import state
+from reach_project.configuration import state, variables
 from reach_project.configuration.differences import summarise
 from reach_project.configuration.reading import SECTIONS, VERSION
 from reach_project.models import Applied
@@ -30,7 +30,7 @@ def export(*, embed: bool = False) -> tuple[str, list[str]]:
     lock_policy()
     top: JSON = {"version": VERSION} | {section: {} for section in SECTIONS}
     for (section, name), fields in state.current().items():
-        top[section][name] = fields
+        top[section][name] = variables.escape(fields)
     warnings = _drop_removed_tools(top) + _drop_expired_grants(top)
     if narrowed := sorted(set(Grant.objects.exclude(narrowed={}).values_list("role__name", flat=True))):
         warnings.append(f"An empty home would ask for the whole of the narrowed wildcards of: {summarise(narrowed)}.")

@@ -1,10 +1,10 @@
-"""Reads `reach.yaml` and sorts its keys by owner. The services check the values."""
+"""Reads `reach.yaml`, or a folder of such files, and sorts its keys by owner. The services check the values."""
 
 import base64
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,12 @@ from pydantic import BaseModel
 
 from permissions.overrides import LIMITS
 from permissions.rules import Rules
+from reach_project.configuration import folders, variables
+from reach_project.configuration.selecting import Selector
 from registry import adapters, importing, typed_yaml
 from registry.adapters.base import JSON, BadConfig, Document
 from registry.models import AdapterClass
-from registry.settings import AgentSettings, ConnectorSettings, unknown_key
+from registry.settings import AgentSettings, ConnectorSettings, read, unknown_key
 from registry.staff import Duty
 
 VERSION = 1
@@ -25,6 +27,9 @@ AGENT_DUTIES: dict[str, Duty] = {"owners": "own_agent"}
 # An export can hold the documents of many connectors.
 DOCUMENTS_PER_FILE = 5
 
+_NOT_CONFIGURATION = (
+    "it is a document, not configuration. In a folder, one that no connector names goes in a subfolder."
+)
 _CURLY = re.compile(r"[\u2018\u2019\u201c\u201d][!-~]+[\u2018\u2019\u201c\u201d]")
 _PROSE = ("description", "constraints", "hint", "reason", "question", "choices")
 # Left blank, each of these would switch its guard off. Settings that take no null are refused by their models.
@@ -49,6 +54,7 @@ class GrantEntry:
     place: str
     tools: list[str]
     rules: JSON
+    select: Selector | None = None
 
 
 @dataclass(frozen=True)
@@ -71,14 +77,34 @@ class Configuration:
     roles: dict[str, RoleEntry]
     agents: dict[str, AgentEntry]
     blank: bool  # It names nothing, and does not say that it means to.
-    source: str  # The file's absolute path.
+    source: str  # The absolute path of the file or the folder.
+    files: dict[str, str] = field(default_factory=dict)  # In a folder: the file of each, by `section.name`.
 
     def names(self) -> set[tuple[str, str]]:
         return {(section, name) for section in SECTIONS for name in getattr(self, section)}
 
+    @contextmanager
+    def naming_files(self) -> Iterator[None]:
+        """In a folder, a refusal from the block names the file that each of its places is in."""
+        try:
+            yield
+        except BadConfig as error:
+            raise BadConfig("\n".join(map(self._with_file, str(error).splitlines()))) from None
+
+    def _with_file(self, line: str) -> str:
+        places = [place for place in self.files if line.startswith((f"{place}.", f"{place}:"))]
+        return f"{self.files[max(places, key=len)]}: {line}" if places else line
+
 
 def read_file(path: Path) -> Configuration:
-    """Raises `BadConfig`, which names the place and the cause and quotes no value."""
+    """Read a file or a folder. Raises `BadConfig`, which names the place and the cause and quotes no value."""
+    if path.is_dir():
+        return _folder(path)
+    return _configuration(parse(path), path)
+
+
+def parse(path: Path) -> JSON:
+    """A file that staff wrote, as a mapping."""
     limits = importing.limits()
     limits = replace(limits, document_bytes=DOCUMENTS_PER_FILE * limits.document_bytes)
     try:
@@ -86,13 +112,69 @@ def read_file(path: Path) -> Configuration:
             data = file.read(limits.document_bytes + 1)
     except OSError as error:
         raise BadConfig(f"Cannot read {path}: {error.strerror}.") from None
-    top = _mapping(typed_yaml.parse(data, path.name, limits), path.name)
+    return _mapping(typed_yaml.parse(data, path.name, limits), path.name)
+
+
+@contextmanager
+def in_file(path: Path) -> Iterator[None]:
+    """A refusal from the block names this file."""
+    try:
+        yield
+    except BadConfig as error:
+        lines = [line if line.startswith(path.name) else f"{path.name}: {line}" for line in str(error).splitlines()]
+        raise BadConfig("\n".join(lines)) from None
+
+
+def _folder(folder: Path) -> Configuration:
+    parts: dict[Path, Configuration] = {}
+    unread: dict[Path, BadConfig] = {}
+    for file in folders.configuration_files(folder):
+        try:
+            with in_file(file):
+                top = parse(file)
+                if "tests" not in top or top.keys() & SECTIONS:
+                    parts[file] = _configuration(top, file)
+        except BadConfig as error:
+            unread[file] = error
+    # Only the files that were read can say which of the others are documents. Those come last among the errors.
+    documents = {path for part in parts.values() for path in _document_paths(part)}
+    if errors := [error for file, error in unread.items() if file.resolve() not in documents]:
+        raise min(errors, key=lambda error: _NOT_CONFIGURATION in str(error))
+    if not parts:
+        raise BadConfig(f"{folder} holds no configuration: no file whose name ends in .yaml, .yml or .json.")
+
+    files: dict[str, str] = {}
+    for file, part in parts.items():
+        for place in sorted(map(".".join, part.names())):
+            if files.setdefault(place, file.name) != file.name:
+                raise BadConfig(f"it is defined twice, in {files[place]} and in {file.name}.", place)
+    return Configuration(
+        {name: entry for part in parts.values() for name, entry in part.connectors.items()},
+        {name: entry for part in parts.values() for name, entry in part.roles.items()},
+        {name: entry for part in parts.values() for name, entry in part.agents.items()},
+        blank=all(part.blank for part in parts.values()),
+        source=str(folder.resolve()),
+        files=files,
+    )
+
+
+def _document_paths(part: Configuration) -> Iterator[Path]:
+    for entry in part.connectors.values():
+        if entry.document and entry.document_path:
+            path = Path(entry.document_path)
+            yield path.resolve()
+            yield from (path.parent.joinpath(name).resolve() for name in entry.document.files)
+
+
+def _configuration(top: JSON, path: Path) -> Configuration:
+    if top.keys() & {"openapi", "swagger", "components", "$schema"} and not top.keys() & SECTIONS:
+        raise BadConfig(f"{path.name}: {_NOT_CONFIGURATION}")
     if str(top.get("version", VERSION)) != str(VERSION):
         raise BadConfig(f"version: this Agent-Reach reads format version {VERSION} only.")
     _only(top, ["version", *SECTIONS, "documents"], "")
-    connectors, roles, agents = (_mapping(top.get(section), section) for section in SECTIONS)
+    connectors, roles, agents = (variables.expand(_mapping(top.get(each), each), (each,)) for each in SECTIONS)
     for section in SECTIONS:
-        _refuse_curly_quotes(top.get(section), section, section)
+        refuse_curly_quotes(top.get(section), section, section)
     embedded = _mapping(top.get("documents"), "documents")
     _only(embedded, connectors, "documents")
     return Configuration(
@@ -115,14 +197,14 @@ def placed(place: str) -> Iterator[None]:
         raise BadConfig(str(error), place) from None
 
 
-def _refuse_curly_quotes(value: Any, place: str, key: str) -> None:
+def refuse_curly_quotes(value: Any, place: str, key: str) -> None:
     """To YAML, the quotes of a word processor are part of the text."""
     if isinstance(value, dict):
         for name, item in value.items():
-            _refuse_curly_quotes(item, f"{place}.{name}", name)
+            refuse_curly_quotes(item, f"{place}.{name}", name)
     elif isinstance(value, list):
         for number, item in enumerate(value):
-            _refuse_curly_quotes(item, f"{place}.{number}", key)
+            refuse_curly_quotes(item, f"{place}.{number}", key)
     elif isinstance(value, str) and key not in _PROSE and _CURLY.fullmatch(value):
         raise BadConfig(f'{place}: it is in curly quotes. Use straight ones ("), or none.')
 
@@ -151,6 +233,12 @@ def _connector(name: str, value: Any, folder: Path, embedded: Any) -> ConnectorE
         adapter = adapters.load(kind)
     key, shared = adapter.document_key, _keys(ConnectorSettings)
     ours = ["type", "tools", *CONNECTOR_DUTIES, *([key] if key else [])]
+    if "command" in given and "command" not in _keys(adapter.config_class):
+        raise BadConfig(
+            "the gateway starts no command. Run a stdio MCP server behind mcp-proxy, and give its address as url: "
+            'see "Stdio servers" in docs/connectors/mcp.md.',
+            f"{place}.command",
+        )
     _only(given, [*ours, *shared, *_keys(adapter.config_class)], place)
 
     document, path = None, ""
@@ -202,9 +290,14 @@ def _role(value: Any, place: str) -> RoleEntry:
     for number, item in enumerate(_list(given.get("grants"), f"{place}.grants")):
         at = f"{place}.grants.{number}"
         rules = _mapping(item, at)
-        _only(rules, ["tools", *_keys(Rules)], at)
+        _only(rules, ["tools", "select", *_keys(Rules)], at)
         _refuse_blanks(rules, _GRANT_GUARDS, at)
-        grants.append(GrantEntry(at, _names(rules.pop("tools", None), f"{at}.tools"), rules))
+        tools, selector = _names(rules.pop("tools", None), f"{at}.tools"), None
+        if "select" in rules:
+            selector = read(Selector, _mapping(rules.pop("select"), f"{at}.select"), f"{at}.select")
+            if any("*" in name for name in tools):
+                raise BadConfig(f"{at}.select: a wildcard needs a grant of its own.")
+        grants.append(GrantEntry(at, tools, rules, selector))
     exempt = _mapping(given["exempt"], f"{place}.exempt") if "exempt" in given else None
     return RoleEntry(_text(given.get("description") or "", f"{place}.description"), grants, exempt)
 
@@ -218,7 +311,7 @@ def _agent(value: Any, place: str) -> AgentEntry:
 
 
 def _keys(model: type[BaseModel]) -> list[str]:
-    return [field.alias or name for name, field in model.model_fields.items()]
+    return [each.alias or name for name, each in model.model_fields.items()]
 
 
 def _only(given: JSON, keys: Iterable[str], place: str) -> None:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from permissions.rules import Exemption, Rules
 from reach_project.conf.variables import VARIABLES
+from reach_project.configuration.selecting import Selector
 from registry import adapters
 from registry.adapters.base import JSON
 from registry.settings import AgentSettings, ConnectorSettings, ToolSettings
@@ -25,7 +26,8 @@ A variable that may hold a secret can instead be given as `NAME_FILE`, the path 
 SECTIONS: list[tuple[str, str, type[BaseModel]]] = [
     ("Every connector", "`connectors.NAME`, beside `type`, `tools`, `owners` and `approvers`.", ConnectorSettings),
     ("A tool", "`connectors.NAME.tools.TOOL`.", ToolSettings),
-    ("A grant", "`roles.NAME.grants`, beside `tools`.", Rules),
+    ("A grant", "`roles.NAME.grants`, beside `tools` or `select`.", Rules),
+    ("A selection of tools", "`select` in a grant.", Selector),
     ("An exemption", "`roles.NAME.exempt`.", Exemption),
     ("An agent", "`agents.NAME`, beside `roles` and `owners`.", AgentSettings),
 ]

@@ -319,6 +319,10 @@ class Adapter(ABC, Generic[C]):
     async def describe(self, document: Document | None) -> Description:
         """The connector's tools. Raises `BadConfig`."""
 
+    async def describe_offline(self, document: Document | None) -> Description | None:
+        """`describe` with no secret and no network, for `reach test`. With None, the tools come from the lock file."""
+        return await self.describe(document) if document else None
+
     @abstractmethod
     async def check(self) -> None:
         """Raise a `Fault` unless the system is healthy."""

@@ -5,7 +5,7 @@ import json
 from typing import NamedTuple
 from unittest import mock
 
-from django.core.management import call_command
+from django.core.management import CommandError, call_command
 
 from tests.system import ERP
 
@@ -20,6 +20,16 @@ def reach(*arguments, input=""):
     with mock.patch("sys.stdin", io.StringIO(input)):
         call_command(*map(str, arguments), stdout=out, stderr=err)
     return Printed(out.getvalue(), err.getvalue())
+
+
+def status(*arguments):
+    """The exit status, and all that was printed."""
+    printed = io.StringIO()
+    try:
+        call_command(*map(str, arguments), stdout=printed, stderr=printed)
+    except CommandError as error:
+        return error.returncode, f"{printed.getvalue()}{error}"
+    return 0, printed.getvalue()
 
 
 def apply(folder, configuration, *options):

@@ -46,6 +46,9 @@ class A2aAdapter(HttpAdapter[A2aConfig]):
             [ToolSpec("delegate", description, Risk.WRITE, tasks.INPUT, {}, tasks.OUTPUT, traits=traits)]
         )
 
+    async def describe_offline(self, document: Document | None) -> Description | None:
+        return await self.describe(document)
+
     async def check(self) -> None:
         """The agent must have a card that we can use."""
         await Peer(self._client, Invocation({}, {}), {}).client(self.config.base_url)

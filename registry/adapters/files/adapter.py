@@ -49,6 +49,9 @@ class FilesAdapter(Adapter[FilesConfig]):
         plain = ["FTP sends the password and the files unencrypted. Prefer ftps:// or sftp://."]
         return Description(tools.describe(self.config), warnings=plain if kind == "ftp" else [])
 
+    async def describe_offline(self, document: Document | None) -> Description | None:
+        return Description(tools.describe(self.config))
+
     async def check(self) -> None:
         await self._pool.run(lambda store, _: store.check(), CHECK_SECONDS)
 

@@ -163,7 +163,13 @@ class _Mapped:
             return "Its parameters do not fit the tool's mapping."
 
     async def describe(self, document: Document | None) -> Description:
-        description = await self._beneath.describe(self._own, document)
+        return self.__mapped(await self._beneath.describe(self._own, document))
+
+    async def describe_offline(self, document: Document | None) -> Description | None:
+        description = await self._beneath.describe_offline(self._own, document)
+        return description and self.__mapped(description)
+
+    def __mapped(self, description: Description) -> Description:
         if not self.__mapping:
             return description
         filters = any("without" in vars(each) for each in self._beneath.__mro__ if each is not Adapter)

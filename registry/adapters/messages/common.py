@@ -60,6 +60,9 @@ class MessageAdapter(Adapter[M]):
     async def describe(self, document: Document | None) -> Description:
         return Description([self.tool()])
 
+    async def describe_offline(self, document: Document | None) -> Description | None:
+        return await self.describe(document)
+
     def message(self, invocation: Invocation) -> JSON:
         """The parameters, judged again by this destination's own allowlist, which an environment may narrow."""
         if problems := self.vet(self.config.operation(), invocation.params):

@@ -56,8 +56,15 @@ class QueueAdapter(Adapter[QueueConfig]):
                 await asyncio.to_thread(target.addresses, self.limits)
         except (BadConfig, Permanent) as bad:
             raise BadConfig(f"url: {bad}") from None
+        return self._description(redis=bool(target.redis))
+
+    async def describe_offline(self, document: Document | None) -> Description | None:
+        url = self.config.url
+        return self._description(redis=isinstance(url, str) and bool(urls.parse(url).redis))
+
+    def _description(self, *, redis: bool) -> Description:
         for name, message in self.config.messages.items():
-            if target.redis and message.exchange:
+            if redis and message.exchange:
                 raise BadConfig(f"messages.{name}: Redis has no exchanges. Name a `queue`.")
         return Description([_tool(name, message) for name, message in self.config.messages.items()])
 

@@ -51,6 +51,9 @@ class XmlRpcAdapter(HttpAdapter[XmlRpcConfig]):
                 methods |= await self._listed(patterns, declared)
         return Description(tools.specs(methods))
 
+    async def describe_offline(self, document: Document | None) -> Description | None:
+        return None if any("*" in key for key in self.config.methods) else await self.describe(document)
+
     async def preview(self, invocation: Invocation) -> Preview:
         preview = self._client.preview(_request(invocation, lambda name: f"SECRET.{name}"), invocation)
         return replace(preview, summary=f"{preview.summary} {invocation.operation['method']}")

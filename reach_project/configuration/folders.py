@@ -1,0 +1,47 @@
+"""Which files of a folder hold its configuration, and which its tests."""
+
+import re
+from pathlib import Path
+
+from registry.adapters.base import BadConfig
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_SECTION = re.compile(rb"(?m)^(\xef\xbb\xbf)?(connectors|roles|agents):")
+
+
+def configuration_files(folder: Path) -> list[Path]:
+    """The files directly in the folder. Some may turn out to be the documents of connectors."""
+    for entry in _entries(folder):
+        if entry.is_dir():
+            _refuse_configuration_below(entry, folder)
+    return [file for file in _files(folder) if not file.stem.lower().endswith((".test", ".schema"))]
+
+
+def test_files(folder: Path) -> list[Path]:
+    return [file for file in _files(folder) if file.stem.lower().endswith(".test")]
+
+
+def _files(folder: Path) -> list[Path]:
+    """An editor's backup has another ending, as in `a.yaml~` or `a.yaml.bak`."""
+    entries = _entries(folder)
+    for entry in entries:
+        if entry.suffix.lower() == ".txt" and entry.stem.lower().endswith(_SUFFIXES):
+            raise BadConfig(f"{entry.name} would not be read. Take `.txt` off its name, or move it away.")
+    return [entry for entry in entries if entry.suffix.lower() in _SUFFIXES and not entry.is_dir()]
+
+
+def _entries(folder: Path) -> list[Path]:
+    """Without what is hidden, and the lock files of editors."""
+    try:
+        return sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "~")))
+    except OSError as error:
+        raise BadConfig(f"Cannot read {folder}: {error.strerror}.") from None
+
+
+def _refuse_configuration_below(subfolder: Path, folder: Path) -> None:
+    """Subfolders are for documents. A team's file in one would be left out in silence."""
+    for file in sorted(subfolder.rglob("*.y*ml")):
+        name = file.relative_to(folder)
+        is_hidden = any(part.startswith(".") for part in name.parts)
+        if not is_hidden and file.is_file() and _SECTION.search(file.read_bytes()):
+            raise BadConfig(f"{name} looks like configuration, but subfolders are not read. Move it up, or away.")

@@ -1,0 +1,1 @@
+"""`reach test`: files of calls with their expected decisions."""
