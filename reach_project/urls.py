@@ -8,6 +8,7 @@ urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
     path("admin/", include("reach_project.login.urls")),
     path("admin/", admin.site.urls),
+    path("me/", include("reach_project.me.urls")),
     path("", include("reach_project.signin.urls")),
     path("", include("audit.urls")),
 ]

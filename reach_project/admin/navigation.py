@@ -44,6 +44,8 @@ SECTIONS = [
     (
         _("Activity"),
         [
+            ("signin.connection", _("Connected people"), "person_check"),
+            ("permissions.linkedaccount", _("Linked accounts"), "account_circle"),
             ("permissions.session", _("Sessions"), "timer"),
             ("gateway.call", _("Calls"), "swap_horiz"),
             ("audit.event", _("Audit log"), "history"),

@@ -17,8 +17,22 @@ connectors:
     url: sqlite:////srv/data/newsletter.db   # under REACH_FILE_ROOTS; or postgresql://..., mysql://...
     tables:
       subscriber: {allow: [select, delete], hide: [unsubscribe_code]}
+  wiki:
+    type: rest
+    description: A system in which each person has their own account
+    base_url: http://127.0.0.1:8002       # the demo puts a free port here
+    auth:                                 # each call goes with the token of the person that it is for
+      type: user_oauth2
+      authorize_url: http://127.0.0.1:8002/authorize
+      token_url: http://127.0.0.1:8002/token
+      client_id: reach
+    operations:
+      myDrafts: {path: /drafts, description: The drafts that only you can see}
 
 roles:
+  employee:
+    grants:
+      - tools: [wiki.myDrafts]
   support:
     description: Answers customers
     grants:                               # what no grant names is denied, such as shop.exportCustomers
@@ -34,3 +48,7 @@ agents:
   helpdesk:
     description: The support assistant
     roles: [support]
+  assistant:
+    description: What employees use from their own editor
+    roles: [employee]
+    sign_in: {groups: [support-team]}

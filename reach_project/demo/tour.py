@@ -8,7 +8,7 @@ from django.conf import settings
 
 from audit import exactjson
 from gateway.domain.states import OPEN, Status
-from reach_project.demo.company import AGENT, STAFF, Company
+from reach_project.demo.company import AGENT, EMPLOYEE, STAFF, Company
 from registry.adapters.base import JSON
 
 DENTED = "The customer says that the machine arrived dented."
@@ -23,7 +23,7 @@ WAITING = {REFUND: "a refund of 120 waits for a person", DELETE: "so does a dele
 WORDS = {200: "allowed", 202: "held", 403: "denied"}
 
 
-def run(address: str, shop_url: str, company: Company, say: Callable[[str], None]) -> None:
+def run(address: str, shop_url: str, editor_url: str, company: Company, say: Callable[[str], None]) -> None:
     """Returns once a person has decided the refund."""
     say(f"Agent-Reach is ready at {address}, in front of a sample shop at {shop_url}. Ctrl-C stops both.")
     say(f"Its configuration, to copy: {company.file}\n")
@@ -43,8 +43,10 @@ def run(address: str, shop_url: str, company: Company, say: Callable[[str], None
         call = calls[REFUND]
         held = call["status"] == Status.PENDING_APPROVAL
         say(f"\nApprove the refund: {call['approval']['url']}" if held else f"\n{settings.REACH_PUBLIC_URL}/admin/")
-        for name, password in company.passwords.items():
-            say(f"  login: {name}  password: {password}  ({', '.join(STAFF[name])})")
+        for name, groups in STAFF.items():
+            say(f"  login: {name}  password: {company.passwords[name]}  ({', '.join(groups)})")
+        say(f"\nBe an employee, in a private window: {editor_url} plays her editor. Yours can use {address}/mcp")
+        say(f"  login: {EMPLOYEE}  password: {company.passwords[EMPLOYEE]}  (not staff)")
         if held and (ended := _wait(http, call)):
             verdict = "Approved, and run once" if ended["status"] == Status.SUCCEEDED else f"Ended as {ended['status']}"
             say(f"\n{verdict}. The agent got: {_gist(ended)}")

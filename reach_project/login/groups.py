@@ -23,6 +23,7 @@ _VIEWED = (
     "registry.tool",
     "registry.schemaversion",
     "permissions.session",
+    "permissions.linkedaccount",
     "permissions.access",
     "permissions.explanation",
     "gateway.call",
@@ -41,7 +42,7 @@ RIGHTS: dict[str, set[str]] = {
     staff.SECURITY: {
         *_to("view", *_VIEWED),
         *_to("add", *_MANAGED, "signin.allowedaddress"),
-        *_to("change", *_MANAGED, "registry.tool", "permissions.session"),
+        *_to("change", *_MANAGED, "registry.tool", "permissions.session", "permissions.linkedaccount"),
         *_to("delete", *_MANAGED, "signin.allowedaddress"),
         "gateway.settle_call",
         "audit.export_event",

@@ -70,11 +70,11 @@ def local_only(view: Callable[..., Any]) -> Callable[..., Any]:
     return login_required(checked)
 
 
-def change_password(request: HttpRequest) -> HttpResponse:
-    """The admin's own page. It checks the old password, so it is throttled too."""
+def change_password(request: HttpRequest, page: Callable[..., Any] | None = None) -> HttpResponse:
+    """Serves `page`, or the admin's own. It checks the old password, so it is throttled too."""
     if request.method != "GET" and not attempts.within("change_password", request):
         return too_many(request)
-    response = admin.site.password_change(request)
+    response: HttpResponse = (page or admin.site.password_change)(request)
     if response.status_code == 302:
         name = request.user.get_username()
         events.record("user.password_changed", actor=request.user, name=name, address=address_of(request))

@@ -13,7 +13,7 @@ from tests.harness import log_in
 from tests.needs import require
 from tests.stack import Stack, wait_for
 
-READY = r"(?s)is ready at (http://[\d.:]+).*login: ben"
+READY = r"(?s)is ready at (http://[\d.:]+).*login: cara"
 REFUND = {"method": "POST", "path": "/orders/1002/refunds", "status": 201}
 REAL_SETTINGS = {"DATABASE_URL": "not a URL", "BROKER_URL": "not a URL", "REACH_SIGNING_KEY": "not a key"}
 
@@ -40,7 +40,7 @@ def test_the_demo_makes_four_calls_in_its_own_home_and_only_one_reaches_the_shop
     ]
     assert seen(demo) == [{"method": "GET", "path": "/orders/1002", "status": 200}]
     assert [path.name for path in demo.home.iterdir()] == ["demo"]
-    assert len(demo.log.splitlines()) <= 24
+    assert len(demo.log.splitlines()) <= 27
 
 
 def test_the_printed_curl_lines_work(demo):
@@ -50,6 +50,21 @@ def test_the_printed_curl_lines_work(demo):
     tools, call = map(exactjson.loads, re.split(rb'(?<=})\s*(?={"id")', out))
     assert "shop.getOrder" in [tool["name"] for tool in tools["results"]]
     assert call["result"] == {"id": 2, "name": "Tomas Okafor", "email": "tomas@example.com"}
+
+
+def test_an_employee_signs_in_links_her_account_and_the_wiki_sees_her(demo, browser):
+    editor = re.search(r"private window: (\S+)", demo.log)[1]
+    page = log_in(browser, editor, "cara", re.search(r"login: cara +password: (\S+)", demo.log)[1])
+    page.get_by_role("button", name="Allow").click()
+    page.wait_for_url("**/me/accounts/wiki/**")
+    assert "wiki saw" not in demo.log
+
+    page.get_by_role("button", name="Allow").click()
+    page.get_by_role("link", name="Authorize").click()
+
+    page.get_by_text("assistant now acts as you in wiki").wait_for()
+    wait_for(lambda: "How we answer complaints" in demo.log, "her drafts")
+    assert "wiki saw  GET /drafts as cara.novak" in demo.log
 
 
 def test_after_a_kill_the_printed_link_and_login_approve_a_refund_and_then_a_delete(demo, browser):

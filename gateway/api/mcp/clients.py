@@ -24,6 +24,8 @@ def settings_for(token: str | None) -> list[tuple[str, str, str]]:
         bridge["args"] += ["--header", "Authorization:${REACH_BEARER}"]
         bridge["env"] = {"REACH_BEARER": bearer}
         toml += f'\nhttp_headers = {{ Authorization = "{bearer}" }}'
+    else:
+        toml += "\n# codex mcp login reach"
     return [
         ("Claude Code", _("in a terminal"), shlex.join(command)),
         ("Cursor", "~/.cursor/mcp.json", _file("mcpServers", server)),

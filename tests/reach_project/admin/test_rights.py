@@ -80,6 +80,10 @@ def named_patterns(patterns):
             yield pattern
 
 
+def row_of(world, app, model):
+    return world.more.get(f"{app}_{model}") or getattr(world, model)
+
+
 def address(pattern, world):
     name = f"admin:{pattern.name}"
     if pattern.name in ("app_list", "view_on_site"):
@@ -93,8 +97,7 @@ def address(pattern, world):
     }
     rows = []
     if pattern.pattern.regex.groups:
-        app, model = pattern.name.split("_")[:2]
-        rows = [(world.more.get(f"{app}_{model}") or getattr(world, model)).pk]
+        rows = [row_of(world, *pattern.name.split("_")[:2]).pk]
     return reverse(name, args=rows) + queries.get(pattern.name, "")
 
 
@@ -144,7 +147,7 @@ def test_every_action_is_offered_to_exactly_those_in_the_table(world, people, rf
             table = ACTIONS.get(model._meta.label_lower.replace(".", "_"), {})
             assert set(pages.get_actions(request)) == {name for name, who in table.items() if key in who}
             for name in (name for name, who in table.items() if key not in who):
-                pk = getattr(world, model._meta.model_name).pk
+                pk = row_of(world, model._meta.app_label, model._meta.model_name).pk
                 form = {"action": name, "_selected_action": pk, "shown": pk, "risk": "read", "name": "x", "post": "yes"}
                 client.post(url(model), form | {"index": 0})
     assert state() == before
