@@ -21,6 +21,7 @@ from permissions.models import Session
 from permissions.services import set_roles
 from registry import services
 from tests.approvals.conftest import deliver
+from tests.gateway.identity.test_delegation import Courier, agents  # noqa: F401
 from tests.harness import events, work
 from tests.permissions.conftest import provider  # noqa: F401
 from tests.system import CLOSE
@@ -295,6 +296,26 @@ def test_a_verified_session_is_renewed_with_a_fresh_jwt(agent, provider):  # noq
         reach.call("erp.getOrder", {"id": 7})
 
     assert [event["user"] for event in events("session.continued")] == ["u-17"]
+
+
+def test_a_delegation_opens_one_session_and_never_a_second(agents, company, network, web, erp):  # noqa: F811
+    company.grant("b", "erp.getOrder")
+
+    def deliver(invocation):
+        http = httpx.Client(transport=network)
+        reach = Client(web.url, "b", agents["b"].secret, delegation=invocation.delegation, http=http)
+        reach.call("erp.getOrder", {"id": 7})
+        reach.session.token = "ended"
+        try:
+            reach.call("erp.getOrder", {"id": 8})
+        except client.AuthenticationFailed:
+            return "stopped"
+
+    Courier.deliver = deliver
+
+    assert agents["a"].call("to.b")["result"] == "stopped"
+    assert [seen.path for seen in erp.seen] == ["/orders/7"]
+    assert Session.objects.get(parent__isnull=False).user == "ana"
 
 
 def test_slips_in_setting_up_name_their_cause(agent, web, monkeypatch):
