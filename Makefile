@@ -40,6 +40,8 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	@# .ci/client checks these two modules, where their frameworks are installed.
+	cd clients/python && ../../$(BIN)/mypy --exclude '/(langgraph|openai_agents)\.py$$'
 	$(BIN)/lint-imports
 	$(BIN)/python manage.py check --fail-level WARNING
 	$(BIN)/python manage.py makemigrations --check --dry-run
@@ -65,3 +67,5 @@ messages: install
 lock:
 	$(UV) pip compile pyproject.toml --all-extras --universal --python-version 3.11 --no-header --no-annotate \
 		--format requirements.txt --quiet --output-file requirements.lock $(ARGS)
+	cd clients/python && $(UV) pip compile pyproject.toml --all-extras --group ci --universal --python-version 3.11 \
+		--no-header --no-annotate --format requirements.txt --quiet --output-file frameworks.lock $(ARGS)
