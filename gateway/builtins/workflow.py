@@ -32,7 +32,7 @@ from permissions.claims import condition_reads_omitted
 from permissions.conditions import Unevaluable, compiled
 from permissions.live import Caller, Policy
 from permissions.verdicts import Denied
-from registry.adapters.base import JSON, Description, Document, Invocation, Preview, Risk, ToolSpec, Traits
+from registry.adapters.base import JSON, NO_NEXT, Description, Document, Invocation, Preview, Risk, ToolSpec, Traits
 from registry.settings import ShortName
 
 PATIENCE = transitions.START_WITHIN.total_seconds()
@@ -104,10 +104,11 @@ class _Run:
         }
         self.earlier: dict[str, Call] = {}
         self.taken: dict[str, str] = {}  # The names of the steps, by the ids of the calls that answered them.
+        self.notices: list[str] = []
 
     async def to_the_end(self) -> Outcome:
         policy = self.gateway.policy
-        outcome = replace(await self._go(), steps=self.taken)
+        outcome = replace(await self._go(), steps=self.taken).noting(*self.notices)
         if outcome.status == Status.RUNNING:
             return outcome
         return replace(outcome, sources=await self.gateway.orm(_sources, policy, self.request.caller, list(self.taken)))
@@ -162,6 +163,8 @@ class _Run:
 
         if answer.status == Status.SUCCEEDED:
             self.results[step.name] = answer.result
+            if answer.next or NO_NEXT in answer.notices:
+                self.notices.append(f"Its step {step.name} read one page, and the system has more.")
             return None
         if answer.status in OPEN:
             where = f" A person decides it at {answer.approval['url']}." if answer.approval else ""

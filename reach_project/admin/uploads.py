@@ -3,6 +3,7 @@
 import tempfile
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -29,7 +30,7 @@ def document_from(upload: "UploadedFile[Any]", entry: str, adapter: AdapterClass
                 Path(folder, name).write_bytes(upload.read())
         except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, UnicodeError):
             raise BadConfig(_("%s cannot be read. A zip must be whole and have no password.") % name) from None
-        return adapter.collect(Path(folder, name), limits)
+        return adapter.collect(Path(folder, name), replace(limits, document_root=Path(folder)))
 
 
 def _too_large(name: str) -> BadConfig:

@@ -17,7 +17,7 @@ from permissions import overlaps, signing
 from permissions import services as permissions
 from permissions.models import Grant, GrantedTool, Role
 from permissions.rules import Rules
-from reach_project.configuration import differences, lockfile, omissions, revocations, selecting, state
+from reach_project.configuration import deferring, differences, lockfile, omissions, revocations, selecting, state
 from reach_project.configuration.differences import summarise
 from reach_project.configuration.reading import (
     AGENT_DUTIES,
@@ -70,8 +70,12 @@ def apply(
     narrowed, stopped = omissions.narrowed_patterns(left), omissions.stopped()
     if prune and before:
         _prune(wanted)
+    awaiting = deferring.awaiting_secret(described)
     for name, entry in wanted.connectors.items():
         key = ("connectors", name)
+        if name in awaiting:
+            entry = replace(entry, tools={})
+            outcome.warnings.append(deferring.warning(name))
         save = partial(_save, name, entry, described=described[name], accept_breaking=accept_breaking)
         notes[key] = _connector(name, entry, save, applied.get(key, {}), outcome.warnings)
     # Before the grants, whose scenes and tenants are checked against those that agents have.
@@ -82,7 +86,8 @@ def apply(
     tools = list(Tool.objects.filter(removed=False).only("name", "risk", "tags"))
     for name, role in roles.items():
         with _unless_waiting():
-            grants, selections = expanded(wanted.roles[name].grants, tools, selected_before[name], accept_new_tools)
+            grants = deferring.applicable(wanted.roles[name].grants, awaiting, tools)
+            grants, selections = expanded(grants, tools, selected_before[name], accept_new_tools)
             places |= _grants(role, grants)
         selected[name] = [selection.stored for selection in selections.values()]
         notes["roles", name] = _report_selections(selections, outcome.warnings)

@@ -248,7 +248,7 @@ def _connector(name: str, value: Any, folder: Path, embedded: Any) -> ConnectorE
             document = _embedded(entry, embedded, f"documents.{name}")
         else:
             path = str((folder / entry).absolute())
-            document = _collected(adapter, Path(path), f"{place}.{key}")
+            document = _collected(adapter, Path(path), folder, f"{place}.{key}")
     _refuse_blanks(given, _CONNECTOR_GUARDS, place)
     tools = _mapping(given.get("tools"), f"{place}.tools")
     for tool, item in tools.items():
@@ -264,11 +264,11 @@ def _connector(name: str, value: Any, folder: Path, embedded: Any) -> ConnectorE
     )
 
 
-def _collected(adapter: AdapterClass, path: Path, place: str) -> Document:
+def _collected(adapter: AdapterClass, path: Path, folder: Path, place: str) -> Document:
     if ":/" in str(path):
         raise BadConfig(f"{place}: expected a file, not a URL. Download the document and name its path.")
     with placed(place):
-        return adapter.collect(path, importing.limits())
+        return adapter.collect(path, replace(importing.limits(), document_root=folder))
 
 
 def _embedded(entry: str, value: Any, place: str) -> Document:

@@ -59,6 +59,7 @@ class Limits:
     home: Path | None = None  # The gateway's own data, which none may.
     own_database: Mapping[str, Any] = field(default_factory=dict)  # How the gateway connects to it, as libpq keywords.
     own_broker: str = field(default="", repr=False)  # The URL of the gateway's own broker, with its password.
+    document_root: Path | None = None  # How far above its own folder a document's references may reach.
 
 
 @dataclass(frozen=True)
@@ -261,7 +262,7 @@ class Adapter(ABC, Generic[C]):
 
     @classmethod
     def collect(cls, path: Path, limits: Limits) -> Document:
-        """Read a document and the files it refers to, never leaving its folder. Raises `BadConfig`."""
+        """Read a document and the files it refers to, within its folder or `limits.document_root`. Raises `BadConfig`."""
         raise BadConfig("This type of connector takes no document.")
 
     @classmethod

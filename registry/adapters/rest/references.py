@@ -28,7 +28,7 @@ def locate(reference: str, file: str) -> tuple[str, str]:
         target = unquote(target)
         file = posixpath.normpath(posixpath.join(posixpath.dirname(file), target))
         if re.search(r"^[A-Za-z][\w+.-]*:|[\\\x00]", target) or file.split("/")[0] in ("", ".."):
-            raise BadConfig(f"The reference {reference} leaves the document's folder.")
+            raise folders.LeavesFolder(f"The reference {reference} leaves the document's folder.")
     return file, unquote(pointer)
 
 
@@ -36,7 +36,7 @@ def collect(path: Path, limits: Limits) -> Document:
     def refers_to(name: str, data: bytes) -> set[str]:
         return {locate(reference, name)[0] for reference in set(_references(documents.parse(data, name, limits)))}
 
-    return folders.collect(path, limits, refers_to)
+    return folders.collect(path, limits, refers_to, (".json", ".yaml", ".yml"))
 
 
 def alone(name: str, data: bytes, limits: Limits) -> Document:

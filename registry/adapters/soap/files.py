@@ -73,9 +73,12 @@ def imports(root: Element, file: str) -> Iterator[tuple[Element, str]]:
         elif location:
             name = posixpath.normpath(posixpath.join(posixpath.dirname(file), location))
             if re.search(r"[\\\x00]", name) or name.split("/")[0] in ("", ".."):
-                raise BadConfig(f"{file}: the import of {location} leaves the document's folder.")
+                raise folders.LeavesFolder(f"{file}: the import of {location} leaves the document's folder.")
             yield node, name
 
 
 def collect(path: Path, limits: Limits) -> Document:
-    return folders.collect(path, limits, lambda name, data: {to for _, to in imports(read(data, name), name) if to})
+    def refers_to(name: str, data: bytes) -> set[str]:
+        return {target for _, target in imports(read(data, name), name) if target}
+
+    return folders.collect(path, limits, refers_to, (".wsdl", ".xsd", ".xml"))

@@ -5,6 +5,7 @@ import copy
 
 import pytest
 
+from registry import services
 from registry.adapters.base import NO_NEXT
 from tests.gateway.api.mcp_wire import Wire, text
 from tests.harness import work
@@ -151,3 +152,13 @@ def test_a_text_that_holds_json_is_exact_unless_something_reads_its_fields(compa
     assert plain.call("erp.getFile", {"name": "a"})["result"] == file
     assert plain.call("erp.getFile", {"name": "a"}, fields=["name"])["result"] == {"name": "Ana"}
     assert limited.call("erp.getFile", {"name": "a"})["result"] == {"name": "Ana"}
+
+
+def test_a_workflow_says_when_a_step_read_only_one_page(company, paged):
+    paged.reply = lambda seen: page("page=2", **{"Content-Type": "text/plain"})
+    flow = {"steps": [{"name": "orders", "tool": "shop.listOrders"}], "result": "steps.orders[0].id"}
+    services.save_connector("flows", "workflow", {"workflows": {"first": flow}}, {}, by="operator")
+
+    answer = company.agent("flows.first", "shop.listOrders").call("flows.first", mode="sync")
+
+    assert (answer["result"], answer["notices"]) == (1, ["Its step orders read one page, and the system has more."])

@@ -1,9 +1,14 @@
 import asyncio
 import csv
+import shutil
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 
+from reach_project.admin.uploads import document_from
+from reach_project.configuration.reading import read_file
 from registry.adapters.base import BadConfig, Limits
 from registry.adapters.documents import parse
 from registry.adapters.rest.adapter import RestAdapter
@@ -206,3 +211,42 @@ def test_a_bad_document_is_refused_with_its_cause(cause):
     with pytest.raises(BadConfig, match=rf"a\.yaml: .*{cause}") as refusal:
         parse(BAD_YAML[cause], "a.yaml", Limits())
     assert "hunter2" not in str(refusal.value)
+
+
+def test_reach_yaml_and_a_zip_let_a_reference_reach_up_to_their_own_folder(tmp_path):
+    project = tmp_path / "project"
+    (project / "common").mkdir(parents=True)
+    (project / "common/Error.yaml").write_text("properties: {code: {$ref: '../spec/code.json'}}")
+    write_api(project / "spec", "../common/Error.yaml").with_name("code.json").write_text('{"type": "integer"}')
+    (project / "reach.yaml").write_text("connectors: {erp: {openapi: spec/api.yaml}}")
+    archive = Path(shutil.make_archive(tmp_path / "upload", "zip", project))
+
+    document = read_file(project / "reach.yaml").connectors["erp"].document
+
+    assert document == document_from(SimpleUploadedFile("a.zip", archive.read_bytes()), "spec/api.yaml", RestAdapter)
+    (spec,) = asyncio.run(adapter().describe(document)).tools
+    assert accepts(spec, {"body": {"code": 1}}) and not accepts(spec, {"body": {"code": "a"}})
+
+
+@pytest.mark.parametrize(
+    ("reference", "cause"),
+    [
+        ("../../out.yaml", "leaves"),
+        ("../.private/a.yaml", "hidden"),
+        (".env", "hidden"),
+        ("../link.yaml", "hidden"),
+        ("../token.txt", "only .json"),
+        ("../home/keys.json", "gateway's home"),
+    ],
+)
+def test_a_reference_reaches_no_other_file_of_the_operator(tmp_path, reference, cause):
+    project = tmp_path / "project"
+    project.mkdir()
+    entry = write_api(project / "spec", reference)
+    (project / "link.yaml").symlink_to(project / ".secrets.yaml")
+    target = (entry.parent / reference).resolve()
+    target.parent.mkdir(exist_ok=True)
+    target.write_text("type: string")
+
+    with pytest.raises(BadConfig, match=cause):
+        RestAdapter.collect(entry, Limits(document_root=project, home=project / "home"))

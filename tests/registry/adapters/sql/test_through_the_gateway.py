@@ -97,3 +97,26 @@ def test_the_admins_form_makes_a_connector_before_it_has_its_password(company, c
     assert Connector.objects.filter(name="bank").exists(), page.text
     services.set_connector_secret(Connector.objects.get(), "password", PASSWORD, by="operator")
     assert [tool.name for tool in Tool.objects.all()] == ["bank.account_select"]
+
+
+@pytest.mark.parametrize("grant", ["tools: [bank.account_select]", "select: {connector: bank}", "select: {risk: read}"])
+def test_a_file_with_a_grant_applies_before_its_connector_has_a_password(company, postgresql, tmp_path, grant):
+    text = f"""
+connectors:
+  bank:
+    type: sql
+    url: "{make_accounts(postgresql).url}"
+    password: {{secret: password}}
+    tables: {{account: {{}}}}
+    tools: {{account_select: {{returns: [rows.id]}}}}
+roles:
+  helpdesk: {{grants: [{{{grant}}}]}}
+"""
+    first = apply_yaml(tmp_path, text)
+    assert "`reach connector secret bank NAME`, and apply again" in " ".join(first.warnings)
+
+    services.set_connector_secret(Connector.objects.get(name="bank"), "password", PASSWORD, by="operator")
+    second = apply_yaml(tmp_path, text)
+
+    assert second.warnings == []
+    assert company.agent().call("bank.account_select", {"where": {"id": 1}})["result"] == {"rows": [{"id": 1}]}
