@@ -43,11 +43,9 @@ def applicable(grants: list[GrantEntry], awaiting: Collection[str], tools: Seque
 
 def _narrowed(selector: Selector, awaiting: Collection[str], tools: Sequence[Tool]) -> Selector | None:
     connectors = [name for name in selector.connector if name not in awaiting]
-    if connectors:
-        could_match = True
-    else:  # Without `connector`, it may be meant for the tools that are still to come.
-        could_match = not selector.connector and bool(selector.matches(tools))
-    if not could_match:
+    if selector.connector and not connectors:
+        return None
+    if not selector.connector and not selector.matches(tools):  # It may be meant for the tools that are still to come.
         return None
     but = [name for name in selector.but if not _is_of(name, awaiting)]
     return selector.model_copy(update={"connector": connectors, "but": but})

@@ -262,7 +262,7 @@ class Adapter(ABC, Generic[C]):
 
     @classmethod
     def collect(cls, path: Path, limits: Limits) -> Document:
-        """Read a document and the files it refers to, within its folder or `limits.document_root`. Raises `BadConfig`."""
+        """Read a document and its files, within its folder or `limits.document_root`. Raises `BadConfig`."""
         raise BadConfig("This type of connector takes no document.")
 
     @classmethod
