@@ -37,7 +37,7 @@ class Company:
 def set_up(shop: Shop, wiki_url: str) -> Company:
     os.environ["REACH_FILE_ROOTS"] = root = str(shop.database.parent)  # For the processes that start after this.
     settings.REACH_FILE_ROOTS = [root]
-    for name in ("reach.yaml", "shop.yaml"):
+    for name in ("reach.yaml", "shop.yaml", "reach.test.yaml", "reach.lock"):
         example = Path(__file__).with_name(name).read_text().replace(EXAMPLE_DATABASE, str(shop.database))
         (settings.REACH_HOME / name).write_text(example.replace(EXAMPLE_URL, shop.url).replace(EXAMPLE_WIKI, wiki_url))
     file = settings.REACH_HOME / "reach.yaml"
