@@ -197,6 +197,8 @@ def renew(session: Session, token: str, claims: JSON | None, until: datetime) ->
 
 def user_claims(caller: Caller) -> JSON:
     """The claims of the JWT that proved the session's user. A delegated session gets them from its ancestors."""
+    if caller.client:  # A signed-in user has no JWT. They have an account here, and `user` is its name.
+        return {}
     if caller.claims or not caller.chain:
         return caller.claims or {}
     session = Session.objects.get(pk=caller.id)

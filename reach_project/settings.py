@@ -196,6 +196,8 @@ ACCOUNT_RATE_LIMITS = {
     "login": None,  # Only failures count, so an office behind one address can all log in at nine.
     "oidc": "60/m/ip",
     "client_registration": "20/m/ip,200/h/ip,2000/h/key",
+    "consent": "30/m/user",
+    "refresh": "30/m/key",  # The key is a connection. Each refresh is an event.
     "client_document": "20/m/ip",
     "failure_events": "10/m/ip,60/m/key",  # One key for all. Failures past this are counted instead.
 }

@@ -81,8 +81,7 @@ def ask(call: Authorized) -> Held:
         connector_id=call.tool.connector.id,
         agent_id=caller.agent_id,
         user=caller.user,
-        # A signed-in user has an account here, and `user` is its name.
-        aliases=[] if caller.client else eligibility.aliases(sessions.user_claims(caller)),
+        aliases=eligibility.aliases(sessions.user_claims(caller)),
         quorum=settings.quorum if allowed.hold else 0,
         announced=allowed.confirm,  # Staff hear of it once it is theirs to decide.
         reminded=allowed.confirm,

@@ -16,9 +16,9 @@ ON CONFLICT (name) DO UPDATE SET count = flood.count + 1
 """
 
 
-def within(limit: str, request: HttpRequest) -> bool:
+def within(limit: str, request: HttpRequest, key: str = "all") -> bool:
     """Count the request against one of ACCOUNT_RATE_LIMITS, whatever its method."""
-    return bool(ratelimit.consume(request, app="allauth.account", action=limit, key="all", limit_get=True))
+    return bool(ratelimit.consume(request, app="allauth.account", action=limit, key=key, limit_get=True))
 
 
 def account_named(typed: object) -> str:

@@ -11,14 +11,15 @@ from django.utils.translation import gettext as _
 from reach_project.login.pages import refuse
 
 OWN_PAGE = "/me/"
+SHARED = ("/admin/login/", "/admin/account/", "/admin/language/")
 
 
 class StaffMiddleware(MiddlewareMixin):
     def process_view(self, request: HttpRequest, view: Callable[..., Any], *args: Any) -> HttpResponse | None:
         """The admin itself would send them to the login page, which would send them back."""
-        page = request.resolver_match
-        if not page or page.namespace != "admin" or not request.user.is_authenticated or request.user.is_staff:
+        for_staff = request.path.startswith("/admin/") and not request.path.startswith(SHARED)
+        if not for_staff or not request.user.is_authenticated or request.user.is_staff:
             return None
-        if page.url_name == "index":
+        if request.path == "/admin/":
             return redirect(OWN_PAGE)
         return refuse(request, _("This page is for staff."), 403)

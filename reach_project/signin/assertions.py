@@ -36,19 +36,22 @@ _verifier = Verifier()
 
 def exchange(request: HttpRequest, registration: Registration, assertion: str, scope: str) -> JSON:
     """The answer with a token. It has no refresh token, so the provider is asked each time. Raises `SessionRefused`."""
-    if settings.REACH_OIDC is None:
+    provider = settings.REACH_OIDC
+    if provider is None:
         raise SessionRefused("Assertions need an identity provider: REACH_OIDC_ISSUER.", "unsupported_grant_type")
     if clients.is_public(registration):
         raise SessionRefused("An assertion is accepted only from a client with a secret.", "unauthorized_client")
     claims = _verify(request, registration, assertion)
-    groups = people.groups_in(claims, settings.REACH_OIDC.group_claim)
+    if provider.group_claim in omitted(claims):
+        raise _refused("leaves out the person's groups, and names them in _claim_names")
+    groups = people.groups_in(claims, provider.group_claim)
     agent, token = _choose(groups, str(claims.get("scope", "")), scope), secrets.generate(TOKEN_PREFIX)
 
     with transaction.atomic():
         lock_policy()
         if not cache.add(f"signin.jti:{claims['jti']}", True, MAX_SECONDS + 60):
             raise _refused("was used before")
-        person, client = people.find_or_add(settings.REACH_OIDC, claims), clients.client_of(registration)
+        person, client = people.find_or_add(provider, claims), clients.client_of(registration)
         # A session whose token is about to expire is continued. Another may be in use on the person's other device.
         due = timezone.now() - timedelta(seconds=settings.REACH_SIGN_IN_TOKEN_SECONDS * 0.8)
         own = connections.live(person).filter(registration_id=registration.pk, grant_id=None, session__agent=agent)
@@ -78,23 +81,22 @@ def _verify(request: HttpRequest, registration: Registration, assertion: str) ->
         raise _refused("may last an hour at most")
     if "cnf" in claims:
         raise _refused("is bound to a key, which this gateway cannot check")
-    if settings.REACH_OIDC.group_claim in omitted(claims):
-        raise _refused("leaves out the person's groups, and names them in _claim_names")
     resources = claims.get("resource", [])
     server.check_resources(resources if isinstance(resources, list) else [resources])
     return claims
 
 
 def _provider(request: HttpRequest) -> IdentityProvider:
-    def discover() -> tuple[str, str]:
-        found = oidc.Provider(request).get_oauth2_adapter(request).openid_config
-        return found["issuer"], found["jwks_uri"]
-
-    try:
-        issuer, jwks_url = cache.get_or_set(f"signin.provider:{settings.REACH_OIDC.issuer}", discover, 3600)
-    except (oidc.Unfit, RequestException):
-        raise SessionRefused("The identity provider cannot be reached.", "temporarily_unavailable") from None
-    return IdentityProvider(issuer=issuer, audience=settings.REACH_PUBLIC_URL, jwks_url=jwks_url)
+    provider = oidc.Provider(request)
+    key = f"signin.provider:{provider.oidc.issuer}"
+    found = cache.get(key)
+    if found is None:
+        try:
+            found = provider.get_oauth2_adapter(request).openid_config
+        except (oidc.Unfit, RequestException):
+            raise SessionRefused("The identity provider cannot be reached.", "temporarily_unavailable") from None
+        cache.set(key, found, 3600)
+    return IdentityProvider(issuer=found["issuer"], audience=settings.REACH_PUBLIC_URL, jwks_url=found["jwks_uri"])
 
 
 def _choose(groups: list[str], *scopes: str) -> Agent:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, cast
+from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 from allauth.idp.oidc.internal.oauthlib.utils import get_validator_context
@@ -25,7 +25,8 @@ from oauthlib.oauth2 import OAuth2Error
 from gateway.discovery.tool_listing import ToolListing
 from permissions import snapshot
 from permissions.sessions import SessionRefused
-from reach_project.login import accounts, headers, oidc
+from reach_project.login import accounts, attempts, headers, oidc
+from reach_project.login.pages import TOO_MANY
 from reach_project.signin import access, addresses, clients, connections, documents, server
 from reach_project.signin.models import Client, Member
 from registry.models import Agent, Tool
@@ -70,7 +71,7 @@ def authorize(request: HttpRequest) -> HttpResponse:
 
     if not request.user.is_authenticated:
         return redirect_to_login(request.get_full_path())
-    person = cast(User, request.user)
+    person = request.user
     if request.method == "GET" and _must_ask_provider(person):
         return oidc.begin(request, request.get_full_path())
     agents = access.agents_for(person)
@@ -81,6 +82,8 @@ def authorize(request: HttpRequest) -> HttpResponse:
         return _page(request, asked, person, agents)
     if request.POST.get("decision") != "allow":
         return _redirect(asked.way_back("access_denied"))
+    if not attempts.within("consent", request):
+        return _refuse(request, str(TOO_MANY), 429)
     chosen = [agent for agent in agents if agent.name == request.POST.get("agent")]
     if not chosen:
         return _page(request, asked, person, agents, problem=_("Choose an agent that you may use."))

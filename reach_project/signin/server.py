@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from allauth.core import context
 from allauth.idp.oidc.internal.oauthlib import authorization_codes
 from allauth.idp.oidc.internal.oauthlib.request_validator import OAuthLibRequestValidator
 from allauth.idp.oidc.internal.oauthlib.server import validate_code_challenge_method
@@ -17,6 +18,7 @@ from oauthlib.oauth2 import InvalidGrantError, WebApplicationServer
 
 from audit import events
 from permissions.sessions import TOKEN_PREFIX, SessionRefused
+from reach_project.login import attempts
 from reach_project.signin import clients, connections
 from reach_project.signin.models import Connection
 from registry import secrets
@@ -90,6 +92,8 @@ class Validator(OAuthLibRequestValidator):
         connection = Connection.objects.filter(grant_id=grant_id).first()
         if connection is None:
             raise SessionRefused("This sign-in has ended. Sign in again.", "invalid_grant")
+        if not attempts.within("refresh", context.request, key=grant_id):
+            raise SessionRefused("This client refreshes too often. Keep a token until it expires.", "slow_down", 60)
         token["expires_in"] = connections.renew(connection, token["access_token"])
         del token["refresh_expires_in"]  # The session may end before the token would.
         if request.grant_type == "refresh_token":

@@ -3,6 +3,7 @@
 import logging
 import time
 from datetime import timedelta
+from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 from django.db import connection
@@ -11,7 +12,7 @@ from django.utils import timezone
 
 from permissions.models import Session
 from reach_project.signin import clients, connections
-from tests.harness import PASSWORD, at_once, events
+from tests.harness import PASSWORD, at_once, events, log_in
 from tests.reach_project.signin.conftest import (
     CALLBACK,
     SIGN_IN,
@@ -170,6 +171,25 @@ def test_a_refresh_continues_the_session_after_its_token_expires(web, company, e
     app.refresh()
     assert app.call("erp.getOrder", {"id": 1}).code == "rate_limited"
     assert len(erp.seen) == 2
+
+
+def test_a_refresh_that_comes_too_soon_is_refused_and_spends_no_token(web, alice, settings):
+    app, usual = sign_in(web, "alice"), settings.ACCOUNT_RATE_LIMITS
+    settings.ACCOUNT_RATE_LIMITS = usual | {"refresh": "1/h/key"}
+    assert [app.refresh().status_code for _ in range(2)] == [200, 429]
+    settings.ACCOUNT_RATE_LIMITS = usual
+    assert app.refresh().status_code == 200
+
+
+def test_a_local_person_signs_in_on_a_phone_without_javascript(web, company, alice, browser, system):
+    company.agent("erp.getOrder", name="docs", settings=SIGN_IN | {"description": "Reads the handbook."})
+    app, phone = App(web, redirect_uri=f"{system.url}/callback"), {"width": 375, "height": 800}
+    page = log_in(browser, web.url + app.url(), "alice", java_script_enabled=False, viewport=phone)
+    page.check("input[value=docs]")
+    page.click("button:text-is('Allow')")
+    page.wait_for_url(f"{system.url}/callback?*")
+    assert app.redeem(dict(parse_qsl(urlsplit(page.url).query))["code"]).status_code == 200
+    assert list(app.tools()) == ["erp.getOrder"]
 
 
 def test_a_session_that_was_not_refreshed_in_time_stays_expired(web, alice):

@@ -34,7 +34,7 @@ def test_an_employee_opens_no_admin_page(alice):
         base = f"/admin/{model._meta.app_label}/{model._meta.model_name}/"
         paths += [base + re.sub(r"<[^>]+>", "1", str(each.pattern)) for each in page.get_urls()]
     assert len(paths) > 50
-    for path in [*paths, "/admin/registry/", "/admin/autocomplete/", "/admin/search/"]:
+    for path in [*paths, "/admin/registry/", "/admin/autocomplete/", "/admin/search/", "/admin/password_change/"]:
         assert (browser.get(path).status_code, browser.post(path).status_code) == (403, 403), path
     assert browser.get("/admin/").url == "/me/"
 
