@@ -65,17 +65,17 @@ def save_registration(
 ) -> tuple[Registration, str]:
     """Returns its secret too, unless it is public. We choose the secret, so it needs none of allauth's slow hashing."""
     secret = "" if public else secrets.generate("reach_cs")
-    registration = Registration(
-        id=client_id,
-        name="".join(filter(str.isprintable, name)).strip()[:100] or "Unnamed client",
-        type=Registration.Type.PUBLIC if public else Registration.Type.CONFIDENTIAL,
-        secret=secret and secrets.hash_of(secret),
-        scopes=SCOPE,
-        data={"kind": kind, "key": key},
-    )
-    registration.set_grant_types(GRANT_TYPES)
-    registration.set_redirect_uris(list(redirect_uris))
-    registration.save()
+    fields = {
+        "name": "".join(filter(str.isprintable, name)).strip()[:100] or "Unnamed client",
+        "type": Registration.Type.PUBLIC if public else Registration.Type.CONFIDENTIAL,
+        "secret": secret and secrets.hash_of(secret),
+        "scopes": SCOPE,
+        "grant_types": "\n".join(GRANT_TYPES),
+        "redirect_uris": "\n".join(redirect_uris),
+        "data": {"kind": kind, "key": key},
+        "created_at": timezone.now(),
+    }
+    registration, _created = Registration.objects.update_or_create(id=client_id, defaults=fields)
     return registration, secret
 
 

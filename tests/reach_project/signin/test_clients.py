@@ -150,6 +150,11 @@ def test_a_metadata_document_is_fetched_only_from_a_listed_host(web, alice, publ
     assert browser.get(app.url(redirect_uri="https://evil.example/")).status_code == 400
     assert app.sign_in(browser).works()
     assert (publisher.asked, Client.objects.get().key) == (1, publisher.url)
+
+    Registration.objects.update(created_at=timezone.now() - timedelta(hours=1))
+    publisher.document["client_name"] = "Renamed"
+    assert "Renamed" in browser.get(app.url()).text
+    assert app.refresh().status_code == 200
     addresses.disallow([publisher.name], by="operator")
     assert app.is_out()
 
