@@ -5,6 +5,7 @@ import hashlib
 import secrets
 import time
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import urlencode
 from uuid import UUID
 
@@ -102,7 +103,7 @@ def link(request: HttpRequest, connector: str) -> HttpResponse:
     if target is None:
         return _refuse(request, _("None of your agents uses an account of yours there."), 404)
     scheme, account = target.connector.personal_auth, accounts.working(key, target.connector).first()
-    context = {"target": target, "scheme": scheme, "account": account}
+    context: dict[str, Any] = {"target": target, "scheme": scheme, "account": account}
     if request.method == "GET":
         return page(request, "link", **context)
     if request.POST.get("destination") != target.connector.destination:

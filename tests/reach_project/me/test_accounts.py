@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import os
+import time
 from copy import copy
 from datetime import timedelta
 from functools import partial
@@ -10,13 +11,16 @@ from urllib.parse import parse_qsl
 
 import jwt
 import pytest
+from allauth.socialaccount.models import SocialAccount
 from django.utils import timezone
 
 from gateway.models import Circuit
 from gateway.monitoring import health
 from gateway.runtime.process import Gateway
+from permissions import services as permissions
 from permissions import sessions
-from permissions.models import LinkedAccount
+from permissions.models import LinkedAccount, Role
+from reach_project.login import accounts
 from reach_project.ops import keyring
 from registry import services
 from registry.adapters.base import BadConfig
@@ -63,6 +67,27 @@ def test_an_asserted_user_and_a_long_token_reach_neither_the_account_nor_its_res
         refused = client.call("erp.refund", REFUND, idempotency_key="k")
         assert refused.code == "account_required" and "url" not in refused["error"]
         assert client.poll(paid).code == "not_found"
+    assert len(provider.system.seen) == 1
+
+
+def test_an_applications_jwt_reaches_the_account_only_for_its_issuer_and_subject(provider, alice):
+    link = SocialAccount.objects.create(user=alice.user, provider="https://idp.example", uid="sub-1")
+    named = {"issuer": link.provider, "audience": "reach", "jwks_url": provider.service.url, "user_claim": "name"}
+    portal = services.save_agent("portal", {"user": "verified", "identity_provider": named}, by="operator")
+    permissions.set_roles(portal, Role.objects.all(), by="operator")
+
+    def verified(subject):
+        claims = {"iss": link.provider, "sub": subject, "name": "alice", "exp": int(time.time()) + 60}
+        client = copy(alice.client)
+        client.headers = {"Authorization": f"Bearer {sessions.open_session(portal, claims=claims)[1]}"}
+        return client.call("erp.getOrder", ORDER)
+
+    alice.browser.link(verified("sub-1")["error"]["url"], provider)
+
+    assert verified("sub-1")["result"]["as"] == "alice"
+    assert verified("sub-2").code == "account_required"
+    accounts.disable("alice", by="operator")
+    assert verified("sub-1").code == "account_required"
     assert len(provider.system.seen) == 1
 
 
@@ -217,12 +242,16 @@ def test_an_account_opens_after_a_change_of_key_and_moves_to_the_new_one(setting
 def test_a_typed_token_goes_where_the_connector_says(company, system, employee, auth, typed, header, sent):
     company.connector("erp", system.url, auth={"type": "user_secret", **auth})
     alice = employee("alice", company.agent(*TOOLS, settings=SIGN_IN).agent)
-    link, system.reply = link_of(alice), lambda seen: {"echo": "her-token"}
+    link, system.reply = (
+        link_of(alice),
+        lambda seen: (200, {"echo": "her-token"}, {"Location": "/orders?key=her-token"}),
+    )
     assert alice.browser.allow(link, token="her-token\r\nX-Admin: 1", **typed).status_code == 400
 
     alice.browser.allow(link, token=" her-token\n", **typed)
 
-    assert alice.client.call("erp.getOrder", ORDER)["result"] == {"echo": "[secret]"}
+    answer = alice.client.call("erp.getOrder", ORDER)
+    assert answer["result"] == {"echo": "[secret]"} and "her-token" not in str(answer)
     assert system.seen[0].headers[header] == sent
     system.script.append((401, {}))
     assert alice.client.call("erp.getOrder", ORDER)["error"]["url"] == link
