@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
@@ -88,12 +88,18 @@ def report(theirs, ours, revision, rounds):
     table(["CPU ms per call", "", "Web", "Database", "Both", "Worker", "Both, as a share (rounds' quartiles)"], *rows)
 
 
-def main(revision, rounds="12"):
-    with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        archive = subprocess.run(["git", "archive", revision], cwd=ROOT, check=True, capture_output=True).stdout
+@contextmanager
+def checkout(revision):
+    """A folder with the source of that revision. It runs on the packages that are installed here."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.run(["git", "archive", revision], cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        sides = [Side(folder), Side(ROOT)]
+        yield folder
+
+
+def main(revision, rounds="20"):
+    with ExitStack() as stack:
+        sides = [Side(stack.enter_context(checkout(revision))), Side(ROOT)]
         for side in sides:
             stack.enter_context(side.process)
         for side in sides:
