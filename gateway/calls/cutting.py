@@ -71,9 +71,9 @@ def fit(outcome: Outcome, budget: ResultBudget, selection: Selection, selected: 
         cutter = _Cutter(budget, free)
         first = cutter.share(parts, room, ())
         if cutter.ends:
-            rest = [_rest(steps, offset, selection, selected, parts) for steps, offset in cutter.ends]
-            # The matches of a search have no paths of their own to go on from.
-            rest = [each for each in rest if each is not None]
+            # The matches of a search have no paths of their own, so only their list can be read on.
+            ends = [(steps, offset) for steps, offset in cutter.ends if len(steps) == 1 or not selection.find]
+            rest = [_rest(steps, offset, selection, selected, parts) for steps, offset in ends]
             shorter = _with_parts(outcome, first).noting(NOTICE.format(reader=reader))
             shorter = replace(shorter, cut=Cut(bytes=sum(sizes.values()), outline=shape, rest=rest))
         else:
@@ -91,7 +91,7 @@ def _with_parts(outcome: Outcome, parts: JSON) -> Outcome:
     return replace(outcome, result=parts.get("result"), content=parts.get("content"), error=error)
 
 
-def _rest(steps: Steps, offset: int, selection: Selection, selected: Selected | None, parts: JSON) -> JSON | None:
+def _rest(steps: Steps, offset: int, selection: Selection, selected: Selected | None, parts: JSON) -> JSON:
     """The arguments that read on from `offset` of the value at `steps`."""
     part, *below = steps
     above, start = (selected.steps, selected.start) if selected else ((), 0)
@@ -101,8 +101,6 @@ def _rest(steps: Steps, offset: int, selection: Selection, selected: Selected | 
         if selection.limit:
             limit = len(whole) - offset
         offset += start
-    elif selection.find:
-        return None
     elif isinstance(below[0], int):
         below[0] += start
     if selected:

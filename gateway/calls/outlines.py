@@ -48,7 +48,7 @@ def _fields(values: list[Any]) -> dict[str, list[Any]]:
 
 
 def _describe(values: list[Any]) -> str:
-    value = next((each for each in values if each is not None), None)
+    value: Any = next((each for each in values if each is not None), None)
     is_long = isinstance(value, list) or (isinstance(value, str) and len(value) > 200)
     if is_long and len(values) == 1:
         return f"{_type(value)} of {len(value)}"

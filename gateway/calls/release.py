@@ -45,11 +45,9 @@ def _filtered(outcome: Outcome, allowed: Allowed, viewer: Viewer | None) -> Outc
     if allowed.hide or tool.settings.returns:
         computed = tool.connector.adapter_class.also_hidden(tool.version.spec.operation, allowed.hide)
         redactor = Redactor(allowed.hide | computed, tool.settings.returns, allowed.params)
-        if content:
-            redactor.without_fields(content)  # Learns the hidden values there, which the result may repeat.
+        redactor.without_fields(content)  # Learns the hidden values there, which the result may repeat.
         result = redactor.result(result)
-        if content:
-            content = redactor.result(content)
+        content = redactor.result(content)
         headers = metadata.headers(redactor, headers)
         if following and not metadata.may_show_next(redactor, following, allowed.params):
             following = None

@@ -16,6 +16,7 @@ from registry.adapters.base import JSON
 
 MOST_MATCHES = 10_000
 EXCERPT = 300  # Characters of a matching line.
+_UNITS: dict[type, str] = {str: "characters", list: "items", dict: "fields"}
 _INDEX = re.compile(r"-?[0-9]{1,9}")
 
 Steps = tuple[str | int, ...]
@@ -46,8 +47,7 @@ def select(whole: Any, selection: Selection) -> Selected:
         return Selected(value, steps, 0, notices)
 
     start, end = _range(value, selection)
-    unit = {str: "characters", list: "items", dict: "fields"}[type(value)]
-    notices.append(f"From offset {start:,} of {len(value):,} {unit}.")
+    notices.append(f"From offset {start:,} of {len(value):,} {_UNITS[type(value)]}.")
     part = dict(islice(value.items(), start, end)) if isinstance(value, dict) else value[start:end]
     return Selected(part, steps, start, notices)
 

@@ -80,7 +80,8 @@ def _file(media_type: str, data: str, uri: str) -> JSON:
 
 def bytes_in(block: JSON) -> str | None:
     """The base64 that a block from `as_block` carries."""
-    return block.get("data") or block.get("resource", {}).get("blob")
+    data: str | None = block.get("data") or block.get("resource", {}).get("blob")
+    return data
 
 
 def without_bytes(value: Any, attached: Collection[str]) -> Any:

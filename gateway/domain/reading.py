@@ -1,6 +1,5 @@
 """How much of a result an agent gets at once, and which part of it the agent asks for."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -15,11 +14,16 @@ from registry.settings import AgentSettings, size_in_bytes
 
 DEFAULT_BYTES = 50_000
 ENVELOPE_BYTES = 800  # An answer's ids and keys, what a door puts around it, and the notice of a repeat.
-# Finds every number that a double may not hold, and a few that it does.
-LONG_NUMBER = re.compile(rb"\d[\d.]{15,}|\dE")
+_AS_ZEROS = bytes.maketrans(b"123456789.", b"0" * 10)
 
 Asked = bool | int | str | None  # A request's `result_budget`: a size, or true for the one that staff have set.
 Positive = Annotated[int, Meta(gt=0, lt=2**31)]
+
+
+def long_numbers(encoded: bytes) -> int:
+    """No fewer than the numbers in this JSON that a double cannot hold. A pattern would take longer on every reply."""
+    zeros = encoded.translate(_AS_ZEROS)
+    return zeros.count(b"0" * 16) + zeros.count(b"0E")
 
 
 class Selection(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
@@ -58,7 +62,7 @@ class ResultBudget:
         if len(encoded) > self.size:  # It is over, and exactly how far does not matter.
             return 2 * len(encoded)
         escapes = encoded.count(b'"') + encoded.count(b"\\")
-        return 2 * len(encoded) + escapes + 2 * len(LONG_NUMBER.findall(encoded))
+        return 2 * len(encoded) + escapes + 2 * long_numbers(encoded)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +78,7 @@ class Reading:
         """REST has a budget only where it asks for one. An MCP call can lower its budget, and never raise it."""
         if not (self.result_budget or self.over_mcp):
             return None
-        set_by_staff = (agent.result_budget, tool and tool.settings.result_budget)
+        set_by_staff = (agent.result_budget, tool.settings.result_budget if tool else None)
         size = min(filter(None, set_by_staff), default=DEFAULT_BYTES)
         if self.result_budget and self.result_budget is not True:
             asked = size_in_bytes(self.result_budget)

@@ -12,7 +12,7 @@ from gateway.discovery.names import wire_name
 from gateway.domain import content
 from gateway.domain.answers import Answer
 from gateway.domain.calls import LARGE_BYTES, compute
-from gateway.domain.reading import LONG_NUMBER
+from gateway.domain.reading import long_numbers
 from gateway.domain.states import Status
 from registry.adapters.base import JSON
 
@@ -85,7 +85,7 @@ def for_revision(result: JSON, revision: str) -> JSON:
     """A client drops a whole result for a kind of block that its revision lacks."""
     if revision >= "2025-06-18" or "content" not in result:
         return result
-    blocks = []
+    blocks: list[JSON] = []
     for block in result["content"]:
         if block["type"] == "resource_link":
             blocks.append({"type": "text", "text": _json(block)})
@@ -100,7 +100,7 @@ def for_revision(result: JSON, revision: str) -> JSON:
 def _for_javascript(structure: object) -> Any:
     """Numbers that a double would change become strings. Some clients parse them so, and show a model nothing else."""
     encoded = exactjson.dumps(structure)
-    if LONG_NUMBER.search(encoded):
+    if long_numbers(encoded):
         return _with_safe_numbers(exactjson.loads(encoded))
     return msgspec.Raw(encoded)
 

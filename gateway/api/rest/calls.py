@@ -10,7 +10,7 @@ from gateway.api.views import AsyncAPIView, LeanAPIView, json_response, submit
 from gateway.calls import queries
 from gateway.domain import requests
 from gateway.domain.answers import Refusal
-from gateway.domain.reading import Reading, check_budget
+from gateway.domain.reading import Asked, Reading, check_budget
 from gateway.domain.states import Status
 from gateway.services import kill_switches
 
@@ -39,8 +39,9 @@ class CallDetailView(AsyncAPIView):
 
     async def get(self, request: Request, call_id: str) -> Response:
         wait = query.number(request, "wait", 0, queries.MAX_WAIT)
-        given = request.query_params.get("result_budget")
-        asked = {"true": True, "false": False}.get(given, given)
+        asked: Asked = request.query_params.get("result_budget")
+        if asked in ("true", "false"):
+            asked = asked == "true"
         check_budget(asked)
         return Response(await queries.poll(request.gateway, request.user, call_id, wait, Reading(result_budget=asked)))
 

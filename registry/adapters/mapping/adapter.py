@@ -248,7 +248,9 @@ def _shown(result: Result, invocation: Invocation, *, error: bool) -> Result:
     plan = invocation.operation[KEY]
     if renamed := [".".join(path) for path in values.hidden_paths(invocation.hidden, plan["result"])]:
         redactor = Redactor(renamed, params=invocation.params)
+        redactor.without_fields(result.content)  # Learns the hidden values there, which the result may repeat.
         kept = redactor.error(result.value) if error else redactor.result(result.value)
+        result = replace(result, content=redactor.result(result.content))
         headers = metadata.headers(redactor, result.headers)
         result = replace(result, value=kept, headers=headers, notices=(*result.notices, *redactor.notices))
         sent = values.sent(invocation.params, plan["params"])

@@ -12,7 +12,7 @@ LISTS = {"resources/list": "resources", "resources/templates/list": "resourceTem
 
 _CURSOR = {"cursor": {"type": "string", "description": "From `next` in the answer before."}}
 _URI = {"uri": {"type": "string", "minLength": 1, "description": "A listed URI, or a template filled in."}}
-_TOOLS = {
+_TOOLS: dict[str, tuple[str, JSON]] = {
     "resources/list": ("List the server's resources, with the URI of each.", {"properties": _CURSOR}),
     "resources/templates/list": ("List the patterns of the URIs of further resources.", {"properties": _CURSOR}),
     READ: ("Read one of the server's resources.", {"properties": _URI, "required": ["uri"]}),

@@ -94,6 +94,13 @@ def test_hide_reaches_every_block(through, structured):
     assert "Oslo" in through.body and "withheld" in text(result)
 
 
+def test_hide_reaches_content_by_a_mapped_name(through, system):
+    config = {"url": system.url, "mapping": {"get": {"result": {"TEL": "phone"}}}}
+    services.save_connector("wiki", "mcp", config, {}, accept_breaking=True, by="operator")
+    through([words('{"TEL": "555-010-0199", "city": "Oslo"}')], {"pages": 2}, hide=["phone"])
+    assert "Oslo" in through.body and "0199" not in through.body
+
+
 def test_long_content_is_cut_around_an_image_and_can_be_read_on(through):
     article = "A sentence.\n" * 20_000
     result = through([IMAGE, words(article)], {"pages": 2})

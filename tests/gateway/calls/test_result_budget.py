@@ -174,6 +174,16 @@ def test_held_and_repeated_calls_fit_too(company, archive, ben):
     assert len(archive.seen) == 1
 
 
+def test_a_cached_read_can_be_read_on_under_its_own_id(company, archive):
+    archive.serve(PEOPLE)
+    company.tool("archive.get", cache="1min")
+    agent = company.agent("archive.get")
+    _, cached = call(agent, "archive__get"), call(agent, "archive__get")
+
+    assert more(agent, cached, offset=-1)["result"] == PEOPLE[-1:]
+    assert len(archive.seen) == 1
+
+
 def test_facts_fit_and_outlast_a_cut(company, archive):
     archive.serve(PEOPLE)
     company.tool("archive.get", facts=["phone"])

@@ -395,6 +395,11 @@ def test_it_takes_a_url_and_never_a_command(keys):
         read(McpConfig, {"url": "http://127.0.0.1/mcp"} | keys)
 
 
+def test_a_command_leads_to_the_recipe(committed_db, tmp_path):
+    with pytest.raises(BadConfig, match=r"connectors\.files\.command.*mcp-proxy.*docs/connectors/mcp\.md"):
+        apply_yaml(tmp_path, "connectors: {files: {type: mcp, command: npx, args: [server]}}")
+
+
 def test_tools_are_held_until_classified_and_a_dead_server_hides_no_others(company, client, wikis, tmp_path):
     wiki = wikis["current"]
     with closing(Relay(wiki.port)) as relay:
