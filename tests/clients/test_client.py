@@ -328,8 +328,8 @@ def test_slips_in_setting_up_name_their_cause(agent, web, monkeypatch):
         assert reach.tools() and agent.token not in repr(reach.session)
         with pytest.raises(ValueError, match="not the id of a call"):
             reach.get("../tools")
-    with Client(scope=[]) as reach:
-        assert reach.tools() == []
+    with pytest.raises(ValueError, match="empty `scope`"):
+        Client(scope=[])
     with pytest.raises(ValueError, match="alone"):
         Client(token=agent.token, user="ana")
     monkeypatch.delenv("REACH_SECRET")
@@ -383,6 +383,18 @@ def test_a_replay_that_is_refused_tells_the_model_of_the_first_try(reach, compan
     assert said(reach, "erp__updateOrder", UPDATE, "other")["status"] == "refused"
     assert said(reach, "erp__updateOrder", UPDATE, "k") == {"status": "succeeded", "result": {"did": "PATCH"}}
     assert len(erp.seen) == 1
+
+
+def test_a_resumed_run_goes_on_in_the_paused_session(reach, erp):
+    pause = toolkit.describe_pause(reach, reach.cancel(reach.submit("erp.refund", REFUND)))
+    with Client() as fresh, Client() as busy:
+        fresh.tools()
+        busy.call("erp.getOrder", {"id": 7})
+        for each in (fresh, busy):
+            assert each.run(toolkit.resume(each.session, [pause], 0))[0].status == "cancelled"
+        later = fresh.call("erp.getOrder", {"id": 8})
+
+    assert str(events("call.started", call_id=later.id)[0]["session_id"]) == reach.session_id != busy.session_id
 
 
 def test_a_model_can_answer_a_challenge(reach, company, erp):

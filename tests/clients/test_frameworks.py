@@ -12,7 +12,7 @@ from approvals import services as approvals
 from gateway.ledger.stored import Stored
 from gateway.models import Call
 from tests.clients.conftest import python_of
-from tests.harness import eventually, work
+from tests.harness import events, eventually, work
 from tests.system import CLOSE, ERP
 
 FRAMEWORKS = ["langgraph", "pydantic_ai", "openai_agents"]
@@ -94,6 +94,8 @@ def test_a_run_pauses_on_refunds_is_killed_and_another_process_finishes_it(runs,
     assert "Ask for the receipt." in [each["error"].get("comment") for each in end["results"] if each["failed"]]
     assert [seen.json.get("amount") for seen in erp.seen] == [None, 10, 30]
     assert Call.objects.filter(tool="erp.refund").count() == 3
+    (continued,) = events("session.continued")
+    assert continued["session_id"] == str(Call.objects.get(pk=paid).session_id)
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)

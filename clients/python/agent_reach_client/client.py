@@ -57,6 +57,8 @@ class BaseClient(Generic[Http]):
 
         if scope is not None and not isinstance(scope, str):
             scope = " ".join(scope)
+        if scope is not None and not scope.strip():  # OAuth reads an empty field as a missing one.
+            raise ValueError("An empty `scope` would allow every granted tool. Name some, or leave it out.")
         named = {"user": user, "tenant": tenant, "scene": scene, "scope": scope}
         fields = {name: value for name, value in named.items() if value is not None}
         if token is None:

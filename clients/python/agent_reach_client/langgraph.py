@@ -32,19 +32,19 @@ def wait_for_calls(reach: Client, interrupts: Sequence[Interrupt], *, timeout: f
 
     A `Command(resume=...)` is not needed, and its value would go to the next `interrupt` of the same node.
     """
-    return reach.run(toolkit.outcomes(reach.session, _held(interrupts), timeout))
+    return reach.run(toolkit.resume(reach.session, _held(interrupts), timeout))
 
 
 async def await_calls(
     reach: AnyClient, interrupts: Sequence[Interrupt], *, timeout: float | None = None
 ) -> list[Answer]:
     """As `wait_for_calls`."""
-    return await toolkit.run(reach, toolkit.outcomes(reach.session, _held(interrupts), timeout))
+    return await toolkit.run(reach, toolkit.resume(reach.session, _held(interrupts), timeout))
 
 
-def _held(interrupts: Sequence[Interrupt]) -> list[str]:
+def _held(interrupts: Sequence[Interrupt]) -> list[JSON]:
     values = (each.value for each in interrupts)
-    return [value[INTERRUPT_KEY]["id"] for value in values if isinstance(value, dict) and INTERRUPT_KEY in value]
+    return [value[INTERRUPT_KEY] for value in values if isinstance(value, dict) and INTERRUPT_KEY in value]
 
 
 class _GatewayTool(StructuredTool):

@@ -52,11 +52,11 @@ async def resume(
 ) -> DeferredToolResults:
     """Wait until the held calls among these requests have ended, and give the next run's `deferred_tool_results`."""
     held = {
-        tool_call_id: metadata[METADATA_KEY]["id"]
+        tool_call_id: metadata[METADATA_KEY]
         for tool_call_id, metadata in requests.metadata.items()
         if METADATA_KEY in metadata
     }
-    answers = await toolkit.run(reach, toolkit.outcomes(reach.session, list(held.values()), timeout))
+    answers = await toolkit.run(reach, toolkit.resume(reach.session, list(held.values()), timeout))
     results = DeferredToolResults()
     for tool_call_id, answer in zip(held, answers, strict=True):
         if answer.status == "succeeded":

@@ -38,9 +38,19 @@ class Session:
     id: str | None
     token: str | None = field(repr=False)
     renew_at: float = 0
+    has_called: bool = False
+
+    def rejoin(self, session_id: str | None) -> None:
+        """Go on in an earlier session, unless this one has calls of its own or cannot be continued by its id."""
+        if self.has_called or self.credentials is None or self.credentials.delegation:
+            return
+        if session_id and session_id != self.id:
+            self.id, self.renew_at = session_id, 0
 
     def request(self, method: str, path: str, *, key: str | None = None, **options: Any) -> Operation[JSON]:
         """The gateway's JSON, which may be a refusal. `key` is the idempotency key of a call that this makes."""
+        if key:
+            self.has_called = True
         maybe_accepted = False
         for attempt in range(self.max_retries + 1):
             try:

@@ -132,6 +132,16 @@ def outcomes(session: Session, calls: list[Answer] | list[str], timeout: float |
     return answers
 
 
+def resume(session: Session, pauses: list[JSON], timeout: float | None) -> Operation[list[Answer]]:
+    """As `outcomes`, for what `describe_pause` gave.
+
+    The model still has all that it read before the pause, so the run goes on in the session that knows of that.
+    """
+    if pauses:
+        session.rejoin(pauses[0]["session_id"])
+    return (yield from outcomes(session, [pause["id"] for pause in pauses], timeout))
+
+
 def describe_pause(reach: AnyClient, answer: Answer) -> JSON:
     """What the application learns of a call that pauses its run. Any framework can store it."""
     pause: dict[str, Any] = {"id": answer.id, "tool": answer.tool, "session_id": reach.session_id, "approval_url": None}

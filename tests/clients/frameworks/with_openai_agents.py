@@ -18,7 +18,7 @@ from agents import (
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 from scripted import FOLDER, STAGE, STATE, finished, paused, turn
 
-FAILED = FOLDER / "failed"
+FAILED, SESSION = FOLDER / "failed", FOLDER / "session"
 
 
 class Failures(TracingProcessor):
@@ -46,7 +46,7 @@ async def main():
     set_trace_processors([Failures()])
     FAILED.touch()
     rejected = []
-    async with AsyncClient() as reach:
+    async with AsyncClient(session_id=SESSION.read_text() if SESSION.exists() else None) as reach:
         agent = Agent("helpdesk", model=ScriptedModel([ModelStep.respond(respond)] * 9), tools=await tools(reach))
         if STAGE == "guarded":
             for tool in agent.tools:
@@ -62,6 +62,7 @@ async def main():
             result = await Runner.run(agent, state)
 
         if result.interruptions:
+            SESSION.write_text(reach.session_id)
             STATE.write_text(result.to_state().to_string())
             paused([call.approval.url for call in await held_calls(result.to_state())])
 
