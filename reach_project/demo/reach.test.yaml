@@ -45,3 +45,15 @@ tests:
     params: {where: {unsubscribe_code: abc}}
     expect: refused
     error: invalid_params
+  - name: the support team reads its own drafts
+    agent: assistant
+    user: cara
+    tool: wiki.myDrafts
+    expect: allowed
+  - name: other employees may not use the assistant
+    agent: assistant
+    user: dev
+    claims: {groups: [sales]}
+    tool: wiki.myDrafts
+    expect: refused
+    error: not_granted

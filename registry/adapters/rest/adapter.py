@@ -44,6 +44,11 @@ class RestAdapter(HttpAdapter[RestConfig]):
             raise BadConfig(f"Its document could not be fetched from openapi_path. {fault}") from None
         return await asyncio.to_thread(importer.describe, self.config, document, self.limits)
 
+    async def describe_offline(self, document: Document | None) -> Description | None:
+        if document is None and self.config.openapi_path:
+            return None
+        return await self.describe(document)
+
     async def fetch(self) -> Document | None:
         """The document that the system serves now, or None without `openapi_path`. Raises a `Fault` or `BadConfig`."""
         if not self.config.openapi_path:

@@ -42,6 +42,9 @@ class SoapAdapter(HttpAdapter[SoapConfig]):
     async def describe(self, document: Document | None) -> Description:
         return await asyncio.to_thread(importer.describe, self.config, document, self.limits)
 
+    async def describe_offline(self, document: Document | None) -> Description | None:
+        return await self.describe(document)
+
     async def preview(self, invocation: Invocation) -> Preview:
         config = self.config
         if config.wsse:  # A digest would differ each time, and be one of the stand-in.
