@@ -9,7 +9,7 @@ from audit import exactjson
 from reach_project.configuration.differences import summarise
 from reach_project.configuration.reading import Configuration, ConnectorEntry
 from registry import adapters, importing
-from registry.adapters.base import JSON, BadConfig, Description
+from registry.adapters.base import JSON, BadConfig, Description, ToolSpec
 from registry.describing import Described
 from registry.secrets import digest_of
 from registry.settings import plain, read
@@ -49,14 +49,21 @@ def load(wanted: Configuration) -> dict[str, Locked]:
         raise BadConfig(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, KeyError, TypeError, AttributeError):
         raise BadConfig(
-            f"{path.name} is damaged, as by a merge conflict, or is of another version. "
+            f"{path.name} is damaged, as by an edit or a merge, or is of another version. "
             "Delete it, and write it again with `reach lock`."
         ) from None
 
 
 def _locked(stored: JSON) -> Locked:
     tools = [importing.spec_of(exactjson.dumps(spec).decode()) for spec in stored["tools"]]
+    if stored["checksum"] != _checksum(tools):
+        raise ValueError
     return Locked(stored["made_from"], Description(tools, stored["defaults"]))
+
+
+def _checksum(tools: list[ToolSpec]) -> str:
+    """Nothing else checks what an adapter described, so an edit by hand must not get through."""
+    return digest_of(sorted(digest_of(spec) for spec in tools))[:16]
 
 
 def dump(connectors: Mapping[str, Locked]) -> bytes:
@@ -64,6 +71,7 @@ def dump(connectors: Mapping[str, Locked]) -> bytes:
     stored = {
         name: {
             "made_from": locked.made_from,
+            "checksum": _checksum(locked.description.tools),
             "defaults": locked.description.defaults,
             "tools": sorted(locked.description.tools, key=lambda spec: spec.name),
         }

@@ -161,9 +161,9 @@ def _folder(folder: Path) -> Configuration:
 def _document_paths(part: Configuration) -> Iterator[Path]:
     for entry in part.connectors.values():
         if entry.document and entry.document_path:
-            path = Path(entry.document_path)
-            yield path.resolve()
-            yield from (path.parent.joinpath(name).resolve() for name in entry.document.files)
+            # A document's files are named from the lowest folder that holds them all.
+            top = Path(entry.document_path).resolve().parents[entry.document.entry.count("/")]
+            yield from (top.joinpath(name).resolve() for name in entry.document.files)
 
 
 def _configuration(top: JSON, path: Path) -> Configuration:

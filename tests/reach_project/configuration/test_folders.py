@@ -80,6 +80,15 @@ def test_a_mistake_names_its_cause(folder, name, text, said):
         read_file(folder)
 
 
+def test_a_file_that_a_document_refers_to_is_no_configuration(folder):
+    (folder / "specs").mkdir()
+    (folder / "erp.json").rename(folder / "shared.json")
+    document = ERP | {"paths": {"/orders": {"$ref": "../shared.json#/paths/~1orders"}}}
+    (folder / "specs" / "erp.json").write_text(json.dumps(document))
+    (folder / "systems.yaml").write_text(SYSTEMS.replace("erp.json", "specs/erp.json"))
+    assert "shared.json" in read_file(folder).connectors["erp"].document.files
+
+
 def test_an_empty_folder_is_no_configuration(tmp_path):
     with pytest.raises(BadConfig, match="holds no configuration"):
         read_file(tmp_path)

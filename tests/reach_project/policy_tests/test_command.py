@@ -246,8 +246,9 @@ agents: {bot: {roles: [reader]}}
     assert run(test)[0] == 0
     Path("reach.yaml").write_text(text.replace("[select]", "[select], hide: [name]"))
     assert "keys have changed" in run(test)[1]
-    Path("reach.lock").write_text(f"<<<<<<< HEAD\n{locked}")
-    assert "reach.lock is damaged" in run(test)[1]
+    for damaged in (f"<<<<<<< HEAD\n{locked}", locked.replace('"object"', '"thing"')):
+        Path("reach.lock").write_text(damaged)
+        assert "reach.lock is damaged" in run(test)[1]
 
 
 @pytest.mark.django_db
