@@ -45,6 +45,14 @@ _SPOKEN_SUM = re.compile(rf"(?:amount|balance|price|salary|total|金额|余额|�
 _MAY_HOLD_A_TOKEN = re.compile(r"-----|eyJ|AKIA|ASIA|AIza|earer |Basic |://|_[\w-]{16}|-(?<=[a-z]-)[\w-]{16}").search
 _NAMES_A_CURRENCY = re.compile(rf"\$|€|£|¥|￥|₹|元|块|{_CURRENCY}|dollar|euro|Euro|pound|yuan").search
 _SPEAKS_OF_A_SECRET = re.compile("pass|pwd|pin|token|secret|api key|otp|cvv|密|口令|令牌|验证码").search
+# Whatever holds a secret, by its look or by its field's name (`names.py`), matches this. So does its JSON.
+SIGN_OF_A_SECRET = (
+    r"-----BEGIN|eyJ|AKIA|ASIA|AIza|Basic |://[^\s/:@]*:[^\s/]+@"
+    r"|(?:[sr]k|gh[pousr]|github_pat|glpat|xox[a-z]|whsec|hf|npm|reach)[_-][0-9A-Za-z_-]{16}"
+    r"|(?i:pass|pwd|kennwort|secret|credential|token|authorization|cookie|jwt|bearer|geheimzahl"
+    r"|(?:api|access|private|signing|encryption|auth)[^a-z]*key|security[^a-z]*(?:code|answer)"
+    r"|(?:pin|otp|cv[vc])(?:[^a-z]|code))|密码|口令|令牌|密钥|验证码"
+)
 _LABEL = re.compile(
     r"""</[\w:.-]++>|(?<![\w-])([\w-]++)(?:\\?["'])?\)? {0,3}(?:[:=：>]|(?<= )(?i:eq|ne|like)(?= '))\s{0,3}\(?"""
 )
@@ -71,13 +79,9 @@ def spans(text: str) -> list[Span]:
     """Where the text holds something to hide. Spans may overlap, and come in no order."""
     if len(text) < 2 or not _WORTH_A_SCAN(text):
         return []
-    found: list[Span] = []
     # Patterns run several times faster on lower case than when they ignore case. Only İ would change the length.
     lower = text.replace("İ", "I").lower()
-    if _MAY_HOLD_A_TOKEN(text):
-        found += [(*match.span(), SECRET) for match in _TOKENS.finditer(text)]
-    if len(text) > 5 and _SPEAKS_OF_A_SECRET(lower):
-        found += [(*match.span(1), SECRET) for match in _SPOKEN.finditer(text)]
+    found = _unlabelled_secrets(text, lower)
     if "@" in text or "%40" in text or "＠" in text:
         found += [(*match.span(), EMAIL) for match in _EMAILS.finditer(text)]
     if _HAS_DIGIT(text):
@@ -87,6 +91,23 @@ def spans(text: str) -> list[Span]:
         found += numbers.spans(text, lower)
     if _HAS_LABEL(text):
         found += _labelled(text)
+    return found
+
+
+def secrets(text: str) -> list[Span]:
+    """The secrets among `spans`, without the cost of looking for anything else."""
+    found = _unlabelled_secrets(text, text.lower())
+    if _HAS_LABEL(text):
+        found += [span for span in _labelled(text) if span[2] == SECRET]
+    return found
+
+
+def _unlabelled_secrets(text: str, lower: str) -> list[Span]:
+    found: list[Span] = []
+    if _MAY_HOLD_A_TOKEN(text):
+        found += [(*match.span(), SECRET) for match in _TOKENS.finditer(text)]
+    if len(text) > 5 and _SPEAKS_OF_A_SECRET(lower):
+        found += [(*match.span(1), SECRET) for match in _SPOKEN.finditer(text)]
     return found
 
 
