@@ -214,8 +214,9 @@ def test_a_workflow_killed_between_steps_finishes_with_each_step_sent_once(syste
     (tmp_path / "erp.json").write_text(json.dumps(ERP))
     rest = {"type": "rest", "openapi": "erp.json", "base_url": system.url}
     flows = {"type": "workflow", "workflows": {"settle": declared(NOTE, READ | {"tool": "crm.getOrder"}, REFUND)}}
+    crm = rest | {"limits": {"concurrency": 9}}  # Only a connector with limits has a lock.
     configuration = {
-        "connectors": {"erp": rest | {"tools": {"refund": {"risk": "write"}}}, "crm": rest, "flows": flows},
+        "connectors": {"erp": rest | {"tools": {"refund": {"risk": "write"}}}, "crm": crm, "flows": flows},
         "roles": {"all": {"grants": [{"tools": [*TOOLS, "crm.getOrder"]}]}},
         "agents": {"helpdesk": {"roles": ["all"]}},
     }
