@@ -41,12 +41,23 @@ def effect(stored: JSON) -> str:
         said.append(_("The user no longer confirms."))
     if needs.approve_writes != wanted.approve_writes:
         said.append(_("Writes are no longer all held."))
+    if needs.labels != wanted.labels:
+        said.append(
+            _("Labels go from %(was)s to %(now)s.") % {"was": _spelt(needs.labels), "now": _spelt(wanted.labels)}
+        )
+        said.append(_("Fewer calls then wait after an agent has read outside text."))
     for refusal in required.unsigned_refusals:
         error = " ".join(filter(None, [refusal["code"], refusal["text"]]))
         said.append(_("The error “%s” counts as proof that nothing was done.") % error)
     if wanted.risk == "read" != needs.risk:
         said.append(_("A read is retried, so a call may then be sent twice."))
     return " ".join(said)
+
+
+def _spelt(labels: list[str] | None) -> str:
+    if labels is None:
+        return _("the adapter's own")
+    return ", ".join(labels) or _("none")
 
 
 class Downgrade(Change):

@@ -2,18 +2,20 @@
 
 authorize   Finds the tool and asks the decision. Pure; a grant's lookups are calls of their own.
             Where the connector has personal accounts, the user's own is chosen next.
-admit       One commit: the policy is current, the session live, the key claimed, limits counted, the event stored.
+admit       One commit: policy and labels are current, the session live, the key claimed, limits counted, the event
+            stored.
 execute     Sends it through the connector's adapter, and commits how it ended.
-release     Filters what the system said down to what this session may see.
+release     Filters what the system said down to what this session may see. Its labels are committed with the end.
 """
 
 from functools import partial
+
+from msgspec import structs
 
 from gateway.calls import accounts, attempts, lookups, queries, refusals
 from gateway.calls.admission import Admission, admit
 from gateway.calls.authorization import authorize, find_tool
 from gateway.calls.execution import execute
-from gateway.calls.paging import Viewer
 from gateway.calls.release import release
 from gateway.domain import digests
 from gateway.domain.answers import Answer, Outcome, Refusal
@@ -45,7 +47,7 @@ async def submit(gateway: Gateway, request: Request) -> Answer:
 
 async def _authorize_and_admit(gateway: Gateway, request: Request, slot: Slot, policy: Policy) -> Admission:
     """Sends nothing but lookups and previews, so it can run again when the ledger finds the policy stale."""
-    call = None
+    request, call = _with_labels(gateway, request), None
     try:
         try:
             call = await compute(request.large, authorize, policy, request)
@@ -61,16 +63,20 @@ async def _authorize_and_admit(gateway: Gateway, request: Request, slot: Slot, p
         raise
 
 
+def _with_labels(gateway: Gateway, request: Request) -> Request:
+    """A step or a resubmission also keeps the labels that its session had when its parameters were written."""
+    labels = gateway.labels.of(request.caller.memory)
+    return structs.replace(request, caller=request.caller.knowing(labels), labels=labels)
+
+
 async def _go_on(gateway: Gateway, admission: Admission, slot: Slot) -> Answer:
     match admission:
         case Admitted():
             finished = await execute(gateway, admission)
-            call = finished.call
-            fields, viewer = call.request.body.fields, Viewer(call.policy, call.request.caller)
-            released = await compute(
-                finished.large, release, finished.outcome, call.allowed, fields, viewer, call.result_budget
-            )
-            return _answer(call, released)
+            if finished.released:
+                return _answer(finished.call, finished.released)
+            # It is parked, or its end was not recorded, and so neither were any labels.
+            return _answer(finished.call, release(finished.outcome, None).noting(*finished.outcome.notices))
         case Held(call, until):
             answer = _answer(call, Outcome(Status.PENDING_APPROVAL))
             held_calls.show_wait(answer, call.request.caller, until, confirming=call.allowed.confirm)
@@ -106,10 +112,11 @@ async def resubmit(gateway: Gateway, request: Request, terms: JSON) -> Admission
     """Hold or queue a new call of a dead letter's request. Raises `Refusal` or `SessionEnded`."""
 
     async def authorize_and_admit(policy: Policy) -> Admission:
+        current = _with_labels(gateway, request)
         try:
-            return await admit(gateway, await _authorize_stored(gateway, policy, request, terms), Slot(gateway.slots))
+            return await admit(gateway, await _authorize_stored(gateway, policy, current, terms), Slot(gateway.slots))
         except Refusal:
-            await gateway.verify(policy, request.caller)
+            await gateway.record(policy, request.caller, current.labels, marks=())
             raise
 
     return await gateway.on_current_policy(authorize_and_admit)

@@ -71,6 +71,8 @@ async def _run(gateway: Gateway, call: Call, caller: Caller | None) -> bool:
     try:
         if caller is None:
             raise SessionEnded
+        # Its parameters were fixed when it was accepted, so what the session has read since cannot be in them.
+        caller = caller.knowing(stored.labels)
         request = Request(caller, stored.request, stored.trace, origin, large, id=str(call.id), began=began)
         return await pipeline.resume(gateway, request, stored.terms, call)
     except LookupFailed:

@@ -8,7 +8,7 @@ class PermissionsConfig(AppConfig):
 
     def ready(self) -> None:
         from approvals import subjects
-        from permissions import access, signing
+        from permissions import access, internal, signing
 
-        for subject in (signing.WILDCARD, signing.EXEMPTION, access.ACCESS):
+        for subject in (signing.WILDCARD, signing.EXEMPTION, access.ACCESS, internal.INTERNAL):
             subjects.register(subject)

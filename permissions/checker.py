@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from permissions.binding import normal_at
 from permissions.conditions import compiled, syntax
+from permissions.labels import SESSION_LABELS
 from permissions.rules import SESSION_FIELDS, Requirement, Rules
 from registry import paths, spelling
 from registry.adapters.base import Risk
@@ -89,6 +90,8 @@ def check_on_tool(rules: Rules, tool: CheckedTool, lookup: CheckedTool | None) -
         errors = compiled(source).type_errors(schemas, never_text=set(_never_text(source, tool)))
         problems += [RuleProblem(key, f"in {tool.name}, {error}") for error in errors]
         problems += _check_normal_form(key, source, tool)
+        problems += _check_labels(key, source)
+    problems += _check_internal(rules, tool)
     for path in rules.hide:
         if _is_lost(path, tool):
             cause = f"{tool.name} has no result field '{path}' any more, and may give it under another name."
@@ -100,6 +103,30 @@ def check_on_tool(rules: Rules, tool: CheckedTool, lookup: CheckedTool | None) -
         if kinds - {"array", "null"} and not kinds & _AMOUNTS:
             problems.append(RuleProblem("budget", f"'{rules.budget.sum}' of {tool.name} is not a number."))
     return problems
+
+
+def _check_labels(key: str, source: str) -> Iterator[RuleProblem]:
+    for name in _compared_with("session.labels", source):
+        if name not in SESSION_LABELS:
+            cause = f"a session's labels are {' and '.join(SESSION_LABELS)}, never '{name}'."
+            yield RuleProblem(key, cause, spelling.near_miss(name, SESSION_LABELS))
+
+
+def _check_internal(rules: Rules, tool: CheckedTool) -> Iterator[RuleProblem]:
+    if not rules.internal:
+        return
+    schema = tool.spec.input_schema
+    pinned = {*rules.bind, *(path for key, path in rules.reads(schema) if key in ("when", "require"))}
+    pinned.add(tool.spec.traits.get("rate_per", ""))  # A message's recipient, which its connector's allow-list pins.
+    for path in rules.internal:
+        found = tool.fields.params.path(path)
+        if path in pinned or any("enum" in part or "const" in part for part in paths.schemas(schema, path) or ()):
+            continue
+        if found.refused:
+            yield path_problem("internal", path, found, f"{tool.name} has no parameter")
+        else:
+            cause = f"the agent is free to choose '{path}' of {tool.name}. Pin it with `bind`, `when` or `require`."
+            yield RuleProblem("internal", cause)
 
 
 def check_names(rules: Rules, known: Mapping[str, Collection[str]]) -> Iterator[RuleProblem]:

@@ -1,13 +1,14 @@
 """What the decision reads: a session, and the agents and grants of one snapshot. None of it changes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any
 
 from permissions import checker, twins
 from permissions.identity import Identity
+from permissions.labels import in_conditions
 from permissions.rules import Rules
 from registry.adapters.base import JSON
 from registry.catalogue import Catalogue, LiveTool
@@ -18,7 +19,7 @@ from registry.settings import AgentSettings
 
 @dataclass(frozen=True)
 class Caller:
-    """A session, as the decision sees it. None of this changes during its life."""
+    """A session, as the decision sees it. Only its labels change during its life."""
 
     id: str
     agent_id: int
@@ -34,6 +35,7 @@ class Caller:
     deadline: datetime | None = None
     identity: Identity | None = None  # None where the user is only asserted, and for a long token.
     client: str = ""  # The client that its user signed in with. It is the same each time that they do.
+    labels: frozenset[str] = frozenset()  # Of what it has been given, as `permissions.labels` names them.
 
     @property
     def person(self) -> str:
@@ -49,11 +51,34 @@ class Caller:
         return self.claims is not None
 
     @cached_property
+    def memory(self) -> str:
+        return memory_key(self.id, self.agent_id, self.identity, "" if self.chain else self.client)
+
+    @cached_property
+    def _with_labels(self) -> dict[frozenset[str], "Caller"]:
+        return {}
+
+    def knowing(self, labels: frozenset[str]) -> "Caller":
+        """The same session, with these labels too."""
+        if labels <= self.labels:
+            return self
+        if labels not in self._with_labels:
+            self._with_labels[labels] = replace(self, labels=self.labels | labels)
+        return self._with_labels[labels]
+
+    @cached_property
     def variables(self) -> JSON:
         """`session` in rules. What is absent is left out, so a rule that reads it cannot match."""
         named = {"agent": self.agent, "user": self.user, "tenant": self.tenant, "scene": self.scene}
         present = {name: value for name, value in {**named, "claims": self.claims}.items() if value}
-        return present | {"verified": self.verified}
+        return present | {"verified": self.verified, "labels": in_conditions(self.labels)}
+
+
+def memory_key(session_id: str, agent_id: int, identity: Identity | None, client: str) -> str:
+    """Whose labels a session has. A model's context outlasts a sign-in, so a person's stay with their client."""
+    if identity and client:
+        return digest_of([identity.key, agent_id, client])
+    return session_id
 
 
 def terms_digest(wording: Any, until: datetime | None) -> str:
@@ -80,6 +105,7 @@ class LiveGrant:
     stored_rules: JSON
     wildcard: Signed | None = None  # None for a grant by name.
     exemption: Signed | None = None
+    internal_for: Mapping[str, str] = field(default_factory=dict)  # As in `Grant`.
     _paths_read: dict[int, list[set[twins.Steps]]] = field(default_factory=dict, init=False)  # By tool id.
 
     @cached_property
@@ -93,6 +119,10 @@ class LiveGrant:
     def readable(self) -> Rules:
         """The rules that are still valid. Some limits may be missing, so use them only to refuse or to hide."""
         return self.rules or Rules.readable(self.stored_rules)
+
+    def is_internal(self, tool: LiveTool) -> bool:
+        """Another version of a tool may take another destination, or have a wider allow-list."""
+        return self.internal_for.get(str(tool.id)) == tool.version.digest
 
     def paths_read(self, tool: LiveTool) -> list[set[twins.Steps]]:
         if tool.id not in self._paths_read:

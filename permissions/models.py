@@ -1,12 +1,13 @@
 import uuid
 
 from django.db import models
+from django.db.models.functions import Now
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from audit import crypto, exactjson
 from permissions.identity import Identity
-from permissions.live import Caller
+from permissions.live import Caller, memory_key
 from permissions.rules import Rules
 from registry.adapters.base import JSON
 from registry.models import Agent, Connector, Tool, advance_epoch, plain_name
@@ -53,6 +54,8 @@ class Grant(models.Model):
     signed = models.JSONField(default=dict, blank=True)  # What its signers agreed to.
     # For each pattern that narrowing took a tool from, the only names that it may still cover.
     narrowed = models.JSONField(default=dict, db_default={}, blank=True)
+    # Where its `internal` is in force: by tool id, the digest of the version that it was agreed for.
+    internal_for = models.JSONField(default=dict, db_default={}, blank=True)
     granted_by = models.CharField(_("granted by"), max_length=200)
     granted_at = models.DateTimeField(_("granted at"), default=timezone.now)
 
@@ -151,6 +154,10 @@ class Session(models.Model):
     def identity(self) -> Identity | None:
         return Identity(self.issuer, self.subject) if self.issuer else None
 
+    @property
+    def memory(self) -> str:
+        return memory_key(str(self.id), self.agent_id, self.identity, "" if self.chain else self.client)
+
     def keep(self, claims: JSON | None) -> None:
         self.claims = None if claims is None else crypto.encrypt(exactjson.dumps(claims), f"claims:{self.id}")
 
@@ -173,6 +180,24 @@ class Session(models.Model):
             self.identity,
             self.client,
         )
+
+
+class Mark(models.Model):
+    """One thing that a session remembers having been given, with the first call of each tool that brought it."""
+
+    memory = models.CharField(max_length=64)  # Whose it is: see `memory_key`.
+    kind = models.CharField(max_length=10)  # One of `permissions.labels.MarkKind`.
+    name = models.CharField(max_length=64)  # A label, or a keyed digest.
+    tool = models.CharField(max_length=320)
+    call = models.UUIDField()
+    at = models.DateTimeField(db_default=Now())
+
+    class Meta:
+        default_permissions = ()
+        constraints = [models.UniqueConstraint(fields=["memory", "kind", "name", "tool"], name="one_mark")]
+
+    def __str__(self) -> str:
+        return f"{self.name} from {self.tool}"
 
 
 class LinkedAccount(models.Model):

@@ -9,7 +9,7 @@ from decimal import ROUND_UP, Decimal, localcontext
 from fnmatch import fnmatchcase
 from typing import Any
 
-from permissions import binding, twins
+from permissions import binding, labels, twins
 from permissions.claims import reads_omitted
 from permissions.conditions import Unevaluable, compiled
 from permissions.live import Caller, LiveAgent, LiveGrant, LiveRole, Policy
@@ -82,7 +82,7 @@ def _why_not_applicable(
         return Why.UNBOUND
     if (tool.settings.confirm and not caller.user) or any(need not in caller.variables for need in tool.needs):
         return Why.UNBOUND
-    if rules.when and "params" not in compiled(rules.when).variables:
+    if rules.when and not rules.when_depends_on_call:
         try:
             return None if compiled(rules.when).holds(session=caller.variables) else Why.CONDITION
         except Unevaluable:
@@ -116,7 +116,7 @@ def decide(
     for grant in grants:
         found = _try(grant, caller, tool, given, final, read)
         if isinstance(found, Match) and found.rules.require:
-            found = _required(policy, caller, found, found.rules.require, lookups)
+            found = _required(policy, caller, tool, found, found.rules.require, lookups)
         if isinstance(found, Match):
             matches.append(found)
         else:
@@ -135,12 +135,52 @@ def decide(
             raise Denied("the parameters name a field that a matching grant hides")
     tool = tool.environments[policy.agents[caller.agent_id].settings.environment]
     danger = "The tool's risk is high." if tool.risk == Risk.HIGH else tool.danger(matches[0].prepared.params)
-    if danger and not _approves_writes(tool) and tool.traits.get("kind") != "todo":
+    allowed = Allowed(tool, matches[0].prepared, matches, hide, danger or _hold(tool, matches))
+    fooled = labels.UNTRUSTED in caller.labels
+    if danger and not fooled and not _approves_writes(tool) and tool.traits.get("kind") != "todo":
         # Only exempt grants count here, so that another role's grant cannot lift their budget or `approve_when`.
         signed = [each for each in matches if each.grant.exemption and each.grant.exemption.covers(caller, tool, now)]
         if free := [match for match in signed if not match.held]:
-            return Allowed(tool, matches[0].prepared, matches, hide, "", free)
-    return Allowed(tool, matches[0].prepared, matches, hide, danger or _hold(tool, matches))
+            allowed = replace(allowed, hold="", exempting=free)
+    if fooled or labels.WATCHED in caller.labels:
+        return _under_labels(policy, caller, allowed)
+    return allowed
+
+
+def _under_labels(policy: Policy, caller: Caller, allowed: Allowed) -> Allowed:
+    exposure = _exposure(policy, caller, allowed, watching=False)
+    if not exposure:
+        would_hold = _exposure(policy, caller, allowed, watching=True)
+        if allowed.exempt and not would_hold:
+            would_hold = labels.WHY_NOT_EXEMPT
+        return replace(allowed, would_hold=would_hold)
+    sign_in = policy.agents[caller.agent_id].settings.sign_in
+    user_decides = caller.client and not caller.chain and sign_in and sign_in.label_holds == "user"
+    if user_decides:
+        return replace(allowed, exposure=exposure)
+    return replace(allowed, exposure=exposure, hold=allowed.hold or exposure)
+
+
+def _exposure(policy: Policy, caller: Caller, allowed: Allowed, *, watching: bool) -> str:
+    tool, matches = allowed.tool, allowed.matches
+    for match in matches:
+        if why := _lookup_exposure(policy, caller, tool, match, watching=watching):
+            return why
+    if any(match.grant.is_internal(tool) for match in matches):
+        return ""
+    return labels.why_held(caller.labels, tool, watching=watching)
+
+
+def _lookup_exposure(policy: Policy, caller: Caller, tool: LiveTool, match: Match, *, watching: bool = False) -> str:
+    """Why a grant's lookup may not be given the call's parameters before a person has seen them, or nothing."""
+    requirement = match.rules.require
+    if requirement is None or not any(key == "require" for key, _path in match.rules.sources):
+        return ""
+    lookup = policy.catalogue.tools[requirement.tool]
+    why = labels.why_held(caller.labels, lookup, watching=watching)
+    if not why and lookup.connector.id == tool.connector.id and not match.grant.is_internal(tool):
+        return labels.why_held(caller.labels, tool, watching=watching)
+    return why
 
 
 def _hiding(grants: Iterable[LiveGrant], misses: Iterable[Miss]) -> list[Rules]:
@@ -199,7 +239,12 @@ def _spends(budget: Budget, seen: JSON) -> Decimal:
 
 
 def _required(
-    policy: Policy, caller: Caller, match: Match, requirement: Requirement, lookups: Mapping[str, bool]
+    policy: Policy,
+    caller: Caller,
+    called: LiveTool,
+    match: Match,
+    requirement: Requirement,
+    lookups: Mapping[str, bool],
 ) -> Match | Miss:
     tool = routed(policy, caller, policy.catalogue.tools.get(requirement.tool))
     if tool is None or tool.writes:
@@ -217,7 +262,8 @@ def _required(
         prepared = prepare(tool, params)
     except (ValueError, Invalid, binding.BindingRefused):
         return Miss(match.grant, Why.UNEVALUABLE)
-    raise NeedsLookup(match.grant, requirement, tool, prepared, seen)
+    exposes = bool(_lookup_exposure(policy, caller, called, match))
+    raise NeedsLookup(match.grant, requirement, tool, prepared, seen, exposes)
 
 
 def prepare(tool: LiveTool, params: JSON, hidden: frozenset[str] = frozenset()) -> Prepared:

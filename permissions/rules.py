@@ -106,6 +106,11 @@ class Rules(Strict):
     hide: list[Annotated[FieldPath, AS_IT_LOOKS]] = Field(
         default=[], description="Result fields that this grant never shows, at any depth."
     )
+    internal: list[FieldPath] = Field(
+        default=[],
+        description="The parameters that name the destination, where the grant pins them to insiders. "
+        "Labels then do not hold its calls. It takes two signatures.",
+    )
     hint: str = Field(default="", max_length=500, description="What a refused agent is told.")
     expires: Moment | None = Field(
         default=None, description="When the grant ends. A bare date means its start, in UTC."
@@ -142,6 +147,12 @@ class Rules(Strict):
         found = {"when": self.when, "approve_when": self.approve_when}
         found["require"] = self.require.when if self.require else ""
         return {key: source for key, source in found.items() if source}
+
+    @cached_property
+    def when_depends_on_call(self) -> bool:
+        """Whether `when` reads what can change between two calls of a session: parameters or labels."""
+        condition = compiled(self.when)
+        return "params" in condition.variables or "labels" in condition.paths("session")
 
     def reads(self, schema: JSON | None = None) -> list[tuple[str, str]]:
         """Each parameter that a condition, the lookup or the budget reads, with the rule's key."""

@@ -9,7 +9,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from audit import events
-from permissions import checking, coverage, overlaps, overrides, signing
+from permissions import checking, coverage, internal, overlaps, overrides, signing
 from permissions.models import Assignment, Grant, GrantedTool, KeptOverride, Role
 from permissions.rules import Exemption, Rules
 from registry.adapters.base import JSON, BadConfig
@@ -120,6 +120,8 @@ def check_not_expired(rules: Rules, place: str) -> None:
 
 def check_patterns(grant: Grant, known: Collection[str], place: str) -> None:
     signing.check(grant.rules.reason, grant.rules.expires, place)
+    if grant.rules.internal:
+        raise BadConfig("name the tools whose destination is internal. A pattern cannot.", f"{place}.internal")
     for pattern in grant.patterns:
         if not any(fnmatchcase(name, pattern) for name in known):
             raise BadConfig(f"no tool matches '{pattern}'.", f"{place}.tools")
@@ -159,6 +161,7 @@ def save_grant(
     elif before != after:
         grant.stored_rules, grant.granted_by, grant.granted_at = plain(checked), events.actor_of(by), timezone.now()
         grant.patterns, grant.signed, grant.signed_until = patterns, {}, None
+        grant.internal_for = {}
         grant.narrowed = {pattern: kept for pattern, kept in grant.narrowed.items() if pattern in patterns}
         grant.save()
         KeptOverride.objects.filter(Q(wide=grant) | Q(narrow=grant)).delete()
@@ -173,6 +176,8 @@ def save_grant(
             _leave_wildcards(grant, names, by=by)
         signing.WILDCARD.follow(grant, by=by, afresh=True)
         signing.follow(role.pk, by=by)
+    if checked.internal or (before and "internal" in before):
+        internal.INTERNAL.follow(grant, by=by)
     if not compare:
         return grant, []
     return grant, _meant(overlaps.find([grant]), {grant.pk: "this grant"})
@@ -228,7 +233,8 @@ def revoke(grants: Iterable[Grant], *, by: Actor) -> int:
         before = grant_state(grant)
         events.changed("grant.revoked", actor=by, name=grant.role.name, grant=grant.pk, before=before, after=None)
     found.delete()
-    signing.withdraw(signing.WILDCARD, [grant.pk for grant in revoked], by=by)
+    for subject in (signing.WILDCARD, internal.INTERNAL):
+        signing.withdraw(subject, [grant.pk for grant in revoked], by=by)
     for role_id in {grant.role_id for grant in revoked}:
         signing.follow(role_id, by=by)
     return len(revoked)

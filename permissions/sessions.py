@@ -5,13 +5,15 @@ from datetime import datetime, timedelta
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.db.models import CharField
+from django.db.models.functions import Cast
 from django.utils import timezone
 
 from audit import events
 from permissions.claims import no_later_than_jwt
 from permissions.identity import LOCAL_ISSUER, Identity
 from permissions.live import Caller, forbidden_name
-from permissions.models import Session
+from permissions.models import Mark, Session
 from registry import secrets, services
 from registry.adapters.base import JSON, BadConfig
 from registry.models import Agent
@@ -228,4 +230,9 @@ def issue_long_token(
 
 def purge() -> None:
     """Delete old sessions. A call needs its session for up to 30 days of approval and a week as a dead letter."""
-    Session.objects.filter(expires_at__lt=timezone.now() - timedelta(days=40)).delete()
+    old = Session.objects.filter(expires_at__lt=timezone.now() - timedelta(days=40))
+    with transaction.atomic():
+        # Locked, or one that is continued just now would lose its labels. A signed-in person's are no session's own.
+        ids = old.select_for_update().values(memory=Cast("pk", CharField()))
+        Mark.objects.filter(memory__in=ids).delete()
+        old.delete()

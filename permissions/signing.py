@@ -36,7 +36,7 @@ def check(reason: str, expires: datetime | None, place: str) -> None:
         raise BadConfig(f"it can last {LONGEST.days} days at most.", f"{place}.expires")
 
 
-def _spelt(rules: JSON) -> str:
+def spelt(rules: JSON) -> str:
     shown = {key: value for key, value in rules.items() if key not in ("reason", "expires")}
     return "\n".join(f"{key}: {exactjson.as_text(value)}" for key, value in shown.items())
 
@@ -138,7 +138,7 @@ class Wildcard(Timed[Grant]):
         }
         own = [
             (_("Patterns"), ", ".join(terms["patterns"])),
-            (_("Limits"), _spelt(terms["rules"]) or _("none")),
+            (_("Limits"), spelt(terms["rules"]) or _("none")),
             (_("Tools"), _("%s, and none that is added later") % f"{len(terms['tools']):,}"),
         ]
         lists = [(f"{len(names):,} {risk}", names) for risk, names in by_risk.items() if names]
@@ -204,7 +204,7 @@ class Exempting(Timed[Role]):
     def shown(self, approval: Approval) -> dict[str, Any]:
         title, lists = _("%(count)s high, with no approval, by grant #%(grant)s. Limits: %(limits)s"), []
         for pk, grant in approval.terms["grants"].items():
-            about = {"count": f"{len(grant['tools']):,}", "grant": pk, "limits": _spelt(grant["rules"]) or _("none")}
+            about = {"count": f"{len(grant['tools']):,}", "grant": pk, "limits": spelt(grant["rules"]) or _("none")}
             lines = [f"{name}  {approval.terms['operations'][name]}" for name in sorted(grant["tools"])]
             lists.append((title % about, lines))
         environments = ", ".join(sorted(set(approval.terms["footing"]["agents"].values())))
@@ -249,7 +249,7 @@ def carry_over(grant: Grant, rules: JSON) -> None:
     grant.save()
 
 
-def withdraw(subject: Timed[Any], ids: Sequence[int], *, by: Actor) -> None:
+def withdraw(subject: Change, ids: Sequence[int], *, by: Actor) -> None:
     for approval in subject.waiting().filter(subject_id__in=map(str, ids)):
         services.withdraw(approval.pk, by=by, why="It is no longer asked for.")
 

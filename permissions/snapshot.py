@@ -50,12 +50,13 @@ def _grants() -> dict[int, tuple[int, LiveGrant]]:
         for row in Grant.objects.exclude(patterns=[])
     }
     grants = {}
-    for pk, role_id, name, rules in Grant.objects.values_list("pk", "role_id", "role__name", "stored_rules"):
+    rows = Grant.objects.values_list("pk", "role_id", "role__name", "stored_rules", "internal_for")
+    for pk, role_id, name, rules, internal_for in rows:
         exemption = None
         if (role := exempt.get(role_id)) and (own := role.signed.get("grants", {}).get(str(pk))):
             whole, lost = _signed(role.signed | own, [role.exemption, rules], role.exempt_until), gone[role_id]
             exemption = Signed(whole.agents - lost["agents"], whole.tools - lost["tools"], whole.until)
-        grants[pk] = role_id, LiveGrant(pk, name, rules, wildcards.get(pk), exemption)
+        grants[pk] = role_id, LiveGrant(pk, name, rules, wildcards.get(pk), exemption, internal_for)
     return grants
 
 

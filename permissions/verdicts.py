@@ -58,6 +58,8 @@ class Allowed:
     hide: frozenset[str]
     hold: str  # Why a person must approve it, or empty.
     exempting: Sequence[Match] = ()  # The matches whose role is exempt from approval.
+    exposure: str = ""  # Why the session's labels make it wait, or empty. It is part of `hold` unless the user decides.
+    would_hold: str = ""  # The same, for labels that staff only watch.
 
     @property
     def exempt(self) -> str:
@@ -70,7 +72,7 @@ class Allowed:
 
     @property
     def confirm(self) -> bool:
-        return self.tool.settings.confirm is not None
+        return self.tool.settings.confirm is not None or bool(self.exposure and not self.hold)
 
     @property
     def waits(self) -> bool:
@@ -87,8 +89,9 @@ class NeedsLookup(Exception):
     """The decision needs a lookup. Make it, and call `decide` again with `{requirement.key: passes(result)}`."""
 
     def __init__(
-        self, grant: LiveGrant, requirement: Requirement, tool: LiveTool, params: Prepared, seen: JSON
+        self, grant: LiveGrant, requirement: Requirement, tool: LiveTool, params: Prepared, seen: JSON, exposes: bool
     ) -> None:
+        self.exposes = exposes  # It would carry the call's parameters outward, so it too waits for the person.
         self.grant, self.requirement, self.tool, self._seen = grant, requirement, tool, seen
         self.allowed = Allowed(tool, params, (), frozenset(), "")  # The read itself needs no grant.
 

@@ -16,8 +16,8 @@ from django.db.models import F, Q, QuerySet, prefetch_related_objects
 from django.utils.module_loading import import_string
 from msgspec.structs import replace
 
-from audit import events
-from registry import danger
+from audit import events, exactjson
+from registry import danger, labels
 from registry.adapters.base import JSON, Risk, ToolSpec
 from registry.adapters.mapping.importer import KEY as MAPPED
 from registry.models import Classification, Connector, Tool
@@ -41,6 +41,7 @@ class Needs(msgspec.Struct, frozen=True, omit_defaults=True):
     confirm: bool
     approve_writes: bool
     refusals: list[JSON] = []  # Errors that staff declare to be proof of no effect.
+    labels: list[str] | None = None  # None for its adapter's own.
 
 
 class Basis(msgspec.Struct, frozen=True):
@@ -72,7 +73,7 @@ def of(tool: Tool) -> Requirements:
 
 
 def strictest(*needs: Needs) -> Needs:
-    """Declared refusals are about one tool's errors, so those of the first are kept as they are."""
+    """The first one's labels and declared refusals are kept as they are."""
     return replace(
         needs[0],
         risk=max((each.risk for each in needs), key=list(Risk).index),
@@ -129,6 +130,8 @@ def settings_in_force(tool: Tool) -> JSON:
         settings["quorum"] = required.needs.quorum
     if required.needs.confirm != required.wanted.confirm:
         settings["confirm"] = "user"
+    if required.needs.labels != required.wanted.labels:
+        settings["labels"] = required.needs.labels
     return settings
 
 
@@ -316,6 +319,21 @@ def _addresses(tool: Tool) -> list[list[str]]:
     return [[host, _address(host, base, tool.operation)] for host, base in _systems(tool.connector)]
 
 
+def _agreed_labels(tool: Tool, wanted: Needs, bounds: Sequence[Needs], *, is_new: bool) -> list[str] | None:
+    """The wanted labels, and the guards that `bounds` have besides. A new operation starts with its adapter's own."""
+    earlier = [each.labels for each in bounds]
+    if is_new:
+        earlier.append(None)
+    if all(each == wanted.labels for each in earlier):
+        return wanted.labels
+    assert tool.version is not None
+    spec, adapter = exactjson.loads(tool.version.spec), tool.connector.adapter_class
+    own = sorted(adapter.own_labels(spec["operation"], spec["input_schema"], writes=wanted.risk != Risk.READ))
+    asked, *others = (own if each is None else each for each in (wanted.labels, *earlier))
+    agreed = labels.strictest(asked, *others)
+    return wanted.labels if agreed == asked else agreed
+
+
 def declared_refusals(connector: Connector) -> list[DeclaredRefusal]:
     """Its `refusals`, and its adapter's `refusal_codes`. Raises `BadConfig` for a code that would match a crash."""
     place = f"connectors.{connector.name}.refusal_codes"
@@ -387,12 +405,14 @@ def _set_requirements(
     connectors = {tool.connector_id: tool.connector for tool in tools}
     systems = {pk: _systems(connector) for pk, connector in connectors.items()}
     approving = {pk for pk, connector in connectors.items() if connector.settings.approve_writes}
+    labelled = {pk: connector.settings.labels for pk, connector in connectors.items()}
     refusals = {pk: declared_refusals(connector) for pk, connector in connectors.items()}
     for tool in tools:
         old, settings, pk = of(tool), tool.settings, tool.connector_id
         declared = [each.model_dump() for each in refusals[pk] if each.tool in ("", tool.short_name)]
         risk = settings.risk_over(tool.imported_risk)
-        wanted = Needs(risk, settings.quorum, bool(settings.confirm), pk in approving, declared)
+        given = labels.of_tool(settings.labels, labelled[pk], writes=risk != Risk.READ)
+        wanted = Needs(risk, settings.quorum, bool(settings.confirm), pk in approving, declared, given)
         addresses = [[host, _address(host, base, tool.operation)] for host, base in systems[pk]]
         basis = Basis(addresses, Risk(tool.imported_risk))
         bounds, twin_flag = [old.needs], old.twin_flag
@@ -402,7 +422,10 @@ def _set_requirements(
             inherited = [needs for _host, address in addresses for needs in earlier.of(address)]
             bounds += [*inherited, replace(wanted, risk=basis.imported, approve_writes=(pk,) in was_approving)]
             classified, twin_flag = classified or bool(inherited), msgspec.UNSET
-        needs = wanted if trusted else strictest(wanted, *bounds)
+        needs = wanted
+        if not trusted:
+            agreed_labels = _agreed_labels(tool, wanted, bounds, is_new=old.basis != basis)
+            needs = replace(strictest(wanted, *bounds), labels=agreed_labels)
         if declared and not trusted:
             agreed = _agreed_refusals(tool, addresses)
             needs = replace(needs, refusals=[each for each in declared if each in agreed])

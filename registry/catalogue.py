@@ -1,13 +1,13 @@
 """Connectors and tools as one snapshot sees them: immutable, and compiled when first used."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
 from audit.masking import Masker
-from registry import approval_requirements, importing
+from registry import approval_requirements, importing, labels
 from registry.adapters.base import JSON, Ambiguous, Config, Fault, Risk, ToolSpec, Traits
 from registry.adapters.http.config import PersonalAuth, personal_auth
 from registry.adapters.mapping.renames import renames
@@ -78,9 +78,25 @@ class LiveVersion:
         return Fields(self.spec)
 
     @cached_property
+    def result_words(self) -> frozenset[str]:
+        """The field names and enum values that its result's schema declares."""
+        return frozenset([*self.fields.result.names, *_enum_texts(self.spec.output_schema)])
+
+    @cached_property
     def validators(self) -> dict[frozenset[str], Validator]:
         """By the fields that a grant hides."""
         return {frozenset(): Validator(self.spec.input_schema)}
+
+
+def _enum_texts(schema: object) -> Iterator[str]:
+    if isinstance(schema, list):
+        for part in schema:
+            yield from _enum_texts(part)
+    elif isinstance(schema, dict):
+        listed = schema.get("enum")
+        values = [*listed] if isinstance(listed, list) else [schema.get("const")]
+        yield from (value for value in values if isinstance(value, str))
+        yield from _enum_texts(list(schema.values()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +114,7 @@ class LiveTool:
     notice: str = ""  # Of an accepted change that is not in force yet.
     lost: frozenset[str] = frozenset()  # Result fields that only its earlier versions had.
     refusals: tuple[DeclaredRefusal, ...] = ()  # Those in force.
+    given_labels: list[str] | None = None  # Those in force, or None where it has its adapter's own.
 
     @cached_property
     def environments(self) -> Mapping[str, "LiveTool"]:
@@ -170,6 +187,18 @@ class LiveTool:
         return self.risk != Risk.READ
 
     @cached_property
+    def labels(self) -> frozenset[str]:
+        if self.given_labels is not None:
+            return frozenset(self.given_labels)
+        spec = self.version.spec
+        return frozenset(self.connector.adapter_class.own_labels(spec.operation, spec.input_schema, writes=self.writes))
+
+    @cached_property
+    def watched_labels(self) -> frozenset[str]:
+        of_connector = labels.of_tool(None, self.connector.settings.watch_labels, writes=self.writes)
+        return frozenset([*self.settings.watch_labels, *(of_connector or ())])
+
+    @cached_property
     def timeout(self) -> float:
         return self.settings.timeout or float(self.traits.get("timeout", 0)) or self.connector.settings.timeout
 
@@ -237,6 +266,7 @@ def assemble(
             notice=row.notice,
             lost=frozenset(row.lost),
             refusals=tuple(DeclaredRefusal.model_construct(**each) for each in needs.refusals),
+            given_labels=needs.labels,
         )
         tools[row.name] = tool
         for alias in row.stored_settings.get("aliases", ()):

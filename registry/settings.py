@@ -20,6 +20,7 @@ from pydantic import (
 from registry import spelling
 from registry.adapters.base import JSON, BadConfig, ConfigProblem, Risk, Strict
 from registry.adapters.http.config import OptionalUrl
+from registry.labels import Label
 from registry.refusals import DeclaredRefusal
 
 UNITS = {"d": 86400, "h": 3600, "min": 60, "m": 60, "s": 1, "ms": 0.001}
@@ -98,6 +99,7 @@ FieldPath = Annotated[str, Field(pattern=r"^[^.]+(\.[^.]+)*$", max_length=200)]
 Name = Annotated[str, Field(min_length=1, max_length=200, coerce_numbers_to_str=True)]
 ShortName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,128}$")]
 WebAddress = Annotated[str, AfterValidator(_web_address)]
+WatchedLabel = Literal["untrusted", "outbound", "publishes"]
 
 
 class ConnectorLimits(Strict):
@@ -135,6 +137,14 @@ class ConnectorSettings(Strict):
     timeout: Timeout = Field(default=5, description="The deadline of a call, retries included.")
     mode: Literal["live", "shadow"] = Field(default="live", description="In shadow mode nothing is sent.")
     approve_writes: bool = Field(default=False, description="Hold every write for a person, not only `high` tools.")
+    labels: list[Label] | None = Field(
+        default=None,
+        description="`untrusted`: outsiders can write what it returns. `public`: that is not confidential. "
+        "`outbound`: its writes can reach outsiders. Unless set, its tools have their adapter's own.",
+    )
+    watch_labels: list[WatchedLabel] = Field(
+        default=[], description="Labels that hold nothing yet. The calls that they would hold are recorded."
+    )
     user_token: bool = Field(
         default=False, description="Send a signed one-minute token that names the user and the call."
     )
@@ -175,6 +185,11 @@ class ToolSettings(Strict):
     tags: list[Annotated[Name, AS_IT_LOOKS]] = Field(
         default=[], description="A tool tagged `funds`, `export` or `permissions` is always `high`."
     )
+    labels: list[Label] | None = Field(
+        default=None,
+        description="Replaces the connector's labels. `publishes` is for a tool that shows stored data to outsiders.",
+    )
+    watch_labels: list[WatchedLabel] = Field(default=[], description="Labels to watch, besides the connector's.")
     description: str = Field(default="", description="Replaces the imported description.")
     constraints: str = Field(
         default="", max_length=1000, description="Limits that a model should know; added to the description."
@@ -268,6 +283,9 @@ class IdentityProvider(Strict):
 class SignIn(Strict):
     groups: list[Name] = Field(
         min_length=1, description="The identity provider's groups, or those given with `reach user add --member-of`."
+    )
+    label_holds: Literal["user", "approvers"] = Field(
+        default="user", description="Who decides a call that the labels hold: the person, or the approvers."
     )
 
     def admits(self, groups: Iterable[str]) -> bool:

@@ -25,6 +25,10 @@ _REASONS = (
     gettext_noop("It is a to-do card, which a person answers."),
     gettext_noop("It may replace a file."),
     gettext_noop("Its parameters do not fit the tool's mapping."),
+    gettext_noop(
+        "The agent has read text that outsiders can write, and private data, and this call can reach outsiders."
+    ),
+    gettext_noop("The agent has read text that outsiders can write, and this call can show stored data to outsiders."),
 )
 _CONDITION = re.compile(r"The role (?P<role>\S+) needs approval when (?P<condition>.*)\.", re.DOTALL)
 _BUDGET = re.compile(r"It would pass the budget of the role (\S+)\.")
@@ -45,7 +49,12 @@ def why_held(approval: Approval) -> str:
         return _("The role %(role)s needs approval when %(condition)s.") % found.groupdict()
     if found := _BUDGET.fullmatch(approval.why):
         return _("It would pass the budget of the role %s.") % found[1]
-    return _(approval.why) if approval.why in _REASONS else approval.why
+    return reason(approval.why)
+
+
+@register.filter
+def reason(why: str) -> str:
+    return _(why) if why in _REASONS else why
 
 
 @register.filter

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -15,8 +14,9 @@ from audit import exactjson
 from gateway import pipeline
 from gateway.builtins import effects
 from gateway.builtins.steps import ABSENT, Declaration, Step, evaluate
-from gateway.calls import queries
+from gateway.calls import labelling, queries
 from gateway.calls.builtin import BuiltIn, BuiltInConfig
+from gateway.calls.release import release
 from gateway.domain import calls
 from gateway.domain.answers import Outcome, Refusal, Source
 from gateway.domain.calls import LARGE_BYTES, Authorized, Request
@@ -30,9 +30,11 @@ from gateway.runtime.process import Gateway
 from permissions import policy as decision
 from permissions.claims import condition_reads_omitted
 from permissions.conditions import Unevaluable, compiled
+from permissions.labels import SESSION_LABELS
 from permissions.live import Caller, Policy
 from permissions.verdicts import Denied
 from registry.adapters.base import JSON, NO_NEXT, Description, Document, Invocation, Preview, Risk, ToolSpec, Traits
+from registry.labels import Label
 from registry.settings import ShortName
 
 PATIENCE = transitions.START_WITHIN.total_seconds()
@@ -59,6 +61,10 @@ class WorkflowConfig(BuiltInConfig):
 
 class Workflow(BuiltIn[WorkflowConfig]):
     config_class = WorkflowConfig
+
+    @classmethod
+    def own_labels(cls, operation: JSON, input_schema: JSON, *, writes: bool) -> Collection[str]:
+        return [Label.PUBLIC]  # It adds nothing to the labels of its steps.
 
     async def describe(self, document: Document | None) -> Description:
         tools = []
@@ -111,7 +117,8 @@ class _Run:
         outcome = replace(await self._go(), steps=self.taken).noting(*self.notices)
         if outcome.status == Status.RUNNING:
             return outcome
-        return replace(outcome, sources=await self.gateway.orm(_sources, policy, self.request.caller, list(self.taken)))
+        sources, labels = await self.gateway.orm(_sources, policy, self.request.caller, list(self.taken))
+        return replace(outcome, sources=sources, labels=sorted(labels))
 
     async def _go(self) -> Outcome:
         at = "The workflow could not start"
@@ -209,16 +216,21 @@ class _Run:
         return Request(parent.caller, body, parent.trace, origin, large=size > LARGE_BYTES)
 
 
-def _sources(policy: Policy, caller: Caller, steps: Collection[str]) -> list[Source]:
-    """What these steps, and the steps of those that are workflows, could show under this policy."""
-    found = []
+def _sources(policy: Policy, caller: Caller, steps: Collection[str]) -> tuple[list[Source], set[str]]:
+    """What these steps, and the steps of those that are workflows, could show under this policy, and its labels."""
+    found: list[Source] = []
+    labels: set[str] = set()
     for call in Call.objects.filter(pk__in=steps).exclude(status__in=NEVER_RAN).exclude(request=None):
-        stored = Stored.of(call)
+        stored, outcome = Stored.of(call), outcome_of(call)
         source = Source(call.tool, stored.request.params or {}, stored.lookups, [], [])
-        with suppress(Denied):  # If the step was granted only since, we cannot know which fields it could show.
-            allowed = queries.decide_again(policy, caller, source.tool, source.params, source.lookups)
+        as_it_was = replace(caller, labels=stored.labels)
+        try:
+            allowed = queries.decide_again(policy, as_it_was, source.tool, source.params, source.lookups)
+        except Denied:  # If the step was granted only since, we cannot know which fields it could show.
+            tool = policy.catalogue.tools.get(call.tool)
+            labels.update(outcome.labels, labelling.of_tool(tool) if tool else SESSION_LABELS)
+        else:
             source = replace(source, hide=sorted(allowed.hide), returns=allowed.tool.settings.returns)
-        found.append(source)
-        if call.kind == Kind.WORKFLOW:
-            found += outcome_of(call).sources
-    return found
+            labels.update(release(outcome, allowed).labels)
+        found += [source, *outcome.sources]
+    return found, labels

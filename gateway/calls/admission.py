@@ -9,7 +9,7 @@ from msgspec import structs
 
 from approvals.notifications import retract
 from audit import events, exactjson
-from gateway.calls import attempts, finishing, records, repeats
+from gateway.calls import attempts, finishing, labelling, records, repeats
 from gateway.calls.release import release
 from gateway.domain import digests
 from gateway.domain.answers import Outcome, Refusal
@@ -19,7 +19,7 @@ from gateway.holds import challenges, held_calls
 from gateway.holds.alerts import dead_key
 from gateway.ledger import transitions
 from gateway.ledger.batching import Unavailable
-from gateway.ledger.commands import Accept, NewCall
+from gateway.ledger.commands import Accept, NewCall, spell_labels
 from gateway.ledger.stored import Redacted, encrypted_request
 from gateway.ledger.verdicts import No, Ok, Verdict
 from gateway.limits import rates
@@ -47,7 +47,7 @@ async def admit(gateway: Gateway, call: Authorized, slot: Slot) -> Admission:
     else:
         if repeat := await repeats.find(gateway, call, before_preview=True):
             return repeat
-        preview = await held_calls.preview(gateway, call)
+        preview = await _preview(gateway, call)
         entered = await _defer(gateway, call, preview, await held_calls.redact(gateway, call))
 
     match entered:
@@ -59,9 +59,21 @@ async def admit(gateway: Gateway, call: Authorized, slot: Slot) -> Admission:
         case No.NEEDS_CHALLENGE:
             if preview is None and (repeat := await repeats.find(gateway, call, before_preview=True)):
                 return repeat
-            raise _challenge(call, preview or await held_calls.preview(gateway, call))
+            raise _challenge(call, preview or await _preview(gateway, call))
         case _:
             return repeats.repeat_or_refusal(call, entered)
+
+
+async def _preview(gateway: Gateway, call: Authorized) -> Preview | None:
+    """Raises `Refusal`, which may repeat what the system said."""
+    if not call.may_preview:
+        return None
+    try:
+        return await held_calls.preview(gateway, call)
+    except Refusal as refusal:
+        if call.tool.connector.adapter_class.preview_reads:
+            refusal.marks = labelling.marks(labelling.of_tool(call.tool), call.tool.name, call.request.id)
+        raise
 
 
 async def _run_now(gateway: Gateway, call: Authorized, slot: Slot) -> Admitted | Verdict:
@@ -87,7 +99,7 @@ async def _defer(
 ) -> Held | Queued | Verdict:
     _, command = await compute(call.request.large, _accept, call, preview, redacted)
     try:
-        if preview or isinstance(call.request.origin, Resubmission):
+        if call.first_status == Status.PENDING_APPROVAL or isinstance(call.request.origin, Resubmission):
             return await gateway.orm(_commit_with_other_rows, call, command)
         verdict = await gateway.ledger.commit(command)
     except Unavailable as failure:
@@ -129,7 +141,7 @@ def _accept(call: Authorized, preview: Preview | None = None, redacted: Redacted
     """The fields of the call's events, and the command that admits it."""
     request, caller, tool, status = call.request, call.request.caller, call.tool, call.first_status
     keys, fields = digests.keys(call), records.describe(call)
-    event = records.event(fields, FIRST_EVENT[status], status, why=call.allowed.hold or None)
+    event = records.event(fields, FIRST_EVENT[status], status, why=call.allowed.hold or call.allowed.exposure or None)
     if call.allowed.params:
         events.keep(event, "params", call.allowed.params)
 
@@ -164,6 +176,8 @@ def _accept(call: Authorized, preview: Preview | None = None, redacted: Redacted
         id=request.id,
         epoch=call.policy.epoch,
         session=caller.id,
+        memory=caller.memory,
+        labels=spell_labels(request.labels),
         call=row,
         event=event,
         locks=[*locks, challenge] if challenge else locks,
@@ -178,8 +192,8 @@ def _accept(call: Authorized, preview: Preview | None = None, redacted: Redacted
     )
 
 
-def _challenge(call: Authorized, preview: Preview) -> Refusal:
-    found = dict(preview.data)
+def _challenge(call: Authorized, preview: Preview | None) -> Refusal:
+    found = dict(preview.data) if preview else {}
     ours = {key: found.pop(key) for key in ("statement", "count") if key in found}  # No record is in them.
     released = release(Outcome(Status.REFUSED, found), call.allowed)
     shown = {"tool": call.tool.name, "params": call.allowed.params, **ours, **released.result}
@@ -187,4 +201,7 @@ def _challenge(call: Authorized, preview: Preview) -> Refusal:
         "Nothing was done yet. Check `preview`, then send the same call again with this `challenge` "
         f"within {challenges.LIFETIME // 60} minutes. A code works once."
     )
-    return Refusal("challenge_required", message, challenge=challenges.issue(call), preview=shown)
+    refusal = Refusal("challenge_required", message, challenge=challenges.issue(call), preview=shown)
+    if preview and preview.data:
+        refusal.marks = labelling.marks(released.labels, call.tool.name, call.request.id)
+    return refusal

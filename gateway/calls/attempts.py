@@ -57,7 +57,7 @@ async def start(gateway: Gateway, call: Authorized, row: Call) -> Admitted | Non
         raise Refusal("not_granted", "The call is not the one that was accepted and approved.")
     if allowed.hold and len(approvers) < call.tool.settings.quorum:
         raise Refusal("not_granted", "The call now needs more approvals than it has. Make the call again.")
-    if allowed.confirm and not fields.get("confirmed"):
+    if allowed.confirm and not fields.get("confirmed") and (call.tool.settings.confirm or not approvers):
         raise Refusal("not_granted", "The call now needs the user's confirmation. Make the call again.")
 
     fields["grants"] = [match.grant.id for match in allowed.matches]

@@ -4,16 +4,22 @@ import asyncio
 import logging
 import random
 import time
+from collections.abc import Collection
+from dataclasses import replace
+
+from msgspec import structs
 
 from audit import crypto
-from gateway.calls import accounts, attempts, failures, finishing, matched_paths
+from gateway.calls import accounts, attempts, failures, finishing, labelling, matched_paths
 from gateway.calls.builtin import BuiltIn
 from gateway.domain.answers import Outcome
 from gateway.domain.calls import Admitted, Authorized, Finished
 from gateway.domain.states import Status
 from gateway.identity import delegation, system_tokens
+from gateway.ledger.batching import Unavailable
 from gateway.ledger.commands import LEASE_SECONDS
 from gateway.runtime.process import Gateway
+from permissions.labels import SESSION_LABELS
 from registry.adapters.base import Fault, NotDelivered, OutcomeUnknown, Outdated, Permanent, Temporary
 
 FIRST_PAUSE = 0.5
@@ -47,7 +53,21 @@ async def _run(gateway: Gateway, admitted: Admitted) -> Finished:
     if time.monotonic() - admitted.leased_at >= LEASE_SECONDS:
         # A person may have been told by now that the outcome is unknown, and have sent it themselves.
         return Finished(call, failures.no_effect(NotDelivered("The gateway was too slow to start the call.")))
-    return await _send_with_retries(gateway, admitted)
+    finished = await _send_with_retries(gateway, admitted)
+    if call.tool.traits.get("delegates_to"):
+        return await _with_peers_labels(gateway, finished)
+    return finished
+
+
+async def _with_peers_labels(gateway: Gateway, finished: Finished) -> Finished:
+    """Another agent's reply may hold all that it was given here."""
+    call = finished.call
+    known: Collection[str]
+    try:
+        known = await gateway.orm(delegation.labels_of_peer, call)
+    except Unavailable:
+        known = SESSION_LABELS
+    return structs.replace(finished, outcome=replace(finished.outcome, labels=labelling.from_peer(known, call.tool)))
 
 
 async def _send_with_retries(gateway: Gateway, admitted: Admitted) -> Finished:

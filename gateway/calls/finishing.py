@@ -8,10 +8,11 @@ from msgspec import structs
 
 from audit import crypto, events, exactjson
 from audit.masking import Pass
-from gateway.calls import failures, records
+from gateway.calls import failures, labelling, records
+from gateway.calls.paging import Viewer
 from gateway.calls.release import may_be_cut, release, structured
-from gateway.domain.answers import Outcome
-from gateway.domain.calls import LARGE_BYTES, Admitted, Finished, compute
+from gateway.domain.answers import Mark, Outcome
+from gateway.domain.calls import LARGE_BYTES, Admitted, Finished, Resumed, compute
 from gateway.domain.states import Kind, Status
 from gateway.holds import alerts
 from gateway.ledger.batching import Unavailable
@@ -37,13 +38,16 @@ async def finish(
         unmeasured = bool(finished.outcome.error or finished.outcome.content)
         finished = structs.replace(finished, large=len(result) > LARGE_BYTES or unmeasured)
         event = await compute(finished.large, _event, admitted, finished, result, seconds)
+        finished = await compute(finished.large, _with_answer, finished)
     except Exception:  # Whatever is wrong with the reply, the call has happened.
         logger.exception("The reply to call %s could not be described.", call_id)
-        unread = Outcome(status, error=release(finished.outcome, None).error)
-        finished = Finished(call, unread.noting("The system's reply could not be read."), healthy=finished.healthy)
+        unread = Outcome(status, error=release(finished.outcome, None).error, labels=finished.outcome.labels)
+        unread = unread.noting("The system's reply could not be read.")
+        finished = _with_answer(Finished(call, unread, healthy=finished.healthy))
         event = records.event(admitted.event_fields, "call.finished", status)
     try:
         if await _commit(gateway, admitted, finished, event, patience):
+            gateway.labels.add(call.request.caller.memory, _marks(finished))
             return finished
         late = records.event(admitted.event_fields, "call.answered_late", status)
         await gateway.orm(alerts.answered_late, call_id, finished.outcome, late)
@@ -53,6 +57,21 @@ async def finish(
         return Finished(call, Outcome(Status.RUNNING), finished.attempts)
     fault = OutcomeUnknown("The gateway could not record the outcome in time.")
     return Finished(call, failures.outcome(call, fault, acted=call.tool.writes and call.is_live), finished.attempts)
+
+
+def _with_answer(finished: Finished) -> Finished:
+    """The answer is made before the commit, which stores its labels. Nobody waits for a worker's call or a lookup."""
+    call, request = finished.call, finished.call.request
+    if request.is_lookup or isinstance(request.origin, Resumed):
+        return finished
+    viewer = Viewer(call.policy, request.caller)
+    released = release(finished.outcome, call.allowed, request.body.fields, viewer, call.result_budget)
+    return structs.replace(finished, released=released)
+
+
+def _marks(finished: Finished) -> list[Mark]:
+    call = finished.call
+    return labelling.marks(finished.released.labels, call.tool.name, call.request.id) if finished.released else []
 
 
 async def _commit(gateway: Gateway, admitted: Admitted, finished: Finished, event: events.Row, patience: float) -> bool:
@@ -102,7 +121,7 @@ def _command(admitted: Admitted, finished: Finished, event: events.Row) -> Finis
     elif call.tool.settings.facts and succeeded and not call.request.is_lookup:
         # Facts are filtered first: once a hidden field is gone, nothing tells that a fact repeats its value.
         result = structured(release(outcome, call.allowed, call.tool.settings.facts).result)
-        keep, kept = True, Outcome(outcome.status, result, notices=["Only its facts are kept."])
+        keep, kept = True, Outcome(outcome.status, result, notices=["Only its facts are kept."], labels=outcome.labels)
     elif outcome.error:
         kept = release(outcome, None)
     # Unless it succeeded, it may give back what it reserved.
@@ -118,6 +137,8 @@ def _command(admitted: Admitted, finished: Finished, event: events.Row) -> Finis
         retryable=outcome.retryable,
         unproven=outcome.unproven,
         locks=locks,
+        memory=call.request.caller.memory,
+        marks=_marks(finished) or None,
     )
     if finished.healthy is None:
         return command

@@ -42,14 +42,18 @@ async def authorize_with_lookups(gateway: Gateway, policy: Policy, request: Requ
         try:
             return await compute(request.large, authorize, policy, request, passed)
         except NeedsLookup as need:
-            passed = passed | {need.requirement.key: await _passes(gateway, policy, Lookup(request, passed), need)}
+            if need.exposes and not request.is_released:
+                passes = True  # The call is held, and the lookup is made once a person has released it.
+            else:
+                passes = await _passes(gateway, policy, Lookup(request, passed), need)
+            passed = passed | {need.requirement.key: passes}
 
 
 async def _passes(gateway: Gateway, policy: Policy, origin: Lookup, need: NeedsLookup) -> bool:
     if not need.tool.connector.enabled or need.tool.drifted:
         raise LookupFailed
     asker = origin.asker
-    request = Request(asker.caller, CallRequest(need.tool.name, mode="sync"), asker.trace, origin)
+    request = Request(asker.caller, CallRequest(need.tool.name, mode="sync"), asker.trace, origin, labels=asker.labels)
     call = await accounts.choose(gateway, Authorized(request, policy, need.allowed))
     with Slot(gateway.slots) as slot:
         try:

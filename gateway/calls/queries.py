@@ -3,19 +3,20 @@
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import TypeVar
 from uuid import UUID
 
 from django.db.models import OuterRef, QuerySet, Subquery
 
 from approvals.models import Approval
-from audit import exactjson
-from gateway.calls import records, refusals, release
+from audit import events, exactjson
+from gateway.calls import labelling, records, refusals, release
 from gateway.calls.paging import Viewer
 from gateway.domain import digests
-from gateway.domain.answers import Answer, Outcome, Refusal, Source
+from gateway.domain.answers import Answer, Mark, Outcome, Refusal, Source
 from gateway.domain.calls import LARGE_BYTES, Repeat, compute
 from gateway.domain.reading import WHOLE, Reading, ResultBudget
 from gateway.domain.states import NEVER_RAN, OPEN, Status
@@ -35,6 +36,35 @@ MAX_WAIT = 60
 PAGE = 100
 PAGE_BYTES = 5_000_000
 
+T = TypeVar("T")
+
+
+class _Look:
+    """One session's look at earlier calls, under one policy. It gathers the marks of all that it answers."""
+
+    def __init__(self, policy: Policy, caller: Caller) -> None:
+        self.policy, self.caller = policy, caller
+        self.marks: list[Mark] = []
+
+
+async def _give(
+    gateway: Gateway, caller: Caller, read: Callable[[_Look], Awaitable[T]], event: events.Row | None = None
+) -> T:
+    """What `read` finds, once the ledger has found its policy and labels current, and has stored its marks."""
+
+    async def read_and_record(policy: Policy) -> T:
+        labels = gateway.labels.of(caller.memory)
+        look = _Look(policy, caller.knowing(labels))
+        try:
+            found = await read(look)
+        except Refusal:
+            await gateway.record(policy, caller, labels, look.marks, event)
+            raise
+        await gateway.record(policy, caller, labels, look.marks, event)
+        return found
+
+    return await gateway.on_current_policy(read_and_record)
+
 
 def _own_calls(caller: Caller) -> QuerySet[Call]:
     """The calls of the same agent, user, person and tenant, in any session."""
@@ -49,23 +79,24 @@ def _size(call: Call) -> int:
     return len(call.outcome or b"") + len(call.request or b"")
 
 
-def _answer(policy: Policy, caller: Caller, call: Call, reading: Reading) -> Answer:
+def _answer(look: _Look, call: Call, reading: Reading) -> Answer:
     """Raises `Refusal` where no grant covers the call any more."""
     try:
-        outcome = _released(policy, caller, call, reading)
+        outcome = _released(look, call, reading)
     except Denied:
         message = "No grant lets this session see that call any more. This says nothing of whether it ran."
         raise Refusal("not_granted", message) from None
+    look.marks += labelling.marks(outcome.labels, call.tool, str(call.id))
     notices = [f"It was sent again as the call {call.resubmitted_as}."] if call.resubmitted_as else []
     answer = Answer.of(str(call.id), call.tool, call.trace_id, notices, replace(outcome, status=Status(call.status)))
     if call.status == Status.PENDING_APPROVAL:
         confirming = vars(call)["waits_as"] == held_calls.CONFIRMATION
-        held_calls.show_wait(answer, caller, vars(call)["waits_until"], confirming=confirming)
+        held_calls.show_wait(answer, look.caller, vars(call)["waits_until"], confirming=confirming)
     return answer
 
 
-def _released(policy: Policy, caller: Caller, call: Call, reading: Reading) -> Outcome:
-    outcome = outcome_of(call)
+def _released(look: _Look, call: Call, reading: Reading) -> Outcome:
+    policy, caller, outcome = look.policy, look.caller, outcome_of(call)
     if call.status in NEVER_RAN:  # An agent that has lost its grant still learns why its call did not run.
         return release.release(outcome, None)
     if call.request is None:
@@ -77,9 +108,11 @@ def _released(policy: Policy, caller: Caller, call: Call, reading: Reading) -> O
             if reading.selection:
                 raise Refusal("not_found", f"{notice} This call's first answer was whole.")
             return Outcome(Status.SUCCEEDED, notices=[notice])
-        return release.release(outcome, None)
+        return release.labelled(release.release(outcome, None), tool, {})
 
     stored = Stored.of(call)
+    if str(call.session_id) == caller.id:  # Or a condition on labels could keep a session from its own call's answer.
+        caller = replace(caller, labels=stored.labels)
     allowed = decide_again(policy, caller, call.tool, stored.request.params or {}, stored.lookups)
     if allowed.tool.connector.key != call.system:
         raise Refusal("not_granted", "That call was made in another environment.")
@@ -92,7 +125,12 @@ def _released(policy: Policy, caller: Caller, call: Call, reading: Reading) -> O
     if reading.result_budget is None:
         reading = replace(reading, result_budget=stored.request.result_budget)
     budget = reading.budget(policy.agents[caller.agent_id].settings, allowed.tool)
-    return release.release(outcome, allowed, reading.fields, Viewer(policy, caller), budget, reading.selection)
+    viewer = Viewer(policy, caller)
+    try:
+        return release.release(outcome, allowed, reading.fields, viewer, budget, reading.selection)
+    except Refusal:  # A selection that leads nowhere is told which keys there are.
+        look.marks += labelling.marks(release.release(outcome, allowed).labels, call.tool, str(call.id))
+        raise
 
 
 def decide_again(policy: Policy, caller: Caller, tool: str, params: JSON, lookups: dict[str, bool]) -> Allowed:
@@ -115,8 +153,7 @@ def _still_seen(policy: Policy, caller: Caller, source: Source) -> bool:
 async def poll(gateway: Gateway, caller: Caller, call_id: str, wait: float = 0, reading: Reading = WHOLE) -> Answer:
     """A call's answer, after up to `wait` seconds for it to end."""
     call = await find(gateway, caller, call_id, wait)
-    policy = await gateway.current_policy(caller)
-    return await compute(_size(call) > LARGE_BYTES, _answer, policy, caller, call, reading)
+    return await _give(gateway, caller, lambda look: compute(_size(call) > LARGE_BYTES, _answer, look, call, reading))
 
 
 async def find(gateway: Gateway, caller: Caller, call_id: str, wait: float = 0) -> Call:
@@ -146,15 +183,14 @@ async def replay(gateway: Gateway, repeat: Repeat) -> Answer:
     request, caller = repeat.call.request, repeat.call.request.caller
     fields = await compute(request.large, records.describe, repeat.call) | {"call_id": repeat.earlier}
 
-    async def record_and_answer(policy: Policy) -> Answer:
-        await gateway.record(policy, caller, records.event(fields, "call.replayed", call.status))
-        return await compute(_size(call) > LARGE_BYTES, _answer, policy, caller, call, request.reading)
+    async def read(look: _Look) -> Answer:
+        return await compute(_size(call) > LARGE_BYTES, _answer, look, call, request.reading)
 
     try:
         call = await find(gateway, caller, repeat.earlier)
         if call.status in (Status.QUEUED, Status.RUNNING) and repeat.call.first_status == Status.RUNNING:
             call = await find(gateway, caller, repeat.earlier, repeat.call.timeout + 1)
-        answer = await gateway.on_current_policy(record_and_answer)
+        answer = await _give(gateway, caller, read, records.event(fields, "call.replayed", call.status))
     except Unavailable:
         message = f"This repeats the call {repeat.earlier}. Poll it in a moment."
         return await refusals.answer(gateway, request, Refusal("unavailable", message, retry_after=2))
@@ -168,16 +204,19 @@ async def search(
     gateway: Gateway, caller: Caller, *, status: str, key: str, before: UUID | None
 ) -> tuple[list[Answer], str | None]:
     """A page of the caller's own calls, newest first, and the id to go on from."""
-    policy = await gateway.current_policy(caller)
-    calls, tools = _own_calls(caller), _tools(policy, caller)
-    if status:
-        calls = calls.filter(status=status)
-    if key:
-        keys = [digests.scoped(caller, tool, "key", key) for tool in tools]
-        calls = calls.filter(keys__digest__in=keys)
-    elif not caller.user:  # Nothing else tells one person's conversation from another's.
-        calls = calls.filter(session_id=caller.id)
-    found, last = await gateway.orm(_page, policy, caller, calls, tools, before)
+
+    async def read(look: _Look) -> tuple[list[tuple[Call, Answer]], str | None]:
+        calls, tools = _own_calls(caller), _tools(look.policy, caller)
+        if status:
+            calls = calls.filter(status=status)
+        if key:
+            keys = [digests.scoped(caller, tool, "key", key) for tool in tools]
+            calls = calls.filter(keys__digest__in=keys)
+        elif not caller.user:  # Nothing else tells one person's conversation from another's.
+            calls = calls.filter(session_id=caller.id)
+        return await gateway.orm(_page, look, calls, tools, before)
+
+    found, last = await _give(gateway, caller, read)
     return [answer for _, answer in found], last
 
 
@@ -185,10 +224,13 @@ async def facts(
     gateway: Gateway, caller: Caller, before: UUID | None = None, reading: Reading = WHOLE
 ) -> tuple[list[JSON], str | None]:
     """A page of the facts that this session's calls have given, newest first, and the id to go on from."""
-    policy = await gateway.current_policy(caller)
-    tools = [tool for tool in _tools(policy, caller) if tool.settings.facts]
-    calls = _own_calls(caller).filter(session_id=caller.id, status=Status.SUCCEEDED, outcome__isnull=False)
-    found, last = await gateway.orm(_page, policy, caller, calls, tools, before, reading, only_facts=True)
+
+    async def read(look: _Look) -> tuple[Policy, tuple[list[tuple[Call, Answer]], str | None]]:
+        tools = [tool for tool in _tools(look.policy, caller) if tool.settings.facts]
+        calls = _own_calls(caller).filter(session_id=caller.id, status=Status.SUCCEEDED, outcome__isnull=False)
+        return look.policy, await gateway.orm(_page, look, calls, tools, before, reading, only_facts=True)
+
+    policy, (found, last) = await _give(gateway, caller, read)
     page: list[JSON] = []
     for call, answer in found:
         entry = {"id": call.id, "tool": call.tool, "at": call.finished_at, "facts": release.structured(answer.result)}
@@ -217,8 +259,7 @@ def _tools(policy: Policy, caller: Caller) -> list[LiveTool]:
 
 
 def _page(
-    policy: Policy,
-    caller: Caller,
+    look: _Look,
     calls: QuerySet[Call],
     tools: list[LiveTool],
     before: UUID | None,
@@ -232,7 +273,7 @@ def _page(
     found, size = [], 0
     for count, call in enumerate(_one_by_one(calls.order_by("-id")), 1):
         with contextlib.suppress(Refusal):
-            found.append((call, _answer(policy, caller, call, replace(reading, fields=fields[call.tool]))))
+            found.append((call, _answer(look, call, replace(reading, fields=fields[call.tool]))))
         size += _size(call)
         if count == PAGE or size > PAGE_BYTES:
             return found, str(call.id)

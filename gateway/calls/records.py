@@ -9,6 +9,7 @@ from gateway.calls.authorization import find_tool, given_params
 from gateway.domain.answers import Refusal
 from gateway.domain.calls import Authorized, Lookup, Request, Resubmission, Step
 from gateway.domain.states import Status
+from permissions.labels import UNTRUSTED
 from permissions.live import Policy
 from registry import ids
 from registry.adapters.base import JSON
@@ -30,6 +31,8 @@ def describe(call: Authorized) -> JSON:
     optional = {
         "account": call.account,
         "exempt": allowed.exempt,
+        "exposure": allowed.exposure,
+        "would_hold": allowed.would_hold,
         "defaulted": allowed.prepared.defaulted,
         "coerced": [DEFAULT.text(path) for path in allowed.prepared.coerced],
         "bound": sorted({path for match in allowed.matches for path in match.rules.bind}),
@@ -77,6 +80,8 @@ def _describe(
             fields |= {"parent": parent, "step": name, "within": within}
     if caller.chain:
         fields["chain"] = [*caller.chain, caller.agent]
+    if UNTRUSTED in caller.labels:
+        fields["labels"] = caller.variables["labels"]
     if caller.scene:
         fields["scene"] = caller.scene
     if tool:

@@ -17,7 +17,7 @@ from permissions.live import Policy
 async def record(gateway: Gateway, policy: Policy, request: Request, refusal: Refusal) -> None:
     """A refusal too stands only if the policy is current, since the grant may have just been made."""
     event = await compute(request.large, records.refusal_event, policy, request, refusal)
-    await gateway.record(policy, request.caller, event)
+    await gateway.record(policy, request.caller, request.labels, refusal.marks, event)
     if tool := find_tool(policy, request):
         await matched_paths.note_refusal(gateway, policy, request, tool)
 

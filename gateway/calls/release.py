@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from gateway.calls import cutting, selecting
+from gateway.calls import cutting, labelling, selecting
 from gateway.calls.paging import Viewer, next_params
 from gateway.domain.answers import Outcome, Refusal
 from gateway.domain.reading import ResultBudget, Selection
 from permissions.verdicts import Allowed
-from registry.adapters.base import NO_NEXT
+from registry.adapters.base import JSON, NO_NEXT
+from registry.catalogue import LiveTool
 from registry.redaction import Redactor, metadata
 
 
@@ -25,15 +26,22 @@ def release(
 
     The next page is offered only to a `viewer` who may call for it. A `selection` takes the place of `fields`, and
     raises `Refusal` if it names nothing. Selecting and cutting come last, so they see only what the session may.
+    The caller commits the `labels` of what this returns before it passes that on.
     """
     if allowed is None:
         return _without_upstream(outcome)
     seen = _filtered(outcome, allowed, viewer)
     if selection and (seen.result is not None or selection.part != "result"):
-        return _selected(seen, selection, budget)
+        return _selected(labelled(seen, allowed.tool, allowed.params), selection, budget)
     if fields:
         seen = replace(seen, result=selecting.narrow(seen.result, fields), content=None)
+    seen = labelled(seen, allowed.tool, allowed.params, fields)
     return cutting.fit(seen, budget, Selection(fields=list(fields or ()))) if budget else seen
+
+
+def labelled(seen: Outcome, tool: LiveTool, params: JSON, fields: Sequence[str] | None = None) -> Outcome:
+    own = labelling.of_outcome(seen, tool, params, fields)
+    return replace(seen, labels=[*seen.labels, *own]) if own else seen
 
 
 def _filtered(outcome: Outcome, allowed: Allowed, viewer: Viewer | None) -> Outcome:
@@ -69,6 +77,7 @@ def _filtered(outcome: Outcome, allowed: Allowed, viewer: Viewer | None) -> Outc
         next=following,
         content=content,
         blocks_at=outcome.blocks_at,
+        labels=outcome.labels,
     )
 
 
@@ -90,7 +99,7 @@ def _selected(outcome: Outcome, selection: Selection, budget: ResultBudget | Non
 
 def _without_upstream(outcome: Outcome) -> Outcome:
     ours = outcome.error and {key: value for key, value in outcome.error.items() if key != "upstream"}
-    return Outcome(outcome.status, error=ours)
+    return Outcome(outcome.status, error=ours, labels=outcome.labels)
 
 
 def may_be_cut(outcome: Outcome, allowed: Allowed, budget: ResultBudget) -> bool:

@@ -4,7 +4,7 @@ from gateway.calls import records
 from gateway.domain import digests
 from gateway.domain.answers import Refusal
 from gateway.domain.calls import Authorized, Repeat, Resubmission, compute
-from gateway.ledger.commands import Compared, FindEarlier
+from gateway.ledger.commands import Compared, FindEarlier, spell_labels
 from gateway.ledger.verdicts import No, Ok, RepeatOf, TwinOf, Verdict
 from gateway.limits import rates
 from gateway.runtime.process import Gateway
@@ -19,11 +19,13 @@ async def find(gateway: Gateway, call: Authorized, *, before_preview: bool = Fal
 
 def _command(call: Authorized, before_preview: bool) -> FindEarlier:
     caller, keys, event = call.request.caller, digests.keys(call), None
-    if before_preview and call.tool.connector.adapter_class.preview_reads:
+    if before_preview and call.may_preview and call.tool.connector.adapter_class.preview_reads:
         event = records.event(records.describe(call), "call.previewed", "")
     return FindEarlier(
         epoch=call.policy.epoch,
         session=caller.id,
+        memory=caller.memory,
+        labels=spell_labels(call.request.labels),
         call=Compared(agent_id=caller.agent_id, fingerprint=digests.fingerprint(call), digest=digests.digest(call)),
         keys=keys,
         replaces=replaced(call),

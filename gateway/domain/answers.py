@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypedDict
 
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, Struct, UnsetType
 
 from gateway.domain.states import OPEN, Status
 from registry.adapters.base import JSON, Problem, Result
@@ -48,6 +48,15 @@ def outcome_unknown(cause: str, **more: Any) -> JSON:
     return error("outcome_unknown", f"{cause} {advice}", **more)
 
 
+class Mark(Struct, frozen=True):
+    """What a session must remember of an answer, as in `permissions.models.Mark`. It is committed first."""
+
+    kind: str
+    name: str
+    tool: str
+    call: str
+
+
 class Refusal(Exception):
     """The gateway said no, and nothing was sent."""
 
@@ -56,6 +65,7 @@ class Refusal(Exception):
         self.error = error(code, message, **{"retryable": "retry_after" in more, **more})
         self.why = why  # For the audit log alone: it may say more than an agent should learn.
         self.notices: Sequence[str] = ()
+        self.marks: Sequence[Mark] = ()  # Where it repeats what a system said.
 
 
 def unauthenticated() -> Refusal:
@@ -96,6 +106,7 @@ class Outcome:
     content: list[Any] | None = None  # As in `Result`, and so is `blocks_at`.
     blocks_at: str | None = None
     cut: Cut | None = None  # Only `release` cuts, so what is stored is whole.
+    labels: Sequence[str] = ()  # Those that it has from its steps or from a peer. `release` adds its tool's.
 
     @classmethod
     def of(cls, result: Result) -> "Outcome":

@@ -94,6 +94,8 @@ class Request(Struct, frozen=True):
     large: bool = False
     over_mcp: bool = False
     malformed: Refusal | None = None  # Why a door could not read it. It is still recorded.
+    # The session's labels, which the ledger must find unchanged. None for a call that keeps those it was accepted with.
+    labels: frozenset[str] | None = None
     id: str = field(default_factory=new_id)
     began: float = field(default_factory=time.monotonic)
 
@@ -115,6 +117,13 @@ class Request(Struct, frozen=True):
     @property
     def is_lookup(self) -> bool:
         return isinstance(self.origin, Lookup)
+
+    @property
+    def is_released(self) -> bool:
+        """Whether a person has approved or confirmed it."""
+        if not isinstance(self.origin, Resumed):
+            return False
+        return bool(self.origin.event_fields.get("approvers") or self.origin.event_fields.get("confirmed"))
 
     @property
     def upstream_key(self) -> str:
@@ -159,6 +168,11 @@ class Authorized(Struct, frozen=True):
         if mode == "async" or (mode is None and self.tool.traits.get("background")):
             return Status.QUEUED
         return Status.RUNNING
+
+    @property
+    def may_preview(self) -> bool:
+        """Not where that would carry outward the parameters of a call that the labels hold."""
+        return not (self.allowed.exposure and self.tool.connector.adapter_class.preview_reads)
 
     @property
     def is_live(self) -> bool:
@@ -247,4 +261,5 @@ class Finished(Struct, frozen=True):
     attempts: int = 0
     healthy: bool | None = None  # What it tells the breaker about the system, if anything.
     would_send: str | None = None  # In shadow mode.
+    released: Outcome | None = None  # What a waiting caller gets. Its labels are committed.
     large: bool = False

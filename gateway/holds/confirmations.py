@@ -14,10 +14,11 @@ from approvals import services
 from approvals.models import Approval, State
 from gateway.domain.answers import Refusal
 from gateway.domain.states import Status
-from gateway.holds.held_calls import CONFIRMATION, HeldCall, subject_for
+from gateway.holds.held_calls import CONFIRMATION, HeldCall, session_of, subject_for
 from gateway.ledger import transitions
 from gateway.ledger.stored import Stored
 from gateway.models import Call
+from permissions import memory
 from permissions.models import Session
 from registry.adapters.base import JSON
 from registry.models import Agent
@@ -40,12 +41,15 @@ def waiting_for(person: str) -> QuerySet[Approval]:
 
 
 @transaction.atomic
-def decide_own(call_id: UUID, person: str, decision: str, *, by: User) -> bool:
-    """Confirm or decline one's own call. False if no such call waits any more."""
+def decide_own(call_id: UUID, person: str, decision: str, *, clear_labels: bool = False, by: User) -> bool:
+    """Confirm or decline one's own call, and perhaps clear its session's labels. False if it no longer waits."""
     approval = waiting_for(person).select_for_update().filter(pk=call_id).first()
-    if approval:
-        _apply(approval, decision, by)
-    return approval is not None
+    if approval is None:
+        return False
+    _apply(approval, decision, by)
+    if clear_labels and (session := session_of(Call.objects.get(pk=call_id))) and not session.chain:
+        memory.clear(session, by=by)
+    return True
 
 
 @transaction.atomic

@@ -27,8 +27,9 @@ from gateway.ledger.stored import Redacted, Stored, outcome_of
 from gateway.models import Call
 from gateway.runtime import wakeup
 from gateway.runtime.process import Gateway
-from permissions import sessions
+from permissions import memory, sessions
 from permissions.live import Caller
+from permissions.models import Session
 from registry.adapters.base import JSON, Business, Fault, Preview
 from registry.staff import Actor
 
@@ -58,7 +59,7 @@ async def redact(gateway: Gateway, call: Authorized) -> Redacted | None:
     The request's text holds them too, in whatever encoding the protocol uses, so the adapter writes it again without.
     """
     redacted = await asyncio.to_thread(redaction.redact, call.tool.masker, call.allowed.params, call.request.body)
-    if redacted:
+    if redacted and call.may_preview:
         invocation = replace(call.invocation(call.timeout), params=redacted.params, context=redacted.context)
         with contextlib.suppress(Fault, TimeoutError):  # A placeholder may not fit; the page then says so.
             async with asyncio.timeout(call.timeout + 1), gateway.adapters.lend(call.tool.connector) as adapter:
@@ -77,7 +78,7 @@ def ask(call: Authorized) -> Held:
         wait=timedelta(seconds=settings.approval_expiry),
         id=call.request.id,
         title=call.tool.name,
-        why=allowed.hold or "The user must confirm it.",
+        why=allowed.hold or allowed.exposure or "The user must confirm it.",
         connector_id=call.tool.connector.id,
         agent_id=caller.agent_id,
         user=caller.user,
@@ -113,6 +114,18 @@ def ending(state: State, comment: str) -> Outcome:
     status, message = ENDINGS[state]
     more: JSON = {"comment": comment} if comment and state == State.REJECTED else {}
     return Outcome(status, error=answers.error(status, f"{message} {comment}".strip(), **more))
+
+
+def session_of(call: Call) -> Session | None:
+    return Session.objects.select_related("agent").filter(pk=call.session_id).first()
+
+
+def origins(call: Call) -> list[memory.Origin]:
+    """The calls that had brought its session's labels, where those included `untrusted`."""
+    session = session_of(call)
+    if session is None or "labels" not in transitions.event_fields(call):
+        return []
+    return memory.origins(session.memory, until=call.created_at)
 
 
 def _shown(stored: Stored) -> Redacted:
@@ -154,6 +167,7 @@ class HeldCall(Subject):
             "footer": "admin/approvals/earlier.html",
             "recorded": transitions.event_fields(call),
             "earlier": earlier.order_by("-id").only("tool", "status", "created_at")[:EARLIER],
+            "origins": origins(call),
             "earlier_count": earlier.count(),
             "busy": call.status in (Status.QUEUED, Status.RUNNING),
         }

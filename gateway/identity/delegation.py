@@ -10,7 +10,9 @@ from django.utils import timezone
 from audit import crypto, exactjson
 from gateway.domain.calls import Authorized
 from gateway.domain.states import Status
+from gateway.ledger.stored import Stored
 from gateway.models import Call
+from permissions import memory
 from permissions.claims import no_later_than_jwt
 from permissions.models import Session
 from permissions.sessions import LIFETIME, SessionRefused, open_session
@@ -35,7 +37,7 @@ def exchange(agent: Agent, token: str, *, user: str, tenant: str, scene: str, sc
         raise SessionRefused("This is no delegation from this gateway.", "invalid_grant") from None
     if terms["to"] != agent.name:
         raise SessionRefused("This delegation is for another agent.", "invalid_grant")
-    call = Call.objects.filter(pk=terms["call"], status=Status.RUNNING).only("session_id", "trace_id", "held").first()
+    call = Call.objects.filter(pk=terms["call"], status=Status.RUNNING).defer("facts").first()
     # Locked, so that ending the first session either refuses this one or ends it too.
     live = Session.objects.filter(ended_at=None).select_related("agent").select_for_update(of=["self"], no_key=True)
     parent, left = call and live.filter(pk=call.session_id).first(), terms["until"] - time.time()
@@ -60,7 +62,7 @@ def exchange(agent: Agent, token: str, *, user: str, tenant: str, scene: str, sc
         claims = parent.as_caller().claims
         if not claims or claims.get("iss") != provider.issuer:
             raise SessionRefused("This agent's identity provider did not verify the task's user.", "invalid_grant")
-    return open_session(
+    session, issued = open_session(
         agent,
         user=parent.user,
         tenant=parent.tenant,
@@ -71,3 +73,12 @@ def exchange(agent: Agent, token: str, *, user: str, tenant: str, scene: str, sc
         parent=parent,
         trace_id=call.trace_id,
     )
+    had = Stored.of(call).labels if call.request else ()
+    memory.hand_down(parent, session, tool=call.tool, call=str(call.id), had=had)
+    return session, issued
+
+
+def labels_of_peer(call: Authorized) -> frozenset[str]:
+    """The labels of the sessions that the other agent has opened for this session's tasks."""
+    theirs = Session.objects.filter(parent=call.request.caller.id, agent__name=call.tool.traits["delegates_to"])
+    return memory.labels_of(session.memory for session in theirs)

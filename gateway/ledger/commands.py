@@ -3,12 +3,14 @@
 A field with its default value is left out, and the SQL tests for its presence.
 """
 
+from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
 
 from msgspec import Raw, Struct
 
 from audit.events import Row, size_of
+from gateway.domain.answers import Mark
 from registry.adapters.base import JSON
 
 LEASE_SECONDS = 15
@@ -27,6 +29,8 @@ class Command(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="
     locks: list[str] = []  # Taken before the batch's first command runs, and held until it commits.
     meters: list[Meter] = []  # All are counted if all have room.
     event: Row | None = None  # Stored only if the verdict is `Ok`.
+    memory: str | None = None  # Whose `marks` and `labels` these are.
+    marks: Sequence[Mark] | None = None  # Remembered only if the verdict is `Ok`.
     again: bool = False  # The reply to an earlier try was lost, so it may be committed already.
 
     @property
@@ -48,6 +52,11 @@ class Verify(Command, tag="verify", frozen=True, kw_only=True):
 
     epoch: int
     session: str
+    labels: str | None = None  # It passes only if the memory has just these, as `spell_labels` gives them.
+
+
+def spell_labels(labels: frozenset[str] | None) -> str | None:
+    return None if labels is None else " ".join(sorted(labels))
 
 
 class Compared(Struct, frozen=True, kw_only=True, omit_defaults=True):

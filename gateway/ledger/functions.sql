@@ -412,6 +412,17 @@ BEGIN
     RETURN finished;
 END $$;
 
+-- Takes pairs of a memory and its marks. It writes nothing for a mark that is there.
+CREATE OR REPLACE FUNCTION gateway_remember(pairs jsonb[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO permissions_mark (memory, kind, name, tool, call)
+    SELECT pair->>0, mark->>'kind', mark->>'name', mark->>'tool', (mark->>'call')::uuid
+    FROM (SELECT pair, jsonb_array_elements(pair->1) AS mark FROM unnest(pairs) pair) given
+    WHERE (SELECT true FROM permissions_mark
+           WHERE memory = pair->>0 AND kind = mark->>'kind' AND name = mark->>'name' AND tool = mark->>'tool') IS NULL
+    ON CONFLICT DO NOTHING;
+END $$;
+
 -- Whether a step that is sent again, after its reply was lost, had been committed the first time.
 CREATE OR REPLACE FUNCTION gateway_was_done(item jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
@@ -435,11 +446,13 @@ DECLARE
     -- What the batch names, and what is read of that once for all.
     endings jsonb[] := '{}';
     sessions uuid[] := '{}';
+    memories text[] := '{}';
     systems text[] := '{}';
     asked jsonb[] := '{}';
     finished text[];
     epoch bigint;
     live uuid[];
+    labels jsonb;  -- By memory.
     troubled text[];
     roomy boolean;
     clear boolean;  -- No limit or breaker can stop the item, whatever the others do.
@@ -448,12 +461,14 @@ DECLARE
     accepted jsonb[] := '{}';
     accepted_digests text[] := '{}';
     counted jsonb[] := '{}';
+    marked jsonb[] := '{}';
     events jsonb[] := '{}';
 BEGIN
     FOREACH item IN ARRAY items LOOP
         CONTINUE WHEN item->'locks' ?| missed;
         IF item->>'step' IS DISTINCT FROM 'finish' THEN
             sessions := sessions || (item->>'session')::uuid;
+            memories := memories || (item->>'memory');
             systems := systems || (item->'guard'->>'system');
             asked := asked || (item->'meters');
         ELSIF item->>'status' <> 'running' THEN
@@ -468,8 +483,13 @@ BEGIN
                ARRAY(SELECT id FROM permissions_session WHERE id = ANY (sessions) AND ended_at IS NULL),
                ARRAY(SELECT system FROM gateway_circuit
                      WHERE system = ANY (systems) AND (degraded OR open_until IS NOT NULL)),
-               gateway_full(VARIADIC asked) IS NULL
-        INTO epoch, live, troubled, roomy;
+               gateway_full(VARIADIC asked) IS NULL,
+               (SELECT jsonb_object_agg(memory, names)
+                FROM (SELECT memory, string_agg(name, ' ' ORDER BY name COLLATE "C") AS names
+                      FROM (SELECT DISTINCT memory, name FROM permissions_mark
+                            WHERE memory = ANY (memories) AND kind = 'label') marks
+                      GROUP BY memory) remembered)
+        INTO epoch, live, troubled, roomy, labels;
     END IF;
 
     FOREACH item IN ARRAY items LOOP
@@ -495,6 +515,9 @@ BEGIN
             verdict := 'ended';
         ELSIF step IS DISTINCT FROM 'count' AND (item->>'epoch')::bigint IS DISTINCT FROM epoch THEN
             verdict := 'stale';
+        -- Labels are committed before their data leaves, so a request that could hold the data finds them, with no lock.
+        ELSIF item->>'labels' <> coalesce(labels->>(item->>'memory'), '') THEN
+            verdict := concat('labels:', item->>'memory', ':', labels->>(item->>'memory'));
         ELSE
             clear := roomy AND (NOT item ? 'guard'
                                 OR item->'guard'->>'system' <> ALL (troubled) AND NOT item->'guard' ? 'concurrency');
@@ -530,6 +553,9 @@ BEGIN
             END IF;
         END IF;
         verdicts := verdicts || verdict;
+        IF item ? 'marks' AND verdict IN ('ok', 'done') THEN
+            marked := marked || jsonb_build_array(item->'memory', item->'marks');
+        END IF;
         IF verdict LIKE 'ok%' AND item ? 'event' THEN
             events := events || (item->'event');
         END IF;
@@ -540,6 +566,9 @@ BEGIN
     END IF;
     IF cardinality(array_remove(counted, NULL)) > 0 THEN
         PERFORM gateway_count(VARIADIC counted);
+    END IF;
+    IF cardinality(marked) > 0 THEN
+        PERFORM gateway_remember(marked);
     END IF;
     IF cardinality(events) > 0 THEN
         PERFORM audit_append(events);

@@ -52,6 +52,7 @@ class Stored:
     veiled: Redacted | None = None
     choices: list[str] = field(default_factory=list)  # Of a to-do card.
     answer: JSON | None = None  # What a person wrote on it.
+    labels: frozenset[str] = frozenset()  # Its session's, when it was accepted.
 
     @classmethod
     def of(cls, call: Call) -> "Stored":
@@ -64,6 +65,7 @@ def encrypted_request(call: Authorized, preview: Preview | None = None, redacted
     request = call.request
     body = msgspec.structs.replace(request.body, tool=call.tool.name, params=call.allowed.params, challenge=None)
     stored = Stored(body, digests.terms(call), request.trace, request.upstream_key, preview, {**call.lookups}, redacted)
+    stored.labels = request.caller.labels
     if call.kind == Kind.TODO:
         stored.choices = call.tool.version.spec.operation["choices"]
     return encrypt(request.id, "request", stored)

@@ -9,6 +9,13 @@ class Stale(Exception):
     """Policy has changed since the snapshot that this was decided on."""
 
 
+class LabelsChanged(Exception):
+    """The session has other labels than this was decided on."""
+
+    def __init__(self, memory: str, labels: frozenset[str]) -> None:
+        self.memory, self.labels = memory, labels
+
+
 class SessionEnded(Exception):
     pass
 
@@ -56,7 +63,7 @@ def missed_lock(text: str) -> str | None:
 
 
 def parse(text: str) -> Verdict:
-    """Raises `Stale` and `SessionEnded`, so that no caller can overlook a revocation."""
+    """Raises `Stale`, `LabelsChanged` and `SessionEnded`, so that no caller can overlook a revocation."""
     match text.split(":"):
         case ["ok" | "done"]:
             return Ok()
@@ -64,6 +71,8 @@ def parse(text: str) -> Verdict:
             return Ok(int(opening))
         case ["stale"]:
             raise Stale
+        case ["labels", memory, *labels]:
+            raise LabelsChanged(memory, frozenset(":".join(labels).split()))
         case ["ended"]:
             raise SessionEnded
         case ["repeat", earlier]:

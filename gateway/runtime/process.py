@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
@@ -12,15 +12,17 @@ from django.db import InterfaceError, OperationalError, connection
 
 from audit import events
 from gateway.domain import answers
+from gateway.domain.answers import Mark
 from gateway.ledger import transitions
 from gateway.ledger.batching import Batcher, Unavailable
 from gateway.ledger.client import Ledger
-from gateway.ledger.commands import LEASE_SECONDS, Count, Verify, VerifyPolicy
-from gateway.ledger.verdicts import Ok, Stale
+from gateway.ledger.commands import LEASE_SECONDS, Count, Verify, VerifyPolicy, spell_labels
+from gateway.ledger.verdicts import LabelsChanged, Ok, Stale
 from gateway.limits import rates
 from gateway.limits.cache import ReadCache
 from gateway.limits.in_flight import Slots
 from gateway.runtime.adapter_pool import AdapterPool
+from gateway.runtime.known_labels import KnownLabels
 from gateway.telemetry.recorder import FLUSH_SECONDS, Recorder
 from permissions import snapshot
 from permissions.claims import no_later_than_jwt
@@ -47,6 +49,7 @@ class Gateway:
         self.ledger, self.adapters = Ledger(), AdapterPool()
         self.policy = Policy(-1, {}, Catalogue({}, {}, {}, {}))
         self.slots, self.cache, self.verifier = Slots(), ReadCache(), Verifier()
+        self.labels = KnownLabels()
         self.telemetry = Recorder(self.orm)
         self.stopping = False
         self.strangers = 0  # Requests with no valid credentials. A flood of them is counted, not stored.
@@ -122,13 +125,15 @@ class Gateway:
         self._sessions = {digest: known for digest, known in self._sessions.items() if known[0].id != caller.id}
 
     async def on_current_policy(self, attempt: Callable[[Policy], Awaitable[T]]) -> T:
-        """Run `attempt` on the snapshot, and again on a new one whenever it raises `Stale`."""
+        """Run `attempt` on the snapshot, and again whenever the ledger finds it or the labels stale."""
         for _ in range(20):
             policy = self.policy
             try:
                 return await attempt(policy)
             except Stale:
                 await self._reloads.submit(policy)
+            except LabelsChanged as changed:
+                self.labels.correct(changed.memory, changed.labels)
         raise Unavailable
 
     async def verify(self, policy: Policy, caller: Caller | None) -> None:
@@ -138,14 +143,34 @@ class Gateway:
         else:
             await self.ledger.commit(VerifyPolicy(epoch=policy.epoch))
 
-    async def record(self, policy: Policy, caller: Caller, event: events.Row) -> None:
-        """`verify`, and store the event of a request that sent nothing. A flood of those is refused, and counted."""
-        meters, lock = rates.of_refusals(caller), rates.agent_lock(caller.agent_id)
-        command = Verify(epoch=policy.epoch, session=caller.id, event=event, meters=meters, locks=[lock])
+    async def record(
+        self,
+        policy: Policy,
+        caller: Caller,
+        labels: frozenset[str] | None,
+        marks: Sequence[Mark],
+        event: events.Row | None = None,
+    ) -> None:
+        """The commit before the answer to a request that sent nothing.
+
+        It verifies the policy, the session and its `labels`, and stores the marks and the event. A flood of events is
+        refused, and counted.
+        """
+        command = Verify(
+            epoch=policy.epoch,
+            session=caller.id,
+            memory=caller.memory,
+            labels=spell_labels(labels),
+            marks=marks or None,
+            event=event,
+            meters=rates.of_refusals(caller) if event else [],
+            locks=[rates.agent_lock(caller.agent_id)] if event else [],
+        )
         verdict = await self.ledger.commit(command)
         if not isinstance(verdict, Ok):
             self._floods[caller.agent] += 1
             raise rates.refusal(verdict)
+        self.labels.add(caller.memory, marks)
 
     async def current_policy(self, caller: Caller | None) -> Policy:
         async def verified(policy: Policy) -> Policy:

@@ -93,7 +93,8 @@ def resubmit(
         if even_unknown and not dry_run:
             transitions.rule_out_effect([step for step in steps if step.kind != Kind.WORKFLOW])
         body = msgspec.structs.replace(stored.request, mode="async")
-        admission = asyncio.run(_resubmit(Request(session.as_caller(), body, stored.trace, origin), stored.terms))
+        caller = session.as_caller().knowing(stored.labels)
+        admission = asyncio.run(_resubmit(Request(caller, body, stored.trace, origin), stored.terms))
     except SessionEnded:
         raise LetterRefused(_("Its session has ended, so nothing may be sent in its name.")) from None
     except Unavailable:

@@ -26,6 +26,7 @@ SESSION_SCHEMA: JSON = {
         "tenant": {"type": "string"},
         "scene": {"type": "string"},
         "claims": {"type": "object"},
+        "labels": {"type": "array", "items": {"type": "string"}},
     },
     "additionalProperties": False,
 }

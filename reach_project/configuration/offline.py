@@ -182,7 +182,10 @@ class OfflineHome:
             if signed and grant.role.exemption:
                 high = frozenset(tool.pk for tool in tools if tool.risk == Risk.HIGH)
                 exemption = Signed(agent_ids, high, Exemption(**grant.role.exemption).expires or _NEVER)
-            live = LiveGrant(pk, grant.role.name, grant.stored_rules, wildcard, exemption)
+            internal_for = {}
+            if grant.rules.internal:  # Apply puts that in force at once.
+                internal_for = {str(tool.pk): self.catalogue.tools[tool.name].version.digest for tool in tools}
+            live = LiveGrant(pk, grant.role.name, grant.stored_rules, wildcard, exemption, internal_for)
             for tool in tools:
                 roles[grant.role.name].setdefault(tool.pk, []).append(live)
         agents = {

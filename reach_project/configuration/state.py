@@ -1,6 +1,7 @@
 """The configuration in the database, in the shape of `reach.yaml`."""
 
-from permissions.models import KeptOverride, Role
+from permissions.internal import INTERNAL
+from permissions.models import Grant, KeptOverride, Role
 from permissions.services import grant_state
 from reach_project.configuration.reading import AGENT_DUTIES, CONNECTOR_DUTIES
 from registry import approval_requirements, staff
@@ -17,13 +18,20 @@ def current() -> State:
     state: State = {("connectors", connector.name): _connector(connector) for connector in Connector.objects.all()}
     marked = set(KeptOverride.objects.values_list("wide", flat=True))
     for role in Role.objects.prefetch_related("grants__tools"):
-        grants = [grant_state(grant) | _filled({"overrides": grant.pk in marked}) for grant in role.grants.all()]
+        grants = [_grant(grant) | _filled({"overrides": grant.pk in marked}) for grant in role.grants.all()]
         state["roles", role.name] = _filled(
             {"description": role.description, "exempt": role.exemption, "grants": grants}
         )
     for agent in Agent.objects.prefetch_related("roles"):
         roles = sorted(role.name for role in agent.roles.all())
         state["agents", agent.name] = _filled({"roles": roles}) | agent.stored_settings | _people(agent, AGENT_DUTIES)
+    return state
+
+
+def _grant(grant: Grant) -> JSON:
+    state = grant_state(grant)
+    if "internal" in state and INTERNAL.terms(grant):  # Only what is in force, as for a connector.
+        del state["internal"]
     return state
 
 

@@ -312,6 +312,11 @@ class Adapter(ABC, Generic[C]):
         return ()
 
     @classmethod
+    def own_labels(cls, operation: JSON, input_schema: JSON, *, writes: bool) -> Collection[str]:
+        """The labels that a tool has until staff give it others, such as `untrusted` or `outbound`. Pure."""
+        return ()
+
+    @classmethod
     def danger(cls, operation: JSON, params: JSON) -> str:
         """Why this one call is `high` although its tool is not, or nothing. Pure."""
         return ""
