@@ -1,11 +1,12 @@
 """What a tool's name and path say about it, where its protocol says too little. Pure.
 
-Both guesses only ever raise a risk, and staff overrule them by classifying the tool.
+A guess only ever raises a risk, and staff overrule it by classifying the tool. A guessed label is only suggested.
 """
 
 import re
 
 from registry.adapters.base import Risk
+from registry.labels import Label
 
 READ_METHODS = ("GET", "HEAD", "QUERY")  # A read by convention alone. QUERY is a GraphQL query.
 
@@ -53,6 +54,17 @@ _HARMLESS = re.compile(
 )
 _CREDENTIALS = _set("password token credential credentials secret")
 
+_WRITTEN_BY_ANYONE = re.compile(
+    r"\b(issue|comment|ticket|message|e?mail|inbox|review|feedback|pull|merge request|discussion|conversation|chat"
+    r"|thread|reply|replies|tweet|submission|attachment|lead|fetch url|web ?page|web search|browse|scrape|crawl)s?\b"
+)
+_SENT_TO_ANYONE = re.compile(
+    r"\b(send|e?mail|sms|notify|message|comment|reply|issue|pull|merge request|review|release|gist|tweet|invite"
+    r"|invitation|(web)?hook)s?\b"
+)
+_SHOWS_WHAT_IS_STORED = re.compile(r"\b(share|sharing|forward|publish|public link|make public|collaborator|mirror)s?\b")
+_TAKES_AWAY = _set("delete remove revoke cancel unpublish unshare")
+
 
 def changes_something(name: str, path: str) -> bool:
     """Whether a request that its protocol calls a read, such as `GET /users/{id}/delete`, says that it writes."""
@@ -83,6 +95,22 @@ def looks_like(name: str, path: str, risk: str) -> str:
             if re.search(rf"\b({pattern})s?\b", _HARMLESS.sub("", " ".join(_words(text)))):
                 return tag
     return ""
+
+
+def likely_labels(name: str, path: str, *, writes: bool) -> list[str]:
+    """The labels that a tool seems to deserve. It never guesses `public`, which would take a guard away."""
+    words = _words(name) + _words(path)
+    text, found = " ".join(words), []
+    if writes and not _TAKES_AWAY.isdisjoint(words):
+        return []
+    if _WRITTEN_BY_ANYONE.search(text) and (not writes or _only_reads(name)):
+        found.append(Label.UNTRUSTED)
+    if writes and not _only_reads(name):
+        if _SHOWS_WHAT_IS_STORED.search(text):
+            found.append(Label.PUBLISHES)
+        elif _SENT_TO_ANYONE.search(text):
+            found.append(Label.OUTBOUND)
+    return list(map(str, found))
 
 
 def _words(text: str) -> list[str]:

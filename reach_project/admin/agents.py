@@ -20,7 +20,7 @@ from gateway.services import kill_switches
 from permissions import access, services, signing
 from permissions.insight.models import Access, Explanation
 from permissions.models import Grant, Role, Session
-from reach_project.admin import fields, grants, named_people, signatures
+from reach_project.admin import exposure, fields, grants, named_people, signatures
 from reach_project.admin.base import BaseAdmin, by_name, lists, person, posted, route
 from reach_project.admin.display import Button, Detail, Notice, Table, badge, link, listed, url, when
 from reach_project.admin.forms import Form
@@ -128,6 +128,7 @@ class AgentAdmin(BaseAdmin):
         detail.properties = [*fields.properties(AgentSettings, row.stored_settings), *named_people.properties(row)]
         if visibility.may_list(request.user, Role):
             detail.properties.append((_("Roles"), self.role_names(row) or _("none")))
+            detail.notices += exposure.of_agent(request, row)
 
         if visibility.may_list(request.user, Grant):
             held = visibility.visible(request.user, Grant).filter(role__agents=row)

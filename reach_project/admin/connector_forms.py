@@ -12,8 +12,20 @@ from reach_project.admin.forms import Form, changed
 from registry import importing, secrets, services
 from registry.adapters.base import JSON, Document
 from registry.describing import Described
+from registry.labels import Label
 from registry.models import Connector, StoredDocument
 from registry.settings import ConnectorSettings
+
+QUESTIONS = {
+    Label.UNTRUSTED: (
+        _("Can outsiders write what this system returns?"),
+        _("Such as mail, tickets, public issues or web pages. Text like that can give an agent orders."),
+    ),
+    Label.OUTBOUND: (
+        _("Can what agents write to this system reach outsiders?"),
+        _("Then a write waits for a person, once its agent has read both outside text and private data."),
+    ),
+}
 
 
 class ConnectorForm(Form):
@@ -43,7 +55,10 @@ class ConnectorForm(Form):
         # An adapter puts first what every connector of its type needs.
         first = [key for key in adapter.config_class.model_fields if key != "mapping"][:2]
         self.add_settings(adapter.config_class, connector.stored_config, first)
-        self.add_settings(ConnectorSettings, connector.stored_settings, ["description", "mode"])
+        self._ask_about_labels()
+        others = {key: value for key, value in connector.stored_settings.items() if key != "labels"}
+        self.add_settings(ConnectorSettings, others, ["description", "mode"])
+        del self.fields["set-labels"]
         digests = StoredDocument.objects.filter(pk=connector.pk).values_list("digest", flat=True)
         self.watch("document", digests.first(), changed(_("Document")))
         if connector.pk:
@@ -54,6 +69,41 @@ class ConnectorForm(Form):
                 "Start in `shadow`: calls are decided and recorded, and nothing is sent. "
                 "The connector's page shows what would have been, beside Go live."
             )
+
+    def _ask_about_labels(self) -> None:
+        stored = self.connector.stored_settings.get("labels")
+        for label, (question, help_text) in QUESTIONS.items():
+            undecided = _("Not decided: yes, for this type") if label in self._own_labels else _("Not decided")
+            choices = [("", undecided), ("yes", _("Yes")), ("no", _("No"))]
+            self.fields[label.value] = forms.ChoiceField(
+                label=question, help_text=help_text, choices=choices, required=False
+            )
+            if stored is not None:
+                self.fields[label.value].initial = "yes" if label in stored else "no"
+        self.fields[Label.PUBLIC.value] = forms.BooleanField(
+            label=_("Nothing that it returns is confidential"),
+            required=False,
+            initial=Label.PUBLIC in (self._own_labels if stored is None else stored),
+        )
+
+    @property
+    def _own_labels(self) -> set[str]:
+        """Those that every write of this type has."""
+        return set(self.connector.adapter_class.own_labels({}, {}, writes=True))
+
+    def clean(self) -> None:
+        super().clean()
+        answers = {label: self.cleaned_data.get(label) for label in QUESTIONS}
+        is_public = self.cleaned_data.get(Label.PUBLIC)
+        if not any(answers.values()) and (not is_public or Label.PUBLIC in self._own_labels):
+            return
+        stored = self.connector.stored_settings.get("labels") or []
+        labels = {label for label, answer in answers.items() if answer == "yes"}
+        labels |= {label for label, answer in answers.items() if not answer} & self._own_labels
+        labels |= {Label.PUBLISHES}.intersection(stored)  # The form does not ask about it.
+        if is_public:
+            labels.add(Label.PUBLIC)
+        self.settings[ConnectorSettings]["labels"] = stored if labels == set(stored) else sorted(map(str, labels))
 
     def describe(self) -> tuple[Document | None, Described | None]:
         """The slow half of saving, which takes no lock: read the upload, and ask the system for its tools."""

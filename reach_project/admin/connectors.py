@@ -23,10 +23,21 @@ from reach_project.admin.display import RISK_TONES, Button, Detail, Notice, Tabl
 from reach_project.admin.forms import DigestForm
 from reach_project.admin.tool_filters import suspects
 from reach_project.admin.tools import downgrades_wait
-from registry import adapters, approval_requirements, differences, importing, lifecycle, secrets, services, visibility
+from registry import (
+    adapters,
+    approval_requirements,
+    differences,
+    importing,
+    label_suggestions,
+    lifecycle,
+    secrets,
+    services,
+    visibility,
+)
 from registry.adapters.http.config import UserOAuth2, personal_auth
 from registry.models import RISKS, Connector, Patrol, StoredDocument, Tool
 from registry.settings import ConnectorSettings
+from registry.wording import few
 
 
 @admin.register(Connector)
@@ -206,8 +217,13 @@ class ConnectorAdmin(BaseAdmin):
             [link(tool), badge(report.notable[tool.name], "warn"), display.operation(tool)]
             for tool in connector.tools.filter(name__in=report.notable)
         ]
+        suggested = [
+            [badge(label, "warn"), f"{len(tools):,}", few([tool.short_name for tool in tools], 8)]
+            for label, tools in label_suggestions.by_label(connector.tools.filter(name__in=report.added)).items()
+        ]
         detail.tables = [
             Table(_("Held until classified"), [_("Tool"), _("Looks like"), _("Operation")], notable),
+            Table(_("Suggested labels, which hold nothing yet"), [_("Label"), _("Tools"), _("Such as")], suggested),
             changes.table(_("Waiting for staff"), {name: report.changes[name] for name in report.waiting}),
             changes.table(_("Applied"), {name: report.changes[name] for name in (*report.removed, *report.changed)}),
             Table(_("Warnings"), [], [[warning] for warning in report.warnings]),

@@ -21,6 +21,7 @@ from permissions.insight import history
 from permissions.insight.history import ByTool, Holdings
 from permissions.insight.models import Access, Explanation
 from permissions.models import Grant
+from reach_project.admin import exposure
 from reach_project.admin.base import BaseAdmin, route
 from reach_project.admin.display import RISK_TONES, Button, Notice, Table, anchor, badge, link, paged, url, when
 from reach_project.admin.downloads import spreadsheet
@@ -214,6 +215,10 @@ class MatrixAdmin(BaseAdmin):
         if any(request.GET.get(name) for name in ("agent", "connector", "tool")):
             context["whole"] = filters.query(agent="", connector="", tool="")
         return self.render(request, "matrix", **context)
+
+    @route("view", row=False, locks=False)
+    def exposure_page(self, request: HttpRequest) -> HttpResponse:
+        return self.show(request, exposure.page(request))
 
     @route("view", row=False, post=True)
     def export_page(self, request: HttpRequest) -> Any:

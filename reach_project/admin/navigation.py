@@ -80,6 +80,9 @@ def _sidebar(request: HttpRequest) -> list[dict[str, Any]]:
                 if label == "registry.tool":
                     link = reverse("admin:registry_tool_ranking")
                     items.append({"title": _("Tool quality"), "icon": "rule", "link": link})
+                if label == "permissions.access":
+                    link = reverse("admin:permissions_access_exposure")
+                    items.append({"title": _("Exposure"), "icon": "shield", "link": link})
         sections.append({"title": heading, "items": items})
     sections[0]["items"].insert(0, {"title": _("Home"), "icon": "home", "link": reverse("admin:index")})
     return sections

@@ -22,7 +22,7 @@ from reach_project.admin.display import Button, Detail, Notice, Table, badge, li
 from reach_project.admin.forms import Form, changed
 from reach_project.admin.tool_filters import ByLooks, ByMethod, ByPath, ByRisk, ByTag
 from reach_project.admin.versions import version_badge
-from registry import approval_requirements, importing, lifecycle, services, visibility
+from registry import approval_requirements, importing, label_suggestions, lifecycle, services, visibility
 from registry.adapters.base import BadConfig
 from registry.models import Agent, Connector, Tool
 from registry.settings import ToolSettings
@@ -54,13 +54,16 @@ class ToolAdmin(BaseAdmin):
         if not row.removed:
             detail.buttons += self.buttons(request, row, retire=_("Retire…") if step == "active" else _("Retirement…"))
             detail.links = self.buttons(request, row, quality=_("Quality"))
-        own = {key: value for key, value in row.stored_settings.items() if key not in ("risk", "tags", "description")}
+        shown_above = ("risk", "tags", "description", "labels")
+        own = {key: value for key, value in row.stored_settings.items() if key not in shown_above}
         detail.properties = [
             (_("Connector"), link(row.connector)),
             (_("Operation"), operation(row)),
             (_("Tags"), self.shown_tags(row)),
             (_("Imported risk"), row.get_imported_risk_display() if row.imported_risk != row.risk else ""),
             (_("Looks like"), self.looks(row)),
+            (_("Labels"), ", ".join(label_suggestions.in_force(row))),
+            (_("Suggested labels"), ", ".join(label_suggestions.of_tool(row))),
             *fields.properties(ToolSettings, own),
         ]
 

@@ -9,12 +9,14 @@ from typing import Any
 
 from django.db import transaction
 from django.db.models import Q, QuerySet
+from django.utils import timezone
 
 from approvals.services import url_of
 from gateway.monitoring import schema_changes
 from gateway.services import kill_switches
-from permissions import overlaps, signing
+from permissions import overlaps, signing, snapshot
 from permissions import services as permissions
+from permissions.insight.exposure import Exposures, Guard
 from permissions.models import Grant, GrantedTool, Role
 from permissions.rules import Rules
 from reach_project.configuration import deferring, differences, lockfile, omissions, revocations, selecting, state
@@ -30,7 +32,7 @@ from reach_project.configuration.reading import (
 )
 from reach_project.login import accounts
 from reach_project.models import Applied
-from registry import approval_requirements, importing, lifecycle, secrets, services, staff
+from registry import approval_requirements, importing, label_suggestions, lifecycle, secrets, services, staff
 from registry.adapters.base import JSON, BadConfig
 from registry.describing import Described
 from registry.models import Agent, Connector, StoredDocument, Tool
@@ -63,6 +65,7 @@ def apply(
     described = {name: _describe(name, entry) for name, entry in wanted.connectors.items()}
     services.lock_policy()
     applied = {(row.section, row.name): row.state for row in Applied.objects.all()}
+    ways_out = _ways_out()
     before, outcome, notes = state.current(), Outcome(), {}
     outcome.warnings += lockfile.outdated(wanted, described)
     left = omissions.left(wanted)
@@ -111,9 +114,28 @@ def apply(
     _remember(wanted, after, left, selected, prune=prune)
     outcome.changes = differences.describe(before, after, notes)
     outcome.warnings = list(dict.fromkeys(outcome.warnings + _grant_warnings(list(roles.values()))))
+    outcome.warnings += _exposure_warnings(ways_out) if outcome.changes else []
     outcome.warnings += _unsigned(wanted, dry_run)
     transaction.set_rollback(dry_run)
     return outcome
+
+
+def _ways_out() -> set[tuple[str, Guard, str]]:
+    """Each agent, guard and tool by which data could leave."""
+    exposures = Exposures(snapshot.load(), timezone.now())
+    agents = Agent.objects.values_list("pk", "name")
+    return {(name, guard, each.tool.name) for pk, name in agents for each, guard in exposures.of(pk).paths}
+
+
+def _exposure_warnings(before: set[tuple[str, Guard, str]]) -> list[str]:
+    opened = defaultdict(list)
+    for agent, guard, tool in sorted(_ways_out() - before):
+        opened[agent, guard].append(tool)
+    return [
+        f"agents.{agent}: It can read outside text and private data, and send outward by {summarise(tools)}. "
+        + str(guard.label)
+        for (agent, guard), tools in opened.items()
+    ]
 
 
 def expanded(
@@ -221,6 +243,11 @@ def _connector(name: str, entry: ConnectorEntry, save: Save, applied: JSON, warn
             f"These look like {tag}, and are held until you classify them: {summarise(tools)}. "
             f"Under `tools`, tag each `{tag}` or give its `risk`."
             for tag, tools in notable.items()
+        ),
+        *(
+            f"These may need the label `{label}`: {summarise([tool.short_name for tool in tools])}. "
+            "State `labels` on each of them, or on the connector."
+            for label, tools in label_suggestions.by_label(connector.tools.filter(name__in=report.added)).items()
         ),
         *(
             f"{problem} The gateway's environment counts; only this command's was checked."

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -13,6 +14,7 @@ from registry.adapters.a2a import tasks
 from registry.adapters.a2a.config import A2aConfig
 from registry.adapters.a2a.peer import Peer, Unreadable, faults
 from registry.adapters.base import (
+    JSON,
     Description,
     Document,
     Fault,
@@ -25,6 +27,7 @@ from registry.adapters.base import (
     Traits,
 )
 from registry.adapters.http.adapter import HttpAdapter
+from registry.labels import Label
 
 DEADLINE = 600
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2.0
@@ -36,6 +39,10 @@ _WAITING_FOR_US = (TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUT
 class A2aAdapter(HttpAdapter[A2aConfig]):
     config_class = A2aConfig
     vet = staticmethod(tasks.vet)
+
+    @classmethod
+    def own_labels(cls, operation: JSON, input_schema: JSON, *, writes: bool) -> Collection[str]:
+        return Label.UNTRUSTED, Label.OUTBOUND
 
     async def describe(self, document: Document | None) -> Description:
         """Takes nothing from the card: its words are the other agent's, and would be read by our agents' models."""

@@ -154,6 +154,15 @@ class _Mapped:
         return cls._beneath.needs(operation["operation"] if KEY in operation else operation)
 
     @classmethod
+    def own_labels(cls, operation: JSON, input_schema: JSON, *, writes: bool) -> Collection[str]:
+        if KEY not in operation:
+            return cls._beneath.own_labels(operation, input_schema, writes=writes)
+        # A parameter's name in the system may say what it is, though the mapped one does not.
+        renamed = {path[-1]: {} for path, rule in values.walk(operation[KEY]["params"]) if "name" in rule}
+        both = input_schema | {"allOf": [*input_schema.get("allOf", ()), {"properties": renamed}]}
+        return cls._beneath.own_labels(operation["operation"], both, writes=writes)
+
+    @classmethod
     def danger(cls, operation: JSON, params: JSON) -> str:
         if KEY not in operation:
             return cls._beneath.danger(operation, params)

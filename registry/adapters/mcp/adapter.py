@@ -1,7 +1,7 @@
 """The adapter for an upstream MCP server."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,6 +10,7 @@ from typing import Any
 from mcp.shared.inbound import mcp_param_headers
 
 from audit import exactjson
+from registry.adapters import fetching
 from registry.adapters.base import (
     JSON,
     Adapter,
@@ -29,6 +30,7 @@ from registry.adapters.http import rpc
 from registry.adapters.mcp import content, resources, tools
 from registry.adapters.mcp.client import McpClient
 from registry.adapters.mcp.config import McpConfig
+from registry.labels import Label
 
 MOST_PAGES = 500
 MOST_TOOLS = 5000
@@ -47,6 +49,12 @@ class McpAdapter(Adapter[McpConfig]):
     @classmethod
     def vet(cls, operation: JSON, params: JSON) -> list[Problem]:
         return resources.vet(params) if operation.get("method") == resources.READ else []
+
+    @classmethod
+    def own_labels(cls, operation: JSON, input_schema: JSON, *, writes: bool) -> Collection[str]:
+        if operation.get("method") == resources.READ:  # Its URI names one of the server's own resources.
+            return {Label.UNTRUSTED}
+        return {Label.UNTRUSTED, *fetching.labels(input_schema, writes=writes)}
 
     async def describe(self, document: Document | None) -> Description:
         deadline = asyncio.get_running_loop().time() + rpc.DESCRIBE_SECONDS

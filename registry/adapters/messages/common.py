@@ -2,6 +2,7 @@
 
 import re
 from abc import abstractmethod
+from collections.abc import Collection
 from typing import Annotated, TypeVar
 
 from pydantic import Field
@@ -21,6 +22,7 @@ from registry.adapters.base import (
 )
 from registry.adapters.http.config import Secret, never_literal
 from registry.adapters.schemas import closed_object
+from registry.labels import Label
 from registry.settings import Rate
 
 DEADLINE = 60
@@ -53,6 +55,11 @@ class MessageAdapter(Adapter[M]):
     """One tool, `send`. `vet` accepts one spelling of each recipient, case aside, since key and rate follow it."""
 
     preview_reads = False
+
+    @classmethod
+    def own_labels(cls, operation: JSON, input_schema: JSON, *, writes: bool) -> Collection[str]:
+        """Its result is only a receipt, so sending one message does not make the next one wait."""
+        return Label.OUTBOUND, Label.PUBLIC
 
     @abstractmethod
     def tool(self) -> ToolSpec: ...
