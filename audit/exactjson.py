@@ -12,6 +12,7 @@ import msgspec
 
 # Validators expand a number to all its digits, so `1e999999999` would stall them.
 MAX_DIGITS = 400
+_READ_AT_ONCE = 500_000  # The fast reader holds the GIL throughout: some milliseconds for so many bytes.
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
@@ -96,8 +97,26 @@ def _plainest(value: Decimal) -> msgspec.Raw:
 
 _STRICT = json.JSONDecoder(parse_float=number, parse_int=_integer, parse_constant=_constant, object_pairs_hook=_object)
 
-loads = msgspec.json.Decoder(float_hook=Decimal).decode
-"""Read JSON that we wrote, or a system's reply. Raises `msgspec.DecodeError` or `RecursionError`."""
+_AT_ONCE = msgspec.json.Decoder(float_hook=Decimal)
+_SYNTAX_ONLY = msgspec.json.Decoder(msgspec.Raw)
+# Another thread can get the GIL only while Python code runs, so these hooks are not the plain C functions.
+_IN_STEPS = json.JSONDecoder(
+    parse_float=lambda text: Decimal(text),  # noqa: PLW0108
+    parse_int=lambda text: int(text),  # noqa: PLW0108
+    object_hook=lambda found: found,
+)
+
+
+def loads(data: bytes | str) -> Any:
+    """Read JSON that we wrote, or a system's reply. Raises `msgspec.DecodeError` or `RecursionError`."""
+    if len(data) <= _READ_AT_ONCE:
+        return _AT_ONCE.decode(data)
+    _SYNTAX_ONLY.decode(data)  # The standard library would take NaN and lone surrogates.
+    try:
+        return _IN_STEPS.decode(data if isinstance(data, str) else data.decode())
+    except ValueError as exc:  # An integer of thousands of digits, or bytes that are not UTF-8.
+        raise msgspec.DecodeError(type(exc).__name__) from None
+
 
 dumps = msgspec.json.Encoder(decimal_format=lambda value: msgspec.Raw(spell(value))).encode
 

@@ -5,20 +5,19 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 from typing import Any
 
-from jsonschema_rs import ValidationError
-
 from audit import exactjson
-from registry import paths
+from registry import paths, schema_errors
 from registry.adapters.base import JSON, Problem
 from registry.adapters.schemas import compile_schema, references
 from registry.arguments import Reader, Reading
+from registry.schema_errors import Error, ErrorFinder
 
-MAX_PROBLEMS = 50
+MAX_PROBLEMS = schema_errors.MOST
 # Explaining a failure tries every branch of a schema at every level, which in a recursive one takes exponential time.
 MAX_EXPLAINED_DEPTH = 8
 # No leading zero, sign or space: "007" is a code, and as a number it would lose its zeros.
@@ -45,7 +44,7 @@ class Validator:
         self._schema = schema
         self._compiled = compile_schema(schema)
         self.reader = Reader(schema)
-        properties = {name: self._resolve(part) for name, part in schema.get("properties", {}).items()}
+        properties = {name: _resolve(schema, part) for name, part in schema.get("properties", {}).items()}
         self._names = paths.all_names(schema)
         self._folded = {name.casefold() for name in self._names}
         self._declared = lru_cache(maxsize=64)(partial(paths.names_at, schema))
@@ -55,6 +54,10 @@ class Validator:
         defaults = {name: part["default"] for name, part in properties.items() if part.get("default") is not None}
         bad = {error.instance_path[0] for error in self._compiled.iter_errors(defaults) if error.instance_path}
         self._defaults = {name: value for name, value in defaults.items() if name not in bad}
+
+    @cached_property
+    def _finder(self) -> ErrorFinder:
+        return ErrorFinder(self._schema)
 
     def accepts(self, params: JSON) -> bool:
         return self._compiled.is_valid(params)
@@ -66,7 +69,7 @@ class Validator:
         return self.reader.read(given)
 
     def prepare(self, given: JSON) -> Prepared:
-        """Return the final parameters, or raise `Invalid` with every bad one. `given` is left as it is."""
+        """Return the final parameters, or raise `Invalid` with the first 50 bad ones. `given` is not changed."""
         defaulted = [name for name in self._defaults if name not in given]
         params = given | {name: self._defaults[name] for name in defaulted}
         coerced: list[str] = []
@@ -77,10 +80,10 @@ class Validator:
             if self._recursive and paths.deeper_than(params, MAX_EXPLAINED_DEPTH):
                 raise Invalid([Problem("params", "do not fit, and are nested too deep to say where", _FITTING)])
             params = copy.deepcopy(params)
-            for error in _mistyped(self._compiled.iter_errors(params)):
-                if _coerce(params, error.instance_path, error.kind.as_dict()["types"]):
-                    coerced.append(paths.dotted(error.instance_path))
-            found = (problem for error in self._compiled.iter_errors(params) for problem in self._explain(error))
+            for error in self._mistyped(self._finder.errors(params), params):
+                if _coerce(params, error.path, error.details["types"]) and len(coerced) < MAX_PROBLEMS:
+                    coerced.append(paths.dotted(error.path))
+            found = self._explain(self._finder.errors(params), params)
             if problems := list(islice(found, MAX_PROBLEMS)):
                 raise Invalid(problems)
         return Prepared(params, defaulted, coerced[:MAX_PROBLEMS])
@@ -113,40 +116,35 @@ class Validator:
                 if isinstance(below, dict | list):
                     yield from self._respelt(below, [*path, key])
 
-    def _resolve(self, part: Any) -> JSON:
-        if not isinstance(part, dict):
-            return {}
-        return (paths.referred(self._schema, part) or {}) | part
+    def _mistyped(self, errors: Iterable[Error], params: JSON) -> Iterator[Error]:
+        for error in errors:
+            if error.keyword == "type":
+                yield error
+            elif error.branches is not None:
+                # Where several branches could be meant, to coerce would be to guess.
+                near = _near_branches(error)
+                if len(near) <= 1:
+                    meant = near[0] if near else [inner for branch in error.branches for inner in branch]
+                    yield from self._mistyped(self._finder.unfold(meant, params), params)
 
-    def _parent(self, error: ValidationError) -> JSON:
-        """The schema that holds the keyword that failed."""
-        part: Any = self._schema
-        try:
-            for step in error.schema_path[:-1]:
-                part = part[int(step) if isinstance(part, list) else str(step)]
-        except (LookupError, TypeError, ValueError):
-            return {}
-        return self._resolve(part)
-
-    def _explain(self, error: ValidationError) -> Iterator[Problem]:
-        path, kind, parent = error.instance_path, error.kind.as_dict(), self._parent(error)
-        properties = parent.get("properties", {})
-        if error.kind.name == "required":
-            name = kind["property"]
-            yield Problem(paths.dotted([*path, name]), "is missing", self._expected(properties.get(name)))
-        elif error.kind.name in ("additionalProperties", "unevaluatedProperties"):
-            known = f"one of: {', '.join(islice(properties, 60))}" if properties else "leave it out"
-            yield from (
-                Problem(paths.dotted([*path, name]), "is not a known name", known) for name in kind["unexpected"]
-            )
-        elif "context" in kind and len(near := _near_branches(error)) == 1:
-            for inner in near[0]:
-                yield from self._explain(inner)
-        else:
-            yield Problem(paths.dotted(path), error.message[:300], self._expected(parent))
+    def _explain(self, errors: Iterable[Error], params: JSON) -> Iterator[Problem]:
+        for error in errors:
+            path, parent = error.path, _resolve(self._finder.schema, error.parent)
+            properties = parent.get("properties", {})
+            if error.keyword == "required":
+                name = error.details["property"]
+                yield Problem(paths.dotted([*path, name]), "is missing", self._expected(properties.get(name)))
+            elif error.keyword in ("additionalProperties", "unevaluatedProperties"):
+                known = f"one of: {', '.join(islice(properties, 60))}" if properties else "leave it out"
+                for name in error.details["unexpected"]:
+                    yield Problem(paths.dotted([*path, name]), "is not a known name", known)
+            elif len(near := _near_branches(error)) == 1:
+                yield from self._explain(self._finder.unfold(near[0], params), params)
+            else:
+                yield Problem(paths.dotted(path), error.message[:300], self._expected(parent))
 
     def _expected(self, part: Any, depth: int = 0) -> str:
-        part = self._resolve(part)
+        part = _resolve(self._finder.schema, part)
         if (branches := part.get("anyOf") or part.get("oneOf")) and depth < 2:
             return " or ".join(self._expected(branch, depth + 1) for branch in branches[:8])[:500]
         kinds = part.get("type", _FITTING)
@@ -174,32 +172,25 @@ def _is_whole(value: object) -> bool:
     return isinstance(value, Decimal) and value == value.to_integral_value()
 
 
-def _near_branches(error: ValidationError) -> list[list[ValidationError]]:
+def _resolve(root: JSON, part: Any) -> JSON:
+    if not isinstance(part, dict):
+        return {}
+    return (paths.referred(root, part) or {}) | part
+
+
+def _near_branches(error: Error) -> list[list[Error]]:
     """The branches of a failed `anyOf` or `oneOf` that at least take a value of this type."""
     return [
         branch
-        for branch in error.kind.as_dict()["context"]
-        if branch and not any(e.kind.name == "type" and e.instance_path == error.instance_path for e in branch)
+        for branch in error.branches or ()
+        if branch and not any(inner.keyword == "type" and inner.path == error.path for inner in branch)
     ]
-
-
-def _mistyped(errors: Iterable[ValidationError]) -> Iterator[ValidationError]:
-    for error in list(errors):
-        if error.kind.name == "type":
-            yield error
-        elif error.kind.name in ("anyOf", "oneOfNotValid", "oneOf") and "context" in error.kind.as_dict():
-            # Where several branches could be meant, to coerce would be to guess.
-            near = _near_branches(error)
-            if len(near) <= 1:
-                yield from _mistyped(near[0] if near else [e for b in error.kind.as_dict()["context"] for e in b])
 
 
 def _coerce(params: JSON, path: list[Any], types: list[str]) -> bool:
     if not path:
         return False
-    holder: Any = params
-    for step in path[:-1]:
-        holder = holder[str(step) if isinstance(holder, dict) else step]
+    holder = schema_errors.at(params, path[:-1])
     key = str(path[-1]) if isinstance(holder, dict) else path[-1]
     if (value := _lossless(holder[key], types)) is not _KEEP:
         holder[key] = value

@@ -7,6 +7,7 @@ from pathlib import Path
 from graphql import GraphQLSchema, get_introspection_query
 
 from audit import exactjson
+from registry.adapters import shares
 from registry.adapters.base import JSON, BadConfig, Description, Document, Invocation, Limits, Preview, Result
 from registry.adapters.graphql import answers, importer
 from registry.adapters.graphql.config import USUAL_REFUSALS, GraphqlConfig
@@ -45,7 +46,8 @@ class GraphqlAdapter(HttpAdapter[GraphqlConfig]):
     async def execute(self, invocation: Invocation) -> Result:
         reply = await self._client.send(_request(invocation), invocation)
         usual = set(self.config.refusal_codes).intersection(USUAL_REFUSALS)  # The others may wait for signatures.
-        return Result(answers.data_of(reply, invocation.operation, usual, self.limits.nesting))
+        nesting = self.limits.nesting
+        return Result(await shares.compute(reply.large, answers.data_of, reply, invocation.operation, usual, nesting))
 
     async def _introspect(self) -> GraphQLSchema:
         with rpc.asking(self.config, self.secrets, "The system did not give its schema; a `schema` file would do."):

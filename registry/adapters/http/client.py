@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import httpx
 
+from registry.adapters import shares
 from registry.adapters.base import Invocation, Limits, NotDelivered, OutcomeUnknown, Outdated, Permanent, Preview
 from registry.adapters.http import addresses, auth, replies
 from registry.adapters.http.config import HttpConfig, OAuth2, PersonalAuth, UserSecret
@@ -143,7 +144,7 @@ class HttpClient:
             raise Permanent("The parameters make a URL that is too long to send.")
         reply = None
         try:
-            async with asyncio.timeout_at(deadline):
+            async with shares.deadline(deadline):
                 # Straight to the transport: httpx would add only cookies, redirects and a second parse of the URL.
                 headers = request.all_headers()
                 response = await self._transport.send(request.method, url, headers, request.body, connect=connect)

@@ -13,6 +13,7 @@ import msgspec
 
 from audit import exactjson
 from registry import paths
+from registry.adapters import shares
 from registry.adapters.base import Business, Fault, OutcomeUnknown, Permanent, Result, Temporary
 from registry.adapters.http import charsets
 
@@ -22,6 +23,7 @@ _TEXTUAL = re.compile(
     r"|ndjson|json(l|lines|5|p|-seq)|openapi|x-httpd-php|tex|latex|pem-file)$"
 )
 _ABOUT_CREDENTIALS = re.compile(rb"(?i)api.?key|token|credential|signature|authenticat")
+_INFLATE_BYTES = 256_000
 _STATUS_NOTICES = {
     202: ("The system accepted this (HTTP 202), and may not have carried it out yet. Do not report it as done.",),
     206: ("This is only a part of the result (HTTP 206).",),
@@ -40,26 +42,40 @@ class Reply:
     body: bytes = b""
     lost: Fault | None = None  # Why there is no body, as the fault that a read ends with.
 
+    @property
+    def large(self) -> bool:
+        return len(self.body) > shares.LARGE_BYTES
+
 
 async def read(response: httpx.Response, limit: int) -> bytes:
-    """The decompressed body of a streamed response, never read past `limit`. Raises `Unusable` or httpx's errors."""
+    """The decompressed body of a streamed response, never read past `limit`. Raises `Unusable` or httpx's errors.
+
+    Past its agent's share of the bytes in flight, the rest of the body waits at the sender.
+    """
     chunks: list[bytes] = []
     received = size = 0
+    held = shares.LARGE_BYTES
     encoding = response.headers.get("content-encoding", "").lower()
     inflater = _inflater() if encoding in ("gzip", "x-gzip", "deflate") else None
     assert isinstance(response.stream, httpx.AsyncByteStream)
     try:
         async for chunk in response.stream:
             received += len(chunk)
-            while chunk and size <= limit:
+            more = bool(chunk)
+            while more and size <= limit:
                 if inflater is None:
-                    plain, chunk = chunk, b""
+                    plain, more = chunk, False
                 else:
                     if inflater.eof:  # A gzip body may have several members.
                         inflater = _inflater()
-                    plain, chunk = inflater.decompress(chunk, limit - size + 1), inflater.unused_data
+                    plain = inflater.decompress(chunk, _INFLATE_BYTES)
+                    chunk = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+                    more = bool(chunk) or (len(plain) == _INFLATE_BYTES and not inflater.eof)
                 chunks.append(plain)
                 size += len(plain)
+                if size > held:
+                    await shares.hold(size - held)
+                    held = size
             if size > limit or received > 2 * limit:
                 raise Unusable(f"is larger than the limit of {limit:,} bytes")
     except zlib.error:

@@ -5,6 +5,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from urllib.parse import urlsplit
 
+from registry.adapters import shares
 from registry.adapters.base import (
     JSON,
     BadConfig,
@@ -85,6 +86,9 @@ class RestAdapter(HttpAdapter[RestConfig]):
         request = _request(invocation)
         reply = await self._client.send(request, invocation)
         reads = request.method in ("GET", "HEAD") and not invocation.writes
+        return await shares.compute(reply.large, self._result, reply, invocation, reads)
+
+    def _result(self, reply: replies.Reply, invocation: Invocation, reads: bool) -> Result:
         result = replies.result(reply, reads=reads, nesting=self.limits.nesting, expects_json=invocation.reads_fields)
         shown = headers.for_agent(reply.headers, invocation.operation.get("reply_headers", ()))
         return paging.with_next(replace(result, headers=shown), reply, invocation)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+from registry.adapters import shares
 from registry.adapters.base import (
     JSON,
     Description,
@@ -67,7 +68,7 @@ class SoapAdapter(HttpAdapter[SoapConfig]):
         reply = await self._client.send(request, replace(invocation, timeout=deadline - time.monotonic()))
         # The client knows only its own secret, and not how XML spells it.
         sent = [*secrets.values(), *self._client.secrets_sent(invocation)]
-        return await asyncio.to_thread(reading.result, reply, invocation.operation, self.limits, sent)
+        return await shares.compute(True, reading.result, reply, invocation.operation, self.limits, sent)
 
 
 def _in_envelope(config: SoapConfig) -> set[str]:

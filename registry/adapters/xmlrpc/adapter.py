@@ -1,6 +1,5 @@
 """The XML-RPC adapter."""
 
-import asyncio
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,6 +7,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
+from registry.adapters import shares
 from registry.adapters.base import (
     JSON,
     BadConfig,
@@ -29,7 +29,6 @@ from registry.adapters.xmlrpc import tools, values
 from registry.adapters.xmlrpc.config import METHOD_NAME, Method, XmlRpcConfig
 
 MOST_LISTED = 1000
-_LARGE = 20_000  # A longer reply is parsed in a thread, so that other calls go on.
 
 
 class XmlRpcAdapter(HttpAdapter[XmlRpcConfig]):
@@ -68,7 +67,7 @@ class XmlRpcAdapter(HttpAdapter[XmlRpcConfig]):
         try:
             if reply.status != 200:
                 raise Unusable("is not XML-RPC")
-            return Result(await asyncio.to_thread(read) if len(reply.body) > _LARGE else read())
+            return Result(await shares.compute(reply.large, read))
         except Unusable as exc:
             # Staff can classify a method anew, so only the pipeline knows whether it reads.
             raise rpc.no_verdict(reply, str(exc), reads=False) from None
