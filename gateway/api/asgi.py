@@ -4,7 +4,9 @@ Django's own starts a thread and runs the admin's middleware for each request, w
 it cancels a view whose caller has left. This one checks the Host, caps the body and sets the security headers.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -19,12 +21,15 @@ from gateway.api.request import GatewayRequest, Receive, Scope
 from gateway.api.views import json_response
 from gateway.domain.answers import Answer, Refusal
 from gateway.runtime.process import Gateway
+from registry.adapters.shares import Claim
 
 Send = Callable[[Mapping[str, Any]], Awaitable[None]]
 Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 MONITORING_PATHS = ("/healthz", "/readyz", "/metrics")
 PREFIXES = ("/v1/", "/mcp", "/.well-known/", *MONITORING_PATHS)
+PIECE_BYTES = 256_000
+DOWNLOAD_SECONDS = 60
 HEADERS = {
     "cache-control": "no-store",
     "x-content-type-options": "nosniff",
@@ -49,7 +54,8 @@ class Handler:
         if scope["type"] == "lifespan":
             await self._lifespan(receive, send)
         elif scope["type"] == "http" and scope["path"].startswith(PREFIXES):
-            await self._serve(scope, receive, send)
+            with Claim(self.gateway.shares) as claim:
+                await self._serve(scope, receive, send, claim)
         else:
             await self._admin(scope, receive, send)
 
@@ -62,10 +68,10 @@ class Handler:
         await self.gateway.stop()
         await send({"type": "lifespan.shutdown.complete"})
 
-    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _serve(self, scope: Scope, receive: Receive, send: Send, claim: Claim) -> None:
         """Nothing listens for a disconnect once the body is in, so a caller that leaves cancels nothing."""
         try:
-            request = GatewayRequest(scope, self.gateway)
+            request = GatewayRequest(scope, self.gateway, claim)
             # Load balancers and Prometheus reach a node by its address.
             if not _is_our_host(request.headers.get("host", "")) and request.path not in MONITORING_PATHS:
                 raise DisallowedHost
@@ -87,7 +93,19 @@ class Handler:
         body = response.content
         headers = [*self._encoded(tuple(response.items())), (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
-        await send({"type": "http.response.body", "body": body})
+        if len(body) <= PIECE_BYTES:
+            await send({"type": "http.response.body", "body": body})
+        else:
+            await _send_in_pieces(body, send)
+
+
+async def _send_in_pieces(body: bytes, send: Send) -> None:
+    """The server would buffer a whole body for a caller that does not read, outside of that caller's share."""
+    with suppress(TimeoutError):  # The server closes a connection whose response is left unfinished.
+        async with asyncio.timeout(DOWNLOAD_SECONDS):
+            for start in range(0, len(body), PIECE_BYTES):
+                end = start + PIECE_BYTES
+                await send({"type": "http.response.body", "body": body[start:end], "more_body": end < len(body)})
 
 
 def _again(body: bytes, receive: Receive) -> Receive:

@@ -11,6 +11,7 @@ from rest_framework.permissions import BasePermission
 
 from gateway.api.formats import BAD_FORM
 from gateway.api.request import Request
+from gateway.limits import in_flight
 from permissions.live import Caller
 from permissions.sessions import SessionRefused
 from registry.models import Agent
@@ -26,7 +27,10 @@ class SessionTokenAuthentication(BaseAuthentication):
     """A bearer token from /v1/token. Tokens are cached, so this does not prove that the session is still live."""
 
     async def authenticate(self, request: Request) -> tuple[Caller, None]:  # type: ignore[override]
-        return await request.gateway.authenticate(_credentials(request, "bearer") or ""), None
+        caller = await request.gateway.authenticate(_credentials(request, "bearer") or "")
+        in_flight.assign(request.claim, caller)
+        await request.receive_rest()
+        return caller, None
 
 
 class ClientSecretAuthentication(BaseAuthentication):
@@ -47,6 +51,7 @@ class ClientSecretAuthentication(BaseAuthentication):
         if agent is None:
             request.gateway.strangers += 1
             raise SessionRefused("The client id or secret is wrong, or the agent is suspended.", "invalid_client")
+        request.claim.agent = agent.name
         return None, agent
 
 

@@ -13,8 +13,9 @@ from gateway.api import auth, exceptions, formats
 from gateway.api.request import GatewayRequest
 from gateway.domain import requests
 from gateway.domain.answers import Answer, Refusal
-from gateway.domain.calls import LARGE_BYTES, Request
+from gateway.domain.calls import Request
 from gateway.domain.requests import CallRequest
+from registry.adapters import shares
 
 
 class AsyncAPIView(APIView):
@@ -38,7 +39,10 @@ class AsyncAPIView(APIView):
             if method not in self.http_method_names or not hasattr(self, method):
                 raise MethodNotAllowed(request.method)
             await self.initial(request)
-            return self.render(await getattr(self, method)(request, **kwargs))
+            if request.large:
+                await shares.compute(True, lambda: request.data)  # DRF keeps what it has parsed.
+            response = await getattr(self, method)(request, **kwargs)
+            return await shares.compute(shares.holds_large(), self.render, response)
         except Exception as exc:
             return self.render(self.handle_exception(exc))
 
@@ -82,8 +86,8 @@ class LeanAPIView(AsyncAPIView):
     async def post(self, request: GatewayRequest) -> HttpResponse:
         raise NotImplementedError
 
-    def parse(self, request: GatewayRequest) -> Any:
-        return self.parser_classes[0]().parse(request)
+    async def parse(self, request: GatewayRequest) -> Any:
+        return await shares.compute(request.large, self.parser_classes[0]().parse, request)
 
 
 def json_response(data: object, status: int = 200, headers: dict[str, str] | None = None) -> HttpResponse:
@@ -101,6 +105,5 @@ async def submit(
         malformed = call
         call = CallRequest("")
     trace = requests.trace(traceparent or request.headers.get("traceparent"))
-    large = request.size > LARGE_BYTES
-    submitted = Request(request.user, call, trace, large=large, over_mcp=over_mcp, malformed=malformed)
+    submitted = Request(request.user, call, trace, large=request.large, over_mcp=over_mcp, malformed=malformed)
     return await pipeline.submit(request.gateway, submitted)

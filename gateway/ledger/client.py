@@ -31,6 +31,7 @@ CONNECT_SECONDS = 2
 STATEMENT_SECONDS = 5  # And one more for each megabyte.
 LOCK_SECONDS = 10
 FINISH_SECONDS = 30
+OUT_OF_ROOM_SECONDS = 10
 
 SHARED_BYTES = 64_000  # A command that is larger goes in the lane for large ones.
 BATCH_BYTES = 1_000_000
@@ -75,6 +76,12 @@ class Ledger:
         self._contended = Batcher(self._send, BATCH_BYTES, _weight)
         self._awaited: Counter[str] = Counter()  # How many commands wait for each lock.
         self.leases: dict[str, float] = {}  # The calls that this process is running, and since when.
+        self._out_of_room_until = 0.0
+
+    @property
+    def is_out_of_room(self) -> bool:
+        """Whether a write has just met a full disk. A probe may still find room, in another table."""
+        return time.monotonic() < self._out_of_room_until
 
     async def open(self) -> None:
         await self._pool.open()
@@ -175,6 +182,10 @@ class Ledger:
         except psycopg.Error as exc:
             if not connection.broken:
                 logger.error("The database refused a statement of the ledger: %s.", type(exc).__name__)
+                if isinstance(exc, psycopg.errors.DiskFull):
+                    self._out_of_room_until = time.monotonic() + OUT_OF_ROOM_SECONDS
+                elif isinstance(exc, psycopg.errors.ReadOnlySqlTransaction):
+                    await connection.close()  # After a failover, a new connection may reach the new primary.
                 raise Unstorable from None
             logger.warning("The database did not answer, so the connection was closed.")
             await connection.close()

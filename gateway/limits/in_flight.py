@@ -1,4 +1,4 @@
-"""One process's cap on calls in flight."""
+"""One process's caps on calls and bytes in flight."""
 
 import asyncio
 import time
@@ -8,8 +8,31 @@ from django.conf import settings
 
 from gateway.domain.answers import Refusal
 from permissions.live import Caller
+from registry.adapters import shares
 
 WAIT_SECONDS = 1
+BYTES_WAIT_SECONDS = 5
+
+
+def assign(claim: shares.Claim, caller: Caller) -> None:
+    """Each person who has signed in to a shared agent has a share within the agent's."""
+    claim.agent = caller.agent
+    if caller.client:
+        claim.person = caller.person
+
+
+async def reserve_bytes(claim: shares.Claim, size: int) -> None:
+    """Raises `Refusal`."""
+    try:
+        async with asyncio.timeout(BYTES_WAIT_SECONDS):
+            await claim.reserve(size)
+    except TimeoutError:
+        raise _too_many_bytes() from None
+
+
+def _too_many_bytes() -> Refusal:
+    message = "This caller has as many large requests and replies in flight as it may. Send fewer at once."
+    return Refusal("rate_limited", message, retry_after=1, why="its share of the bytes in flight")
 
 
 async def wait_for_room(since: float) -> bool:
@@ -43,7 +66,10 @@ class Slot:
     async def take(self, system: str, caller: Caller, own_share: int | None) -> None:
         """Raises `Refusal`. One system can have half of the slots, so that one which hangs leaves room for others."""
         self.give_back()
-        slots, since = self._slots, time.monotonic()
+        slots, since, claim = self._slots, time.monotonic(), shares.current()
+        while claim and claim.is_past_share:
+            if not await wait_for_room(since):
+                raise _too_many_bytes()
         while slots.total >= slots.most or slots.taken[system] * 2 >= slots.most:
             if slots.total >= slots.most or not await wait_for_room(since):
                 raise Refusal("unavailable", "The gateway has as many calls in flight as it may.", retry_after=1)

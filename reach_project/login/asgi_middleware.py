@@ -15,9 +15,11 @@ from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from gateway.api.asgi import Application, Send
 from gateway.api.request import Receive, Scope
+from gateway.runtime import database
 
 WAIT_SECONDS = 15
 MOST_WAITING = 256
+PAGE_STATEMENT_SECONDS = 120  # A search or an export may take long.
 LOGIN = "/admin/login/"
 SIGN_IN = ("/oauth/", "/v1/token")
 
@@ -66,10 +68,13 @@ class LoginGuardMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, refusal = scope["path"], None
         lanes, most = [self._lanes.all], settings.REACH_MAX_DOCUMENT_BYTES + settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+        patience = PAGE_STATEMENT_SECONDS
         if path.startswith(LOGIN):
             lanes, most = [self._lanes.logins, self._lanes.all], 65_536
+            patience = database.STATEMENT_SECONDS
         elif path.startswith(SIGN_IN):
             lanes, most = [self._lanes.sign_ins, self._lanes.all], 65_536
+            patience = database.STATEMENT_SECONDS
         elif path.startswith(settings.STATIC_URL):  # These open no connection.
             lanes, most = [], 0
         size = 0
@@ -91,7 +96,8 @@ class LoginGuardMiddleware:
             return message
 
         async with AsyncExitStack() as places:
-            await self._django(scope, receive_in_turn, send)
+            with database.patience(patience):
+                await self._django(scope, receive_in_turn, send)
         if refusal:
             await _answer(refusal, send)
 

@@ -20,7 +20,9 @@ from approvals import notifications
 from audit import chain, conf, crypto
 from audit.models import Pending
 from gateway.monitoring import health
+from gateway.runtime import readiness
 from gateway.runtime.adapter_pool import AdapterPool
+from gateway.runtime.database import STATEMENT_SECONDS, patience
 from reach_project.celery import app
 from reach_project.conf import keys
 from reach_project.conf.home import StartError
@@ -52,6 +54,7 @@ def examine(wait: float) -> Iterator[Finding]:
     """`wait` is how many seconds a worker has to answer, and then beat."""
     with ExitStack() as stack:
         try:
+            stack.enter_context(patience(STATEMENT_SECONDS))
             stack.enter_context(database.opened(create=False))
             yield from _server()
             yield (tables := _migrations())
@@ -60,6 +63,11 @@ def examine(wait: float) -> Iterator[Finding]:
                 return
             yield _triggers()
             yield (key_check := _keys())
+            if key_check.verdict != "FAIL":
+                yield (writes := _writes())
+                if writes.verdict == "FAIL":
+                    yield Finding("skip", "the rest", "It needs a database that takes writes.")
+                    return
             yield from _background(wait)
             yield _sealer()
             yield _checkpoint_file()
@@ -98,6 +106,15 @@ def _server() -> Iterator[Finding]:
         yield Finding("FAIL", "role", f"{role} is a superuser. Connect as a plain role that owns the database.")
     else:
         yield Finding("ok", "role", f"{role} is no superuser.")
+
+
+def _writes() -> Finding:
+    try:
+        readiness.try_an_event()
+    except DatabaseError as error:
+        fix = "No call can be recorded. See that its disk has room, and that it is not read-only."
+        return Finding("FAIL", "writes", f"{database.explain(error)} {fix}")
+    return Finding("ok", "writes", "An event can be stored.")
 
 
 def _migrations() -> Finding:

@@ -5,6 +5,7 @@ import gc
 import resource
 import signal
 import socket
+import sys
 import time
 from argparse import ArgumentParser, ArgumentTypeError
 from contextlib import suppress
@@ -96,6 +97,8 @@ def serve(listener: socket.socket) -> None:
     # Loaded modules are never freed and a call's objects are short-lived, so the collector can skip most work.
     gc.freeze()
     gc.set_threshold(20_000)
+    # While a thread works on a large value, the event loop waits this long for the GIL after each system call.
+    sys.setswitchinterval(0.0005)
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

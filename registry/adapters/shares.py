@@ -77,7 +77,7 @@ class Claim:
         self._open = False  # A task that it started may outlive it.
         if self._overdrawn:
             self._shares.overdrawn.remove(self.agent)
-        if self._held or self._overdrawn:
+        if self.holds_large:
             self._give_back()
 
     @property
@@ -86,6 +86,10 @@ class Claim:
         if self.person:
             return [(self.agent, self.person), (self.agent,), ()]
         return [(self.agent,), ()]
+
+    @property
+    def holds_large(self) -> bool:
+        return bool(self._held) or self._overdrawn
 
     @property
     def is_past_share(self) -> bool:
@@ -126,6 +130,8 @@ class Claim:
     def _has_room(self, size: int) -> bool:
         """An empty account takes a value of any size, or one larger than a share could never pass."""
         used = self._shares.used
+        if used[self.accounts[0]] + size <= self._shares.most_bytes // 128:
+            return True  # However full others have made the process, a modest value does not queue behind theirs.
         return all(not used[each] or used[each] + size <= self._shares.most(each) for each in self.accounts)
 
     def _count(self, size: int) -> None:
@@ -142,6 +148,12 @@ class Claim:
 
 def current() -> Claim | None:
     return _claim.get()
+
+
+def holds_large() -> bool:
+    """Whether the request has taken in a large value, so that its answer may be large too."""
+    claim = _claim.get()
+    return claim is not None and claim.holds_large
 
 
 async def hold(size: int) -> None:

@@ -1,6 +1,5 @@
 """The gateway's own tools. A connector's tool always has `__` in its name or ends in a digest, so none can clash."""
 
-import asyncio
 from typing import Annotated, ClassVar
 from uuid import UUID
 
@@ -19,6 +18,7 @@ from gateway.domain.states import Status
 from gateway.runtime.process import Gateway
 from gateway.services import kill_switches
 from permissions.live import Caller
+from registry.adapters import shares
 from registry.adapters.base import JSON
 
 DEFAULT_WAIT = 3  # The OpenAI Agents SDK gives up on a tool after 5 seconds.
@@ -110,7 +110,7 @@ class Search(Builtin):
 
     async def run(self, gateway: Gateway, caller: Caller) -> JSON:
         listing = ToolListing(await gateway.current_policy(caller), caller)
-        tools = await asyncio.to_thread(listing.tools, self.query, self.domain, self.team)
+        tools = await shares.compute(True, listing.tools, self.query, self.domain, self.team)
         found = [
             {"name": wire_name(tool.name), "description": listing.description(tool, SUMMARY), "risk": tool.risk}
             for tool in tools[:MATCHES]

@@ -11,9 +11,9 @@ from audit import exactjson
 from gateway.discovery.names import wire_name
 from gateway.domain import content
 from gateway.domain.answers import Answer
-from gateway.domain.calls import LARGE_BYTES, compute
 from gateway.domain.reading import long_numbers
 from gateway.domain.states import Status
+from registry.adapters import shares
 from registry.adapters.base import JSON
 
 FOLLOW = 'Do not send it again. Call reach_status with {{"id": "{id}"}} for the outcome.'
@@ -35,7 +35,8 @@ def plain(value: JSON) -> JSON:
 
 async def render(answer: Answer) -> JSON:
     """As `of`, in a thread where the answer is large."""
-    return await compute(len(exactjson.dumps(answer)) > LARGE_BYTES, of, answer)
+    large = shares.holds_large() or len(exactjson.dumps(answer)) > shares.LARGE_BYTES
+    return await shares.compute(large, of, answer)
 
 
 def of(answer: Answer) -> JSON:

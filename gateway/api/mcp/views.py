@@ -19,6 +19,7 @@ from gateway.api.views import LeanAPIView, json_response, submit
 from gateway.discovery.tool_listing import ToolListing
 from gateway.domain.answers import Answer, Refusal
 from permissions.live import Caller
+from registry.adapters import shares
 from registry.adapters.base import JSON
 
 PARSE_ERROR, INVALID_REQUEST, INVALID_PARAMS, REFUSED = -32700, -32600, -32602, -32000
@@ -54,7 +55,7 @@ class McpView(LeanAPIView):
 
     async def post(self, request: GatewayRequest) -> HttpResponse:
         try:
-            message = self.parse(request)
+            message = await self.parse(request)
         except Refusal as refusal:
             return _failure(request, await submit(request, refusal), PARSE_ERROR)
         if not McpView.sdk_loaded:
@@ -81,8 +82,10 @@ class McpView(LeanAPIView):
                 case {"method": str()} if "id" not in message:
                     pass  # A notification gets no reply.
                 case _ if response.status_code != 202:
-                    replies.append(_in_batch(message, self.render(response)))
-        return json_response(replies) if replies else HttpResponse(status=202)
+                    replies.append(await shares.compute(shares.holds_large(), _in_batch, message, self.render(response)))
+        if not replies:
+            return HttpResponse(status=202)
+        return await shares.compute(shares.holds_large(), json_response, replies)
 
     async def get(self, request: Request) -> Response:
         """There is no stream to open. A client that tries GET without a token still learns where to get one."""
@@ -102,7 +105,7 @@ async def _serve(request: GatewayRequest, message: Any) -> HttpResponse:
         if method != "tools/call":
             policy = await request.gateway.current_policy(request.user)  # The session may have ended.
             if method == "tools/list" and envelope:
-                return await asyncio.to_thread(_list, request, ToolListing(policy, request.user), message, envelope)
+                return await shares.compute(True, _list, request, ToolListing(policy, request.user), message, envelope)
             return response
         if envelope is None:
             answer = await submit(request, Refusal("invalid_request", "It is no valid MCP request."))
@@ -116,7 +119,8 @@ async def _serve(request: GatewayRequest, message: Any) -> HttpResponse:
             raise
         result = results.of(Answer.refusing(refusal))
     revision = request.headers.get("mcp-protocol-version") or BATCHING_REVISION
-    return _reply(message, result=envelope | results.for_revision(result, revision))
+    result = envelope | results.for_revision(result, revision)
+    return await shares.compute(shares.holds_large(), lambda: _reply(message, result=result))
 
 
 def _in_batch(message: Any, response: HttpResponse) -> JSON:

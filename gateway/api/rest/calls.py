@@ -13,17 +13,18 @@ from gateway.domain.answers import Refusal
 from gateway.domain.reading import Asked, Reading, check_budget
 from gateway.domain.states import Status
 from gateway.services import kill_switches
+from registry.adapters import shares
 
 
 class CallListView(LeanAPIView):
     async def post(self, request: GatewayRequest) -> HttpResponse:
         try:
-            call = requests.read(self.parse(request), request.headers.get("idempotency-key"))
+            call = requests.read(await self.parse(request), request.headers.get("idempotency-key"))
         except Refusal as refusal:
             answer = await submit(request, refusal)
         else:
             answer = await submit(request, call)
-        return json_response(answer, answer.http_status, error_headers(answer))
+        return await shares.compute(shares.holds_large(), json_response, answer, answer.http_status, error_headers(answer))
 
     async def get(self, request: Request) -> Response:
         status = request.query_params.get("status", "")

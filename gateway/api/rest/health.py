@@ -7,7 +7,6 @@ from rest_framework.response import Response
 from gateway.api.auth import HasMetricsToken
 from gateway.api.request import Request
 from gateway.api.views import PublicAPIView
-from gateway.ledger.commands import Count
 from gateway.telemetry import exposition
 
 
@@ -19,7 +18,7 @@ class LivenessView(PublicAPIView):
 class ReadinessView(PublicAPIView):
     async def get(self, request: Request) -> Response:
         """Ready means able to record a call."""
-        await request.gateway.ledger.commit(Count())
+        await request.gateway.readiness.check()
         return Response({"status": "ok"})
 
 

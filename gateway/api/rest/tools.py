@@ -1,4 +1,3 @@
-import asyncio
 import hashlib
 
 from django.http import HttpResponse, HttpResponseNotModified
@@ -8,11 +7,12 @@ from gateway.api.rest import query
 from gateway.api.views import AsyncAPIView, json_response
 from gateway.discovery.tool_listing import DIALECTS, FILTERS, ToolListing
 from gateway.domain.answers import Refusal
+from registry.adapters import shares
 
 
 class ToolListView(AsyncAPIView):
     async def get(self, request: Request) -> HttpResponse:
-        return await asyncio.to_thread(self.list, request)  # Thousands of tools would hold up the calls.
+        return await shares.compute(True, self.list, request)  # Thousands of tools would hold up the calls.
 
     def list(self, request: Request) -> HttpResponse:
         listing, dialect = ToolListing(request.policy, request.user), _dialect(request)

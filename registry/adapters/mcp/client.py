@@ -18,6 +18,7 @@ from mcp_types import jsonrpc
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 
 from audit import exactjson
+from registry.adapters import shares
 from registry.adapters.base import (
     JSON,
     Ambiguous,
@@ -203,7 +204,7 @@ class McpClient:
         reply = await self._send(request, invocation, deadline)
         session.note_cookies(reply)
         try:
-            answer = message_in(reply, self._nesting)
+            answer = await shares.compute(reply.large, message_in, reply, self._nesting)
         except replies.Unusable as exc:
             raise rpc.no_verdict(reply, str(exc), reads=False) from None
         return reply, answer if answer.get("id") == number else {}
