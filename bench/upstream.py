@@ -1,9 +1,11 @@
 """A system that costs as little as it can: `python -m bench.upstream` prints its port and answers 1 KB of JSON.
 
-/slow answers after a second, /hang never, /fail with a 500, and /seen with how many requests each path has had.
+/large answers 10 MB, /slow answers after a second, /hang never, /fail with a 500, and /seen with how many requests
+each path has had.
 """
 
 import asyncio
+import functools
 import json
 import time
 from collections import Counter
@@ -17,6 +19,12 @@ last = {}
 
 def reply(body, status=b"200 OK"):
     return b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (status, len(body), body)
+
+
+@functools.cache
+def large():
+    record = b'{"id":%6d,"name":"Customer","email":"c%06d@example.com","total":12.50,"tags":["a","b"],"ok":true}'
+    return reply(b'{"marker":"upstream","rows":[%b]}' % b",".join(record % (n, n) for n in range(97_000)))
 
 
 async def read_message(reader):
@@ -35,6 +43,8 @@ async def serve(reader, writer):
             last[path] = time.time()
             if path == "seen":
                 writer.write(reply(json.dumps({"count": seen, "last": last}).encode()))
+            elif path == "large":
+                writer.write(large())
             elif path == "fail":
                 writer.write(reply(b"{}", b"500 Internal Server Error"))
             elif path != "hang":

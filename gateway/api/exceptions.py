@@ -51,6 +51,10 @@ def error_headers(answer: Answer) -> dict[str, str]:
     return {}
 
 
+def no_database() -> SessionRefused:
+    return SessionRefused("The gateway cannot reach its database.", "temporarily_unavailable", 2)
+
+
 def oauth_error(refused: SessionRefused) -> tuple[OAuthError, int, dict[str, str]]:
     """The answer's body, status and headers."""
     status, headers = OAUTH_STATUS.get(refused.code, 400), {}

@@ -1,10 +1,14 @@
 """The rate limits and budgets that the ledger counts for a call, and the refusals when one is reached."""
 
+import os
+import socket
+from decimal import Decimal
 from weakref import WeakKeyDictionary
 
+from django.conf import settings
 from msgspec import Raw
 
-from audit import crypto, exactjson
+from audit import crypto, events, exactjson
 from gateway.domain import digests
 from gateway.domain.answers import Refusal
 from gateway.domain.calls import Authorized, Resubmission, Step
@@ -17,8 +21,11 @@ from registry.settings import rate_of
 
 REFUSALS = "3000/min"  # Of one agent, with its repeats. Each is an event, and no other limit counts them.
 OWN_REFUSALS = "300/min"
+REFUSAL_BYTES = 4_000_000  # In a minute, of one agent's large events of that kind.
+LARGE_EVENT_BYTES = 4000  # The limits on calls and refusals bound what smaller events add up to.
 LIMITS = {
     "refusals": "This agent, which keeps sending calls that are refused or repeated,",
+    "log": "This agent or this gateway, in the bytes that large calls add to the log,",
     "session": "This session",
     "tool": "This session, for this tool,",
     "person": "This person",
@@ -68,6 +75,22 @@ def of_refusals(caller: Caller) -> list[Meter]:
     if caller.client:
         meters.append(meter(f"refusals:{caller.agent_id}:{caller.person}", OWN_REFUSALS))
     return meters
+
+
+def of_log(caller: Caller, event: events.Row, *, sent: bool) -> list[Meter]:
+    """A large event's bytes count for the process, the agent and its person. Each needs a lock of its own."""
+    size = events.size_of(event)
+    if size <= LARGE_EVENT_BYTES:
+        return []
+    process = f"log:{socket.gethostname()}/{os.getpid()}"
+    agent, share = f"{process}:{caller.agent_id}", settings.REACH_MAX_LOG_BYTES // 2
+    if not sent:
+        agent, share = f"refusals:bytes:{caller.agent_id}", REFUSAL_BYTES
+    shares = {process: settings.REACH_MAX_LOG_BYTES, agent: share}
+    if caller.client:
+        shares[f"{agent}:{caller.person}"] = share // 4
+    # An event that is larger than a whole share could otherwise never pass.
+    return [Meter(key, most, 60, Decimal(min(size, most))) for key, most in shares.items()]
 
 
 def of_recipients(call: Authorized) -> list[Meter]:

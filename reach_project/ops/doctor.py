@@ -38,6 +38,7 @@ from registry.models import Tool
 T = TypeVar("T")
 
 OLDEST_POSTGRESQL = 15
+START_SECONDS = 20
 SEALED_WITHIN = timedelta(minutes=1)
 BEAT_WITHIN = timedelta(seconds=3 * heartbeat.EVERY_SECONDS)
 AUDIT_TABLES = ("audit_event", "audit_seal", "audit_checkpoint", "audit_archive")
@@ -55,7 +56,7 @@ def examine(wait: float) -> Iterator[Finding]:
     with ExitStack() as stack:
         try:
             stack.enter_context(patience(STATEMENT_SECONDS))
-            stack.enter_context(database.opened(create=False))
+            stack.enter_context(database.opened(create=False, seconds=START_SECONDS))
             yield from _server()
             yield (tables := _migrations())
             if tables.verdict == "FAIL":

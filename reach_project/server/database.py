@@ -62,10 +62,10 @@ def explain(error: BaseException) -> str:
 
 
 @contextmanager
-def opened(*, create: bool = True) -> Iterator[watchdog.Watchdog | None]:
+def opened(*, create: bool = True, seconds: float = watchdog.START_SECONDS) -> Iterator[watchdog.Watchdog | None]:
     """Yield the watchdog of the embedded database, which runs for the length of the block, or None for another.
 
-    Without `create`, neither a key nor an embedded database is made.
+    Without `create`, neither a key nor an embedded database is made. The embedded one has `seconds` to get ready.
     """
     home, embedded = settings.REACH_HOME, settings.REACH_EMBEDDED_DATABASE
     if create:
@@ -73,7 +73,9 @@ def opened(*, create: bool = True) -> Iterator[watchdog.Watchdog | None]:
     elif embedded and not postgres.Cluster(home).exists():
         raise StartError(f"{home} holds no database. Set REACH_HOME or DATABASE_URL, or start one with `reach up`.")
     with ExitStack() as stack:
-        running = stack.enter_context(watchdog.running(home, keys.database_password(home))) if embedded else None
+        running = None
+        if embedded:
+            running = stack.enter_context(watchdog.running(home, keys.database_password(home), seconds))
         stack.callback(connections.close_all)
         yield running
 

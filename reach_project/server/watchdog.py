@@ -17,6 +17,8 @@ from reach_project.conf.home import StartError, is_free, lock
 from reach_project.server.postgres import Cluster
 
 USERS, WATCHDOG = "postgres-users.lock", "postgres-keeper.lock"
+START_SECONDS = 600  # Recovery after a crash can take minutes.
+STOP_SECONDS = 40
 
 
 class Watchdog:
@@ -37,16 +39,18 @@ class Watchdog:
                     command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
                 )
 
-    def wait_until_ready(self) -> None:
+    def wait_until_ready(self, seconds: float = START_SECONDS) -> None:
+        """On a full disk, the watchdog starts the server again and again, and it never gets ready."""
+        give_up = time.monotonic() + seconds
         while not (self.is_running() and self._cluster.is_ready()):
-            if self._started is not None and self._started.poll():
+            if time.monotonic() > give_up or (self._started is not None and self._started.poll()):
                 raise self._cluster.failure()
             self.revive()
             time.sleep(0.02)
 
     def wait_until_stopped_or_used(self) -> None:
-        users = self._cluster.home / USERS
-        while self.is_running():
+        users, give_up = self._cluster.home / USERS, time.monotonic() + STOP_SECONDS
+        while self.is_running() and time.monotonic() < give_up:
             # A stopping watchdog holds this lock exclusively, so a shared holder is a process using the database.
             if not is_free(users) and is_free(users, shared=True):
                 return
@@ -56,7 +60,7 @@ class Watchdog:
 
 
 @contextmanager
-def running(home: Path, password: str) -> Iterator[Watchdog]:
+def running(home: Path, password: str, seconds: float = START_SECONDS) -> Iterator[Watchdog]:
     """The database accepts connections inside the block. The last user to leave waits until it has stopped."""
     cluster = Cluster(home)
     watchdog = Watchdog(cluster)
@@ -65,7 +69,7 @@ def running(home: Path, password: str) -> Iterator[Watchdog]:
             with lock(home / "postgres-create.lock"):
                 if not cluster.exists():
                     cluster.create(password)
-            watchdog.wait_until_ready()
+            watchdog.wait_until_ready(seconds)
             cluster.link_host()
             yield watchdog
     finally:

@@ -10,7 +10,7 @@ from allauth.idp.oidc.forms import ClientRegistrationForm
 from allauth.idp.oidc.models import Client as Registration
 from allauth.idp.oidc.models import Token
 from django.conf import settings
-from django.db import transaction
+from django.db import InterfaceError, InternalError, OperationalError, transaction
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.cache import never_cache
@@ -19,7 +19,7 @@ from django.views.decorators.http import require_POST
 from oauthlib.oauth2 import OAuth2Error
 
 from audit import exactjson
-from gateway.api.exceptions import oauth_error
+from gateway.api.exceptions import no_database, oauth_error
 from gateway.api.oauth.token import JWT_BEARER
 from permissions.sessions import SessionRefused
 from reach_project.login import attempts
@@ -42,7 +42,9 @@ def _endpoint(view: View) -> View:
             return view(request)
         except SessionRefused as refused:
             body, status, headers = oauth_error(refused)
-            return JsonResponse(body, status=status, headers=headers)
+        except (InterfaceError, InternalError, OperationalError):
+            body, status, headers = oauth_error(no_database())
+        return JsonResponse(body, status=status, headers=headers)
 
     return csrf_exempt(never_cache(require_POST(checked)))
 

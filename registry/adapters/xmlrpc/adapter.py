@@ -1,5 +1,6 @@
 """The XML-RPC adapter."""
 
+import asyncio
 import re
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,0 +1,163 @@
+"""With its database frozen, full or read-only, the gateway says so in time, and guesses nothing."""
+
+import asyncio
+import threading
+from contextlib import contextmanager, suppress
+
+import psutil
+import pytest
+from django.db import connection
+
+from gateway.ledger import client
+from gateway.ledger.batching import Unavailable
+from gateway.ledger.commands import Accept, Start
+from gateway.models import Call
+from gateway.runtime import database, readiness
+from reach_project.ops import doctor
+from tests.harness import Web, events, eventually, work
+
+REFUND = {"body": {"amount": 5}}
+FULL = """
+CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE disk_full; END $$;
+CREATE TRIGGER no_room BEFORE INSERT ON {} FOR EACH ROW EXECUTE FUNCTION no_room();
+"""
+
+
+@contextmanager
+def frozen(cluster):
+    server = psutil.Process(cluster.process.pid)
+    server.suspend()
+    processes = [server, *server.children()]
+    try:
+        for each in processes:
+            with suppress(psutil.NoSuchProcess):
+                each.suspend()
+        yield
+    finally:
+        for each in processes:
+            with suppress(psutil.NoSuchProcess):
+                each.resume()
+
+
+@contextmanager
+def no_room_in(table):
+    with connection.cursor() as cursor:
+        cursor.execute(FULL.format(table))
+        try:
+            yield
+        finally:
+            cursor.execute("DROP FUNCTION no_room CASCADE")
+
+
+def ask_for_token(agent):
+    form = {"grant_type": "client_credentials", "client_id": agent.agent.name, "client_secret": agent.secret}
+    return agent.web.http.post("/v1/token", data=form)
+
+
+@pytest.mark.slow
+def test_a_frozen_database_hangs_nothing_and_an_unsent_write_does_not_end_unknown(company, erp, cluster, monkeypatch):
+    for module, name in [(database, "START_SECONDS"), (readiness, "SECONDS"), (client, "STATEMENT_SECONDS")]:
+        monkeypatch.setattr(module, name, 0.5)
+    monkeypatch.setattr(doctor, "STATEMENT_SECONDS", 0.5)
+    monkeypatch.setattr(doctor.database, "opened", lambda **_: suppress())  # The test's cluster has no watchdog.
+    agent, http = company.agent("erp.refund"), company.web.http
+    earlier = agent.call("erp.refund", REFUND)
+    assert http.get("/readyz").status_code == 200
+
+    with frozen(cluster):
+        refused = agent.call("erp.refund", REFUND, idempotency_key="once")
+        answers = [refused.response, ask_for_token(agent), http.get("/readyz"), agent.poll(earlier).response]
+        assert [each.status_code for each in answers] == [503] * 4
+        assert http.get("/healthz").status_code == 200
+        [finding] = doctor.examine(0)
+        assert finding.verdict == "FAIL" and "did not answer" in finding.text
+
+    eventually(lambda: Call.objects.filter(pk=refused["id"], status="failed", retryable=True).exists(), 30)
+    eventually(lambda: http.get("/readyz").status_code == ask_for_token(agent).status_code == 200)
+    assert agent.call("erp.refund", REFUND, idempotency_key="once")["status"] == "succeeded"
+    assert len(erp.seen) == 2
+
+
+def test_work_that_got_no_thread_in_time_never_runs(committed_db, monkeypatch):
+    monkeypatch.setattr(database, "START_SECONDS", 0.3)
+    threads, free, ran = database.OrmThreads(1), threading.Event(), []
+
+    async def crowd():
+        first = asyncio.create_task(threads.run(lambda: free.wait(10), []))
+        await asyncio.sleep(0)
+        with pytest.raises(Unavailable) as caught:
+            await threads.run(lambda: ran.append(1), [])
+        free.set()
+        await asyncio.gather(first, return_exceptions=True)
+        monkeypatch.undo()
+        await threads.run(lambda: connection.close(), [])  # noqa: PLW0108 - The connection is that thread's own.
+        return caught.value.uncertain
+
+    assert (asyncio.run(crowd()), ran) == (False, [])
+    threads.close()
+
+
+def test_a_write_that_is_admitted_after_it_was_given_up_ends_as_never_sent(company, erp, monkeypatch):
+    agent, ledger = company.agent("erp.refund"), company.web.handler.gateway.ledger
+    commit, delayed = ledger.commit, []
+
+    async def overtaken(command):
+        if isinstance(command, Accept):
+            delayed.append(command)
+            raise Unavailable(uncertain=True)
+        verdict = await commit(command)
+        if delayed:
+            await commit(delayed.pop())
+        return verdict
+
+    monkeypatch.setattr(ledger, "commit", overtaken)
+    refused = agent.call("erp.refund", REFUND)
+
+    eventually(lambda: Call.objects.filter(pk=refused["id"], status="failed", retryable=True).exists())
+    assert (refused.http, erp.seen) == (503, [])
+
+
+def test_a_queued_write_whose_start_was_not_confirmed_ends_as_never_sent(company, erp, monkeypatch):
+    agent, commit = company.agent("erp.refund"), client.Ledger.commit
+    queued = agent.call("erp.refund", REFUND, mode="async")
+
+    async def reply_lost(ledger, command):
+        verdict = await commit(ledger, command)
+        if isinstance(command, Start):
+            raise Unavailable(uncertain=True)
+        return verdict
+
+    monkeypatch.setattr(client.Ledger, "commit", reply_lost)
+    work()
+
+    answer = agent.poll(queued)
+    assert (answer["status"], answer["error"]["retryable"], erp.seen) == ("failed", True, [])
+
+
+def test_a_full_disk_is_not_ready(web):
+    with no_room_in("audit_event"):
+        assert web.http.get("/readyz").status_code == 503
+        assert doctor._writes().verdict == "FAIL"
+    assert (web.http.get("/readyz").status_code, doctor._writes().verdict) == (200, "ok")
+    assert not events()
+
+
+def test_a_disk_that_has_room_for_a_probe_and_none_for_a_call_is_not_ready(company, erp, second_web):
+    agent = company.agent("erp.refund").session(second_web)
+    with no_room_in("gateway_call"):
+        assert (agent.call("erp.refund", REFUND).http, erp.seen) == (503, [])
+        assert second_web.http.get("/readyz").status_code == 503
+
+
+def test_a_read_only_database_is_not_ready_until_it_takes_writes(company, erp, superuser_sql):
+    agent, name = company.agent("erp.refund"), connection.settings_dict["NAME"]
+    superuser_sql(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+    agent.web = web = Web()
+    try:
+        answers = [web.http.get("/readyz"), ask_for_token(agent), agent.call("erp.refund", REFUND).response]
+        assert ([each.status_code for each in answers], erp.seen) == ([503] * 3, [])
+        superuser_sql(f"ALTER DATABASE {name} RESET default_transaction_read_only")
+        eventually(lambda: web.http.get("/readyz").status_code == ask_for_token(agent).status_code == 200)
+    finally:
+        superuser_sql(f"ALTER DATABASE {name} RESET default_transaction_read_only")
+        web.stop()
