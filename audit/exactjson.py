@@ -101,8 +101,8 @@ _AT_ONCE = msgspec.json.Decoder(float_hook=Decimal)
 _SYNTAX_ONLY = msgspec.json.Decoder(msgspec.Raw)
 # Another thread can get the GIL only while Python code runs, so these hooks are not the plain C functions.
 _IN_STEPS = json.JSONDecoder(
-    parse_float=lambda text: Decimal(text),  # noqa: PLW0108
-    parse_int=lambda text: int(text),  # noqa: PLW0108
+    parse_float=lambda text: Decimal(text),
+    parse_int=lambda text: int(text),
     object_hook=lambda found: found,
 )
 

@@ -19,7 +19,7 @@ from gateway.calls.execution import execute
 from gateway.calls.release import release
 from gateway.domain import digests
 from gateway.domain.answers import Answer, Outcome, Refusal
-from gateway.domain.calls import Admitted, Authorized, Held, Queued, Repeat, Request, compute
+from gateway.domain.calls import Admitted, Authorized, Held, Queued, Repeat, Request
 from gateway.domain.states import Status
 from gateway.holds import held_calls
 from gateway.ledger.batching import Unavailable
@@ -30,6 +30,7 @@ from gateway.runtime.process import Gateway
 from permissions.live import Policy
 from permissions.verdicts import NeedsLookup
 from registry.adapters.base import JSON
+from registry.adapters.shares import compute
 
 
 async def submit(gateway: Gateway, request: Request) -> Answer:

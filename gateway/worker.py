@@ -15,16 +15,18 @@ from django.conf import settings
 from gateway import pipeline
 from gateway.calls.lookups import LookupFailed
 from gateway.domain.answers import Outcome, Refusal
-from gateway.domain.calls import LARGE_BYTES, Request, Resumed
+from gateway.domain.calls import Request, Resumed
 from gateway.domain.states import Status
 from gateway.ledger import transitions
 from gateway.ledger.stored import Stored
 from gateway.ledger.verdicts import SessionEnded
+from gateway.limits import in_flight
 from gateway.models import Call
 from gateway.runtime.process import Gateway, attempt
 from gateway.services import kill_switches
 from permissions.live import Caller
 from permissions.models import Session
+from registry.adapters.shares import LARGE_BYTES, Claim
 
 CALLS_PER_CONNECTOR = 50
 LOOK_SECONDS = 1
@@ -54,7 +56,11 @@ class Dispatcher:
             task.add_done_callback(self._done)
 
     async def _resume(self, call: Call, caller: Caller | None) -> None:
-        if not await _run(self.gateway, call, caller):
+        with Claim(self.gateway.shares) as claim:
+            if caller:
+                in_flight.assign(claim, caller)
+            ran = await _run(self.gateway, call, caller)
+        if not ran:
             await asyncio.sleep(WAIT_SECONDS)  # It keeps its place, or the whole queue would be tried in turn.
 
     def _done(self, task: asyncio.Task[None]) -> None:

@@ -1,6 +1,5 @@
 """A workflow: a short list of ordinary calls. To resume one is to run the list again, skipping what the ledger has."""
 
-import asyncio
 import time
 from collections.abc import Collection
 from dataclasses import replace
@@ -19,7 +18,7 @@ from gateway.calls.builtin import BuiltIn, BuiltInConfig
 from gateway.calls.release import release
 from gateway.domain import calls
 from gateway.domain.answers import Outcome, Refusal, Source
-from gateway.domain.calls import LARGE_BYTES, Authorized, Request
+from gateway.domain.calls import Authorized, Request
 from gateway.domain.states import NEVER_RAN, OPEN, Kind, Status
 from gateway.ledger import transitions
 from gateway.ledger.batching import Unavailable
@@ -34,6 +33,7 @@ from permissions.labels import SESSION_LABELS
 from permissions.live import Caller, Policy
 from permissions.verdicts import Denied
 from registry.adapters.base import JSON, NO_NEXT, Description, Document, Invocation, Preview, Risk, ToolSpec, Traits
+from registry.adapters.shares import LARGE_BYTES, compute
 from registry.labels import Label
 from registry.settings import ShortName
 
@@ -131,7 +131,7 @@ class _Run:
                 if parked := await self._take(step):
                     return parked
             at = "The workflow ran all its steps, but has no result"
-            result = await asyncio.to_thread(evaluate, self.declared.result, self.variables)
+            result = await compute(True, evaluate, self.declared.result, self.variables)
             return Outcome(Status.SUCCEEDED, None if result is ABSENT else result)
         except Unevaluable:
             stop = Stop("An expression names a field that is not there, or cannot be evaluated exactly.")

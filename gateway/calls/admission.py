@@ -13,7 +13,7 @@ from gateway.calls import attempts, finishing, labelling, records, repeats
 from gateway.calls.release import release
 from gateway.domain import digests
 from gateway.domain.answers import Outcome, Refusal
-from gateway.domain.calls import Admitted, Authorized, Held, Queued, Repeat, Resubmission, Step, compute
+from gateway.domain.calls import Admitted, Authorized, Held, Queued, Repeat, Resubmission, Step
 from gateway.domain.states import Kind, Status
 from gateway.holds import challenges, held_calls
 from gateway.holds.alerts import dead_key
@@ -27,6 +27,7 @@ from gateway.limits.in_flight import Slot, wait_for_room
 from gateway.runtime import wakeup
 from gateway.runtime.process import Gateway
 from registry.adapters.base import JSON, Preview
+from registry.adapters.shares import compute
 
 Admission = Admitted | Held | Queued | Repeat
 FIRST_EVENT = {Status.PENDING_APPROVAL: "call.held", Status.QUEUED: "call.queued", Status.RUNNING: "call.started"}
@@ -170,8 +171,8 @@ def _accept(call: Authorized, preview: Preview | None = None, redacted: Redacted
 
     limits, recipients = call.policy.agents[caller.agent_id].settings.limits, rates.of_recipients(call)
     budgets = [] if call.allowed.hold else rates.budgets(call)
-    challenge = challenges.claim(call)
-    locks = [*repeats.locks(call, keys), *(meter.key for meter in recipients + budgets)]
+    challenge, log = challenges.claim(call), rates.of_log(caller, event, sent=True)
+    locks = [*repeats.locks(call, keys), *(meter.key for meter in recipients + budgets + log)]
     return fields, Accept(
         id=request.id,
         epoch=call.policy.epoch,
@@ -181,7 +182,7 @@ def _accept(call: Authorized, preview: Preview | None = None, redacted: Redacted
         call=row,
         event=event,
         locks=[*locks, challenge] if challenge else locks,
-        meters=rates.of_caller(call) + recipients,
+        meters=rates.of_caller(call) + recipients + log,
         keys=keys,
         replaces=repeats.replaced(call),
         challenge=challenge,

@@ -6,12 +6,12 @@ from typing import TypeVar
 from msgspec import structs
 
 from audit import exactjson
-from gateway.calls import records
+from gateway.calls import finishing, records
 from gateway.calls.authorization import authorize
 from gateway.domain import digests
 from gateway.domain.answers import Refusal
 from gateway.domain.calls import Admitted, Authorized, Lookup
-from gateway.domain.states import Status
+from gateway.domain.states import Kind, Status
 from gateway.holds import held_calls
 from gateway.ledger import transitions
 from gateway.ledger.batching import Unavailable
@@ -77,7 +77,12 @@ async def start(gateway: Gateway, call: Authorized, row: Call) -> Admitted | Non
         event=records.event(fields, "call.resumed" if row.status == Status.RUNNING else "call.started", Status.RUNNING),
     )
     admitted = Admitted(call, fields, kept=True)
-    return passed(admitted, await gateway.ledger.commit(leased(command, admitted)))
+    try:
+        return passed(admitted, await gateway.ledger.commit(leased(command, admitted)))
+    except Unavailable as failure:
+        if failure.uncertain and call.kind != Kind.WORKFLOW:  # If it has started after all, it would become `unknown`.
+            await finishing.abandon(gateway, admitted)
+        raise
 
 
 async def retry(gateway: Gateway, admitted: Admitted, attempt: int, cause: str) -> Admitted | None:

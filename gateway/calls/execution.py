@@ -20,6 +20,7 @@ from gateway.ledger.batching import Unavailable
 from gateway.ledger.commands import LEASE_SECONDS
 from gateway.runtime.process import Gateway
 from permissions.labels import SESSION_LABELS
+from registry.adapters import shares
 from registry.adapters.base import Fault, NotDelivered, OutcomeUnknown, Outdated, Permanent, Temporary
 
 FIRST_PAUSE = 0.5
@@ -108,9 +109,9 @@ def _safe_to_retry(call: Authorized, fault: Fault) -> bool:
 
 async def _send(gateway: Gateway, call: Authorized, timeout: float, attempt: int) -> Finished:
     """One try. Raises `Fault`."""
-    tool = call.tool
+    tool, ends = call.tool, asyncio.get_running_loop().time() + timeout + GRACE
     try:
-        async with gateway.adapters.lend(tool.connector) as adapter, asyncio.timeout(timeout + GRACE):
+        async with gateway.adapters.lend(tool.connector) as adapter, shares.deadline(ends):
             invocation = call.invocation(timeout)
             if not call.is_live:
                 preview = await adapter.preview(invocation)

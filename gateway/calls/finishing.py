@@ -1,5 +1,6 @@
 """The commit before an answer leaves. An outcome that could not be recorded is not given out."""
 
+import asyncio
 import contextlib
 import dataclasses
 import logging
@@ -12,7 +13,7 @@ from gateway.calls import failures, labelling, records
 from gateway.calls.paging import Viewer
 from gateway.calls.release import may_be_cut, release, structured
 from gateway.domain.answers import Mark, Outcome
-from gateway.domain.calls import LARGE_BYTES, Admitted, Finished, Resumed, compute
+from gateway.domain.calls import Admitted, Finished, Resumed
 from gateway.domain.states import Kind, Status
 from gateway.holds import alerts
 from gateway.ledger.batching import Unavailable
@@ -22,19 +23,21 @@ from gateway.ledger.stored import encrypt, encrypted_request
 from gateway.limits import rates
 from gateway.runtime.process import Gateway
 from registry.adapters.base import JSON, NotDelivered, OutcomeUnknown
+from registry.adapters.shares import LARGE_BYTES, compute, hold, holds_large
 
 LARGE_RESULT_SECONDS = 10
 ABANDON_SECONDS = 3600
+OVERTAKEN_SECONDS = 30
 
 logger = logging.getLogger(__name__)
 
 
-async def finish(
-    gateway: Gateway, admitted: Admitted, finished: Finished, seconds: float, patience: float = FINISH_SECONDS
-) -> Finished:
+async def finish(gateway: Gateway, admitted: Admitted, finished: Finished, seconds: float) -> Finished:
     call, call_id, status = finished.call, finished.call.request.id, finished.outcome.status
     try:
-        result = exactjson.dumps(finished.outcome.result)
+        result = await compute(holds_large(), exactjson.dumps, finished.outcome.result)
+        if len(result) > LARGE_BYTES and not holds_large():  # Only a reply over HTTP is counted as it is read.
+            await hold(len(result))
         unmeasured = bool(finished.outcome.error or finished.outcome.content)
         finished = structs.replace(finished, large=len(result) > LARGE_BYTES or unmeasured)
         event = await compute(finished.large, _event, admitted, finished, result, seconds)
@@ -46,13 +49,18 @@ async def finish(
         finished = _with_answer(Finished(call, unread, healthy=finished.healthy))
         event = records.event(admitted.event_fields, "call.finished", status)
     try:
-        if await _commit(gateway, admitted, finished, event, patience):
+        if await _commit(gateway, admitted, finished, event):
             gateway.labels.add(call.request.caller.memory, _marks(finished))
             return finished
         late = records.event(admitted.event_fields, "call.answered_late", status)
         await gateway.orm(alerts.answered_late, call_id, finished.outcome, late)
     except Unavailable:
         logger.error("The outcome of call %s (%s) could not be recorded.", call_id, status)
+        if finished.outcome.retryable and call.tool.writes and call.kind != Kind.WORKFLOW:
+            # It had no effect. Say so, and go on trying to record that, or it would end `unknown`.
+            unsent = _with_answer(Finished(call, release(finished.outcome, None), finished.attempts))
+            gateway.in_background(_record_no_effect(gateway, admitted, unsent))
+            return unsent
     if call.kind == Kind.WORKFLOW:  # Another process takes it up.
         return Finished(call, Outcome(Status.RUNNING), finished.attempts)
     fault = OutcomeUnknown("The gateway could not record the outcome in time.")
@@ -74,7 +82,7 @@ def _marks(finished: Finished) -> list[Mark]:
     return labelling.marks(finished.released.labels, call.tool.name, call.request.id) if finished.released else []
 
 
-async def _commit(gateway: Gateway, admitted: Admitted, finished: Finished, event: events.Row, patience: float) -> bool:
+async def _commit(gateway: Gateway, admitted: Admitted, finished: Finished, event: events.Row) -> bool:
     """If the database will not take a large result, the outcome is recorded without it."""
     command = await compute(finished.large, _command, admitted, finished, event)
     if command.size > SHARED_BYTES and finished.outcome.result is not None:
@@ -84,13 +92,27 @@ async def _commit(gateway: Gateway, admitted: Admitted, finished: Finished, even
             "The result was too large to keep."
         )
         command = _command(admitted, structs.replace(finished, outcome=without), event)
-    return await gateway.ledger.finish(command, patience)
+    return await gateway.ledger.finish(command, FINISH_SECONDS)
 
 
 async def abandon(gateway: Gateway, admitted: Admitted) -> None:
-    """No caller waits for this, so it outlasts a long outage."""
+    """End a call that was never sent, and whose start may or may not have been committed."""
     outcome = failures.no_effect(NotDelivered("The gateway lost its database, and sent nothing."))
-    await finish(gateway, admitted, Finished(admitted.call, outcome), 0, patience=ABANDON_SECONDS)
+    await _record_no_effect(gateway, admitted, Finished(admitted.call, outcome))
+
+
+async def _record_no_effect(gateway: Gateway, admitted: Admitted, finished: Finished) -> None:
+    """No caller waits for this, so it outlasts a long outage."""
+    event = _event(admitted, finished, b"", 0)
+    command = _command(admitted, finished, event)
+    with contextlib.suppress(Unavailable):
+        # A database that comes back may run this before the statement that started the call, which it still holds.
+        for _ in range(OVERTAKEN_SECONDS):
+            if await gateway.ledger.finish(command, ABANDON_SECONDS):
+                return
+            await asyncio.sleep(1)
+        late = records.event(admitted.event_fields, "call.answered_late", finished.outcome.status)
+        await gateway.orm(alerts.answered_late, command.id, finished.outcome, late)
 
 
 async def park(gateway: Gateway, admitted: Admitted, outcome: Outcome) -> None:

@@ -7,13 +7,14 @@ from gateway.calls.admission import admit
 from gateway.calls.authorization import authorize
 from gateway.calls.execution import execute
 from gateway.domain.answers import Refusal
-from gateway.domain.calls import Admitted, Authorized, Lookup, Repeat, Request, compute
+from gateway.domain.calls import Admitted, Authorized, Lookup, Repeat, Request
 from gateway.domain.requests import CallRequest
 from gateway.domain.states import Status
 from gateway.limits.in_flight import Slot
 from gateway.runtime.process import Gateway
 from permissions.live import Policy
 from permissions.verdicts import NeedsLookup
+from registry.adapters.shares import compute
 
 
 class LookupFailed(Refusal):

@@ -10,7 +10,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from gateway.calls.authorization import given_params
-from gateway.domain.calls import Finished, Request, compute
+from gateway.domain.calls import Finished, Request
 from gateway.runtime.process import Gateway, attempt
 from permissions import checker, checking
 from permissions.checker import Named
@@ -18,6 +18,7 @@ from permissions.live import LiveGrant, Policy
 from permissions.policy import applicable_grants
 from permissions.verdicts import NeedsLookup
 from registry import paths, redaction
+from registry.adapters.shares import compute
 from registry.catalogue import LiveTool
 
 

@@ -1,23 +1,21 @@
 """Answers about earlier calls: polls, repeats, lists and facts. Each is decided again, under today's grants."""
 
 import contextlib
-import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TypeVar
 from uuid import UUID
 
-from django.db.models import OuterRef, QuerySet, Subquery
+from django.db.models import QuerySet
 
-from approvals.models import Approval
 from audit import events, exactjson
 from gateway.calls import labelling, records, refusals, release
 from gateway.calls.paging import Viewer
 from gateway.domain import digests
 from gateway.domain.answers import Answer, Mark, Outcome, Refusal, Source
-from gateway.domain.calls import LARGE_BYTES, Repeat, compute
+from gateway.domain.calls import Repeat
 from gateway.domain.reading import WHOLE, Reading, ResultBudget
 from gateway.domain.states import NEVER_RAN, OPEN, Status
 from gateway.holds import held_calls
@@ -25,11 +23,13 @@ from gateway.ledger.batching import Unavailable
 from gateway.ledger.stored import Stored, outcome_of
 from gateway.ledger.verdicts import SessionEnded
 from gateway.models import Call
+from gateway.runtime import polls
 from gateway.runtime.process import Gateway
 from permissions import policy as decision
 from permissions.live import Caller, Policy
 from permissions.verdicts import Allowed, Denied
 from registry.adapters.base import JSON
+from registry.adapters.shares import LARGE_BYTES, compute, hold
 from registry.catalogue import LiveTool
 
 MAX_WAIT = 60
@@ -68,11 +68,11 @@ async def _give(
 
 def _own_calls(caller: Caller) -> QuerySet[Call]:
     """The calls of the same agent, user, person and tenant, in any session."""
-    approval = Approval.objects.filter(pk=OuterRef("pk"))
-    calls = Call.objects.filter(agent_id=caller.agent_id, user=caller.user, person=caller.person, tenant=caller.tenant)
-    return calls.annotate(
-        waits_until=Subquery(approval.values("expires_at")), waits_as=Subquery(approval.values("kind"))
-    ).defer("facts")
+    return polls.to_answer().filter(**_owner(caller))
+
+
+def _owner(caller: Caller) -> JSON:
+    return {"agent_id": caller.agent_id, "user": caller.user, "person": caller.person, "tenant": caller.tenant}
 
 
 def _size(call: Call) -> int:
@@ -152,30 +152,48 @@ def _still_seen(policy: Policy, caller: Caller, source: Source) -> bool:
 
 async def poll(gateway: Gateway, caller: Caller, call_id: str, wait: float = 0, reading: Reading = WHOLE) -> Answer:
     """A call's answer, after up to `wait` seconds for it to end."""
-    call = await find(gateway, caller, call_id, wait)
+    call = await _whole(gateway, await find(gateway, caller, call_id, wait))
     return await _give(gateway, caller, lambda look: compute(_size(call) > LARGE_BYTES, _answer, look, call, reading))
 
 
 async def find(gateway: Gateway, caller: Caller, call_id: str, wait: float = 0) -> Call:
-    deadline = time.monotonic() + min(wait, MAX_WAIT)
-    call = await gateway.orm(_find, caller, call_id)
+    """The caller's call, without its request and outcome if they are large. Raises `Refusal`."""
+    call = await _find(gateway, caller, call_id)
     if call and call.status in OPEN and wait:
         await gateway.current_policy(caller)
-        while time.monotonic() < deadline and not gateway.stopping:
-            if await gateway.next_status(str(call.id)) not in OPEN:
-                break
-        call = await gateway.orm(_find, caller, call_id)
+        await gateway.polls.wait(call.id, min(wait, MAX_WAIT))
+        call = await _find(gateway, caller, call_id)
     if call is None:
         await gateway.current_policy(caller)
-        raise Refusal("not_found", "This agent, user and tenant have no such call. A refused call is not kept.")
+        raise _not_found()
     return call
 
 
-def _find(caller: Caller, call_id: str) -> Call | None:
+async def _find(gateway: Gateway, caller: Caller, call_id: str) -> Call | None:
     try:
-        return _own_calls(caller).filter(pk=UUID(call_id)).first()
+        key = UUID(call_id)
     except ValueError:
         return None
+    call = await gateway.polls.find(key)
+    if call and all(getattr(call, name) == value for name, value in _owner(caller).items()):
+        return call
+    return None
+
+
+async def _whole(gateway: Gateway, call: Call) -> Call:
+    """The call with its request and outcome. Large ones are read once there is room for them."""
+    size = vars(call)["size"]
+    if size <= LARGE_BYTES:
+        return call
+    await hold(size)
+    whole = await gateway.orm(polls.to_answer().filter(pk=call.pk).first)
+    if whole is None:
+        raise _not_found()
+    return whole
+
+
+def _not_found() -> Refusal:
+    return Refusal("not_found", "This agent, user and tenant have no such call. A refused call is not kept.")
 
 
 async def replay(gateway: Gateway, repeat: Repeat) -> Answer:
@@ -190,6 +208,7 @@ async def replay(gateway: Gateway, repeat: Repeat) -> Answer:
         call = await find(gateway, caller, repeat.earlier)
         if call.status in (Status.QUEUED, Status.RUNNING) and repeat.call.first_status == Status.RUNNING:
             call = await find(gateway, caller, repeat.earlier, repeat.call.timeout + 1)
+        call = await _whole(gateway, call)
         answer = await _give(gateway, caller, read, records.event(fields, "call.replayed", call.status))
     except Unavailable:
         message = f"This repeats the call {repeat.earlier}. Poll it in a moment."
@@ -214,7 +233,7 @@ async def search(
             calls = calls.filter(keys__digest__in=keys)
         elif not caller.user:  # Nothing else tells one person's conversation from another's.
             calls = calls.filter(session_id=caller.id)
-        return await gateway.orm(_page, look, calls, tools, before)
+        return await _page(gateway, look, calls, tools, before)
 
     found, last = await _give(gateway, caller, read)
     return [answer for _, answer in found], last
@@ -228,7 +247,7 @@ async def facts(
     async def read(look: _Look) -> tuple[Policy, tuple[list[tuple[Call, Answer]], str | None]]:
         tools = [tool for tool in _tools(look.policy, caller) if tool.settings.facts]
         calls = _own_calls(caller).filter(session_id=caller.id, status=Status.SUCCEEDED, outcome__isnull=False)
-        return look.policy, await gateway.orm(_page, look, calls, tools, before, reading, only_facts=True)
+        return look.policy, await _page(gateway, look, calls, tools, before, reading, only_facts=True)
 
     policy, (found, last) = await _give(gateway, caller, read)
     page: list[JSON] = []
@@ -258,7 +277,8 @@ def _tools(policy: Policy, caller: Caller) -> list[LiveTool]:
     return [tool for each in granted if (tool := decision.routed(policy, caller, each))]
 
 
-def _page(
+async def _page(
+    gateway: Gateway,
     look: _Look,
     calls: QuerySet[Call],
     tools: list[LiveTool],
@@ -270,18 +290,29 @@ def _page(
     calls = calls.filter(tool__in=fields)
     if before:
         calls = calls.filter(id__lt=before)
-    found, size = [], 0
-    for count, call in enumerate(_one_by_one(calls.order_by("-id")), 1):
-        with contextlib.suppress(Refusal):
-            found.append((call, _answer(look, call, replace(reading, fields=fields[call.tool]))))
-        size += _size(call)
-        if count == PAGE or size > PAGE_BYTES:
-            return found, str(call.id)
-    return found, None
+    ids, size, last = await gateway.orm(_next_page, calls)
+    if not ids:
+        return [], None
+    if size > LARGE_BYTES:
+        await hold(size)
+    page = await gateway.orm(list, calls.filter(pk__in=ids).order_by("-id"))
+
+    def answers() -> list[tuple[Call, Answer]]:
+        found = []
+        for call in page:
+            with contextlib.suppress(Refusal):
+                found.append((call, _answer(look, call, replace(reading, fields=fields[call.tool]))))
+        return found
+
+    return await compute(True, answers), last
 
 
-def _one_by_one(calls: QuerySet[Call]) -> Iterator[Call]:
-    """Results can be large, so a page is never read whole."""
-    ids = list(calls.values_list("pk", flat=True)[:PAGE])
-    for start in range(0, len(ids), 10):
-        yield from calls.filter(pk__in=ids[start : start + 10])
+def _next_page(calls: QuerySet[Call]) -> tuple[list[UUID], int, str | None]:
+    """The ids of a page, their bytes, and the id to go on from. Results can be large, so none is read here."""
+    ids, total = [], 0
+    for call_id, size in calls.order_by("-id").values_list("pk", polls.SIZE)[:PAGE]:
+        ids.append(call_id)
+        total += size
+        if len(ids) == PAGE or total > PAGE_BYTES:
+            return ids, total, str(call_id)
+    return ids, total, None

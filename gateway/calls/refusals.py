@@ -5,13 +5,14 @@ from gateway.calls.admission import MaybeAccepted
 from gateway.calls.authorization import find_tool
 from gateway.domain import answers
 from gateway.domain.answers import Answer, Refusal
-from gateway.domain.calls import Request, compute
+from gateway.domain.calls import Request
 from gateway.domain.states import Status
 from gateway.ledger.batching import Unavailable
 from gateway.ledger.commands import Count
 from gateway.ledger.verdicts import SessionEnded
 from gateway.runtime.process import Gateway
 from permissions.live import Policy
+from registry.adapters.shares import compute
 
 
 async def record(gateway: Gateway, policy: Policy, request: Request, refusal: Refusal) -> None:

@@ -3,12 +3,13 @@
 from gateway.calls import records
 from gateway.domain import digests
 from gateway.domain.answers import Refusal
-from gateway.domain.calls import Authorized, Repeat, Resubmission, compute
+from gateway.domain.calls import Authorized, Repeat, Resubmission
 from gateway.ledger.commands import Compared, FindEarlier, spell_labels
 from gateway.ledger.verdicts import No, Ok, RepeatOf, TwinOf, Verdict
 from gateway.limits import rates
 from gateway.runtime.process import Gateway
 from registry.adapters.base import JSON
+from registry.adapters.shares import compute
 
 
 async def find(gateway: Gateway, call: Authorized, *, before_preview: bool = False) -> Repeat | None:

@@ -3,12 +3,10 @@
 Request → Authorized → Admitted | Held | Queued | Repeat, and Admitted → Finished, which holds the Outcome.
 """
 
-import asyncio
 import random
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, TypeVar
 
 from msgspec import Struct, field, structs
 
@@ -20,16 +18,6 @@ from permissions.live import Caller, Policy
 from permissions.verdicts import Allowed
 from registry.adapters.base import JSON, Invocation, Preview, Result
 from registry.catalogue import LiveTool
-
-LARGE_BYTES = 32_000  # Past this, work on a value moves to a thread, or it would hold up other calls.
-
-T = TypeVar("T")
-
-
-async def compute(large: bool, work: Callable[..., T], *args: Any) -> T:
-    if large:
-        return await asyncio.to_thread(work, *args)
-    return work(*args)
 
 
 def new_id() -> str:

@@ -31,6 +31,7 @@ from permissions import memory, sessions
 from permissions.live import Caller
 from permissions.models import Session
 from registry.adapters.base import JSON, Business, Fault, Preview
+from registry.adapters.shares import compute
 from registry.staff import Actor
 
 ENDINGS = {
@@ -58,7 +59,7 @@ async def redact(gateway: Gateway, call: Authorized) -> Redacted | None:
 
     The request's text holds them too, in whatever encoding the protocol uses, so the adapter writes it again without.
     """
-    redacted = await asyncio.to_thread(redaction.redact, call.tool.masker, call.allowed.params, call.request.body)
+    redacted = await compute(True, redaction.redact, call.tool.masker, call.allowed.params, call.request.body)
     if redacted and call.may_preview:
         invocation = replace(call.invocation(call.timeout), params=redacted.params, context=redacted.context)
         with contextlib.suppress(Fault, TimeoutError):  # A placeholder may not fit; the page then says so.

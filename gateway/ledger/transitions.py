@@ -213,7 +213,3 @@ def purge(batch: int = 5000) -> None:
     old = old.exclude(Exists(letters))
     while ids := list(old.values_list("pk", flat=True)[:batch]):
         Call.objects.filter(pk__in=ids).only("pk").delete()
-
-
-def statuses(ids: Collection[str]) -> dict[str, str]:
-    return {str(pk): status for pk, status in Call.objects.filter(pk__in=ids).values_list("pk", "status")}

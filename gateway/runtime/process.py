@@ -5,15 +5,14 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
-from django.db import InterfaceError, OperationalError, connection
+from django.conf import settings
 
 from audit import events
 from gateway.domain import answers
 from gateway.domain.answers import Mark
-from gateway.ledger import transitions
 from gateway.ledger.batching import Batcher, Unavailable
 from gateway.ledger.client import Ledger
 from gateway.ledger.commands import LEASE_SECONDS, Count, Verify, VerifyPolicy, spell_labels
@@ -22,7 +21,10 @@ from gateway.limits import rates
 from gateway.limits.cache import ReadCache
 from gateway.limits.in_flight import Slots
 from gateway.runtime.adapter_pool import AdapterPool
+from gateway.runtime.database import OrmThreads
 from gateway.runtime.known_labels import KnownLabels
+from gateway.runtime.polls import Polls
+from gateway.runtime.readiness import Readiness
 from gateway.telemetry.recorder import FLUSH_SECONDS, Recorder
 from permissions import snapshot
 from permissions.claims import no_later_than_jwt
@@ -30,6 +32,7 @@ from permissions.live import Caller, Policy
 from permissions.models import Session
 from permissions.user_tokens import Verifier
 from registry import secrets
+from registry.adapters import shares
 from registry.catalogue import Catalogue
 
 P = ParamSpec("P")
@@ -37,7 +40,6 @@ T = TypeVar("T")
 KnownSession = tuple[Caller, float]
 
 MAX_KNOWN_SESSIONS = 50_000
-WATCH_SECONDS = 0.05
 
 logger = logging.getLogger(__name__)
 
@@ -50,17 +52,19 @@ class Gateway:
         self.policy = Policy(-1, {}, Catalogue({}, {}, {}, {}))
         self.slots, self.cache, self.verifier = Slots(), ReadCache(), Verifier()
         self.labels = KnownLabels()
-        self.telemetry = Recorder(self.orm)
+        self.shares = shares.Shares(settings.REACH_MAX_BYTES_IN_FLIGHT)
+        self.readiness = Readiness(self.ledger)
+        self.polls = Polls(self._orm_for_all, lambda: self.stopping)
+        self.telemetry = Recorder(self._orm_for_all)
         self.stopping = False
         self.strangers = 0  # Requests with no valid credentials. A flood of them is counted, not stored.
         self._floods: Counter[str] = Counter()
-        self._threads = ThreadPoolExecutor(threads, "orm")
+        self._threads = OrmThreads(threads)
         self._chores: set[asyncio.Task[None]] = set()
         self._unfinished: set[asyncio.Task[Any]] = set()
         self._sessions: dict[str, KnownSession] = {}
-        self._lookups: Batcher[str, KnownSession | None] = Batcher(lambda ids: self.orm(_find_sessions, ids))
+        self._lookups: Batcher[str, KnownSession | None] = Batcher(lambda ids: self._orm_for_all(_find_sessions, ids))
         self._reloads: Batcher[Policy, None] = Batcher(self._reload, most=1_000_000)
-        self._watches: Batcher[str, str | None] = Batcher(self._watch, most=10_000)
 
     async def start(self) -> None:
         await self.ledger.open()
@@ -89,24 +93,17 @@ class Gateway:
         await self.telemetry.stop()
         await self.adapters.close()
         await self.ledger.close()
-        self._threads.shutdown(wait=False)
+        self.readiness.close()
+        self._threads.close()
 
     async def orm(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run ORM code on one of a few threads, so that database connections stay few however many calls wait."""
+        """Run ORM code on a thread, when it is the turn of the request's agent. Raises `Unavailable`."""
+        claim = shares.current()
+        return await self._threads.run(partial(function, *args, **kwargs), claim.accounts if claim else [])
 
-        def run() -> T:
-            try:
-                if connection.connection is not None and not connection.is_usable():
-                    connection.close()
-                connection.ensure_connection()
-            except (OperationalError, InterfaceError):
-                raise Unavailable from None
-            try:
-                return function(*args, **kwargs)
-            except (OperationalError, InterfaceError):
-                raise Unavailable(uncertain=True) from None
-
-        return await asyncio.get_running_loop().run_in_executor(self._threads, run)
+    async def _orm_for_all(self, function: Callable[..., T], *args: Any) -> T:
+        """For work that many requests share. It must not wait for the turn of whichever came first."""
+        return await self._threads.run(partial(function, *args), [])
 
     async def authenticate(self, token: str) -> Caller:
         """Whose token this is. Whether the session is still live is for the ledger to say, with each answer."""
@@ -156,6 +153,7 @@ class Gateway:
         It verifies the policy, the session and its `labels`, and stores the marks and the event. A flood of events is
         refused, and counted.
         """
+        log = rates.of_log(caller, event, sent=False) if event else []
         command = Verify(
             epoch=policy.epoch,
             session=caller.id,
@@ -163,8 +161,8 @@ class Gateway:
             labels=spell_labels(labels),
             marks=marks or None,
             event=event,
-            meters=rates.of_refusals(caller) if event else [],
-            locks=[rates.agent_lock(caller.agent_id)] if event else [],
+            meters=rates.of_refusals(caller) + log if event else [],
+            locks=[rates.agent_lock(caller.agent_id), *(meter.key for meter in log)] if event else [],
         )
         verdict = await self.ledger.commit(command)
         if not isinstance(verdict, Ok):
@@ -179,18 +177,9 @@ class Gateway:
 
         return await self.on_current_policy(verified)
 
-    async def next_status(self, call_id: str) -> str | None:
-        """A call's status a moment from now. All long polls of a process share one query."""
-        await asyncio.sleep(WATCH_SECONDS - time.monotonic() % WATCH_SECONDS)
-        return await self._watches.submit(call_id)
-
-    async def _watch(self, ids: list[str]) -> list[str | None]:
-        found = await self.orm(transitions.statuses, ids)
-        return [found.get(call_id) for call_id in ids]
-
     async def _reload(self, stale: list[Policy]) -> list[None]:
         if any(policy is self.policy for policy in stale):
-            self.policy = await self.orm(snapshot.load, self.policy)
+            self.policy = await self._orm_for_all(snapshot.load, self.policy)
             self.adapters.keep_only(self.policy.catalogue)
         return [None] * len(stale)
 

@@ -174,7 +174,7 @@ async def compute(large: bool, work: Callable[..., T], *args: Any) -> T:
     return await asyncio.to_thread(work, *args)
 
 
-class deadline:  # noqa: N801 - It is used as `asyncio.timeout_at` is.
+class deadline:
     """`asyncio.timeout_at` for the wait on a system. Time spent in `hold` and `compute` is ours, and does not count.
 
     Otherwise a write that had succeeded would end `unknown`, only because its reply had to wait.

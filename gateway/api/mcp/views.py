@@ -82,7 +82,9 @@ class McpView(LeanAPIView):
                 case {"method": str()} if "id" not in message:
                     pass  # A notification gets no reply.
                 case _ if response.status_code != 202:
-                    replies.append(await shares.compute(shares.holds_large(), _in_batch, message, self.render(response)))
+                    replies.append(
+                        await shares.compute(shares.holds_large(), _in_batch, message, self.render(response))
+                    )
         if not replies:
             return HttpResponse(status=202)
         return await shares.compute(shares.holds_large(), json_response, replies)

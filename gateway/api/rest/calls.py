@@ -24,7 +24,9 @@ class CallListView(LeanAPIView):
             answer = await submit(request, refusal)
         else:
             answer = await submit(request, call)
-        return await shares.compute(shares.holds_large(), json_response, answer, answer.http_status, error_headers(answer))
+        return await shares.compute(
+            shares.holds_large(), json_response, answer, answer.http_status, error_headers(answer)
+        )
 
     async def get(self, request: Request) -> Response:
         status = request.query_params.get("status", "")

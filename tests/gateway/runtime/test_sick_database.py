@@ -90,7 +90,7 @@ def test_work_that_got_no_thread_in_time_never_runs(committed_db, monkeypatch):
         free.set()
         await asyncio.gather(first, return_exceptions=True)
         monkeypatch.undo()
-        await threads.run(lambda: connection.close(), [])  # noqa: PLW0108 - The connection is that thread's own.
+        await threads.run(lambda: connection.close(), [])
         return caught.value.uncertain
 
     assert (asyncio.run(crowd()), ran) == (False, [])
