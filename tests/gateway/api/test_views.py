@@ -32,14 +32,10 @@ def test_limits_and_methods_hold_outside_the_lean_dispatch_too(company, web, set
         assert (refused.status_code, refused.headers["Allow"]) == (405, "GET")
 
 
-def test_long_polls_take_no_thread_each(company, erp, web, monkeypatch):
+def test_long_polls_take_no_thread_each(company, erp, web):
     company.tool("erp.refund", risk="high")
-    agent, gateway, waiting = company.agent("erp.refund"), web.handler.gateway, set()
-    held, next_status = agent.call("erp.refund", {"body": {"amount": 1}}, reason="r"), gateway.next_status
-
-    def counted(call_id):
-        waiting.add(asyncio.current_task())
-        return next_status(call_id)
+    agent, waiting = company.agent("erp.refund"), web.handler.gateway.polls._waiting
+    held = agent.call("erp.refund", {"body": {"amount": 1}}, reason="r")
 
     async def poll_together():
         async with httpx.AsyncClient(base_url=web.url, headers=agent.headers, timeout=60, trust_env=False) as http:
@@ -49,7 +45,6 @@ def test_long_polls_take_no_thread_each(company, erp, web, monkeypatch):
             await asyncio.to_thread(agent.cancel, held)
             return threads, {reply.json()["status"] for reply in await polls}
 
-    monkeypatch.setattr(gateway, "next_status", counted)
     before = threading.active_count()
     threads, statuses = asyncio.run(poll_together())
 

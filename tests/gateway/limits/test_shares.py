@@ -14,6 +14,7 @@ from audit import exactjson
 from gateway.limits import in_flight, rates
 from gateway.runtime import polls
 from registry.adapters import shares
+from registry.adapters.http import replies
 from registry.adapters.shares import Claim, Shares
 from tests.harness import events, eventually
 
@@ -29,9 +30,8 @@ def small_shares(web, monkeypatch):
     return web.handler.gateway.shares
 
 
+@pytest.mark.slow
 def test_replies_past_a_share_wait_without_timing_out_and_others_go_on(company, erp, small_shares, monkeypatch):
-    from registry.adapters.http import replies
-
     agent = company.agent("erp.refund", "erp.getOrder", hide=["email"])
     neighbour = company.agent("erp.getOrder", name="neighbour")
     erp.reply = lambda seen: LARGE if seen.method == "POST" else {"ok": True}

@@ -2,15 +2,16 @@
 
 import asyncio
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 import psutil
 import pytest
 from django.db import connection
 
+from gateway.calls import finishing
 from gateway.ledger import client
 from gateway.ledger.batching import Unavailable
-from gateway.ledger.commands import Accept, Start
+from gateway.ledger.commands import Accept, Finish, Start
 from gateway.models import Call
 from gateway.runtime import database, readiness
 from reach_project.ops import doctor
@@ -59,7 +60,7 @@ def test_a_frozen_database_hangs_nothing_and_an_unsent_write_does_not_end_unknow
     for module, name in [(database, "START_SECONDS"), (readiness, "SECONDS"), (client, "STATEMENT_SECONDS")]:
         monkeypatch.setattr(module, name, 0.5)
     monkeypatch.setattr(doctor, "STATEMENT_SECONDS", 0.5)
-    monkeypatch.setattr(doctor.database, "opened", lambda **_: suppress())  # The test's cluster has no watchdog.
+    monkeypatch.setattr(doctor.database, "opened", lambda **_: nullcontext())  # The test's cluster has no watchdog.
     agent, http = company.agent("erp.refund"), company.web.http
     earlier = agent.call("erp.refund", REFUND)
     assert http.get("/readyz").status_code == 200
@@ -72,6 +73,7 @@ def test_a_frozen_database_hangs_nothing_and_an_unsent_write_does_not_end_unknow
         [finding] = doctor.examine(0)
         assert finding.verdict == "FAIL" and "did not answer" in finding.text
 
+    connection.close()
     eventually(lambda: Call.objects.filter(pk=refused["id"], status="failed", retryable=True).exists(), 30)
     eventually(lambda: http.get("/readyz").status_code == ask_for_token(agent).status_code == 200)
     assert agent.call("erp.refund", REFUND, idempotency_key="once")["status"] == "succeeded"
@@ -132,6 +134,25 @@ def test_a_queued_write_whose_start_was_not_confirmed_ends_as_never_sent(company
 
     answer = agent.poll(queued)
     assert (answer["status"], answer["error"]["retryable"], erp.seen) == ("failed", True, [])
+
+
+def test_a_write_that_reached_no_system_is_not_unknown_although_its_end_waits(company, erp, monkeypatch):
+    monkeypatch.setattr(finishing, "FINISH_SECONDS", 0)
+    agent, ledger, back = company.agent("erp.refund"), company.web.handler.gateway.ledger, threading.Event()
+    commit = ledger.commit
+
+    async def outage(command):
+        if isinstance(command, Finish) and not back.is_set():
+            raise Unavailable
+        return await commit(command)
+
+    monkeypatch.setattr(ledger, "commit", outage)
+    erp.stop()
+    answer = agent.call("erp.refund", REFUND, retries=0)
+    back.set()
+
+    assert (answer["status"], answer["error"]["retryable"]) == ("failed", True)
+    eventually(lambda: Call.objects.filter(pk=answer["id"], status="failed", retryable=True).exists())
 
 
 def test_a_full_disk_is_not_ready(web):
