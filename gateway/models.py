@@ -4,8 +4,8 @@ from typing import Any
 
 import pgtrigger
 from django.db import models
-from django.db.models import Q
-from django.db.models.functions import Now
+from django.db.models import F, Q, Value
+from django.db.models.functions import Cast, Coalesce, Now, NullIf
 from django.utils.translation import gettext_lazy as _
 
 from gateway.domain.states import OPEN, TRANSITIONS, Kind, Status
@@ -24,6 +24,8 @@ _LABELS = {
     Status.SHADOWED: _("shadowed"),
 }
 STATUSES: list[tuple[str, Any]] = [(status.value, _LABELS[status]) for status in Status]
+# Whose list a call is in, within its agent: its user's, or with no user its session's. So one index serves both.
+OWNER = Coalesce(NullIf("user", Value("")), Cast("session_id", models.TextField()), output_field=models.TextField())
 
 
 class Call(models.Model):
@@ -76,7 +78,22 @@ class Call(models.Model):
         default_permissions = ("view",)
         permissions = [("settle_call", "Can cancel, resubmit, discard and settle calls")]
         indexes = [
-            models.Index(fields=["agent_id", "id"], name="calls_by_agent"),
+            models.Index(F("agent_id"), OWNER, F("id"), name="calls_by_owner"),
+            models.Index(fields=["connector", "id"], name="calls_by_connector"),
+            # A plain read that succeeds is in neither of the next two.
+            models.Index(
+                F("status"),
+                F("agent_id"),
+                OWNER,
+                F("id"),
+                condition=~Q(status__in=["running", "succeeded"]),
+                name="calls_by_status",
+            ),
+            models.Index(
+                fields=["session_id", "tool", "id"],
+                condition=Q(status="succeeded", outcome__isnull=False),
+                name="kept_results",
+            ),
             models.Index(fields=["connector", "run_after"], condition=Q(status="queued"), name="queued_calls"),
             models.Index(
                 fields=["status", "agent_id"], condition=Q(status__in=list(map(str, OPEN))), name="open_calls"
