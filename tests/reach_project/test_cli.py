@@ -1,7 +1,9 @@
 import socket
 
 import pytest
+from django.core.management import get_commands, load_command_class
 
+from reach_project.management import overview
 from tests.stack import Stack
 
 pytestmark = pytest.mark.slow
@@ -18,6 +20,18 @@ def test_help_lists_our_commands_and_leaves_no_home_behind(stack):
     assert "\n  up " in listed
     assert "startproject" not in listed
     assert not stack.home.exists()
+
+
+def test_help_says_what_each_command_says_of_itself_without_importing_django(stack):
+    done = stack.run("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "reach_project.cli" in done.stderr
+    assert "django" not in done.stderr
+    ours = {name: app for name, app in get_commands().items() if app in overview.OUR_APPS}
+    assert set(ours) == set(overview.commands())
+    for name, app in ours.items():
+        sentence = load_command_class(app, name).help.partition(". ")[0].rstrip(".")
+        assert sentence
+        assert f"  {name:<9} {sentence}\n" in done.stdout
 
 
 def test_an_unreachable_database_gets_one_line_without_its_password(stack):
@@ -38,7 +52,7 @@ def test_an_unreachable_database_gets_one_line_without_its_password(stack):
     ],
 )
 def test_a_bad_setting_is_named_in_one_line(stack, name, value):
-    failed = stack.run("--help", env={name: value}, check=False)
+    failed = stack.run("tools", env={name: value}, check=False)
     assert failed.returncode == 1
     (line,) = failed.stderr.splitlines()
     assert line.startswith(f"reach: {name} must")

@@ -4,6 +4,7 @@ from typing import Any
 
 from celery.exceptions import SecurityWarning
 from django.core.management import BaseCommand
+from django.db import connection
 
 from reach_project.celery import app
 from reach_project.server import broker
@@ -14,6 +15,8 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         broker.check_address()
+        # Each thread keeps its connection. Opening one costs more than most periodic tasks do.
+        connection.settings_dict.update(CONN_MAX_AGE=None, CONN_HEALTH_CHECKS=True)
         # The warning about root is for workers that unpickle messages. This one takes only JSON.
         warnings.simplefilter("ignore", SecurityWarning)
         worker = app.Worker(
