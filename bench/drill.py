@@ -1,8 +1,9 @@
 """The fault drill: `make drill`, or `python -m bench.drill [--calls N] [--seed N] [--cluster] [--break-claim]`.
 
-Sends mixed calls to a system that counts them and misbehaves, kills the gateway's processes at random, and then
-reconciles what the system saw with the ledger, the audit log and what the callers were told. With `--cluster` the
-gateway is two of each node behind nginx, on the system's PostgreSQL and Redis, and those two are killed as well.
+Sends mixed calls to a system that counts them and misbehaves. Meanwhile it kills and freezes the gateway's processes
+and its database, sends big replies and runs `reach apply`. Then it reconciles what the system saw with the ledger, the
+audit log and what the callers were told. With `--cluster` the gateway is two of each node behind nginx, on the system's
+PostgreSQL and Redis.
 """
 
 import argparse
@@ -16,21 +17,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import httpx
-import psutil
-import psycopg
 from django.db import Error as DatabaseError
 from django.db import connection
 
 from bench import cluster
+from bench.faults import Faults
 from bench.rig import Rig
 from tests.stack import wait_for
 from tests.system import CLOSE, RESET, System
 
-KINDS = {"read": 3, "plain": 2, "keyed": 3, "async": 3, "approved": 2, "rejected": 0.5, "cancelled": 0.5}
+KINDS = {"read": 30, "plain": 22, "keyed": 30, "async": 12, "approved": 4, "rejected": 1, "cancelled": 1}
 HELD = ("approved", "rejected", "cancelled")
 OPEN = ("pending_approval", "queued", "running")
 TIMEOUT = 2
-CALLS_BETWEEN_FAULTS = 70
+CALLERS = 24
+# A run of any length has each fault at least once, and a long one spends most of its time on calls.
+CALLS_FOR_A_ROUND, MOST_ROUNDS = 500, 4
 
 # Forgets every earlier call, so that a caller's repeat counts as new.
 BROKEN_CLAIM = "CREATE OR REPLACE FUNCTION gateway_earlier(item jsonb) RETURNS text LANGUAGE sql AS 'SELECT NULL::text'"
@@ -58,12 +60,16 @@ class Drill:
         self.rig, self.seed, pick = rig, seed, random.Random(seed)
         kinds = pick.choices(list(KINDS), list(KINDS.values()), k=calls)
         self.operations = [Operation(n, kind, pick.random() < 0.2) for n, kind in enumerate(kinds)]
-        self.started, self.faults, self.done = 0, Counter(), threading.Event()
+        self.started, self.struck, self.done = 0, Counter(), threading.Event()
+        self.allowed = 0  # Later calls wait, or a short run would end before its faults.
         self.tries, self.effects = Counter(), defaultdict(list)
         self.system = System()
         self.system.reply = self.misbehave
         rig.callback(self.system.stop)
-        self.agent = rig.agent("drill", rig.connector("erp", self.system.url, timeout=TIMEOUT, breaker={"open_for": 1}))
+        settings = {"timeout": TIMEOUT, "breaker": {"open_for": 1}}
+        self.agent = rig.agent("drill", rig.connector("erp", self.system.url, **settings))
+        self.faults = Faults(rig.stack, {"base_url": self.system.url, **settings})
+        self.approvers = rig.enter_context(ThreadPoolExecutor(2))  # Each keeps its database connection.
         self.approver = rig.company.staff("approver", "approvers")
 
     def misbehave(self, seen):
@@ -75,11 +81,16 @@ class Drill:
         )[0]
         if fault != 429:  # Every other request counts as done, whatever the gateway hears back.
             self.effects[number].append(seen.headers["X-Reach-Call-Id"])
+        with suppress(IndexError):
+            if fault == "ok":
+                return {"done": number, "lines": ["x" * 96] * (self.faults.big_replies.pop() // 100)}
         time.sleep(TIMEOUT + 0.5 if fault == "hang" else 0.03)
         return (fault, {}) if fault in (429, 500) else fault if fault in (RESET, CLOSE) else {"done": number}
 
     def perform(self, operation):
         """Ask again only with a key, when told that it is safe, or to meet an unknown write."""
+        while operation.number > self.allowed:
+            time.sleep(0.05)
         self.started += 1
         request, repeats = operation.request(), operation.repeats
         for _ in range(600):
@@ -96,7 +107,8 @@ class Drill:
                 continue
             operation.told[answer["id"]] = answer["status"]
             if answer["status"] == "pending_approval":
-                self.decide(operation, answer)
+                assert operation.kind in HELD, answer
+                self.approvers.submit(self.decide, operation, answer).result()
             if not (repeats and (operation.kind != "plain" or answer["status"] == "unknown")):
                 return
             repeats = False
@@ -116,35 +128,32 @@ class Drill:
                         continue
                 return
             except (DatabaseError, httpx.TransportError):
-                time.sleep(0.2)
-            finally:
                 connection.close()
+                time.sleep(0.2)
 
     def sabotage(self):
-        """Each fault in turn, in a shuffled order, so that even a short run has them all."""
-        pick, stack, due, faults = random.Random(self.seed), self.rig.stack, 0, []
-        clustered = isinstance(stack, cluster.Cluster)
-        kinds = stack.faults if clustered else ["web", "worker", "database", "broker"]
-        while True:
-            due += pick.randint(CALLS_BETWEEN_FAULTS // 2, CALLS_BETWEEN_FAULTS)
-            while self.started < due:
-                if self.done.wait(0.01):
-                    return
-            faults = faults or pick.sample(kinds, len(kinds))
-            fault = faults.pop()
-            if clustered:
-                stack.strike(fault)
-                self.faults[fault] += 1
-                continue
-            with suppress(TimeoutError):
-                wait_for(lambda fault=fault: strike(stack, fault), f"the {fault}", 10)
-                self.faults[fault] += 1
+        """Rounds of every fault in a shuffled order, spread over the calls."""
+        pick, kinds, calls = random.Random(self.seed), self.faults.kinds, len(self.operations)
+        rounds = max(1, min(calls // CALLS_FOR_A_ROUND, MOST_ROUNDS))
+        plan = [kind for _ in range(rounds) for kind in pick.sample(kinds, len(kinds))]
+        share = calls / (len(plan) + 1)
+        try:
+            for number, kind in enumerate(plan, 1):
+                self.allowed = share * (number + 1)
+                while self.started < share * number:
+                    if self.done.wait(0.01):
+                        return
+                self.faults.strike(kind, self.struck[kind])
+                self.struck[kind] += 1
+                print(f"{self.started} calls: {kind}", file=sys.stderr)
+        finally:
+            self.allowed = calls
 
     def run(self):
         with ThreadPoolExecutor(1) as thread:
             saboteur = thread.submit(self.sabotage)
             try:
-                with ThreadPoolExecutor(12) as callers:
+                with ThreadPoolExecutor(CALLERS) as callers:
                     list(callers.map(self.perform, self.operations))
             finally:
                 self.done.set()
@@ -154,14 +163,14 @@ class Drill:
         return self.reconcile()
 
     def reconcile(self):
+        from audit.models import Event
         from gateway.models import Call
-        from tests.harness import events
 
-        ledger = {str(call.id): call for call in Call.objects.defer("facts", "request", "outcome")}
+        ledger = {str(call.id): call for call in Call.objects.values_list("id", "status", "dead", "writes", named=True)}
         log = defaultdict(list)
-        for event in events(call_id__isnull=False):
-            if event["type"] != "call.replayed":
-                log[str(event["call_id"])].append(event)
+        events = Event.objects.filter(call_id__isnull=False).exclude(type="call.replayed")
+        for event in events.order_by("id").values("call_id", "type", "status"):
+            log[str(event["call_id"])].append(event)
 
         def count(call_id, *types):
             return sum(event["type"] in types for event in log[call_id])
@@ -186,17 +195,6 @@ class Drill:
             "unrecorded": len(unrecorded),
             "unapproved": sum(each.kind != "approved" or not count(id, "approval.approved") for each, id in held),
         }, Counter(call.status for call in ledger.values())
-
-
-def strike(stack, fault):
-    with suppress(psutil.NoSuchProcess, OSError, IndexError, psycopg.Error):
-        if fault == "broker":
-            with stack.connect() as broker:
-                broker.execute("SELECT pgmq.purge_queue(queue_name) FROM pgmq.list_queues()")
-        else:
-            (stack.postmaster() if fault == "database" else stack.children(fault)[0]).kill()
-        return True
-    return False
 
 
 def settled():
@@ -239,11 +237,14 @@ def main():
         if options.break_claim:
             with rig.stack.connect() as database:
                 database.execute(BROKEN_CLAIM)
+        began = time.monotonic()
         found, statuses = drill.run()
+        seconds = time.monotonic() - began
         if options.cluster:
             found |= rig.stack.health()
-        verified = rig.stack.run("audit", "verify", check=False)
-    print(f"seed {options.seed}, {options.calls} calls; faults: {dict(drill.faults)}; ledger: {dict(statuses)}")
+        verified = rig.stack.run("audit", "verify", check=False, timeout=600)
+    print(f"seed {options.seed}, {options.calls} calls in {seconds:.0f} s")
+    print(f"faults: {dict(drill.struck)}; ledger: {dict(statuses)}")
     print((verified.stdout + verified.stderr).strip().splitlines()[-1])
     print(", ".join(f"{name} {number}" for name, number in {**found, "unknown": statuses["unknown"]}.items()))
     sys.exit(any(found.values()) or verified.returncode != 0)
