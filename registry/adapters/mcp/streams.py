@@ -68,7 +68,7 @@ class _UpToTheResponse(httpx.AsyncByteStream):
 
 
 class _Transport(OnceTransport):
-    async def send(self, *request: Any, **timeouts: float | None) -> httpx.Response:
+    async def send(self, *request: Any, **timeouts: Any) -> httpx.Response:
         response = await super().send(*request, **timeouts)
         if _is_stream(response.headers) and "content-encoding" not in response.headers:
             response.stream = _UpToTheResponse(response.stream)
