@@ -1,1 +1,1 @@
-"""The only code that changes the state of a call: `live` on the call path, `moves` everywhere else."""
+"""The only code that changes the state of a call: `client` on the call path, `transitions` everywhere else."""
