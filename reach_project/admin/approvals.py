@@ -15,7 +15,7 @@ from django.contrib import admin, messages
 from django.contrib.auth.models import User
 from django.core.paginator import Paginator
 from django.db.models import Q, QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
 from django.utils import timezone
 from django.utils.html import format_html
@@ -24,8 +24,9 @@ from django.utils.translation import gettext as _
 from approvals import display, eligibility, services, subjects
 from approvals.models import Approval, Signature, State
 from approvals.services import ApprovalRefused
-from reach_project.admin.base import BaseAdmin, person, route
+from reach_project.admin.base import BaseAdmin, is_confirmed, person, route
 from reach_project.admin.display import url
+from reach_project.login import unsent
 from registry import staff
 
 FILTERS = {"tool": "title", "agent": "agent__name", "connector": "connector__name"}
@@ -60,8 +61,12 @@ def _queue_url(request: HttpRequest) -> str:
 
 
 def _next_url(request: HttpRequest, after: Approval) -> str:
-    waiting = _filtered(request, eligibility.waiting_for(person(request))).exclude(pk=after.pk)
-    following = waiting.order_by("expires_at", "pk").first()
+    """The one below it in the queue. Only from one that is dealt with does it lead back to those that were skipped."""
+    waiting = _filtered(request, eligibility.waiting_for(person(request))).order_by("expires_at", "pk")
+    below = Q(expires_at__gt=after.expires_at) | Q(expires_at=after.expires_at, pk__gt=after.pk)
+    following = waiting.filter(below).first()
+    if following is None and not waiting.filter(pk=after.pk).exists():
+        following = waiting.first()
     return url(following, queue=1, **_chosen(request)) if following else ""
 
 
@@ -70,10 +75,10 @@ def _values(approvals: Sequence[Approval]) -> Iterator[tuple[Approval, subjects.
         yield from subject.values([approval for approval in approvals if approval.kind == kind])
 
 
-def _ticked(request: HttpRequest) -> dict[UUID, str]:
+def _ticked(form: QueryDict) -> dict[UUID, str]:
     """Each ticked approval, and the digest that the list showed for it."""
     try:
-        return {UUID(tick[:36]): tick[37:] for tick in request.POST.getlist("ticked")}
+        return {UUID(tick[:36]): tick[37:] for tick in form.getlist("ticked")}
     except ValueError:
         return {}
 
@@ -167,7 +172,8 @@ class ApprovalAdmin(BaseAdmin):
     def change_page(self, request: HttpRequest, approval: Approval) -> HttpResponse:
         user = person(request)
         decision, digest = request.POST.get("decision"), request.POST.get("digest", "")
-        context: dict[str, Any] = {"comment": request.POST.get("comment", "")}
+        typed = request.POST or unsent.take(request)
+        context: dict[str, Any] = {"comment": typed.get("comment", ""), "chosen": typed.get("choice")}
         if request.method == "POST":
             try:
                 if decision != "uncover":
@@ -215,23 +221,24 @@ class ApprovalAdmin(BaseAdmin):
     @route("view", row=False, locks=False)
     def ticked_page(self, request: HttpRequest) -> HttpResponse:
         """Decides the ticked approvals one by one, after a step that shows all their values."""
-        ticked, approving = _ticked(request), request.POST.get("decision") == "approve"
+        typed = request.POST or unsent.take(request)
+        ticked, approving = _ticked(typed), typed.get("decision") == "approve"
         waiting = eligibility.waiting_for(person(request)).filter(pk__in=ticked)
         approvals = list(waiting.select_related("agent").order_by("expires_at", "pk"))
         if not 0 < len(ticked) <= self.list_per_page:
             messages.error(request, _("Tick from 1 to %d that still wait for you.") % self.list_per_page)
         elif approving and len({(approval.kind, approval.title) for approval in approvals}) > 1:
             messages.error(request, _("Only calls of one tool can be approved together. Filter by tool first."))
-        elif approvals and "confirmed" not in request.POST:
+        elif approvals and not is_confirmed(request):
             if gone := len(ticked) - len(approvals):
                 messages.warning(request, _("Left out, as they no longer wait for you: %d.") % gone)
-            return self._confirmation(request, approvals, ticked, approving)
+            return self._confirmation(request, approvals, ticked, approving, typed.get("comment", ""))
         else:
             self._report(request, ticked, self._decide_each(request, approvals, ticked))
         return redirect(_queue_url(request))
 
     def _confirmation(
-        self, request: HttpRequest, approvals: list[Approval], ticked: dict[UUID, str], approving: bool
+        self, request: HttpRequest, approvals: list[Approval], ticked: dict[UUID, str], approving: bool, comment: str
     ) -> HttpResponse:
         tables = {}
         for approval, values in _values(approvals):
@@ -242,7 +249,7 @@ class ApprovalAdmin(BaseAdmin):
         rows = [(approval, ticked[approval.pk], tables.get(approval.pk)) for approval in included]
         apart = [approval for approval in approvals if approval not in included]
         context = {"rows": rows, "apart": apart, "approving": approving, "queue": _queue_url(request)}
-        return self.render(request, "approvals/ticked", _("Approvals"), **context)
+        return self.render(request, "approvals/ticked", _("Approvals"), comment=comment, **context)
 
     def _decide_each(self, request: HttpRequest, approvals: list[Approval], ticked: dict[UUID, str]) -> dict[UUID, str]:
         """Returns why each that was refused was refused."""

@@ -3,14 +3,16 @@
 Every route checks the person's rights here, and a form's POST passes the checks for stale forms and double submits.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from inspect import getmembers
 from typing import Any, TypeVar, cast
 
+from django import forms
 from django.contrib import admin, messages
+from django.contrib.admin.utils import label_for_field, lookup_field
 from django.contrib.auth.models import User
 from django.core.exceptions import BadRequest, PermissionDenied, ValidationError
 from django.db import transaction
@@ -19,13 +21,14 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseNotAllow
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
+from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from unfold.admin import ModelAdmin
 from unfold.contrib.filters.admin import DropdownFilter
 
 from audit.models import Event
 from reach_project.admin import submissions
-from reach_project.admin.display import Button, Detail, Notice, url
+from reach_project.admin.display import Button, Detail, Notice, Table, url
 from reach_project.admin.fields import label_of
 from reach_project.admin.forms import TOKEN, Form
 from reach_project.admin.what_if import what_if_context
@@ -34,6 +37,9 @@ from registry.adapters.base import BadConfig
 from registry.services import lock_policy
 
 V = TypeVar("V", bound=Callable[..., HttpResponse])
+
+MOST_SELECTED = 10_000  # A confirmation names each row in a field, and a request may have only so many.
+MOST_SHOWN = 100
 
 admin.site.disable_action("delete_selected")  # Django's own bulk delete calls no service, and leaves no event.
 
@@ -63,6 +69,11 @@ def person(request: HttpRequest) -> User:
 
 def posted(request: HttpRequest) -> Any:
     return request.POST if request.method == "POST" else None
+
+
+def is_confirmed(request: HttpRequest) -> bool:
+    """Whether this POST comes from the page that `BaseAdmin.confirm` made."""
+    return "confirmed" in request.POST
 
 
 def lists(request: HttpRequest, *models: type[Model], **query: object) -> list[Button]:
@@ -246,6 +257,51 @@ class BaseAdmin(ModelAdmin):
             return self.done(request, _("Deleted %s.") % name, self.model)
         title = _("Delete %s?") % name
         return self.ask(request, form, title, row, intro=effect, submit=_("Delete"), style="danger", what_if=what_if)
+
+    def confirm(
+        self, request: HttpRequest, form: Form, verb: str, rows: Table, carried: Mapping[str, list[Any]], **more: Any
+    ) -> HttpResponse:
+        """The page before a bulk action. It posts `carried` back, which names the rows, so no other row is acted on."""
+        for name, values in {**carried, "confirmed": [1]}.items():
+            form.fields[name] = forms.Field(initial=values, widget=forms.MultipleHiddenInput)
+        more |= {"tables": [rows], "submit": verb, "style": "danger", "back": request.get_full_path()}
+        return self.ask(request, form, _("%s: are you sure?") % verb, **more)
+
+    def act_on_selected(
+        self,
+        request: HttpRequest,
+        rows: QuerySet[Any],
+        service: Callable[..., int],
+        *,
+        effect: str,
+        done: Any,
+        what_if: bool = False,
+    ) -> HttpResponse:
+        """The body of a list's action: show the rows and the `effect`, and once that is confirmed call the service.
+
+        The service returns how many rows it changed, which fills in `done`.
+        """
+        form = Form(request.POST if is_confirmed(request) else None)
+        if form.attempt(lambda: service(rows, by=person(request))):
+            messages.success(request, done % form.result)
+            return redirect(request.get_full_path())
+        ids = list(rows.values_list("pk", flat=True)[: MOST_SELECTED + 1])
+        if not 0 < len(ids) <= MOST_SELECTED:
+            messages.error(request, _("Select from 1 to %s rows that are still in the list.") % f"{MOST_SELECTED:,}")
+            return redirect(request.get_full_path())
+        action = request.POST["action"]
+        verb = str(dict(self.get_action_choices(request))[action])
+        carried = {"action": [action], "index": [0], "_selected_action": ids}
+        return self.confirm(request, form, verb, self._selected(rows, len(ids)), carried, intro=effect, what_if=what_if)
+
+    def _selected(self, rows: QuerySet[Any], count: int) -> Table:
+        """The first of these rows, in the list's own columns."""
+        title = _("Selected: %s") % f"{count:,}"
+        if count > MOST_SHOWN:
+            title = _("Selected: %(all)s. These are the first %(most)d.") % {"all": f"{count:,}", "most": MOST_SHOWN}
+        columns = [capfirst(label_for_field(name, self.model, self)) for name in self.list_display]
+        cells = [[lookup_field(name, row, self)[2] for name in self.list_display] for row in rows[:MOST_SHOWN]]
+        return Table(title, columns, cells)
 
 
 class Choice(DropdownFilter):

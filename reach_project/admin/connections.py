@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy, ngettext
+from django.utils.translation import gettext_lazy, ngettext_lazy
 
 from permissions import accounts as linked_accounts
 from permissions.models import Session
@@ -121,6 +121,7 @@ class ConnectionAdmin(BaseAdmin):
         return self.ask(request, form, _("Cut off %s?") % name, row, intro=effect, submit=_("Cut off"), style="danger")
 
     @admin.action(description=gettext_lazy("Disconnect"), permissions=["change"])
-    def disconnect(self, request: HttpRequest, queryset: QuerySet[Connection]) -> None:
-        count = connections.disconnect(queryset, by=person(request))
-        messages.success(request, ngettext("Ended %d session.", "Ended %d sessions.", count) % count)
+    def disconnect(self, request: HttpRequest, queryset: QuerySet[Connection]) -> HttpResponse:
+        effect = _("These connections end, and their waiting calls are cancelled. Their people can sign in again.")
+        done = ngettext_lazy("Ended %d session.", "Ended %d sessions.")
+        return self.act_on_selected(request, queryset, connections.disconnect, effect=effect, done=done)

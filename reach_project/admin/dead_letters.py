@@ -26,11 +26,13 @@ from gateway.models import Call, DeadLetter
 from gateway.services import dead_letters, error_groups
 from gateway.services.callbacks import Callback
 from gateway.services.dead_letters import LetterRefused
-from reach_project.admin import letter_outcomes
-from reach_project.admin.base import BaseAdmin, person, route
-from reach_project.admin.display import url
+from reach_project.admin import letter_outcomes, stories
+from reach_project.admin.base import BaseAdmin, is_confirmed, person, route
+from reach_project.admin.display import Table, url, when
 from reach_project.admin.error_groups import group_page
+from reach_project.admin.forms import Form
 from reach_project.admin.letter_outcomes import Closed
+from reach_project.login import unsent
 from registry import staff, visibility
 
 
@@ -93,15 +95,38 @@ class DeadLetterAdmin(BaseAdmin):
         callbacks = request.GET.get("show") == "callbacks"
         decision = request.POST.get("decision")
         if decision in ("resubmit", "discard"):
-            self._act_on_many(request, callbacks=callbacks, again=decision == "resubmit")
+            if is_confirmed(request):
+                self._act_on_many(request, callbacks=callbacks, again=decision == "resubmit")
+            elif ticked := self._ticked(request, callbacks=callbacks):
+                return self._confirm_many(request, ticked, decision)
+            else:
+                messages.warning(request, _("Nothing that still waits was ticked."))
             return redirect(request.get_full_path())
         letters = _callbacks(request) if callbacks else _calls(request).defer("request", "outcome", "facts")
         page = Paginator(letters.order_by("pk"), self.list_per_page).get_page(request.GET.get("page"))
         counts = {"call_count": _calls(request).count(), "callback_count": _callbacks(request).count()}
         context = {"page": page, "callbacks": callbacks, "may_act": may_act, **counts}
+        context["ticked"] = unsent.take(request).getlist("ticked")
         if not callbacks:
             context["groups"] = error_groups.among(_calls(request))
         return self.render(request, "approvals/dead_letters", _("Dead letters"), **context)
+
+    def _ticked(self, request: HttpRequest, *, callbacks: bool) -> dict[Any, list[Any]]:
+        """By id, a row for each ticked letter that still waits."""
+        if callbacks:
+            found = _callbacks(request).filter(pk__in=letter_outcomes.ticked(request, Message)).order_by("pk")
+            return {each.pk: [each.payload["tool"], each.problem, when(each.created_at)] for each in found}
+        calls = _calls(request).filter(pk__in=letter_outcomes.ticked(request, Call)).order_by("pk")
+        causes = stories.causes([call.pk for call in calls])
+        return {call.pk: [f"{call.tool}\n{call.agent}", causes.get(call.pk, ""), when(call.finished_at)] for call in calls}
+
+    def _confirm_many(self, request: HttpRequest, ticked: dict[Any, list[Any]], decision: str) -> HttpResponse:
+        verb, effect = _("Discard"), _("These leave the list for good, and nothing is sent.")
+        if decision == "resubmit":
+            verb, effect = _("Resubmit"), _("Each of these is sent again.")
+        rows = Table(_("Selected: %s") % len(ticked), [_("Tool"), _("Cause"), _("Time")], list(ticked.values()))
+        carried = {"decision": [decision], "ticked": list(ticked), "typed_by": [request.user.pk]}
+        return self.confirm(request, Form(), verb, rows, carried, intro=effect)
 
     def _act_on_many(self, request: HttpRequest, *, callbacks: bool, again: bool) -> None:
         if callbacks:
@@ -124,7 +149,7 @@ class DeadLetterAdmin(BaseAdmin):
     @route("view", locks=False)
     def change_page(self, request: HttpRequest, call: Call) -> HttpResponse:
         may_act = _may_act(request)
-        note = request.POST.get("note", "").replace("\r\n", "\n").strip()
+        note = (request.POST or unsent.take(request)).get("note", "").replace("\r\n", "\n").strip()
         if request.method == "POST":
             try:
                 messages.success(request, self._act(request, call, note))

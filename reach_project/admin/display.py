@@ -31,6 +31,7 @@ class Button:
     url: str
     post: bool = False  # It acts at once.
     style: Literal["", "primary", "danger"] = ""
+    form: str = ""  # The id of a form on the page. The button posts that form to `url`, so nothing typed is lost.
 
 
 @dataclass

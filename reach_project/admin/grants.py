@@ -13,7 +13,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy, ngettext
+from django.utils.translation import gettext_lazy, ngettext, ngettext_lazy
 
 from audit.models import Event
 from permissions import access, checking, overlaps, overrides, services, signing
@@ -253,6 +253,7 @@ class GrantAdmin(BaseAdmin):
         )
 
     @admin.action(description=gettext_lazy("Revoke"), permissions=["delete"])
-    def revoke(self, request: HttpRequest, queryset: QuerySet[Grant]) -> None:
-        count = services.revoke(queryset, by=person(request))
-        messages.success(request, ngettext("Revoked %d grant.", "Revoked %d grants.", count) % count)
+    def revoke(self, request: HttpRequest, queryset: QuerySet[Grant]) -> HttpResponse:
+        effect = _("Agents lose these grants from their next call.")
+        done = ngettext_lazy("Revoked %d grant.", "Revoked %d grants.")
+        return self.act_on_selected(request, queryset, services.revoke, effect=effect, done=done, what_if=True)

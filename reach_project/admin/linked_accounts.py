@@ -2,15 +2,22 @@
 
 from django.contrib import admin, messages
 from django.db.models import QuerySet
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
+from django.utils.translation import gettext_lazy, ngettext_lazy
 
 from permissions import accounts
 from permissions.models import LinkedAccount
 from reach_project.admin.base import BaseAdmin, by_name, person
 from reach_project.admin.display import column, listed, when
 from registry.models import Connector
+from registry.staff import Actor
+
+
+def _unlink(linked: QuerySet[LinkedAccount], *, by: Actor) -> int:
+    count = linked.count()
+    accounts.unlink(linked, by=by)
+    return count
 
 
 @admin.register(LinkedAccount)
@@ -38,6 +45,7 @@ class LinkedAccountAdmin(BaseAdmin):
         return listed(account.agents.all())
 
     @admin.action(description=gettext_lazy("Unlink"), permissions=["change"])
-    def unlink(self, request: HttpRequest, queryset: QuerySet[LinkedAccount]) -> None:
-        accounts.unlink(queryset, by=person(request))
-        messages.success(request, _("Unlinked. The gateway no longer has those tokens."))
+    def unlink(self, request: HttpRequest, queryset: QuerySet[LinkedAccount]) -> HttpResponse:
+        effect = _("The gateway deletes its copy of these people's tokens. They must link their accounts again.")
+        done = ngettext_lazy("Unlinked %d account.", "Unlinked %d accounts.")
+        return self.act_on_selected(request, queryset, _unlink, effect=effect, done=done)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 from django.contrib import admin, messages
 from django.db.models import Count, Q
@@ -28,6 +29,7 @@ from registry.adapters.base import BadConfig
 from registry.wording import few
 
 ROWS = 50
+FORM = "choices"  # The id of the form in review.html.
 COLUMNS = (
     *("grant_id", "role", "agents", "tools", "patterns", "rules", "granted_by", "granted_at", "used", "last_used_at"),
     *("choice", "chosen_by", "chosen_at", "outcome"),
@@ -174,7 +176,8 @@ class ReviewAdmin(BaseAdmin):
         else:
             detail.badges = [badge(_("open"), "warn")]
             detail.buttons = self.buttons(request, review, discard=_("Discard"))
-            detail.buttons += self.buttons(request, review, sign=_("Sign off…"))
+        if editable:
+            detail.buttons.append(Button(_("Sign off…"), url(review, "choose", sign=1), form=FORM))
         if review.archived_until:
             detail.notices.append(Notice(history.archive_note(review.archived_until)))
         detail.properties = [
@@ -183,6 +186,9 @@ class ReviewAdmin(BaseAdmin):
             (_("Choices"), self._tally(review)),
         ]
         lines, pagers = paged(request, review.lines.all(), ROWS, _("Grants"))
+        if editable:
+            for pager in pagers:
+                pager.links = [Button(each.label, url(review, "choose") + each.url, form=FORM) for each in pager.links]
         columns = [_("Grant"), _("Agents"), _("Tools"), _("Limits"), _("Tools used"), _("Choice"), _("By")]
         rows = [_cells(line, editable) for line in lines]
         detail.tables = [Table(_("Grants, and their use in the 30 days before it began"), columns, rows, pagers=pagers)]
@@ -206,9 +212,15 @@ class ReviewAdmin(BaseAdmin):
         if stale:
             messages.info(request, _("Those choices stand unless you choose again. Your other choices are saved."))
             return redirect(f"{url(review)}?page={ids.index(stale[0].grant_id) // ROWS + 1}")
-        if not (waiting := review.lines.filter(choice="").first()):
+        if "page" in request.GET:
+            return redirect(f"{url(review)}?{urlencode({'page': request.GET['page']})}")
+        waiting = review.lines.filter(choice="").first()
+        if waiting is None:
             return redirect(url(review, "sign"))
         messages.success(request, _("Saved. Nothing is revoked until the review is signed off."))
+        if "sign" in request.GET:
+            count = review.lines.filter(choice="").count()
+            messages.warning(request, _("Grants still to keep or revoke: %s.") % f"{count:,}")
         return redirect(f"{url(review)}?page={ids.index(waiting.grant_id) // ROWS + 1}")
 
     @route("change")

@@ -8,7 +8,7 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy, ngettext
+from django.utils.translation import gettext_lazy, ngettext_lazy
 
 from audit.models import Event
 from gateway.api.mcp import clients
@@ -123,6 +123,7 @@ class SessionAdmin(BaseAdmin):
         return self.done(request, _("Ended. Its token no longer works, and its waiting calls are cancelled."), session)
 
     @admin.action(description=gettext_lazy("End"), permissions=["change"])
-    def end(self, request: HttpRequest, queryset: QuerySet[Session]) -> None:
-        count = kill_switches.end_sessions(queryset, by=person(request))
-        messages.success(request, ngettext("Ended %d session.", "Ended %d sessions.", count) % count)
+    def end(self, request: HttpRequest, queryset: QuerySet[Session]) -> HttpResponse:
+        effect = _("Their tokens stop working, and their waiting calls are cancelled.")
+        done = ngettext_lazy("Ended %d session.", "Ended %d sessions.")
+        return self.act_on_selected(request, queryset, kill_switches.end_sessions, effect=effect, done=done)

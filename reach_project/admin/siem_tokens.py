@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
+from django.utils.translation import gettext_lazy, ngettext_lazy
 
 from audit import services
 from audit.models import Event, FeedToken
@@ -26,9 +26,10 @@ class TokenForm(Form):
         return services.issue_token(self.cleaned_data["name"], by=by)
 
 
-class DeleteSelectedForm(Form):
-    action = forms.CharField(initial="delete_selected", widget=forms.HiddenInput)
-    _selected_action = forms.Field(widget=forms.MultipleHiddenInput)  # The list's own name for the ticked rows.
+def _revoke(tokens: QuerySet[FeedToken], *, by: Actor) -> int:
+    for token in tokens:
+        services.revoke_token(token, by=by)
+    return len(tokens)
 
 
 @admin.register(FeedToken)
@@ -66,14 +67,5 @@ class FeedTokenAdmin(BaseAdmin):
 
     @admin.action(description=gettext_lazy("Delete"), permissions=["delete"])
     def delete_selected(self, request: HttpRequest, tokens: QuerySet[FeedToken]) -> HttpResponse:
-        confirmed = request.POST if TOKEN in request.POST else None
-        form = DeleteSelectedForm(confirmed, initial={"_selected_action": [token.pk for token in tokens]})
-        names = ", ".join(token.name for token in tokens)
-
-        def delete() -> None:
-            for token in tokens:
-                services.revoke_token(token, by=request.user)
-
-        if form.attempt(delete):
-            return self.done(request, _("Deleted %s.") % names, FeedToken)
-        return self.ask(request, form, _("Delete %s?") % names, submit=_("Delete"), style="danger")
+        done = ngettext_lazy("Deleted %d token.", "Deleted %d tokens.")
+        return self.act_on_selected(request, tokens, _revoke, effect=_("They can no longer read the feed."), done=done)

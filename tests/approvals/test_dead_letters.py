@@ -90,7 +90,10 @@ def test_a_callback_that_gave_up_waits_for_a_person(agent, application, sam):
     assert "answered 500" in read(sam, LETTERS + "?show=callbacks")
     assert "gave up" in Notification.objects.get(person=sam).title
 
-    visit(sam).post(LETTERS + "?show=callbacks", {"decision": "resubmit", "ticked": Message.objects.get().pk})
+    form = {"decision": "resubmit", "ticked": Message.objects.get().pk}
+    assert "answered 500" in visit(sam).post(LETTERS + "?show=callbacks", form).text
+    assert Message.objects.get().state == "dead"
+    visit(sam).post(LETTERS + "?show=callbacks", form | {"confirmed": 1})
     deliver()
     assert Message.objects.get().state == "sent" and events("callback.resubmitted")[0]["actor"] == "staff:sam"
 
@@ -105,9 +108,8 @@ def test_the_owner_is_told_and_security_settles_with_a_note(company, agent, erp,
 
     assert "cannot be discarded" in act(sam, call, "discard").text
     assert "how you checked" in act(sam, call, "succeeded").text
-    assert (
-        "1 left in place" in visit(sam).post(LETTERS, {"decision": "resubmit", "ticked": call["id"]}, follow=True).text
-    )
+    form = {"decision": "resubmit", "ticked": call["id"], "confirmed": 1}
+    assert "1 left in place" in visit(sam).post(LETTERS, form, follow=True).text
     act(sam, call, "succeeded", note="The order shows it.")
     announce()
     deliver()

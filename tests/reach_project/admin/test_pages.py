@@ -187,7 +187,7 @@ def test_a_filtered_selection_is_classified_and_granted_in_one_action(world, ana
     assert "Grants add up" in act(ana, url(Tool), "grant", role="tight").text
 
     assert world.client.call("erp.getOrder", {"id": 1}).http == 200
-    ana.post(url(Grant, q="getOrder"), {"action": "revoke", "_selected_action": world.grant.pk, "index": 0})
+    act(ana, url(Grant, q="getOrder"), "revoke")
     assert world.client.call("erp.getOrder", {"id": 1}).code == "not_granted"
 
 

@@ -49,10 +49,11 @@ def test_a_second_tap_on_one_decision_is_no_error_and_the_opposite_is(agent, erp
 def test_each_tap_on_resubmit_or_discard_ticked_reports_them_all(company, agent, erp):
     sam = company.staff("sam", "security")
     ids = [failed(agent, erp, order)["id"] for order in range(1, 6)]
-    resubmit, discard = {"decision": "resubmit", "ticked": ids[:3]}, {"decision": "discard", "ticked": ids[3:]}
+    resubmit = {"decision": "resubmit", "ticked": ids[:3], "confirmed": 1}
+    discard = {"decision": "discard", "ticked": ids[3:], "confirmed": 1}
     assert double_tap(sam, LETTERS, resubmit) == [[("success", "Resubmitted 3.")]] * 3
     assert double_tap(sam, LETTERS, discard) == [[("success", "Discarded 2.")]] * 3
-    stale = tap(visit(sam), LETTERS, {"decision": "discard", "ticked": [*ids, "junk"]})
+    stale = tap(visit(sam), LETTERS, discard | {"ticked": [*ids, "junk"]})
     assert sorted(stale) == [("success", "Discarded 2."), ("warning", "Resubmitted 3.")]
     work()
     assert len(erp.seen) == 5 + 3
@@ -74,7 +75,7 @@ def test_a_letter_that_a_later_call_has_made_good_links_to_it(company, agent, er
     letter, later = failed(agent, erp), update(agent)
     sam, page = visit(company.staff("sam", "security")), f"{LETTERS}{letter['id']}/change/"
     for url in (page, LETTERS):
-        reply = sam.post(url, {"decision": "resubmit", "ticked": letter["id"]}, follow=True)
+        reply = sam.post(url, {"decision": "resubmit", "ticked": letter["id"], "confirmed": 1}, follow=True)
         assert f'href="{LETTERS}{later["id"]}/change/"' in reply.text
     assert "Succeeded" in sam.get(f"{LETTERS}{later['id']}/change/").text
     work()
