@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from django.contrib.auth.models import User
@@ -19,6 +19,7 @@ class Values:
 
     data: dict[str, Any]
     complete: bool = True  # False where a person must open the page to see it all.
+    about: dict[str, Any] = field(default_factory=dict)  # The context of its subject's `brief`.
 
 
 class Subject(ABC):
@@ -27,6 +28,7 @@ class Subject(ABC):
     kind: ClassVar[str]
     group: ClassVar[str] = staff.APPROVERS  # A connector's own approvers take the place of `approvers` only.
     template: ClassVar[str] = "admin/approvals/values.html"  # The middle of the page.
+    brief: ClassVar[str] = ""  # What the step before a bulk decision shows beside the values.
     form: ClassVar[str] = "admin/approvals/decision.html"  # Its fields and buttons.
 
     def deciders(self, approval: Approval) -> QuerySet[User]:

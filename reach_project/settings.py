@@ -123,6 +123,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "allauth.account.middleware.AccountMiddleware",
+    "reach_project.login.unsent.UnsentMiddleware",
     "reach_project.login.mfa_middleware.MfaMiddleware",
     "reach_project.login.staff_middleware.StaffMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
@@ -163,6 +164,7 @@ ALLOWED_HOSTS = [
     *login.more_hosts(),
 ]
 CSRF_TRUSTED_ORIGINS = [REACH_PUBLIC_URL]
+CSRF_FAILURE_VIEW = "reach_project.login.unsent.csrf_failure"
 REACH_TRUSTED_PROXIES: list[str] = login.trusted_proxies()
 # `web.serve` reads it from its socket. Under any other server it stays unknown, and so is not taken for loopback.
 REACH_BIND_ADDRESS: str | None = None

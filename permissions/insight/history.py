@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from django.contrib.postgres.aggregates import ArrayAgg
+from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
@@ -21,8 +22,9 @@ from permissions.signing import LONGEST
 from registry.adapters.base import JSON
 from registry.models import Agent, Tool
 
+_GRANT_TYPES = ("grant.created", "grant.changed", "grant.revoked", "grant.signed")
 _TYPES = (
-    *("grant.created", "grant.changed", "grant.revoked", "grant.signed"),
+    *_GRANT_TYPES,
     *(
         "agent.changed",
         "agent.suspended",
@@ -127,10 +129,28 @@ def holdings(moment: datetime | None = None, *, attributed: bool = False) -> Hol
         return found
 
 
-def _present() -> Holdings:
-    tools = dict(GrantedTool.objects.values_list("grant").annotate(names=ArrayAgg("tool__name")))
-    agents = {pk: (name, suspended) for pk, name, suspended in Agent.objects.values_list("pk", "name", "suspended")}
-    rows = Grant.objects.values_list(
+def changes_to(grant_id: int) -> list[Event]:
+    """The events of one grant, oldest first."""
+    found = Event.objects.filter(type__in=_GRANT_TYPES, data__regex=rf'"grant":{grant_id}[,}}]').order_by("at", "pk")
+    return [event for event in found if event.details.get("grant") == grant_id]
+
+
+def grant_at(grant_id: int, moment: datetime, changes: list[Event]) -> Held | None:
+    """One grant as it stood, from what `changes_to` returned. None before it was made, and once it was revoked."""
+    found = Holdings(moment, _held(Grant.objects.filter(pk=grant_id), {}), {}, set(), set())
+    for event in reversed(changes):
+        if event.at > moment:
+            _undo(found, event)
+    for event in changes:
+        if event.at <= moment:
+            _redo(found, event)
+    return found.grants.get(grant_id)
+
+
+def _held(stored: QuerySet[Grant], agents: dict[int, tuple[str, bool]]) -> dict[int, Held]:
+    granted = GrantedTool.objects.filter(grant__in=stored).values_list("grant")
+    tools = dict(granted.annotate(names=ArrayAgg("tool__name")))
+    rows = stored.values_list(
         "pk", "role__name", "stored_rules", "patterns", "signed_until", "signed", "granted_by", "granted_at"
     )
     grants = {}
@@ -138,6 +158,12 @@ def _present() -> Holdings:
         covered = [agents[each][0] for each in signed.get("agents", ()) if each in agents]
         signers = signed.get("signers", [])
         grants[pk] = Held(pk, role, tools.get(pk, []), rules, patterns, until, signers, covered, by, at)
+    return grants
+
+
+def _present() -> Holdings:
+    agents = {pk: (name, suspended) for pk, name, suspended in Agent.objects.values_list("pk", "name", "suspended")}
+    grants = _held(Grant.objects.all(), agents)
     roles = defaultdict(list)
     for agent, role in Assignment.objects.values_list("agent__name", "role__name"):
         roles[agent].append(role)

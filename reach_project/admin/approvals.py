@@ -24,8 +24,13 @@ from django.utils.translation import gettext as _
 from approvals import display, eligibility, services, subjects
 from approvals.models import Approval, Signature, State
 from approvals.services import ApprovalRefused
-from reach_project.admin.base import BaseAdmin, is_confirmed, person, route
-from reach_project.admin.display import url
+from gateway.domain.states import Status
+from gateway.models import Call
+from permissions.coverage import WILDCARD_KIND
+from permissions.models import Grant
+from reach_project.admin import logged_calls, stories
+from reach_project.admin.base import BaseAdmin, address, is_confirmed, person, route
+from reach_project.admin.display import Button, url
 from reach_project.login import unsent
 from registry import staff
 
@@ -120,6 +125,25 @@ def _progress(approval: Approval, user: User, signatures: list[Signature]) -> di
     return {"counted": counted, "obstacle": obstacle, "shortfall": eligibility.shortfall(approval)}
 
 
+def _outcome(approval: Approval) -> dict[str, str]:
+    """What came of an approved call. The log still knows once the call is no longer kept."""
+    status = logged_calls.statuses([approval.pk]).get(approval.pk)
+    if approval.state != State.APPROVED or status is None:
+        return {}
+    outcome = _("Status of the call: %s.") % Call(status=status).get_status_display()
+    if status != Status.SUCCEEDED:
+        outcome += " " + logged_calls.causes([approval.pk]).get(approval.pk, "")
+    return {"outcome": outcome, "tone": status}
+
+
+def _links(request: HttpRequest, approval: Approval) -> list[Button]:
+    if approval.subject_id == str(approval.pk):  # A held call's approval has the call's id.
+        return stories.links(request, approval.pk)
+    if approval.kind == WILDCARD_KIND and (grant := address(request, Grant, approval.subject_id)):
+        return [Button(_("Grant #%s") % approval.subject_id, grant)]
+    return []
+
+
 @admin.register(Approval)
 class ApprovalAdmin(BaseAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Approval]:
@@ -153,8 +177,10 @@ class ApprovalAdmin(BaseAdmin):
             approval.pk: display.table(values.data, KEY_VALUES)
             for approval, values in _values([approval for approval in page if approval.pk in mine])
         }
+        statuses = logged_calls.statuses([approval.pk for approval in page if approval.state == State.APPROVED])
         rows = [
             {
+                "call": Call(status=statuses[approval.pk]) if approval.pk in statuses else None,
                 "approval": approval,
                 "mine": approval.pk in mine,
                 "tickable": approval.pk in tickable,
@@ -194,6 +220,7 @@ class ApprovalAdmin(BaseAdmin):
         if approval.is_open:
             context |= _progress(approval, user, signatures)
         context |= subject.page(approval, decides=decides)
+        context |= _outcome(approval) | {"links": _links(request, approval)}
         response = self.render(request, "approvals/approval", approval.title, **context)
         if context.get("busy"):
             response["Refresh"] = "2"
@@ -240,13 +267,17 @@ class ApprovalAdmin(BaseAdmin):
     def _confirmation(
         self, request: HttpRequest, approvals: list[Approval], ticked: dict[UUID, str], approving: bool, comment: str
     ) -> HttpResponse:
-        tables = {}
+        tables, about = {}, {}
         for approval, values in _values(approvals):
+            about[approval.pk] = values.about
             table = display.table(values.data)
             if values.complete and table.fits:
                 tables[approval.pk] = table
         included = [approval for approval in approvals if approval.pk in tables or not approving]
-        rows = [(approval, ticked[approval.pk], tables.get(approval.pk)) for approval in included]
+        rows = [
+            (each, ticked[each.pk], tables.get(each.pk), subjects.of(each).brief, about.get(each.pk))
+            for each in included
+        ]
         apart = [approval for approval in approvals if approval not in included]
         context = {"rows": rows, "apart": apart, "approving": approving, "queue": _queue_url(request)}
         return self.render(request, "approvals/ticked", _("Approvals"), comment=comment, **context)

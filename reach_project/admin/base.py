@@ -85,6 +85,16 @@ def lists(request: HttpRequest, *models: type[Model], **query: object) -> list[B
     ]
 
 
+def address(request: HttpRequest, model: type[Model], pk: object) -> str:
+    """The URL of a row's page. Empty if it has none, or the person may not open it."""
+    pages = cast(BaseAdmin, admin.site.get_model_admin(model))
+    if not pages.has_view_permission(request):
+        return ""
+    if pages.get_object(request, str(pk)) or pages.last_event(request, str(pk)):
+        return url(model(pk=pk))
+    return ""
+
+
 class BaseAdmin(ModelAdmin):
     detail_pages = True  # False where rows have no page of their own.
     list_per_page = 50
@@ -124,6 +134,13 @@ class BaseAdmin(ModelAdmin):
         return submissions.handle(request, view, edits=False)
 
     def detail(self, request: HttpRequest, row: Any) -> Detail:
+        raise NotImplementedError
+
+    def last_event(self, request: HttpRequest, object_id: str) -> Event | None:
+        """For an id that has no row, the event from which `logged_detail` can still make its page."""
+        return None
+
+    def logged_detail(self, request: HttpRequest, event: Event) -> Detail:
         raise NotImplementedError
 
     @route("view")
@@ -174,6 +191,8 @@ class BaseAdmin(ModelAdmin):
     def _serve(self, name: str, rule: route, request: HttpRequest, object_id: str) -> HttpResponse:
         rows = [self.get_object(request, object_id)] if rule.row else []
         if None in rows:
+            if name == "change" and (event := self.last_event(request, object_id)):
+                return self.show(request, self.logged_detail(request, event))
             raise Http404
         if not self._allows(request, rule, *rows):
             raise PermissionDenied

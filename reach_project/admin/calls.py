@@ -4,21 +4,20 @@ from typing import Any
 from uuid import UUID
 
 from django.contrib import admin
-from django.db.models import F, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from unfold.paginator import InfinitePaginator
 
-from approvals import eligibility
 from audit.models import Event
 from gateway.domain.states import OPEN, UNSTARTED, Kind, Status
 from gateway.models import STATUSES, Call, DeadLetter
 from gateway.services import kill_switches
 from permissions.models import Session
-from reach_project.admin import explain
-from reach_project.admin.base import BaseAdmin, Choice, by_name, person, route
-from reach_project.admin.display import Button, Detail, Notice, Tone, badge, code, column, link, url, when
+from reach_project.admin import call_search, explain, grant_history, logged_calls, stories
+from reach_project.admin.base import BaseAdmin, Choice, address, by_name, person, route
+from reach_project.admin.display import Button, Detail, Notice, Table, Tone, badge, code, column, link, url, when
 from registry import visibility
 from registry.adapters.base import BadConfig
 from registry.models import Agent, Connector, Tool
@@ -52,13 +51,13 @@ class ByStatus(Choice):
 
 @admin.register(Call)
 class CallAdmin(BaseAdmin):
-    list_display = [column(gettext_lazy("accepted at"), "created_at", when), "tool", "state", "agent", "user", "tenant"]
+    list_display = [column(gettext_lazy("time"), "created_at", when), "tool", "state", "agent", "user", "tenant"]
     list_filter = [ByStatus, by_name(Agent, "agent_id", key="pk"), by_name(Connector, "connector")]
     search_fields = ["id"]
-    search_help_text = gettext_lazy("A call's id")
+    search_help_text = gettext_lazy("Any id, whole or shortened")
+    list_before_template = "admin/reach/call_note.html"
     ordering = ["-id"]
     sortable_by = ()
-    paginator = InfinitePaginator
     show_full_result_count = False
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Call]:
@@ -67,10 +66,25 @@ class CallAdmin(BaseAdmin):
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
         if not search_term:
             return queryset, False
+        return call_search.narrow(queryset, search_term), False
+
+    def get_paginator(self, request: HttpRequest, queryset: Any, per_page: int, *args: Any, **kwargs: Any) -> Any:
+        return InfinitePaginator(call_search.Merged(request, queryset), per_page)
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        changelist = super().get_changelist_instance(request)
+        changelist.others = call_search.others(request)
+        return changelist
+
+    def last_event(self, request: HttpRequest, object_id: str) -> Event | None:
         try:
-            return queryset.filter(pk=UUID(search_term.strip())), False
+            return logged_calls.without_row(request.user).filter(call_id=UUID(object_id)).order_by("at").last()
         except ValueError:
-            return queryset.none(), False
+            return None
+
+    def logged_detail(self, request: HttpRequest, event: Event) -> Detail:
+        (call,) = logged_calls.as_calls([event])
+        return self.detail(request, call)
 
     @admin.display(description=gettext_lazy("status"))
     def state(self, call: Call) -> str:
@@ -87,24 +101,25 @@ class CallAdmin(BaseAdmin):
         if row.dead:
             letter = Button(_("Open the dead letter"), url(DeadLetter(pk=row.pk)))
             detail.notices = [Notice(_("It waits for a person."), letter)]
-        if row.held and (approval := eligibility.visible_to(person(request)).filter(pk=row.pk).first()):
-            detail.links.append(Button(_("Approval"), url(approval)))
+        detail.links = stories.links(request, row.pk)
+        events = stories.events_of(row.pk)
         detail.properties = [
             (_("Call"), code(row.pk)),
+            (_("Cause"), logged_calls.causes([row.pk]).get(row.pk)),
             (_("Tool"), named(Tool, row.tool, name=row.tool)),
-            (_("Agent"), named(Agent, row.agent, pk=row.agent_id)),
-            (_("Session"), named(Session, str(row.session_id)[:8], pk=row.session_id)),
+            (_("Agent"), named(Agent, row.agent, name=row.agent)),
+            (_("Session"), stories.linked(str(row.session_id)[:8], address(request, Session, row.session_id))),
             (_("User"), row.user),
             (_("Tenant"), row.tenant),
-            (_("Accepted at"), when(row.created_at)),
+            (_("Arrived at"), when(row.created_at)),
             (_("Finished at"), when(row.finished_at)),
-            (_("Trace"), code(row.trace_id)),
+            (_("Trace"), stories.linked(code(row.trace_id), stories.timeline(request, trace=row.trace_id))),
         ]
-        if visibility.may_list(request.user, Event):
-            detail.links.append(Button(_("Timeline"), url(Event, "timeline", call=row.pk)))
-            first = Event.objects.filter(call_id=row.pk).order_by(F("pk") + 0).first()
-            if first and (address := explain.url_for(request, first)):
-                detail.links.append(Button(_("Why?"), address))
+        if events:
+            grants = grant_history.behind(request, events[-1])
+            detail.tables = [Table(_("Its grants, as they were then"), [], grants)]
+            if why := explain.url_for(request, events[0]):
+                detail.links.append(Button(_("Why?"), why))
         return detail
 
     @route("settle", post=True)

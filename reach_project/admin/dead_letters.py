@@ -26,7 +26,7 @@ from gateway.models import Call, DeadLetter
 from gateway.services import dead_letters, error_groups
 from gateway.services.callbacks import Callback
 from gateway.services.dead_letters import LetterRefused
-from reach_project.admin import letter_outcomes, stories
+from reach_project.admin import letter_outcomes, logged_calls, stories
 from reach_project.admin.base import BaseAdmin, is_confirmed, person, route
 from reach_project.admin.display import Table, url, when
 from reach_project.admin.error_groups import group_page
@@ -74,7 +74,10 @@ def _params(call: Call) -> Any:
     return event and event.details.get("params")
 
 
-def _error(call: Call) -> str:
+def _cause(call: Call) -> str:
+    """From its events, which have the system's words. A letter can wait until those are archived."""
+    if logged := logged_calls.causes([call.pk]):
+        return logged[call.pk]
     error = call.outcome and decrypt(call.id, "outcome", call.outcome)["error"]
     return DEFAULT.text(error["message"]) if error else ""
 
@@ -109,6 +112,9 @@ class DeadLetterAdmin(BaseAdmin):
         context["ticked"] = unsent.take(request).getlist("ticked")
         if not callbacks:
             context["groups"] = error_groups.among(_calls(request))
+            causes = logged_calls.causes([call.pk for call in page])
+            for call in page:
+                call.cause = causes.get(call.pk, "")
         return self.render(request, "approvals/dead_letters", _("Dead letters"), **context)
 
     def _ticked(self, request: HttpRequest, *, callbacks: bool) -> dict[Any, list[Any]]:
@@ -117,8 +123,10 @@ class DeadLetterAdmin(BaseAdmin):
             found = _callbacks(request).filter(pk__in=letter_outcomes.ticked(request, Message)).order_by("pk")
             return {each.pk: [each.payload["tool"], each.problem, when(each.created_at)] for each in found}
         calls = _calls(request).filter(pk__in=letter_outcomes.ticked(request, Call)).order_by("pk")
-        causes = stories.causes([call.pk for call in calls])
-        return {call.pk: [f"{call.tool}\n{call.agent}", causes.get(call.pk, ""), when(call.finished_at)] for call in calls}
+        causes = logged_calls.causes([call.pk for call in calls])
+        return {
+            call.pk: [f"{call.tool}\n{call.agent}", causes.get(call.pk, ""), when(call.finished_at)] for call in calls
+        }
 
     def _confirm_many(self, request: HttpRequest, ticked: dict[Any, list[Any]], decision: str) -> HttpResponse:
         verb, effect = _("Discard"), _("These leave the list for good, and nothing is sent.")
@@ -160,7 +168,8 @@ class DeadLetterAdmin(BaseAdmin):
                     self._say_how_it_closed(request, call)
                     return redirect(request.path)
                 messages.error(request, letter_outcomes.explained(refusal, call))
-        context = {"call": call, "params": _params(call), "cause": _error(call), "note": note}
+        context = {"call": call, "params": _params(call), "cause": _cause(call), "note": note}
+        context |= {"links": stories.links(request, call.pk), "closing": letter_outcomes.closing(call)}
         with suppress(ValidationError, Call.DoesNotExist):
             letter = self.get_queryset(request).get(pk=request.GET.get("letter", ""))
             context |= {"letter": letter, "letter_params": _params(letter)}

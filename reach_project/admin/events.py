@@ -9,14 +9,16 @@ from django.db.models import F
 from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
 from django.utils import timezone
+from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
 from audit import crypto, exactjson, export, services
 from audit.models import Event, Seal
 from audit.search import Search, made_at
-from reach_project.admin import explain, grants
-from reach_project.admin.base import BaseAdmin, route
-from reach_project.admin.display import pretty, url
+from permissions.models import Session
+from reach_project.admin import explain, grant_history, grants, stories
+from reach_project.admin.base import BaseAdmin, address, route
+from reach_project.admin.display import Button, pretty, url
 from reach_project.admin.downloads import download
 
 PAGE = 50
@@ -29,7 +31,12 @@ def _pretty(value: Any) -> str:
     return value if isinstance(value, str) else pretty(value)
 
 
-def _step(event: Event, before: Event | None) -> dict[str, Any]:
+def _brief(value: Any) -> str:
+    text = value if isinstance(value, str) else exactjson.dumps(value).decode()
+    return Truncator(text).chars(400)
+
+
+def _step(request: HttpRequest, event: Event, before: Event | None) -> dict[str, Any]:
     """What a timeline says of an event. It leaves out what the step before has just said."""
     told = before.details if before and before.call_id == event.call_id else {}
     news = {name: value for name, value in event.details.items() if value not in ("", [], {}, told.get(name))}
@@ -37,20 +44,27 @@ def _step(event: Event, before: Event | None) -> dict[str, Any]:
     return {
         "event": event,
         "gap": f"{(event.at - before.at).total_seconds():+,.3f} s" if before else "",
-        "news": [(name, new if isinstance(new, str) else exactjson.dumps(new).decode()) for name, new in news.items()],
+        "news": [(name, stories.detail_link(request, name, new) or _brief(new)) for name, new in news.items()],
     }
 
 
-def _links(request: HttpRequest, event: Event) -> list[tuple[str, str]]:
-    labels = {"call": _("Call timeline"), "session": _("Session timeline"), "trace": _("Trace timeline")}
-    links = []
-    for name, column in TIMELINES.items():
-        if value := getattr(event, column):
-            links.append((labels[name], url(Event, "timeline", **{name: value})))
-    if address := explain.url_for(request, event):
-        links.append((_("Why?"), address))
-    if address := grants.url_to_grant(request, event):
-        links.append((_("Grant this"), address))
+def _story(request: HttpRequest, event: Event, *, of_call: bool = True) -> list[Button]:
+    """The pages of the event's call, or else the page of its session."""
+    if event.call_id and of_call:
+        return stories.links(request, event.call_id)
+    session = address(request, Session, event.session_id)
+    return [Button(_("Session"), session)] if session else []
+
+
+def _links(request: HttpRequest, event: Event) -> list[Button]:
+    links = _story(request, event)
+    for name, label in {"session": _("Session timeline"), "trace": _("Trace timeline")}.items():
+        if value := getattr(event, TIMELINES[name]):
+            links.append(Button(label, url(Event, "timeline", **{name: value})))
+    if why := explain.url_for(request, event):
+        links.append(Button(_("Why?"), why))
+    if granting := grants.url_to_grant(request, event):
+        links.append(Button(_("Grant this"), granting))
     return links
 
 
@@ -140,7 +154,12 @@ class EventAdmin(BaseAdmin):
             event=event,
             seal=Seal.objects.filter(event=event).first(),
             columns=[(field.verbose_name, value) for field in shown if (value := getattr(event, field.name))],
-            details=[(name, _pretty(value)) for name, value in event.details.items() if value not in ("", [])],
+            details=[
+                (name, stories.detail_link(request, name, value) or _pretty(value))
+                for name, value in event.details.items()
+                if value not in ("", [])
+            ],
+            grants=grant_history.behind(request, event),
             links=_links(request, event),
             damage=services.damage_to_originals(event),
             has_originals=services.originals_of(event).exists(),
@@ -160,7 +179,7 @@ class EventAdmin(BaseAdmin):
         found = search.events() if search.is_valid() else Event.objects.none()
         # Sorted by an expression, or the planner might walk the whole log in id order to find a few steps.
         events = list(found.filter(pk__gt=after.pk if after else 0).order_by(F("pk") + 0)[: STEPS + 1])
-        steps = [_step(event, before) for before, event in pairwise([after, *events[:STEPS]]) if event]
+        steps = [_step(request, event, before) for before, event in pairwise([after, *events[:STEPS]]) if event]
         titles = {
             "call": _("Timeline of call %s"),
             "session": _("Timeline of session %s"),
@@ -168,4 +187,7 @@ class EventAdmin(BaseAdmin):
         }
         later = events[STEPS - 1].pk if len(events) > STEPS else None
         title = titles[name] % request.GET[name]
-        return self.render(request, "audit/timeline", title, steps=steps, query=query, later=later)
+        links = []
+        if events and name != "trace":
+            links = _story(request, events[0], of_call=name == "call")
+        return self.render(request, "audit/timeline", title, steps=steps, query=query, later=later, links=links)

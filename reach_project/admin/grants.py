@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from django import forms
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.db.models import Count, Exists, Min, OuterRef, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -13,13 +13,13 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy, ngettext, ngettext_lazy
+from django.utils.translation import gettext_lazy, ngettext_lazy
 
 from audit.models import Event
 from permissions import access, checking, overlaps, overrides, services, signing
 from permissions.models import Grant, GrantedTool, Role
 from permissions.rules import Rules
-from reach_project.admin import display, fields, signatures
+from reach_project.admin import display, fields, grant_history, signatures
 from reach_project.admin.base import BaseAdmin, by_name, person, posted, route
 from reach_project.admin.display import Detail, Notice, Table, anchor, badge, code, column, link, listed, url, when
 from reach_project.admin.forms import Form
@@ -212,8 +212,15 @@ class GrantAdmin(BaseAdmin):
             Table(_("More warnings"), [], [[warning] for warning in warnings[MOST_WARNINGS:]]),
             unjudged_paths(row),
             Table(title, [_("Tool"), _("Risk"), _("Operation")], tools, pagers=pagers),
+            *grant_history.tables(request, row.pk, list(row.tools.values_list("name", flat=True)), timezone.now()),
         ]
         return detail
+
+    def last_event(self, request: HttpRequest, object_id: str) -> Event | None:
+        return grant_history.revocation(object_id)
+
+    def logged_detail(self, request: HttpRequest, event: Event) -> Detail:
+        return grant_history.revoked(request, event)
 
     @route("add", row=False)
     def add_page(self, request: HttpRequest) -> HttpResponse:

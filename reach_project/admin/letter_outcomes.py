@@ -52,12 +52,12 @@ class Closed(Enum):
         return wordings[self] % {"later": call.resubmitted_as, "status": call.get_status_display()}
 
 
-_BY_EVENT = {"call.resubmitted": Closed.RESUBMITTED, "call.discarded": Closed.DISCARDED, "call.settled": Closed.SETTLED}
+BY_EVENT = {"call.resubmitted": Closed.RESUBMITTED, "call.discarded": Closed.DISCARDED, "call.settled": Closed.SETTLED}
 
 
 def of(calls: Sequence[Call]) -> list[Closed]:
     """For calls that are not dead letters now. Only their events tell a discarded call from a settled one."""
-    closing = Event.objects.filter(call_id__in=[str(call.pk) for call in calls], type__in=_BY_EVENT).order_by("id")
+    closing = Event.objects.filter(call_id__in=[str(call.pk) for call in calls], type__in=BY_EVENT).order_by("id")
     found = {}
     for call_id, kind, actor, status in closing.values_list("call_id", "type", "actor", "status"):
         if actor.startswith("agent:"):
@@ -65,8 +65,13 @@ def of(calls: Sequence[Call]) -> list[Closed]:
         elif status == Status.SUCCEEDED:
             found[str(call_id)] = Closed.SUCCEEDED
         else:
-            found[str(call_id)] = _BY_EVENT[kind]
+            found[str(call_id)] = BY_EVENT[kind]
     return [found.get(str(call.pk), Closed.OTHERWISE) for call in calls]
+
+
+def closing(call: Call) -> Event | None:
+    """The event that says who dealt with a dead letter, and with what note."""
+    return Event.objects.filter(call_id=call.pk, type__in=BY_EVENT).order_by("at").last()
 
 
 def ticked(request: HttpRequest, model: type[Model]) -> list[Any]:

@@ -1,6 +1,6 @@
 """Who has linked an account in which system. Staff can unlink one, and can never read or use its token."""
 
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy, ngettext_lazy
 
 from permissions import accounts
 from permissions.models import LinkedAccount
-from reach_project.admin.base import BaseAdmin, by_name, person
+from reach_project.admin.base import BaseAdmin, by_name
 from reach_project.admin.display import column, listed, when
 from registry.models import Connector
 from registry.staff import Actor

@@ -3,7 +3,7 @@
 from typing import Any
 
 from django import forms
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
@@ -12,10 +12,12 @@ from django.utils.translation import gettext_lazy, ngettext_lazy
 
 from audit.models import Event
 from gateway.api.mcp import clients
+from gateway.models import Call
 from gateway.services import kill_switches
 from permissions import sessions
 from permissions.models import Session
-from reach_project.admin.base import BaseAdmin, Choice, by_name, person, posted, route
+from reach_project.admin import stories
+from reach_project.admin.base import BaseAdmin, Choice, address, by_name, lists, person, posted, route
 from reach_project.admin.display import Button, Detail, badge, code, column, link, url, when
 from reach_project.admin.forms import Form
 from registry import visibility
@@ -91,6 +93,7 @@ class SessionAdmin(BaseAdmin):
             (_("Session"), code(row.pk)),
             (_("Agent"), link(row.agent)),
             (_("User"), row.user),
+            (_("Delegated by"), row.parent and stories.linked(row.parent, address(request, Session, row.parent_id))),
             (_("Client"), row.client),
             (_("Tenant"), row.tenant),
             (_("Scene"), row.scene),
@@ -99,6 +102,7 @@ class SessionAdmin(BaseAdmin):
             (_("Expires at"), when(row.expires_at)),
             (_("Ended at"), when(row.ended_at)),
         ]
+        detail.links = lists(request, Call, q=row.pk)
         if visibility.may_list(request.user, Event):
             detail.links.append(Button(_("Timeline"), url(Event, "timeline", session=row.pk)))
         return detail

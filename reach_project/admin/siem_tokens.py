@@ -13,7 +13,7 @@ from audit import services
 from audit.models import Event, FeedToken
 from reach_project.admin.base import BaseAdmin, person, posted, route
 from reach_project.admin.display import Detail, column, url, when
-from reach_project.admin.forms import TOKEN, Form
+from reach_project.admin.forms import Form
 from registry.services import require_new
 from registry.staff import Actor
 

@@ -29,6 +29,7 @@ UNFOLD: dict[str, Any] = {
     "ACCOUNT": {"navigation": "reach_project.login.pages.account_links"},
     "COLORS": {"primary": _BLUE},
     "STYLES": [lambda request: static("approvals/noscript.css"), lambda request: static("registry/admin.css")],
+    "SCRIPTS": [lambda request: static("registry/focus.js")],
     "DASHBOARD_CALLBACK": "reach_project.admin.dashboard.home",
     "SIDEBAR": {"navigation": "reach_project.admin.navigation.sidebar"},
 }

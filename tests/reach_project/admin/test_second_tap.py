@@ -76,7 +76,7 @@ def test_a_letter_that_a_later_call_has_made_good_links_to_it(company, agent, er
     sam, page = visit(company.staff("sam", "security")), f"{LETTERS}{letter['id']}/change/"
     for url in (page, LETTERS):
         reply = sam.post(url, {"decision": "resubmit", "ticked": letter["id"], "confirmed": 1}, follow=True)
-        assert f'href="{LETTERS}{later["id"]}/change/"' in reply.text
+        assert f'href="{LETTERS}{later["id"]}/change/?letter={letter["id"]}"' in reply.text
     assert "Succeeded" in sam.get(f"{LETTERS}{later['id']}/change/").text
     work()
     assert len(erp.seen) == 2

@@ -1,0 +1,97 @@
+"""The list of calls: its search by id, and the calls that only the log knows, merged among the rows."""
+
+import heapq
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from approvals.models import Approval
+from audit.models import Event
+from gateway.domain.states import Status
+from gateway.ledger.transitions import KEEP
+from gateway.models import Call
+from permissions.models import Grant, Session
+from reach_project.admin import logged_calls
+from reach_project.admin.base import address
+from reach_project.admin.display import Button
+from registry import visibility
+from registry.models import Agent
+
+MOST_OTHERS = 5
+
+
+def _span(typed: str) -> tuple[UUID, UUID] | None:
+    """The lowest and the highest id that begin with this."""
+    digits = typed.strip().rstrip(".…").replace("-", "")
+    if not re.fullmatch("[0-9a-fA-F]{8,32}", digits):
+        return None
+    return UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))
+
+
+def _events_with(low: UUID, high: UUID) -> Q:
+    return (
+        Q(call_id__range=(low, high))
+        | Q(session_id__range=(str(low), str(high)))
+        | Q(trace_id__range=(low.hex, high.hex))
+    )
+
+
+def narrow(calls: QuerySet[Call], typed: str) -> QuerySet[Call]:
+    """By their own id, their session's or their trace's. Only events have an index for the last two."""
+    span = _span(typed)
+    if span is None:
+        return calls.none()
+    logged = Event.objects.filter(_events_with(*span)).values("call_id")
+    return calls.filter(pk__in=Call.objects.filter(pk__range=span).values("pk").union(logged))
+
+
+def others(request: HttpRequest) -> list[Button]:
+    """What else has the id that was searched for."""
+    found = _others(request, request.GET.get("q", "").strip())
+    return [Button(label, target) for label, target in found if target]
+
+
+def _others(request: HttpRequest, typed: str) -> Iterator[tuple[str, str]]:
+    if number := re.fullmatch("#?([0-9]{1,18})", typed):
+        yield _("Grant #%s") % number[1], address(request, Grant, number[1])
+        if not typed.startswith("#"):
+            yield _("Event %s") % number[1], address(request, Event, number[1])
+    if span := _span(typed):
+        for session in visibility.visible(request.user, Session).filter(pk__range=span)[:MOST_OTHERS]:
+            yield _("Session %s") % session, address(request, Session, session.pk)
+        for approval in Approval.objects.filter(pk__range=span)[:MOST_OTHERS]:
+            yield _("Approval of %s") % approval, address(request, Approval, approval.pk)
+
+
+def _without_row(request: HttpRequest) -> QuerySet[Event]:
+    """Under the list's search and filters. Without a search, the refusals of as long as calls are kept."""
+    query, found = request.GET, logged_calls.without_row(request.user)
+    if query.get("q"):
+        span = _span(query["q"])
+        found = found.filter(_events_with(*span)) if span else found.none()
+    else:
+        found = found.filter(type="call.refused", status=Status.REFUSED, at__gte=timezone.now() - KEEP)
+    if query.get("agent"):
+        agents = {str(pk): name for pk, name in visibility.visible(request.user, Agent).values_list("pk", "name")}
+        found = found.filter(agent=agents.get(query["agent"]))
+    return found.filter(**{name: query[name] for name in ("status", "connector") if query.get(name)})
+
+
+class Merged:
+    """The rows and the calls without one, newest first, as a paginator slices them."""
+
+    def __init__(self, request: HttpRequest, rows: QuerySet[Call]) -> None:
+        self._rows, self._logged = rows, _without_row(request).order_by("-at", "-pk").defer("data", "digests")
+
+    def __getitem__(self, part: slice) -> list[Any]:
+        logged = logged_calls.as_calls(list(self._logged[: part.stop]))
+        rows = self._rows[: part.stop]
+        merged = heapq.merge(rows, logged, key=lambda call: call.created_at, reverse=True)
+        return list(islice(merged, part.start, part.stop))
