@@ -8,12 +8,13 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
 from django.db import transaction
 from django.db.models import QuerySet
-from django.utils import translation
+from django.utils import timezone, translation
 
 from audit import chain, events, exactjson, inspection, proofs
 from audit.models import Event
@@ -22,8 +23,8 @@ from audit.verifier import PROOF, Progress, quiet
 
 FORMATS = {"jsonl": "application/x-ndjson", "csv": "text/csv; charset=utf-8"}
 CSV_COLUMNS = (
-    *("seq", "at", "type", "actor", "call_id", "session_id", "agent", "user", "tenant", "connector", "tool", "risk"),
-    *("status", "params", "reason", "error", "duration_ms", "trace_id"),
+    *("seq", "at", "at_local", "type", "actor", "call_id", "session_id", "agent", "user", "tenant", "connector"),
+    *("tool", "risk", "status", "params", "reason", "error", "duration_ms", "trace_id"),
 )
 _IDS = struct.Struct("qq")
 _MAX_CELL = 32_000  # Excel spills a longer cell into the next row.
@@ -176,9 +177,17 @@ def _rows(found: Iterable[dict[str, Any]]) -> bytes:
     writer = csv.writer(text, quoting=csv.QUOTE_ALL)
     for event in found:
         event.pop("digests", None)
+        if "at" in event:
+            event["at_local"] = _local(event["at"])
         cells = [event.pop(name, None) for name in CSV_COLUMNS]
         writer.writerow(map(cell, (*cells, event or None)))
     return text.getvalue().encode()
+
+
+def _local(at: str) -> str:
+    """With its offset, since an hour comes twice when the clocks go back."""
+    moment = datetime.fromisoformat(at).astimezone(timezone.get_default_timezone())
+    return moment.isoformat(sep=" ", timespec="seconds")
 
 
 def _with_proof(line: bytes, proof: dict[str, Any]) -> bytes:

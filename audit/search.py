@@ -2,11 +2,12 @@
 
 import re
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlencode
 from uuid import UUID
 
 from django import forms
+from django.db import connection
 from django.db.models import Exists, F, Min, OuterRef, Q, QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext
@@ -27,6 +28,17 @@ _SAME = ("agent", "user", "tenant", "connector", "tool", "status", "type", "acto
 _COLUMNS = {name: name for name in _SAME} | {"call": "call_id", "session": "session_id", "trace": "trace_id"}
 _DIGESTS = re.compile(r"digest:\d{1,16}(\.\d{1,16}){0,2}", re.ASCII)
 _RECENT = 2000
+_UNINDEXED_TYPES = ("call.started", "call.finished")
+# One step of an index for each value, where DISTINCT would read the whole log.
+_DISTINCT = """
+WITH RECURSIVE found(value) AS (
+    SELECT ''::text
+    UNION ALL
+    SELECT (SELECT min({column}) FROM audit_event WHERE {column} > value AND {indexed})
+    FROM found WHERE value IS NOT NULL
+)
+SELECT value FROM found WHERE value > '' LIMIT %s
+"""
 
 
 class _Moment(forms.DateTimeField):
@@ -60,6 +72,15 @@ def made_at(found: list[Event]) -> dict[UUID | None, datetime]:
     return dict(starts.values_list("call_id").annotate(Min("at")))
 
 
+def values_of(column: Literal["agent", "connector", "tool", "type"], most: int) -> list[str]:
+    """The first `most` values that the log has in this column, in order. Those of deleted rows are among them."""
+    indexed = f"type NOT IN {_UNINDEXED_TYPES}" if column == "type" else "true"
+    with connection.cursor() as cursor:
+        cursor.execute(_DISTINCT.format(column=column, indexed=indexed), [most])
+        found = [value for (value,) in cursor.fetchall()]
+    return sorted([*found, *_UNINDEXED_TYPES]) if column == "type" else found
+
+
 class Search(forms.Form):
     """Personal values are cleaned into digests, so that no URL, event or export repeats what was searched for."""
 
@@ -72,7 +93,13 @@ class Search(forms.Form):
     tool = forms.CharField(label=_("Tool"))
     risk = forms.ChoiceField(
         label=_("Risk"),
-        choices=[("", ""), ("read", "read"), ("write", "write"), ("high", "high"), ("write,high", _("write or high"))],
+        choices=[
+            ("", _("Any")),
+            ("read", _("read")),
+            ("write", _("write")),
+            ("high", _("high")),
+            ("write,high", _("write or high")),
+        ],
     )
     status = forms.CharField(label=_("Status"))
     type = forms.CharField(label=_("Type"))

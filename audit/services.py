@@ -40,11 +40,27 @@ def damage_to_originals(event: Event) -> str:
     return ""
 
 
-@transaction.atomic
 def reveal(event: Event, *, by: Any, reason: str) -> dict[str, Any]:
-    """The original `params` and `result` of the event's call, as far as they are kept. Raises WrongKey too."""
+    """The original `params` and `result` of the event's call, as far as they are kept. Raises WrongKey too.
+
+    A refusal is an event as well, so call this outside any transaction that the refusal would roll back.
+    """
+    same = {name: getattr(event, name) for name in ("call_id", "agent", "user", "tenant", "connector", "tool")}
+    try:
+        found = _decrypt_originals(event, by, reason)
+    except (PermissionDenied, RevealRefused, crypto.WrongKey) as refusal:
+        # The stated reason stays out: it may quote the originals, and cannot be masked without them.
+        events.record("audit.reveal_refused", actor=by, why=str(refusal), **same)
+        raise
+    reason = DEFAULT.text(reason.strip(), found)
+    events.record("audit.revealed", actor=by, reason=reason, revealed=sorted(found), **same)
+    return found
+
+
+@transaction.atomic
+def _decrypt_originals(event: Event, by: Any, reason: str) -> dict[str, Any]:
     if not may_reveal(by):
-        raise PermissionDenied
+        raise PermissionDenied("Only revealers may see original values.")
     if not reason.strip():
         raise RevealRefused("State why you need to see the original values.")
     found = {}
@@ -55,9 +71,6 @@ def reveal(event: Event, *, by: Any, reason: str) -> dict[str, Any]:
     if not found:
         none = "No original values are kept for this event: there were none, or they have expired."
         raise RevealRefused(damage_to_originals(event) or none)
-    same = {name: getattr(event, name) for name in ("call_id", "agent", "user", "tenant", "connector", "tool")}
-    reason = DEFAULT.text(reason.strip(), found)
-    events.record("audit.revealed", actor=by, reason=reason, revealed=sorted(found), **same)
     return found
 
 

@@ -2,12 +2,11 @@ from celery import shared_task, signals
 
 from approvals import services as approvals
 from gateway.ledger import transitions
-from gateway.monitoring import drift, health
+from gateway.monitoring import drift, health, schema_changes
 from gateway.services import callbacks
 from gateway.telemetry import counters
 from gateway.worker import WorkerThread
 from permissions import sessions
-from registry import lifecycle
 
 SCHEDULE = {
     "gateway.tasks.check_health": 30.0,
@@ -62,7 +61,7 @@ def check_drift() -> None:
 
 @shared_task
 def end_notices() -> None:
-    lifecycle.switch_due()
+    schema_changes.end_notices()
 
 
 @shared_task

@@ -9,7 +9,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from audit import events
-from permissions import checking, coverage, internal, overlaps, overrides, signing
+from permissions import budgets, checking, coverage, internal, overlaps, overrides, signing
 from permissions.models import Assignment, Grant, GrantedTool, KeptOverride, Role
 from permissions.rules import Exemption, Rules
 from registry.adapters.base import JSON, BadConfig
@@ -69,7 +69,7 @@ def delete_role(role: Role, *, by: Actor) -> None:
 def set_roles(agent: Agent, roles: Iterable[Role], *, compare: bool = True, by: Actor) -> list[str]:
     """Give an agent exactly these roles. Returns the limits that a new one lifts or loses on purpose.
 
-    Without `compare`, the caller checks for lifted limits itself, once all its changes are made.
+    Without `compare`, the caller checks budgets and lifted limits itself, once all its changes are made.
     """
     lock_policy()
     before, after = set(agent.roles.all()), set(roles)
@@ -83,7 +83,9 @@ def set_roles(agent: Agent, roles: Iterable[Role], *, compare: bool = True, by: 
         signing.follow(role.pk, by=by)
     if not compare:
         return []
-    return _meant(overlaps.find(Grant.objects.filter(role__in=after - before), agent))
+    gained = Grant.objects.filter(role__in=after - before)
+    budgets.check(gained, agent)
+    return _meant(overlaps.find(gained, agent))
 
 
 def _meant(lifts: list[overlaps.Lift], places: Mapping[int, str] | None = None) -> list[str]:
@@ -180,6 +182,7 @@ def save_grant(
         internal.INTERNAL.follow(grant, by=by)
     if not compare:
         return grant, []
+    budgets.check(Grant.objects.filter(pk=grant.pk))
     return grant, _meant(overlaps.find([grant]), {grant.pk: "this grant"})
 
 

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from registry import importing
-from registry.adapters.base import Adapter, BadConfig, Description, Document, NeedsSecret
+from registry.adapters.base import Adapter, BadConfig, Description, Document, Fault, NeedsSecret
+from registry.adapters.http.auth import AccountRefused
 from registry.models import Connector, ConnectorSecret
 from registry.secrets import ConnectorSecrets
 
 T = TypeVar("T")
 Secrets = Sequence[ConnectorSecret]
+HEALTH_SECONDS = 10
 
 
 @runtime_checkable
@@ -42,6 +44,18 @@ def ask(connector: Connector, question: Callable[[Adapter[Any]], Awaitable[T]], 
 
     with ThreadPoolExecutor(1) as thread:  # The caller's own may have a loop already.
         return thread.submit(asyncio.run, run()).result()
+
+
+async def check_health(adapter: Adapter[Any]) -> str:
+    """Why the system is not healthy, or nothing."""
+    try:
+        async with asyncio.timeout(HEALTH_SECONDS):
+            await adapter.check()
+    except AccountRefused:
+        pass  # The check has no person's account, and a system that asks for one is up.
+    except (Fault, TimeoutError) as fault:
+        return str(fault) or "The system did not answer in time."
+    return ""
 
 
 def stored_secrets(connector: Connector) -> list[ConnectorSecret]:

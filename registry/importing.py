@@ -5,6 +5,7 @@ import io
 import zipfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from uuid import UUID
 
 from django.conf import settings
 from django.db import connection
@@ -34,6 +35,7 @@ class Report:
     changes: dict[str, list[differences.Change]] = field(default_factory=dict)  # Of the changed, removed and waiting.
     notable: dict[str, str] = field(default_factory=dict)  # New tools held until classified, with their flags.
     warnings: list[str] = field(default_factory=list)
+    cancelled: list[UUID] = field(default_factory=list)  # Held calls that could no longer run.
     kept: bool = False  # The system could not be asked, so its tools stay as they were.
 
     def by_outcome(self) -> dict[str, list[str]]:

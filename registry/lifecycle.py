@@ -74,12 +74,15 @@ def decline(tools: QuerySet[Tool], *, shown: str | None = None, by: Actor) -> No
     approval_requirements.save(found, importing.DERIVED)
 
 
-def switch_due() -> None:
-    """End the notices that have run out."""
+@transaction.atomic
+def switch_due() -> list[Tool]:
+    """End the notices that have run out. Returns the tools."""
     due = Tool.objects.filter(switch_at__lte=timezone.now())
-    if due.exists():
-        with transaction.atomic():
-            _switch(_locked(due, None), "system")
+    if not due.exists():
+        return []
+    tools = _locked(due, None)
+    _switch(tools, "system")
+    return tools
 
 
 def _switch(tools: Sequence[Tool], by: Actor) -> None:

@@ -55,7 +55,7 @@ class ConnectorSecrets(Mapping[str, str]):
     def __init__(self, connector: Connector, stored: Iterable[ConnectorSecret]) -> None:
         destination = destination_of(connector)
         self._connector, self._slot = connector.name, connector.slot
-        self._names = connector.config.secret_names()
+        self._config, self._names = connector.config, connector.config.secret_names()
         self._may_send = destination in connector.confirmed_destinations
         self._stored = {row.name: (bytes(row.encrypted), row.destination == destination) for row in stored}
 
@@ -99,7 +99,8 @@ class ConnectorSecrets(Mapping[str, str]):
         found = {}
         for name in sorted(self._names):
             try:
-                self[name]
+                if flaw := self._config.secret_flaw(name, self[name]):
+                    found[self._slot(name)] = f"The connector's secret '{self._slot(name)}' {flaw}."
             except Permanent as fault:
                 found[self._slot(name)] = str(fault)
         return found

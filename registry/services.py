@@ -12,12 +12,15 @@ from django.utils import timezone
 from audit import events
 from audit.masking import DEFAULT
 from registry import adapters, approval_requirements, describing, importing, secrets
-from registry.adapters.base import JSON, BadConfig, Document
+from registry.adapters.base import JSON, BadConfig, Document, Fault
 from registry.checker import Fields, check_settings, check_tags, refuse
 from registry.models import Agent, ClientSecret, Connector, ConnectorSecret, StoredDocument, Tool
 from registry.refusals import DeclaredRefusal
 from registry.settings import PRODUCTION, AgentSettings, ConnectorSettings, ToolSettings, plain, read
 from registry.staff import Actor
+
+STAYS_IN_SHADOW = "It stays in shadow mode."
+LACKS_AUTH = "Its document declares authentication, but it has no `auth`, so the system may refuse every call."
 
 
 def lock_policy() -> None:
@@ -159,21 +162,42 @@ def save_connector(
         report.warnings.append(f"Its tools stay as they are, since it could not be described. {described.problem}")
     elif description is None:
         report.warnings.append("Its tools will be imported once it has its secret.")
+    elif description.lacks_auth:
+        report.warnings.append(LACKS_AUTH)
     if any(report.by_outcome().values()):
         events.record("connector.imported", actor=by, connector=name, tools=report.by_outcome())
     return connector, report
 
 
-@transaction.atomic
 def go_live(connector: Connector, *, by: Actor) -> None:
-    """End shadow mode, and change nothing else."""
-    lock_policy()
-    connector = Connector.objects.get(pk=connector.pk)
-    before, name = connector_state(connector), connector.name
-    if connector.stored_settings.pop("mode", None):
-        connector.save()
-        after = connector_state(connector)
-        events.changed("connector.changed", actor=by, name=name, connector=name, before=before, after=after)
+    """End shadow mode if calls can then work, and change nothing else. It asks the system, so hold no lock."""
+    if problems := _why_not_live(connector):
+        raise BadConfig(" ".join([STAYS_IN_SHADOW, *problems]))
+    checked = connector_state(connector)
+    with transaction.atomic():
+        lock_policy()
+        connector = Connector.objects.get(pk=connector.pk)
+        before, name = connector_state(connector), connector.name
+        if before != checked:
+            raise BadConfig("The connector was changed while it was checked, so nothing was done.")
+        if connector.stored_settings.pop("mode", None):
+            connector.save()
+            after = connector_state(connector)
+            events.changed("connector.changed", actor=by, name=name, connector=name, before=before, after=after)
+
+
+def _why_not_live(connector: Connector) -> list[str]:
+    if problems := secrets.problems(connector):
+        return list(problems.values())
+    if document := importing.stored_document(connector):
+        description = describing.describe(connector, document, describing.stored_secrets(connector)).description
+        if description and description.lacks_auth:
+            return [LACKS_AUTH, "If the system needs none from the gateway, edit the connector's mode instead."]
+    try:
+        problem = describing.ask(connector, describing.check_health)
+    except Fault as fault:  # Its adapter could not be made.
+        problem = str(fault)
+    return ["Its health check fails.", problem] if problem else []
 
 
 @transaction.atomic
@@ -237,6 +261,10 @@ def set_connector_secret(connector: Connector, name: str, value: str, *, by: Act
     """Store a secret, encrypted, for the destination of `connector` as the caller saw it."""
     if name not in (slots := secrets.slots(connector)):
         raise BadConfig(f"The connector {connector.name} uses no secret named '{name}'.")
+    for view in connector.everywhere().values():
+        for own_name in view.config.secret_names():
+            if view.slot(own_name) == name and (flaw := view.config.secret_flaw(own_name, value)):
+                raise BadConfig(f"The secret '{name}' {flaw}.")
     fields = {
         "encrypted": secrets.encrypt(connector.name, name, value),
         "destination": slots[name],

@@ -29,14 +29,17 @@ def folded(params: JSON, path: str) -> list[Any]:
     return [value.casefold() if isinstance(value, str) else value for value in paths.values(params, path)]
 
 
-def terms(call: Authorized) -> JSON:
-    """What a call was decided on, besides its request."""
-    tool = call.tool
-    found: JSON = {
+def tool_terms(tool: LiveTool) -> JSON:
+    return {
         "tool version": [tool.name, tool.version.digest, tool.settings.idempotency.header],
         "destination": [tool.connector.route, tool.connector.settings.user_token],
         "mode": tool.connector.settings.mode,
     }
+
+
+def terms(call: Authorized) -> JSON:
+    """What a call was decided on, besides its request."""
+    found = tool_terms(call.tool)
     if call.account:
         found["user's account"] = call.account
     return found

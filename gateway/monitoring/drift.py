@@ -17,7 +17,7 @@ from django.utils.translation import gettext as _
 
 from audit import events
 from gateway.monitoring import drift_check, health, schema_changes
-from registry import describing, differences, importing, lifecycle, services
+from registry import describing, differences, importing, lifecycle, services, staff
 from registry.adapters.base import JSON, Adapter, BadConfig, Business, Description, Document, Fault, Permanent
 from registry.differences import Change
 from registry.models import Connector, Patrol, StoredDocument, Tool
@@ -186,12 +186,14 @@ def _record(connector: Connector, state: Patrol, found: JSON, problems: list[str
             if not text:
                 mended.append(tool.name)
     news = [each for each in now if any((each.tool.name, change) not in known for change in each.changes)]
+    security = staff.members(staff.SECURITY)  # Only they can accept a change.
     if news:
         stopped = [each.tool.name for each in news if drift[each.tool.pk]]
         title = _("%s no longer matches its system, and some tools take no calls") if stopped else _("%s has changed")
-        health.alert(name, "connector.drifted", title % name, tools=[each.tool.name for each in news], stopped=stopped)
+        tools = [each.tool.name for each in news]
+        health.alert(name, "connector.drifted", title % name, security, tools=tools, stopped=stopped)
     if mended:
-        health.alert(name, "connector.mended", _("Tools of %s match their system again") % name, tools=mended)
+        health.alert(name, "connector.mended", _("Tools of %s match their system again") % name, security, tools=mended)
     if fresh_problems:
         health.alert(name, "connector.unchecked", _("%s answers, but cannot be checked for changes") % name)
 
@@ -230,9 +232,9 @@ def reimport(
         report = services.save_connector(
             *given, document=document, described=described, accept_breaking=accept_breaking, by=by
         )[1]
-        schema_changes.tell_of_import(report)
         if shown and not connector.adapter_class.unclassified:
             _accept_shown(connector, found, report, by)
+        schema_changes.follow_import(current, report, by=by)
         events.record("connector.reimported", actor=by, connector=connector.name)
     if found and connector.enabled and connector.settings.mode == "live":
         check(connector, by=by)  # Only a new check clears what the sample read found, or a change since undone.
@@ -243,7 +245,7 @@ def _accept_shown(connector: Connector, found: list[Finding], report: importing.
     read = {each.tool.pk: each for each in found if each.tool.drift}
     waiting = lifecycle.pending(connector.tools.filter(pk__in=read))
     same = [pk for pk, offered in waiting.values_list("pk", "offered") if offered == read[pk].digest]
-    for tool in schema_changes.accept(connector.tools.filter(pk__in=same), lifecycle.NOW, by=by):
+    for tool in lifecycle.accept(connector.tools.filter(pk__in=same), lifecycle.NOW, by=by):
         report.waiting = [name for name in report.waiting if name != tool.name]
         (report.removed if tool.removed else report.changed).append(tool.name)
         report.changes.setdefault(tool.name, read[tool.pk].changes)

@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+from collections.abc import Iterable
 from datetime import timedelta
 
 from django.conf import settings
+from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import Q
 from django.db.models.functions import Now
@@ -15,15 +17,13 @@ from approvals import notifications
 from audit import events
 from gateway.models import Circuit
 from gateway.runtime.process import Gateway
-from registry import staff
+from registry import describing, staff
 from registry.adapters.base import Fault
-from registry.adapters.http.auth import AccountRefused
 from registry.catalogue import LiveConnector
 from registry.models import Connector
 from registry.staff import Actor
 
 DEGRADED_AFTER = 3
-TIMEOUT = 10
 # A check this recent is not repeated, so two schedulers that tick at nearly the same time make one check.
 FRESH = timedelta(seconds=20)
 
@@ -48,14 +48,11 @@ def _claim(systems: list[str]) -> list[str]:
 
 
 async def _check(gateway: Gateway, connector: LiveConnector) -> None:
-    problem = ""
     try:
-        async with asyncio.timeout(TIMEOUT), gateway.adapters.lend(connector) as adapter:
-            await adapter.check()
-    except AccountRefused:
-        pass  # The check has no person's account, and a system that asks for one is up.
-    except (Fault, TimeoutError) as fault:
-        problem = str(fault) or "The system did not answer in time."
+        async with gateway.adapters.lend(connector) as adapter:
+            problem = await describing.check_health(adapter)
+    except Fault as fault:  # Its adapter could not be made.
+        problem = str(fault)
     except Exception:
         logger.exception("The health check of %s failed.", connector.key)
         return
@@ -99,11 +96,11 @@ def admin_url(connector: Connector) -> str:
     return f"{settings.REACH_PUBLIC_URL}/admin/registry/connector/{connector.pk}/change/"
 
 
-def alert(system: str, kind: str, title: str, **details: object) -> None:
-    """Record the event, and notify the connector's owners."""
+def alert(system: str, kind: str, title: str, also: Iterable[User] = (), **details: object) -> None:
+    """Record the event, and notify the connector's owners and `also` these people."""
     name, _at, environment = system.partition("@")
     events.record(kind, actor="system", connector=name, environment=environment or None, **details)
     connector = Connector.objects.filter(name=name).first()
     if connector:
         key = f"{kind}:{system}:{timezone.now().timestamp()}"
-        notifications.notify(staff.responsible_for(name), title, admin_url(connector), key=key)
+        notifications.notify({*staff.responsible_for(name), *also}, title, admin_url(connector), key=key)

@@ -10,6 +10,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from approvals import notifications
+from gateway.holds import outdated
 from gateway.monitoring import health
 from permissions.impact import grants_on
 from registry import differences, importing, lifecycle, staff
@@ -25,18 +26,38 @@ def accept(
     accepted = lifecycle.accept(tools, notice, shown=shown, by=by)
     if accepted:
         _notify(accepted, accepted[0].switch_at)
+        _cancel_outdated(accepted, by)
     return accepted
 
 
 @transaction.atomic
 def restore(version: SchemaVersion, *, by: Actor) -> None:
-    _notify([lifecycle.restore(version, by=by)], None)
+    tool = lifecycle.restore(version, by=by)
+    _notify([tool], None)
+    _cancel_outdated([tool], by)
 
 
-def tell_of_import(report: importing.Report) -> None:
-    """Notify owners of an import's breaking changes that took effect at once."""
+@transaction.atomic
+def end_notices() -> None:
+    if switched := lifecycle.switch_due():
+        _cancel_outdated(switched, "system")
+
+
+def _cancel_outdated(tools: Sequence[Tool], by: Actor) -> None:
+    outdated.cancel({tool.connector.name for tool in tools}, by=by)
+
+
+def follow_import(connector: Connector, report: importing.Report, *, by: Actor) -> None:
+    """Notify owners of breaking changes that took effect at once. Cancel the held calls that can no longer run.
+
+    Call it in the transaction that saved the connector. It adds those calls to the report.
+    """
     names = [name for name in (*report.changed, *report.removed) if differences.breaking(report.changes[name])]
     _notify(list(Tool.objects.filter(name__in=names)), None)
+    if cancelled := outdated.cancel([connector.name], by=by):
+        report.cancelled = [call.pk for call in cancelled]
+        listing = few([f"{call.tool} of {call.agent} ({call.pk})" for call in cancelled])
+        report.warnings.append(f"This cancels held calls, which could no longer run as they were made: {listing}.")
 
 
 def _notify(tools: Sequence[Tool], at: datetime | None) -> None:

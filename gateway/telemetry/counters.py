@@ -6,6 +6,7 @@ A series is a kind and its labels, joined by colons:
     calls:<status>:<code>      how accepted calls ended
     took:<bound>               calls sent that took at most this long, and longer than the bound before
     seconds, retried, cached
+    slowest                    the seconds of the slowest call sent: a maximum, where all the others are sums
 """
 
 import logging
@@ -26,6 +27,7 @@ Counts = Mapping[tuple[str, str], float]  # By system and series.
 
 BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.25, 0.35, 0.5, 0.75, 1, 1.5, 2, 3, 5, 7.5, 10, 15, 30, 60, 300)
 BUCKETS = (*(f"took:{bound:g}" for bound in BOUNDS), "took:+Inf")
+SLOWEST = "slowest"
 # A system that says no to a request is working, so that is no fault.
 FAULTS = ("calls:failed:upstream_error", "calls:failed:timeout", "calls:unknown:outcome_unknown")
 WORKED = ("calls:succeeded:", "calls:failed:upstream_rejected")
@@ -34,15 +36,22 @@ PERIODS = {"1h": (60, 60), "24h": (1800, 48), "7d": (14400, 42)}
 EVENTS_AT_ONCE = 50_000
 
 # Rows are written in key order, so that two processes cannot deadlock.
-ADD = """
+ADD = f"""
 INSERT INTO gateway_tally AS t (step, start, system, series, value)
 SELECT step, coalesce(floor(extract(epoch FROM now()))::bigint / nullif(step, 0) * step, 0), system, series, value
 FROM unnest(%s::int[]) step, unnest(%s::text[], %s::text[], %s::float[]) AS counted(system, series, value)
 ORDER BY 1, 2, 3, 4
-ON CONFLICT (step, start, system, series) DO UPDATE SET value = t.value + excluded.value
+ON CONFLICT (step, start, system, series) DO UPDATE SET value = CASE t.series
+    WHEN '{SLOWEST}' THEN greatest(t.value, excluded.value)
+    ELSE t.value + excluded.value
+END
 """
 
 logger = logging.getLogger(__name__)
+
+
+def combine(series: str, first: float, second: float) -> float:
+    return max(first, second) if series == SLOWEST else first + second
 
 
 def add(counts: Counts) -> None:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from gateway.telemetry.counters import BOUNDS, BUCKETS, FAULTS, PERIODS, WORKED
+from gateway.telemetry.counters import BOUNDS, BUCKETS, FAULTS, PERIODS, SLOWEST, WORKED, combine
 from gateway.telemetry.models import Tally
 
 
@@ -34,13 +34,15 @@ class Figures(defaultdict[str, float]):
         return self["retried"] / sent if sent else None
 
     def quantile(self, share: float) -> float | None:
-        """Interpolated within a bucket, as Prometheus does."""
+        """Interpolated within a bucket, as Prometheus does, but the slowest call's bucket ends at that call."""
         rank = share * self._sum(BUCKETS)
         if not rank:
             return None
         for bucket, low, high in zip(BUCKETS, (0, *BOUNDS), BOUNDS, strict=False):
             count = self.get(bucket, 0)
             if rank <= count:
+                if low < self.get(SLOWEST, 0) < high:
+                    high = self[SLOWEST]
                 return low + (high - low) * rank / count
             rank -= count
         return BOUNDS[-1]
@@ -71,6 +73,6 @@ def load(systems: Collection[str], moments: range) -> tuple[dict[str, History], 
     rows = Tally.objects.filter(step=moments.step, start__range=(moments[0], moments[-1]), system__in=systems)
     for start, system, series, value in rows.values_list("start", "system", "series", "value"):
         for history in (each[system], together):
-            history.steps[moments.index(start)][series] += value
-            history.total[series] += value
+            for figures in (history.steps[moments.index(start)], history.total):
+                figures[series] = combine(series, figures[series], value)
     return each, together

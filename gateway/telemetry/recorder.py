@@ -58,6 +58,7 @@ class Recorder:
         if finished.attempts and admitted.sends:
             counts[system, counters.BUCKETS[bisect_left(counters.BOUNDS, seconds)]] += 1
             counts[system, "seconds"] += seconds
+            counts[system, counters.SLOWEST] = max(counts[system, counters.SLOWEST], seconds)
             if finished.attempts > 1:
                 counts[system, "retried"] += 1
             if self._spans:
@@ -72,7 +73,7 @@ class Recorder:
                     await self._orm(counters.add, counts)
             except Unavailable as failure:
                 if not failure.uncertain:
-                    for key, value in counts.items():
-                        self._counts[key] += value
+                    for (system, series), value in counts.items():
+                        self._counts[system, series] = counters.combine(series, self._counts[system, series], value)
             except Exception:
                 logger.exception("Could not store the metrics.")

@@ -6,11 +6,12 @@ from django import forms
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
+from gateway.monitoring import schema_changes
 from reach_project.admin import fields, uploads
 from reach_project.admin.base import person, posted
 from reach_project.admin.forms import Form, changed
 from registry import importing, secrets, services
-from registry.adapters.base import JSON, Document
+from registry.adapters.base import JSON, BadConfig, Document
 from registry.describing import Described
 from registry.labels import Label
 from registry.models import Connector, StoredDocument
@@ -120,7 +121,12 @@ class ConnectorForm(Form):
     def save(self, document: Document | None, described: Described | None) -> tuple[Connector, importing.Report]:
         if not self.connector.pk:
             services.require_new(Connector, self.connector_name)
-        return services.save_connector(*self._entered(), document=document, described=described, by=self.by)
+        was_shadow = self.connector.pk and self.connector.settings.mode == "shadow"
+        saved, report = services.save_connector(*self._entered(), document=document, described=described, by=self.by)
+        if was_shadow and saved.settings.mode == "live" and (problems := secrets.problems(saved)):
+            raise BadConfig(" ".join([services.STAYS_IN_SHADOW, *problems.values()]))
+        schema_changes.follow_import(saved, report, by=self.by)
+        return saved, report
 
     def _entered(self) -> tuple[str, str, JSON, JSON]:
         config = self.settings[self.connector.adapter_class.config_class]

@@ -11,11 +11,13 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
 from audit.models import Event
+from gateway.holds import outdated
 from gateway.models import Call
-from gateway.monitoring import drift, health
+from gateway.monitoring import change_requests, drift, health
 from gateway.services import kill_switches
 from permissions import accounts
 from permissions.insight.models import Access
+from permissions.models import Grant
 from reach_project.admin import changes, display, fields, named_people, submissions, systems, version_acceptance
 from reach_project.admin.base import BaseAdmin, lists, person, posted, route
 from reach_project.admin.connector_forms import ConnectorForm, SecretsForm
@@ -23,6 +25,7 @@ from reach_project.admin.display import RISK_TONES, Button, Detail, Notice, Tabl
 from reach_project.admin.forms import DigestForm
 from reach_project.admin.tool_filters import suspects
 from reach_project.admin.tools import downgrades_wait
+from reach_project.ops import stored_rules
 from registry import (
     adapters,
     approval_requirements,
@@ -38,6 +41,8 @@ from registry.adapters.http.config import UserOAuth2, personal_auth
 from registry.models import RISKS, Connector, Patrol, StoredDocument, Tool
 from registry.settings import ConnectorSettings
 from registry.wording import few
+
+MOST_GRANTS = 20
 
 
 @admin.register(Connector)
@@ -97,8 +102,8 @@ class ConnectorAdmin(BaseAdmin):
         return detail
 
     def _tables(self, request: HttpRequest, row: Connector) -> list[Table]:
-        drifted = {each.tool.name: each.changes for each in drift.findings(row)}
-        tables = [changes.table(_("How its system differs"), drifted), _waiting_versions(row)]
+        drifted = {each.tool: each.changes for each in drift.findings(row)}
+        tables = [*version_acceptance.explained(request, _("How its system differs"), drifted), _waiting_versions(row)]
         if row.settings.mode == "live":
             tables.append(systems.health(systems.circuits(row)))
         elif visibility.may_list(request.user, Event):
@@ -151,12 +156,22 @@ class ConnectorAdmin(BaseAdmin):
         if count := lifecycle.undecided(connector.tools.all()).count():
             text = ngettext("A change to %d tool waits for staff.", "Changes to %d tools wait for staff.", count)
             notices.append(Notice(text % count, button(review=_("Review the changes"))))
+        notices += self._change_request(request, connector) + _broken_grants(request, connector)
         problems = Patrol.objects.filter(pk=connector.pk).values_list("problems", flat=True).first()
         notices += [Notice(_("The last check for drift failed. %s") % problem) for problem in problems or ()]
         if connector.settings.mode == "shadow":
             text = _("Shadow mode: calls are decided and recorded, and nothing is sent until it goes live.")
             notices.append(Notice(text, tone=""))
         return notices
+
+    def _change_request(self, request: HttpRequest, connector: Connector) -> list[Notice]:
+        if asked := change_requests.open_request(connector):
+            about = {"person": asked.actor.removeprefix("staff:"), "time": when(asked.at)}
+            return [Notice(_("%(person)s asked security to accept the changes at %(time)s.") % about, tone="")]
+        if self.may(request, "change") or not change_requests.waiting_change(connector):
+            return []
+        button = self.button(request, connector, "primary", ask_security=_("Ask security to accept"))
+        return [Notice(_("Only security can accept the changes."), button)]
 
     @route("add", row=False, locks=False)
     def add_page(self, request: HttpRequest) -> HttpResponse:
@@ -193,7 +208,7 @@ class ConnectorAdmin(BaseAdmin):
             if not form.attempt(partial(form.save, document, described), form.place):
                 return ask(form)
             saved, report = form.result
-            if "document" in form.files or report.kept or any(report.by_outcome().values()):
+            if "document" in form.files or report.kept or report.cancelled or any(report.by_outcome().values()):
                 submissions.current().target = url(saved)
                 return self.show(request, self._report(request, saved, report), saved)
             return self.done(request, _("Saved %s.") % saved, saved)
@@ -221,11 +236,13 @@ class ConnectorAdmin(BaseAdmin):
             [badge(label, "warn"), f"{len(tools):,}", few([tool.short_name for tool in tools], 8)]
             for label, tools in label_suggestions.by_label(connector.tools.filter(name__in=report.added)).items()
         ]
+        cancelled = Call.objects.filter(pk__in=report.cancelled).order_by("pk")
         detail.tables = [
             Table(_("Held until classified"), [_("Tool"), _("Looks like"), _("Operation")], notable),
             Table(_("Suggested labels, which hold nothing yet"), [_("Label"), _("Tools"), _("Such as")], suggested),
             changes.table(_("Waiting for staff"), {name: report.changes[name] for name in report.waiting}),
             changes.table(_("Applied"), {name: report.changes[name] for name in (*report.removed, *report.changed)}),
+            version_acceptance.calls_table(request, _("Held calls that were cancelled"), cancelled),
             Table(_("Warnings"), [], [[warning] for warning in report.warnings]),
         ]
         return detail
@@ -246,6 +263,11 @@ class ConnectorAdmin(BaseAdmin):
     @route("change")
     def review_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
         return version_acceptance.review(self, request, connector, lifecycle.undecided(connector.tools.all()))
+
+    @route("change", post=True, owners=True)
+    def ask_security_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
+        change_requests.ask(connector, by=person(request))
+        return self.done(request, _("Security has been asked."), connector)
 
     @route("change", post=True, owners=True)
     def check_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
@@ -299,9 +321,10 @@ class ConnectorAdmin(BaseAdmin):
             request, _("Calls go through again. If the system still fails, they will stop again."), connector
         )
 
-    @route("change", post=True, restores=True)
+    @route("change", post=True, restores=True, locks=False)
     def live_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
         services.go_live(connector, by=person(request))
+        outdated.cancel([connector.name], by=person(request))
         return self.done(
             request, _("Live. Calls are sent from now on. Those made in shadow mode never are."), connector
         )
@@ -326,6 +349,12 @@ class ConnectorAdmin(BaseAdmin):
     def delete_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
         effect = _("Its tools leave every grant, its secrets are erased and its waiting calls are cancelled.")
         return self.remove(request, connector, effect, kill_switches.delete_connector)
+
+
+def _broken_grants(request: HttpRequest, connector: Connector) -> list[Notice]:
+    granted = visibility.visible(request.user, Grant).filter(pk__in=connector.tools.values("grants"))
+    entries = stored_rules.refused(granted)[:MOST_GRANTS]
+    return [Notice(entry.text, Button(_("Open"), url(entry.row)), "bad") for entry in entries]
 
 
 def _redirect_uri(row: Connector) -> str:

@@ -11,6 +11,7 @@ from django.utils.translation import ngettext
 from approvals import notifications
 from approvals.models import Approval
 from gateway.models import Circuit, DeadLetter
+from gateway.monitoring import change_requests
 from gateway.telemetry import counters
 from permissions.models import Grant, Role
 from reach_project.admin import approvals as queue
@@ -49,7 +50,7 @@ def _notices(request: HttpRequest) -> list[Notice]:
     if count := dead_count(request):
         text = ngettext("%d dead letter waits for a person.", "%d dead letters wait for a person.", count)
         found.append(Notice(text % count, Button(_("Review"), url(DeadLetter)), "bad"))
-    found += _undelivered_alerts() + _failing(person) + _changing(person)
+    found += _undelivered_alerts() + _asked(person) + _failing(person) + _changing(person)
     for connector in visible(person, Connector).prefetch_related("secrets"):
         if not connector.enabled:
             found.append(Notice(_("The connector %s is disabled.") % connector, Button(_("Open"), url(connector)), ""))
@@ -92,6 +93,19 @@ def _rules(person: Person) -> list[Notice]:
         )
         about = {"count": len(held), "names": few(held, MOST_LISTED)}
         found.append(Notice(text % about, Button(_("Review"), url(Tool, looks="any"))))
+    return found
+
+
+def _asked(person: Person) -> list[Notice]:
+    """Owners' requests to accept a change, for those who can."""
+    if not may(person, "change", Connector):
+        return []
+    found = []
+    for connector in Connector.objects.filter(name__in=change_requests.ever_asked()):
+        if asked := change_requests.open_request(connector):
+            text = _("%(person)s asks you to accept the changes to %(name)s.")
+            about = {"person": asked.actor.removeprefix("staff:"), "name": connector}
+            found.append(Notice(text % about, Button(_("Review"), url(connector))))
     return found
 
 

@@ -12,14 +12,16 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from audit import exactjson
+from gateway.holds import outdated
+from gateway.models import Call
 from gateway.monitoring import schema_changes
 from permissions import impact
 from permissions.models import Grant
 from reach_project.admin import changes
 from reach_project.admin.base import BaseAdmin, person, posted
-from reach_project.admin.display import Table, code, link, listed, url
+from reach_project.admin.display import Table, code, link, listed, url, when
 from reach_project.admin.forms import DigestForm
-from registry import importing, lifecycle, visibility
+from registry import importing, lifecycle, staff, visibility
 from registry.differences import Change
 from registry.models import Connector, Tool
 
@@ -34,24 +36,39 @@ def waiting(tools: QuerySet[Tool]) -> Changes:
 
 
 def explained(request: HttpRequest, title: str, found: Changes) -> list[Table]:
-    """The difference, then the agents and rules that it affects, as far as this person may see them."""
-    tables = [changes.table(title, {tool.name: each for tool, each in found.items()})]
-    rules = []
-    if found and visibility.may(request.user, "view", Grant):
-        rows = []
-        for tool, grants in impact.grants_on(list(found)).items():
-            for grant in grants:
-                owner = listed([link(grant.role), link(grant)])
-                rows.append([listed(map(link, grant.role.agents.all())) or _("none"), link(tool), owner])
-                rules += [_rule(tool, owner, naming) for naming in impact.of_grant(grant, tool, found[tool])]
-        columns = [_("Agents"), _("Tool"), _("Role and grant")]
-        tables.append(Table(_("Agents that it affects"), columns, rows, _("No grant names it.")))
+    """The difference, then the agents, rules and held calls that it affects.
+
+    A connector's owner may not open agents or grants. They get the names of the agents, and whom to warn.
+    """
+    if not found:
+        return []
+    sees_grants = visibility.may(request.user, "view", Grant)
+    agents, rules = [], []
+    for tool, grants in impact.grants_on(list(found)).items():
+        for grant in grants:
+            holders = list(grant.role.agents.all())
+            if sees_grants:
+                place = listed([link(grant.role), link(grant)])
+                agents.append([listed(map(link, holders)) or _("none"), link(tool), place])
+                rules += [_rule(tool, place, naming) for naming in impact.of_grant(grant, tool, found[tool])]
+            else:
+                rows = [[agent.name, link(tool), listed(staff.named("own_agent", agent))] for agent in holders]
+                agents += [row for row in rows if row not in agents]
     for tool, each in found.items():
         rules += [_rule(tool, _("Its settings"), naming) for naming in impact.of_settings(tool.settings, each)]
+    columns = [_("Agents"), _("Tool"), _("Role and grant") if sees_grants else _("The agent's owners")]
     return [
-        *tables,
+        changes.table(title, {tool.name: each for tool, each in found.items()}),
+        Table(_("Agents that it affects"), columns, agents, _("No grant names it.")),
         Table(_("Rules that name a changed field"), [_("Tool"), _("In"), _("Rule"), _("If the field has gone")], rules),
+        calls_table(request, _("Held calls that the change cancels"), outdated.held_for(found)),
     ]
+
+
+def calls_table(request: HttpRequest, title: str, calls: QuerySet[Call]) -> Table:
+    shown = (calls & visibility.visible(request.user, Call)).only("tool", "agent", "created_at")
+    rows = [[link(call, call.tool), call.agent, when(call.created_at)] for call in shown]
+    return Table(title, [_("Call"), _("Agent"), _("Time")], rows)
 
 
 def _rule(tool: Tool, owner: str, naming: impact.Naming) -> list[Any]:
@@ -105,11 +122,11 @@ def review(admin: BaseAdmin, request: HttpRequest, row: Connector | Tool, tools:
     form.suggested.add("when")
 
     def decide() -> None:
-        when, stamp, by = form.cleaned_data["when"], form.cleaned_data["shown"], person(request)
-        if when == "never":
+        choice, stamp, by = form.cleaned_data["when"], form.cleaned_data["shown"], person(request)
+        if choice == "never":
             lifecycle.decline(shown, shown=stamp, by=by)
         else:
-            schema_changes.accept(shown, lifecycle.NOTICE if when == "week" else timedelta(0), shown=stamp, by=by)
+            schema_changes.accept(shown, lifecycle.NOTICE if choice == "week" else timedelta(0), shown=stamp, by=by)
 
     if form.attempt(decide):
         said = {

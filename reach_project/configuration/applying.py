@@ -14,7 +14,7 @@ from django.utils import timezone
 from approvals.services import url_of
 from gateway.monitoring import schema_changes
 from gateway.services import kill_switches
-from permissions import overlaps, signing, snapshot
+from permissions import budgets, overlaps, signing, snapshot
 from permissions import services as permissions
 from permissions.insight.exposure import Exposures, Guard
 from permissions.models import Grant, GrantedTool, Role
@@ -110,7 +110,9 @@ def apply(
     if not keep:
         outcome.warnings += _check_omitted(left & after.keys())
     # Only now, since a file may move a limit from one grant or role to another.
-    overlaps.check(overlaps.find(Grant.objects.filter(role__in=_roles_of(wanted))), places)
+    grants = Grant.objects.filter(role__in=_roles_of(wanted))
+    overlaps.check(overlaps.find(grants), places)
+    budgets.check(grants)
     _remember(wanted, after, left, selected, prune=prune)
     outcome.changes = differences.describe(before, after, notes)
     outcome.warnings = list(dict.fromkeys(outcome.warnings + _grant_warnings(list(roles.values()))))
@@ -228,7 +230,7 @@ def _connector(name: str, entry: ConnectorEntry, save: Save, applied: JSON, warn
             connector = save(entry.config | {key: applied[key] for key in moved})[0]
         elif secrets.slots(connector):
             raise BadConfig(f"{place}.{moved[0]}: it was set in the admin. State it in the file to confirm it.")
-    schema_changes.tell_of_import(report)
+    schema_changes.follow_import(connector, report, by=OPERATOR)
     with _unless_waiting():
         _tools(connector, entry.tools)
     _people(connector, CONNECTOR_DUTIES, entry.people, place)

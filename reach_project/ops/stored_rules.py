@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 
-from permissions import checking, overlaps
+from permissions import budgets, checking, overlaps
 from permissions.models import Grant
 from registry import approval_requirements
 from registry.models import Tool
@@ -18,15 +18,17 @@ class Entry:
     blocks: bool = False  # It allows nothing until it is corrected.
 
 
-def refused() -> list[Entry]:
+def refused(grants: QuerySet[Grant] | None = None) -> list[Entry]:
+    """Of these grants, or else of every grant and tool."""
     entries = []
-    for rule in checking.refused():
+    for rule in checking.refused(grants):
         if rule.blocks:
             text = _("This rule is refused, and allows nothing until it is corrected: %s")
         else:
             text = _("This setting has no effect until it is corrected: %s")
         entries.append(Entry(rule.row, text % rule, rule.blocks))
-    return entries
+    ownerless = budgets.ownerless(Grant.objects.all() if grants is None else grants)
+    return entries + [Entry(each.grant, str(each), blocks=True) for each in ownerless]
 
 
 def marked() -> list[Entry]:

@@ -33,6 +33,10 @@ class Config(Strict):
     def secret_names(self) -> set[str]:
         return set()
 
+    def secret_flaw(self, name: str, value: str) -> str:
+        """Why no call could work with this value, such as "is no certificate", or nothing. It never quotes it."""
+        return ""
+
     @abstractmethod
     def destination(self) -> JSON:
         """All that decides who receives our secrets. When it changes, they are not sent until confirmed."""
@@ -110,6 +114,7 @@ class Description:
     tools: list[ToolSpec]
     defaults: JSON = field(default_factory=dict)  # Config keys that the document suggests, for a first import.
     warnings: list[str] = field(default_factory=list)
+    lacks_auth: bool = False  # The document asks for credentials, and the connector sends none.
 
 
 @dataclass(frozen=True, slots=True)

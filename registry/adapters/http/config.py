@@ -4,6 +4,8 @@ import re
 import ssl
 from typing import Annotated, Literal, Self
 
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from registry.adapters.base import JSON, Config, Strict
@@ -236,6 +238,17 @@ class Tls(Strict):
             raise ValueError("`cert` and `key` go together")
         return self
 
+    def secret_flaw(self, name: str, value: str) -> str:
+        named = Secret(secret=name)
+        try:
+            if named in (self.ca, self.cert):
+                x509.load_pem_x509_certificates(value.encode())
+            if named == self.key:  # Only its form is judged here, and checking an RSA key's numbers is slow.
+                load_pem_private_key(value.encode(), None, unsafe_skip_rsa_key_validation=True)
+        except (TypeError, ValueError):
+            return "is not the PEM text of a certificate or of a key without a password, as `tls` needs"
+        return ""
+
 
 class HttpConfig(Config):
     model_config = ConfigDict(coerce_numbers_to_str=True)
@@ -264,6 +277,14 @@ class HttpConfig(Config):
         pems = (self.tls.ca, self.tls.cert, self.tls.key) if self.tls else ()
         names = {pem.secret for pem in pems if isinstance(pem, Secret)}
         return names | self.auth.secret_names() if self.auth else names
+
+    def secret_flaw(self, name: str, value: str) -> str:
+        if isinstance(self.auth, Bearer | ApiKey) and name == self.auth.secret:
+            if CONTROL.search(value.strip()):
+                return "holds a line break or another control character"
+            if isinstance(self.auth, Bearer) and value.lower().startswith("bearer "):
+                return "begins with the word Bearer, which the gateway adds itself"
+        return self.tls.secret_flaw(name, value) if self.tls else ""
 
     def destination(self) -> JSON:
         return self.model_dump(mode="json", include={"base_url", "auth", "tls", "proxy"}, exclude={"auth": {"hint"}})

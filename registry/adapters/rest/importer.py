@@ -41,7 +41,7 @@ def describe(config: RestConfig, document: Document | None, limits: Limits) -> D
             tools[name] = maker.tool(name, declared.method, declared.path, Node({}, ""), operation)
     if not tools:
         raise BadConfig(" ".join(["The document has no operation that can be imported.", *warnings[:3]]))
-    return Description(list(tools.values()), imported.defaults, list(dict.fromkeys(warnings)))
+    return Description(list(tools.values()), imported.defaults, list(dict.fromkeys(warnings)), imported.lacks_auth)
 
 
 @contextmanager
@@ -78,12 +78,22 @@ def _from_document(config: RestConfig, files: Files, warnings: list[str]) -> Des
             servers = each.operation.value.get("servers") or each.item.value.get("servers")
             if servers and _server(servers) != _server(root.get("servers")):
                 warnings.append(f"{_server(servers)} serves some operations, but all calls go to base_url.")
+    has_credentials = config.auth or (config.tls and config.tls.cert)
+    lacks_auth = not has_credentials and _declares_auth(root, found)
     try:
-        return Description(tools, {"base_url": check_url(_base_url(root))})
+        return Description(tools, {"base_url": check_url(_base_url(root))}, lacks_auth=lacks_auth)
     except (ValueError, TypeError, AttributeError, LookupError):
         if not config.base_url:
             warnings.append("The document names no usable server. Set base_url.")
-        return Description(tools)
+        return Description(tools, lacks_auth=lacks_auth)
+
+
+def _declares_auth(root: JSON, found: list[_Found]) -> bool:
+    """Many documents define a scheme and never apply it, so only an operation that says it is open counts as open."""
+    if not (root.get("securityDefinitions") or (root.get("components") or {}).get("securitySchemes")):
+        return False
+    required = [each.operation.value.get("security", root.get("security")) for each in found]
+    return not all(isinstance(ways, list) and (not ways or {} in ways) for ways in required)
 
 
 def _operations(files: Files, warnings: list[str]) -> list[_Found]:

@@ -49,7 +49,7 @@ def test_a_renamed_field_is_found_by_the_patrol_shown_as_a_difference_and_mended
     an_hour_later()
     epoch = Epoch.objects.get().value
     an_hour_later()
-    assert [note.person.username for note in Notification.objects.all()] == ["olga"]
+    assert sorted(note.person.username for note in Notification.objects.all()) == ["ana", "olga"]
     assert Epoch.objects.get().value == epoch
     assert (agent.call("erp.getOrder", {"id": 7}).code, agent.call("erp.listOrders").code) == ("unavailable", None)
     assert "1 tool of erp has drifted" in ana.get("/admin/").text

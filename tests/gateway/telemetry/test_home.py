@@ -4,9 +4,10 @@ from django.test import Client
 from guardian.shortcuts import assign_perm
 
 from gateway.models import Circuit
-from gateway.telemetry import counters
+from gateway.telemetry import counters, history
 from reach_project.admin import charts
 from registry.models import Tool
+from tests.harness import work
 
 ERP = {"answers:succeeded:": 200, "calls:succeeded:": 190, "calls:failed:upstream_rejected": 6}
 ERP |= {"calls:failed:timeout": 4, "retried": 10, "took:0.1": 100, "took:0.5": 96, "took:2": 4}
@@ -34,6 +35,23 @@ def test_the_home_gives_each_connectors_figures_and_a_timeout_of_one_and_a_half_
     assert busy["more"][:2] == ["5%", "100 ms"] and busy["more"][3:] == ["1.75 s", "5 s", "2.62 s"]
     assert (idle["volume"], idle["success"]) == ("0", charts.NONE)
     assert len(traffic["charts"]) == 4 and all(all(chart.paths) for chart in traffic["charts"])
+
+
+def test_no_latency_exceeds_the_slowest_call_of_any_process_or_connector(company, connectors):
+    counters.add({("orders", "took:0.1"): 80, ("orders", "took:5"): 10, ("orders", "slowest"): 3.004})
+    counters.add({("orders", "took:5"): 10, ("orders", "slowest"): 3.002})
+    counters.add({("payroll", "took:3"): 1, ("payroll", "slowest"): 2.5})
+    traffic = home(company.staff("root", is_superuser=True)).context["traffic"]
+    assert {row["name"]: row["more"][3] for row in traffic["rows"]} == {"orders": "3 s", "payroll": "2.5 s"}
+    assert dict(traffic["charts"][-1].figures)["P99"] == "3 s"
+
+
+def test_the_latency_of_one_real_call_is_estimated_at_no_more_than_it_took(company, system):
+    company.connector("timed", system.url)
+    company.agent("timed.getOrder").call("timed.getOrder", {"id": 7}, mode="async")
+    work()  # A worker stores its counts as it stops.
+    total = history.load(["timed"], history.starts("1h"))[1].total
+    assert 0 < total.quantile(1) <= total["slowest"] <= total["seconds"]
 
 
 def test_an_owner_sees_the_troubles_and_traffic_of_their_own_connector_alone(company, connectors):
