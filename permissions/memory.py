@@ -9,6 +9,7 @@ from django.db import transaction
 from audit import events
 from permissions import labels
 from permissions.labels import MarkKind
+from permissions.live import Caller
 from permissions.models import Mark, Session
 from registry.staff import Actor
 
@@ -25,6 +26,15 @@ class Origin:
 
 def labels_of(memories: Iterable[str]) -> frozenset[str]:
     return frozenset(Mark.objects.filter(memory__in=memories, kind=MarkKind.LABEL).values_list("name", flat=True))
+
+
+def holds_anything(memory: str) -> bool:
+    return Mark.objects.filter(memory=memory).exclude(name=labels.WATCHED).exists()
+
+
+def caller_of(session: Session) -> Caller:
+    """The session with the labels that it has now."""
+    return session.as_caller().knowing(labels_of([session.memory]))
 
 
 def origins(memory: str, until: datetime | None = None) -> list[Origin]:

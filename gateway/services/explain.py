@@ -114,7 +114,8 @@ def branches(
             why = _("The lookup's tool, %s, is unavailable.") % need.tool.name
             yield Branch(assumed, Verdict.REFUSED, why, code="unavailable")
             return
-        for passes in given.passes(need):
+        # A lookup that would carry the parameters outward is put off until a person has released the call.
+        for passes in [True] if need.exposes else given.passes(need):
             yield from branches(policy, request, now, given, (*assumed, (need, passes)))
     except Refusal as refusal:
         why, tried = str(refusal), []
@@ -144,12 +145,15 @@ def _at_admission(call: Authorized, spent: Decimal) -> tuple[Verdict, str]:
             call.tool.key_fields
         )
     if allowed.waits:
-        return Verdict.HELD, allowed.hold or _("The user must confirm it.")
+        reasons = [allowed.exposure, allowed.hold or _("The user must confirm it.")]
+        return Verdict.HELD, " ".join(dict.fromkeys(filter(None, reasons)))
     budgets = [(each.spends, each.rules.budget.max) for each in allowed.budgets if each.rules.budget]
     if budgets and all(spends > most for spends, most in budgets):
         return Verdict.HELD, _("It alone is more than the whole budget.")
     if budgets and all(spends > most - spent for spends, most in budgets):
         return Verdict.HELD, _("It is more than is left of the budget.")
+    if allowed.would_hold:
+        return Verdict.ALLOWED, _("A grant matches, but a watched label would hold it. %s") % _(allowed.would_hold)
     if allowed.exempt:
         return Verdict.ALLOWED, _("Its risk is high, but the role %s is exempt from approval.") % allowed.exempt
     return Verdict.ALLOWED, _("A grant matches.")

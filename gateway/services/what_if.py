@@ -203,6 +203,7 @@ class _Replay:
     ) -> Verdict | Unknown:
         if caller is None:
             return Unknown.SESSION
+        caller = caller.knowing(frozenset(event.details.get("labels", ())))
         request = simulated(caller, event.tool, params, final=masked)
         tool = find_tool(policy, request, self.now)
         if masked and tool and self._needs_originals(policy, event, caller, tool, params):

@@ -11,13 +11,15 @@ from django.utils.translation import gettext as _
 from approvals.models import Approval
 from audit.models import Event
 from gateway.api.mcp import clients
-from gateway.holds import confirmations
+from gateway.holds import confirmations, held_calls
 from gateway.holds.held_calls import HeldCall
-from gateway.models import STATUSES
+from gateway.models import STATUSES, Call
+from permissions import memory
 from permissions.access import ACCESS, MAX_REASON
 from reach_project.login.identities import identity_of, sessions_of
 from reach_project.me import linking
 from reach_project.signin import access, connections
+from reach_project.signin.models import Client
 
 RECENT_CALLS = 20
 RECENT_SESSIONS = 50
@@ -41,7 +43,26 @@ def waiting(person: User) -> Section | None:
     approvals = list(confirmations.waiting_for(identity_of(person).key).select_related("agent").order_by("created_at"))
     if not approvals:
         return None
-    return Section("waiting", _("Waiting for your confirmation"), list(HeldCall().values(approvals)))
+    calls = Call.objects.defer("request").in_bulk([approval.pk for approval in approvals])
+    rows = [
+        (approval, shown, held_calls.origins(calls[approval.pk])) for approval, shown in HeldCall().values(approvals)
+    ]
+    return Section("waiting", _("Waiting for your confirmation"), rows)
+
+
+def labels(person: User) -> Section | None:
+    """For each agent and client, connected or not: labels outlast a sign-in."""
+    signed_in = sessions_of(person).filter(chain=[]).exclude(client="").select_related("agent")
+    sessions = list(signed_in.order_by("agent_id", "client", "-created_at").distinct("agent_id", "client"))
+    names = dict(Client.objects.filter(key__in=[each.client for each in sessions]).values_list("key", "name"))
+    rows = [
+        (session, names.get(session.client, session.client), memory.origins(session.memory))
+        for session in sessions
+        if memory.holds_anything(session.memory)
+    ]
+    if not rows:
+        return None
+    return Section("labels", _("What your agents have read"), rows)
 
 
 def connect(person: User) -> Section:
@@ -90,4 +111,4 @@ def ask(person: User) -> Section | None:
     return Section("ask", _("Ask for a tool"), {"agents": agents, "asked": rows, "max_reason": MAX_REASON})
 
 
-SECTIONS: list[Callable[[User], Section | None]] = [waiting, connect, connected, linked, calls, ask]
+SECTIONS: list[Callable[[User], Section | None]] = [waiting, labels, connect, connected, linked, calls, ask]

@@ -7,6 +7,7 @@ urlpatterns = [
     path("calls/<uuid:call_id>/confirm/", views.decide, {"decision": "confirm"}, name="me_confirm"),
     path("calls/<uuid:call_id>/decline/", views.decide, {"decision": "decline"}, name="me_decline"),
     path("clients/<uuid:session_id>/disconnect/", views.disconnect, name="me_disconnect"),
+    path("clients/<uuid:session_id>/clear/", views.clear_labels, name="me_clear_labels"),
     path("password/", views.password, name="me_password"),
     path("requests/", views.ask, name="me_ask"),
     path("accounts/<slug:connector>/", linking.link, name="me_link"),

@@ -10,8 +10,9 @@ from django.utils.translation import gettext as _
 
 from gateway.holds import confirmations
 from permissions import access as requests
+from permissions import memory
 from reach_project.login import pages
-from reach_project.login.identities import identity_of
+from reach_project.login.identities import identity_of, sessions_of
 from reach_project.me.base import home, page, person, view
 from reach_project.me.sections import SECTIONS
 from reach_project.signin import access, connections
@@ -31,12 +32,24 @@ def _index(request: HttpRequest, status: int = 200) -> HttpResponse:
 @view("POST")
 def decide(request: HttpRequest, call_id: UUID, decision: str) -> HttpResponse:
     me = person(request)
-    if not confirmations.decide_own(call_id, identity_of(me).key, decision, by=me):
+    clear = decision == "confirm" and "clear_labels" in request.POST
+    if not confirmations.decide_own(call_id, identity_of(me).key, decision, clear_labels=clear, by=me):
         messages.error(request, _("That call no longer waits for you."))
     elif decision == "confirm":
         messages.success(request, _("Confirmed."))
     else:
         messages.success(request, _("Declined. The call will not run."))
+    return home()
+
+
+@view("POST")
+def clear_labels(request: HttpRequest, session_id: UUID) -> HttpResponse:
+    me = person(request)
+    session = sessions_of(me).filter(pk=session_id, chain=[]).exclude(client="").first()
+    if session and memory.clear(session, by=me):
+        messages.success(request, _("Cleared. That agent starts afresh in this client."))
+    else:
+        messages.info(request, _("There was nothing to clear."))
     return home()
 
 

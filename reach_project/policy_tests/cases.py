@@ -32,6 +32,9 @@ class Call(Strict):
         default=None,
         description="The user has signed in from their own client. The default where the agent has no other users.",
     )
+    labels: list[Literal["untrusted", "private"]] = Field(
+        default=[], description="The labels of what the session has been given so far."
+    )
 
     def caller(self, agent: Agent) -> Caller:
         user, tenant, claims, settings = self.user or "", self.tenant or "", self.claims, agent.settings
@@ -55,6 +58,7 @@ class Call(Strict):
             scope=None if self.scope is None else tuple(self.scope),
             claims=claims,
             client="any" if signed_in else "",
+            labels=frozenset(self.labels),
         )
 
 

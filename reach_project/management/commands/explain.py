@@ -8,7 +8,7 @@ from django.utils import timezone
 from audit import exactjson
 from gateway.discovery.names import tool_name
 from gateway.services.explain import explain
-from permissions import snapshot
+from permissions import memory, snapshot
 from permissions.live import Caller
 from permissions.models import Session
 from reach_project.configuration.offline import OfflineHome
@@ -36,6 +36,7 @@ class Command(OperatorCommand):
         parser.add_argument("--scope", type=str.split, help="names or patterns, with spaces between")
         parser.add_argument("--claims", metavar="JSON", help="with them, the user counts as verified")
         parser.add_argument("--sign-in", action="store_true", help="the user has signed in from their own client")
+        parser.add_argument("--labels", nargs="+", metavar="LABEL", help="what it has been given: untrusted, private")
         source = parser.add_mutually_exclusive_group()
         source.add_argument("--session", metavar="ID", help="a real session, in place of describing one")
         source.add_argument("--config", type=Path, metavar="PATH", help="ask this file or folder, not the database")
@@ -75,7 +76,7 @@ class Command(OperatorCommand):
             raise BadConfig(f"{call.agent} has no such session.") from None
         if session.ended_at or session.expires_at <= timezone.now():
             self.warn(["This session is over, so its token fails. The verdict is for one like it."])
-        return session.as_caller()
+        return memory.caller_of(session)
 
 
 def _json(option: str, text: str) -> Any:
