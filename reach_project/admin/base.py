@@ -175,7 +175,7 @@ class BaseAdmin(ModelAdmin):
         if not self.has_view_permission(request):
             raise PermissionDenied
         serve = partial(self._serve, name, rule, request, object_id)
-        if rule.restores:
+        if rule.restores and rule.locks:
             with transaction.atomic():
                 lock_policy()
                 return serve()
