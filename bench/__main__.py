@@ -8,6 +8,7 @@ for name in sys.argv[1:] or [
     "calls",
     "mcp",
     "dispatch",
+    "neighbour",
     "scale",
     "sql",
     "files",

@@ -8,6 +8,7 @@ import asyncio
 import itertools
 import json
 import resource
+import sys
 import threading
 import time
 from collections import Counter
@@ -213,7 +214,10 @@ def main():
         parser.error(f"there is no row {min(strange)}")
     with Rig() as rig:
         rows = Rows(rig.start(), options)
-        measured = [rows.measure(name) for name in options.rows or names]
+        measured = []
+        for name in options.rows or names:
+            measured.append(rows.measure(name))
+            print(*measured[-1][0], sep=" | ", file=sys.stderr)
     header = ["One agent does", "Its answers", "Neighbour's errors", "Its P95, ms", "Its slowest, ms", "`unknown`"]
     table([*header, "Web's peak, MB", "Log, MB", "Seconds"], *(row for row, _ in measured))
     if missed := [row[0] for row, kept in measured if not kept]:

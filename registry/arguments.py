@@ -80,7 +80,7 @@ class Reader:
         return "null" not in self._place(top.fields[name]).kinds
 
     def _value(self, value: Any, schemas: list[Any], path: Path, reading: Reading) -> Any:
-        if not schemas or not isinstance(value, str | dict | list):
+        if not schemas or not _may_nest(value):
             return value
         place = self._place(schemas)
         if isinstance(value, str) and "string" not in place.kinds:
@@ -95,7 +95,10 @@ class Reader:
         if isinstance(value, dict):
             return self._object(value, place, path, reading)
         if isinstance(value, list):
-            return [self._value(item, list(_items(place, at)), (*path, at), reading) for at, item in enumerate(value)]
+            value = list(value)
+            for at, item in enumerate(value):
+                if _may_nest(item):
+                    value[at] = self._value(item, list(_items(place, at)), (*path, at), reading)
         return value
 
     def _object(self, given: JSON, place: _Place, path: Path, reading: Reading) -> JSON:
@@ -140,6 +143,13 @@ class Reader:
         for keyword in schema.keys() & {"anyOf", "oneOf"}:
             kinds &= {kind for branch in schema[keyword] for kind in self._kinds(branch, within)}
         return kinds
+
+
+def _may_nest(value: Any) -> bool:
+    """Whether it is an object or an array, or could be one as JSON text."""
+    if isinstance(value, str):
+        return "{" in value or "[" in value
+    return isinstance(value, dict | list)
 
 
 def _items(place: _Place, at: int) -> Iterator[Any]:

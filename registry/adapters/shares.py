@@ -123,8 +123,10 @@ class Claim:
                 shares.waiting -= owner
 
     async def compute(self, work: Callable[..., T], *args: Any) -> T:
+        # Threads share the GIL, so a second one would gain an agent nothing. Only its people get one each.
+        accounts: list[Account] = [(self.agent, self.person), (self.agent,), ()]
         with _clock_stopped():
-            async with self._shares.threads.take(self.accounts):
+            async with self._shares.threads.take(accounts):
                 return await asyncio.to_thread(work, *args)
 
     def _has_room(self, size: int) -> bool:

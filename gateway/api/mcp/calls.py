@@ -10,6 +10,7 @@ from gateway.discovery.tool_listing import ToolListing
 from gateway.domain import answers, requests
 from gateway.domain.answers import Refusal
 from gateway.domain.requests import CallRequest
+from registry.adapters import shares
 from registry.adapters.base import JSON
 
 PREFIX = "agent-reach/"
@@ -31,7 +32,8 @@ async def run(request: GatewayRequest, params: JSON, *, can_ask: bool) -> JSON:
     body = arguments if name == CALL["name"] else {"tool": name, "params": arguments}
     call: CallRequest | Refusal
     try:
-        call = requests.read(body | _options(meta))  # The application writes `_meta`, so it overrides the model.
+        # The application writes `_meta`, so it overrides the model.
+        call = await shares.compute(request.large, requests.read, body | _options(meta))
     except Refusal as refusal:
         call = refusal
     if can_ask and params.get("inputResponses") and isinstance(call, CallRequest):

@@ -19,7 +19,8 @@ from registry.adapters import shares
 class CallListView(LeanAPIView):
     async def post(self, request: GatewayRequest) -> HttpResponse:
         try:
-            call = requests.read(await self.parse(request), request.headers.get("idempotency-key"))
+            body, key = await self.parse(request), request.headers.get("idempotency-key")
+            call = await shares.compute(request.large, requests.read, body, key)
         except Refusal as refusal:
             answer = await submit(request, refusal)
         else:

@@ -10,7 +10,7 @@ from typing import Any
 from mcp.shared.inbound import mcp_param_headers
 
 from audit import exactjson
-from registry.adapters import fetching
+from registry.adapters import fetching, shares
 from registry.adapters.base import (
     JSON,
     Adapter,
@@ -34,7 +34,6 @@ from registry.labels import Label
 
 MOST_PAGES = 500
 MOST_TOOLS = 5000
-LARGE_RESULT = 32_000  # Bytes. Reading more would hold up other calls.
 
 
 class McpAdapter(Adapter[McpConfig]):
@@ -87,7 +86,7 @@ class McpAdapter(Adapter[McpConfig]):
             result = resources.as_tool_result(result)
         failed = bool(result.get("isError"))  # A connector's `refusals` read the fields of an error.
         read = partial(content.read, result, self.limits.nesting, as_fields=invocation.reads_fields or failed)
-        found = await asyncio.to_thread(read) if len(exactjson.dumps(result)) > LARGE_RESULT else read()
+        found = await shares.compute(shares.holds_large(), read)
         if failed:
             # SDKs report an exception that nothing caught just as they report a tool's own refusal.
             raise Ambiguous("The tool reported an error.", content.as_error(found))
