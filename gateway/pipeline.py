@@ -2,6 +2,7 @@
 
 authorize   Finds the tool and asks the decision. Pure; a grant's lookups are calls of their own.
             Where the connector has personal accounts, the user's own is chosen next.
+            A request that contains a credential which its session was given is held.
 admit       One commit: policy and labels are current, the session live, the key claimed, limits counted, the event
             stored.
 execute     Sends it through the connector's adapter, and commits how it ended.
@@ -12,7 +13,7 @@ from functools import partial
 
 from msgspec import structs
 
-from gateway.calls import accounts, attempts, lookups, queries, refusals
+from gateway.calls import accounts, attempts, lookups, queries, refusals, screening
 from gateway.calls.admission import Admission, admit
 from gateway.calls.authorization import authorize, find_tool
 from gateway.calls.execution import execute
@@ -48,7 +49,7 @@ async def submit(gateway: Gateway, request: Request) -> Answer:
 
 async def _authorize_and_admit(gateway: Gateway, request: Request, slot: Slot, policy: Policy) -> Admission:
     """Sends nothing but lookups and previews, so it can run again when the ledger finds the policy stale."""
-    request, call = _with_labels(gateway, request), None
+    request, call = await screening.screen(gateway, policy, _with_labels(gateway, request)), None
     try:
         try:
             call = await compute(request.large, authorize, policy, request)

@@ -36,7 +36,7 @@ _POSITIONS = ("after", "before", "offset", "start", "from", "since")
 _OPENS_AN_ACCOUNT = re.compile(r"access|refresh|auth|api|bearer|secret|private|personal|pass|^id")
 
 
-def given(value: Any, connector: str, following: JSON | None = None) -> set[str]:
+def given(value: Any, connector: str, following: JSON | None = None) -> frozenset[str]:
     """The digests to remember of what a connector answered. `following` is the call that gives its next page."""
     found: set[str] = set()
     count = 0
@@ -44,17 +44,17 @@ def given(value: Any, connector: str, following: JSON | None = None) -> set[str]
         tails = set(_tails(credential))
         count += bool(tails)
         if count > MOST:
-            return found | {TOO_MANY}
+            return frozenset([*found, TOO_MANY])
         found.update(map(_digest, tails))
         for way in _ways_back(credential):
             found.update(_digest(tail, connector, way) for tail in tails)
     for name, text in _texts(following if found else None):
         for tail in _carried(text, found):
             found.add(_digest(tail, connector, _plain(name)))
-    return found
+    return frozenset(found)
 
 
-def carries(known: Collection[str], connector: str, params: Any) -> bool:
+def carries(known: frozenset[str], connector: str, params: Any) -> bool:
     """Whether the parameters hold a credential with one of the `known` digests, other than as its way back."""
     lengths = _lengths(known)
     for name, text in _texts(params):
@@ -192,5 +192,6 @@ def _digest(tail: bytes, *way_back: str) -> str:
     return f"{len(tail)}:{digest[:32]}"
 
 
-def _lengths(known: Iterable[str]) -> set[int]:
+@lru_cache(maxsize=256)
+def _lengths(known: frozenset[str]) -> set[int]:
     return {int(digest.partition(":")[0]) for digest in known if digest != TOO_MANY}

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from enum import StrEnum
+from functools import lru_cache
 
 from django.utils.translation import gettext_noop
 
@@ -12,6 +13,8 @@ UNTRUSTED = "untrusted"
 PRIVATE = "private"
 SESSION_LABELS = (PRIVATE, UNTRUSTED)  # What `session.labels` can hold.
 WATCHED = "watched:untrusted"  # It would be `untrusted`, if staff switched that label on.
+# The ledger lists this among a session's labels, with a suffix that changes whenever its credentials do.
+CREDENTIALS = "credentials:"
 
 WHY_OUTBOUND = gettext_noop(
     "The agent has read text that outsiders can write, and private data, and this call can reach outsiders."
@@ -19,12 +22,22 @@ WHY_OUTBOUND = gettext_noop(
 WHY_PUBLISHES = gettext_noop(
     "The agent has read text that outsiders can write, and this call can show stored data to outsiders."
 )
+WHY_CREDENTIAL = gettext_noop(
+    "This call contains a password, key or token that the agent was given by an earlier call."
+)
 WHY_NOT_EXEMPT = gettext_noop("The agent has read text that outsiders can write, so its exemption does not apply.")
 
 
 class MarkKind(StrEnum):
     LABEL = "label"
     CREDENTIAL = "credential"
+
+
+@lru_cache(maxsize=1024)
+def split(listed: frozenset[str]) -> tuple[frozenset[str], str]:
+    """What the ledger lists for a session: its labels, and the revision of its credentials if it has any."""
+    revision = next((name for name in listed if name.startswith(CREDENTIALS)), "")
+    return listed - {revision}, revision
 
 
 def private_from(tool: LiveTool) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from permissions import checker, twins
 from permissions.identity import Identity
-from permissions.labels import in_conditions
+from permissions.labels import in_conditions, split
 from permissions.rules import Rules
 from registry.adapters.base import JSON
 from registry.catalogue import Catalogue, LiveTool
@@ -36,6 +36,7 @@ class Caller:
     identity: Identity | None = None  # None where the user is only asserted, and for a long token.
     client: str = ""  # The client that its user signed in with. It is the same each time that they do.
     labels: frozenset[str] = frozenset()  # Of what it has been given, as `permissions.labels` names them.
+    sends_credential: bool = False  # The request being decided contains a credential that it was given.
 
     @property
     def person(self) -> str:
@@ -60,6 +61,7 @@ class Caller:
 
     def knowing(self, labels: frozenset[str]) -> "Caller":
         """The same session, with these labels too."""
+        labels, _revision = split(labels)
         if labels <= self.labels:
             return self
         if labels not in self._with_labels:

@@ -37,6 +37,10 @@ def caller_of(session: Session) -> Caller:
     return session.as_caller().knowing(labels_of([session.memory]))
 
 
+def credentials_of(memory: str) -> frozenset[str]:
+    return frozenset(Mark.objects.filter(memory=memory, kind=MarkKind.CREDENTIAL).values_list("name", flat=True))
+
+
 def origins(memory: str, until: datetime | None = None) -> list[Origin]:
     """Oldest first."""
     marks = Mark.objects.filter(memory=memory, kind=MarkKind.LABEL).exclude(name=labels.WATCHED)

@@ -142,7 +142,7 @@ def decide(
         signed = [each for each in matches if each.grant.exemption and each.grant.exemption.covers(caller, tool, now)]
         if free := [match for match in signed if not match.held]:
             allowed = replace(allowed, hold="", exempting=free)
-    if fooled or labels.WATCHED in caller.labels:
+    if fooled or caller.sends_credential or labels.WATCHED in caller.labels:
         return _under_labels(policy, caller, allowed)
     return allowed
 
@@ -163,6 +163,8 @@ def _under_labels(policy: Policy, caller: Caller, allowed: Allowed) -> Allowed:
 
 def _exposure(policy: Policy, caller: Caller, allowed: Allowed, *, watching: bool) -> str:
     tool, matches = allowed.tool, allowed.matches
+    if caller.sends_credential:
+        return labels.WHY_CREDENTIAL
     for match in matches:
         if why := _lookup_exposure(policy, caller, tool, match, watching=watching):
             return why
@@ -176,6 +178,8 @@ def _lookup_exposure(policy: Policy, caller: Caller, tool: LiveTool, match: Matc
     requirement = match.rules.require
     if requirement is None or not any(key == "require" for key, _path in match.rules.sources):
         return ""
+    if caller.sends_credential:
+        return labels.WHY_CREDENTIAL
     lookup = policy.catalogue.tools[requirement.tool]
     why = labels.why_held(caller.labels, lookup, watching=watching)
     if not why and lookup.connector.id == tool.connector.id and not match.grant.is_internal(tool):

@@ -334,6 +334,14 @@ def _agreed_labels(tool: Tool, wanted: Needs, bounds: Sequence[Needs], *, is_new
     return wanted.labels if agreed == asked else agreed
 
 
+def _fetches(tool: Tool) -> bool:
+    """Whether it is outbound even as a read. A connector's labels speak of where its writes go, so they keep that."""
+    assert tool.version is not None
+    spec, adapter = exactjson.loads(tool.version.spec), tool.connector.adapter_class
+    as_read = adapter.own_labels(spec["operation"], spec["input_schema"], writes=False)
+    return labels.Label.OUTBOUND in set(as_read).difference(adapter.own_labels({}, {}, writes=False))
+
+
 def declared_refusals(connector: Connector) -> list[DeclaredRefusal]:
     """Its `refusals`, and its adapter's `refusal_codes`. Raises `BadConfig` for a code that would match a crash."""
     place = f"connectors.{connector.name}.refusal_codes"
@@ -406,12 +414,15 @@ def _set_requirements(
     systems = {pk: _systems(connector) for pk, connector in connectors.items()}
     approving = {pk for pk, connector in connectors.items() if connector.settings.approve_writes}
     labelled = {pk: connector.settings.labels for pk, connector in connectors.items()}
+    prefetch_related_objects([tool for tool in tools if labelled[tool.connector_id]], "version")
     refusals = {pk: declared_refusals(connector) for pk, connector in connectors.items()}
     for tool in tools:
         old, settings, pk = of(tool), tool.settings, tool.connector_id
         declared = [each.model_dump() for each in refusals[pk] if each.tool in ("", tool.short_name)]
         risk = settings.risk_over(tool.imported_risk)
         given = labels.of_tool(settings.labels, labelled[pk], writes=risk != Risk.READ)
+        if given is not None and settings.labels is None and labelled[pk] and _fetches(tool):
+            given = sorted({*given, labels.Label.OUTBOUND.value})
         wanted = Needs(risk, settings.quorum, bool(settings.confirm), pk in approving, declared, given)
         addresses = [[host, _address(host, base, tool.operation)] for host, base in systems[pk]]
         basis = Basis(addresses, Risk(tool.imported_risk))

@@ -29,6 +29,7 @@ _REASONS = (
         "The agent has read text that outsiders can write, and private data, and this call can reach outsiders."
     ),
     gettext_noop("The agent has read text that outsiders can write, and this call can show stored data to outsiders."),
+    gettext_noop("This call contains a password, key or token that the agent was given by an earlier call."),
 )
 _CONDITION = re.compile(r"The role (?P<role>\S+) needs approval when (?P<condition>.*)\.", re.DOTALL)
 _BUDGET = re.compile(r"It would pass the budget of the role (\S+)\.")

@@ -8,6 +8,7 @@ from gateway.discovery.tool_listing import LIST_THEM, ToolListing, successor
 from gateway.domain.answers import Refusal
 from gateway.domain.calls import Authorized, Request, Simulation
 from gateway.domain.states import Kind
+from permissions import credentials
 from permissions import policy as decision
 from permissions.live import Policy
 from permissions.verdicts import Allowed, Denied, Why
@@ -15,6 +16,14 @@ from registry.adapters.base import JSON
 from registry.catalogue import LiveTool
 
 MAX_DEPTH = 5
+
+
+class CarriesSecret(Refusal):
+    """Its event keeps nothing that the agent wrote."""
+
+    def __init__(self, connector: str) -> None:
+        message = "The call contains one of the gateway's own secrets, which no agent may send. Tell the user."
+        super().__init__("not_granted", message, why=f"it contains a secret of the connector {connector}: replace it")
 
 
 def find_tool(policy: Policy, request: Request, now: datetime | None = None) -> LiveTool | None:
@@ -37,6 +46,8 @@ def authorize(
         raise request.malformed
     now = now or datetime.now(UTC)
     caller, params = request.caller, request.body.params or {}
+    if owner := credentials.owner_of_secret(policy.catalogue, [params, request.body.context]):
+        raise CarriesSecret(owner)
     tool = find_tool(policy, request, now)
     if tool:
         _check_before_deciding(policy, request, tool, now)

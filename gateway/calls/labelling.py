@@ -1,4 +1,4 @@
-"""Which labels a session gets with what it is given. Pure."""
+"""Which labels and credentials a session gets with what it is given. Pure."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -6,12 +6,13 @@ from decimal import Decimal
 from typing import Any
 
 from gateway.domain.answers import Mark, Outcome
-from permissions import labels
+from permissions import credentials, labels
 from permissions.labels import MarkKind
 from registry.adapters.base import JSON
 from registry.catalogue import LiveTool
 from registry.labels import Label
 
+_CREDENTIAL = "credential:"  # Before a digest, which travels among an outcome's labels.
 _OUR_OWN_ERRORS = ("timeout", "account_required")  # Any other error's message may quote the system.
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[+-]\d\d:?\d\d)?)?", re.ASCII)
 _NUMBER = re.compile(r"-?\d{1,40}(\.\d{1,40})?", re.ASCII)  # As decimals, ids and headers spell one.
@@ -65,10 +66,21 @@ def _is_plain(value: Any, declared: Collection[str]) -> bool:
     return value is None or isinstance(value, int | float | Decimal)
 
 
+def credentials_in(seen: Outcome, tool: LiveTool) -> list[str]:
+    said = [seen.result, seen.content, seen.error, dict(seen.headers)]
+    return [_CREDENTIAL + digest for digest in credentials.given(said, tool.connector.name, seen.next)]
+
+
 def from_peer(known: Iterable[str], tool: LiveTool) -> list[str]:
     """The labels of a reply from an agent whose own session has these."""
     return sorted({labels.private_from(tool) if labels.is_private(label) else label for label in known})
 
 
 def marks(found: Iterable[str], tool: str, call_id: str) -> list[Mark]:
-    return [Mark(MarkKind.LABEL, label, tool, call_id) for label in found]
+    return [_mark(name, tool, call_id) for name in found]
+
+
+def _mark(name: str, tool: str, call_id: str) -> Mark:
+    if name.startswith(_CREDENTIAL):
+        return Mark(MarkKind.CREDENTIAL, name.removeprefix(_CREDENTIAL), tool, call_id)
+    return Mark(MarkKind.LABEL, name, tool, call_id)

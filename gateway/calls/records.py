@@ -2,12 +2,15 @@
 
 from typing import Any
 
+from msgspec import structs
+
 from audit import events
 from audit.ids import Finder
 from audit.masking import DEFAULT
-from gateway.calls.authorization import find_tool, given_params
+from gateway.calls.authorization import CarriesSecret, find_tool, given_params
 from gateway.domain.answers import Refusal
 from gateway.domain.calls import Authorized, Lookup, Request, Resubmission, Step
+from gateway.domain.requests import CallRequest
 from gateway.domain.states import Status
 from permissions.labels import UNTRUSTED
 from permissions.live import Policy
@@ -41,6 +44,8 @@ def describe(call: Authorized) -> JSON:
 
 
 def refusal_event(policy: Policy, request: Request, refusal: Refusal) -> events.Row:
+    if isinstance(refusal, CarriesSecret):
+        request = structs.replace(request, body=CallRequest(request.body.tool))
     error, tool = refusal.error, find_tool(policy, request)
     params = given_params(request, tool)
     row = event(
@@ -91,5 +96,7 @@ def _describe(
     else:
         fields["tool"] = DEFAULT.text(body.tool)
         masker, finder = policy.catalogue.masker, Finder(body.tool)
+    if caller.sends_credential:  # Out of its context, or encoded, it may look like any other text.
+        masker = policy.catalogue.masker
     fields["described"] = events.describe(masker, params, body.reason or "", body.context, finder, refused=refused)
     return fields

@@ -31,6 +31,9 @@ def release(
     if allowed is None:
         return _without_upstream(outcome)
     seen = _filtered(outcome, allowed, viewer)
+    # Before it is narrowed, which could leave out the name that tells a credential from other text.
+    if credentials := labelling.credentials_in(seen, allowed.tool):
+        seen = replace(seen, labels=[*seen.labels, *credentials])
     if selection and (seen.result is not None or selection.part != "result"):
         return _selected(labelled(seen, allowed.tool, allowed.params), selection, budget)
     if fields:

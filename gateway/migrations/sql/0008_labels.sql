@@ -60,7 +60,11 @@ BEGIN
                (SELECT jsonb_object_agg(memory, names)
                 FROM (SELECT memory, string_agg(name, ' ' ORDER BY name COLLATE "C") AS names
                       FROM (SELECT DISTINCT memory, name FROM permissions_mark
-                            WHERE memory = ANY (memories) AND kind = 'label') marks
+                            WHERE memory = ANY (memories) AND kind = 'label'
+                            UNION ALL
+                            -- Ids can commit out of order, which the count tells, and are never used again.
+                            SELECT memory, concat('credentials:', count(*), '.', max(id)) FROM permissions_mark
+                            WHERE memory = ANY (memories) AND kind = 'credential' GROUP BY memory) marks
                       GROUP BY memory) remembered)
         INTO epoch, live, troubled, roomy, labels;
     END IF;
