@@ -22,7 +22,7 @@ from gateway.holds import held_calls
 from gateway.ledger.batching import Unavailable
 from gateway.ledger.stored import Stored, outcome_of
 from gateway.ledger.verdicts import SessionEnded
-from gateway.models import Call
+from gateway.models import OWNER, Call
 from gateway.runtime import polls
 from gateway.runtime.process import Gateway
 from permissions import policy as decision
@@ -231,8 +231,8 @@ async def search(
         if key:
             keys = [digests.scoped(caller, tool, "key", key) for tool in tools]
             calls = calls.filter(keys__digest__in=keys)
-        elif not caller.user:  # Nothing else tells one person's conversation from another's.
-            calls = calls.filter(session_id=caller.id)
+        else:  # With no user, only the session tells one person's conversation from another's.
+            calls = calls.alias(owner=OWNER).filter(owner=caller.user or caller.id)
         return await _page(gateway, look, calls, tools, before)
 
     found, last = await _give(gateway, caller, read)

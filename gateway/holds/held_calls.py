@@ -10,7 +10,7 @@ from typing import Any
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils.translation import gettext as _
 
 from approvals import eligibility, services
@@ -24,7 +24,7 @@ from gateway.domain.states import Kind, Status
 from gateway.holds import redaction
 from gateway.ledger import transitions
 from gateway.ledger.stored import Redacted, Stored, outcome_of
-from gateway.models import Call
+from gateway.models import OWNER, Call
 from gateway.runtime import wakeup
 from gateway.runtime.process import Gateway
 from permissions import memory, sessions
@@ -39,7 +39,8 @@ ENDINGS = {
     State.EXPIRED: (Status.EXPIRED, "Nobody decided on this call in time."),
     State.WITHDRAWN: (Status.CANCELLED, "The call was cancelled before it started."),
 }
-EARLIER = 10
+EARLIER, MOST_COUNTED = 10, 1000
+CLOCK_SKEW = timedelta(minutes=5)
 CONFIRMATION = "confirmation"
 
 
@@ -162,14 +163,15 @@ class HeldCall(Subject):
         call = Call.objects.filter(pk=approval.subject_id).first()
         if call is None:
             return {}
-        earlier = Call.objects.filter(agent_id=call.agent_id, session_id=call.session_id, id__lt=call.id)
+        earlier = _earlier(call)
         context = {
             "call": call,
             "footer": "admin/approvals/earlier.html",
             "recorded": transitions.event_fields(call),
             "earlier": earlier.order_by("-id").only("tool", "status", "created_at")[:EARLIER],
             "origins": origins(call),
-            "earlier_count": earlier.count(),
+            "earlier_count": earlier.order_by("-id")[:MOST_COUNTED].count(),
+            "most_counted": MOST_COUNTED,
             "busy": call.status in (Status.QUEUED, Status.RUNNING),
         }
         if approval.state == State.APPROVED:
@@ -195,3 +197,11 @@ class HeldCall(Subject):
     def close(self, approval: Approval, by: Actor, comment: str) -> None:
         waiting = Call.objects.filter(pk=approval.subject_id, status=Status.PENDING_APPROVAL)
         transitions.end(waiting, ending(State(approval.state), comment), by=by)
+
+
+def _earlier(call: Call) -> QuerySet[Call]:
+    """The earlier calls of its session. The index is by user, so the search goes back only to the session's start."""
+    calls = Call.objects.alias(owner=OWNER).filter(agent_id=call.agent_id, owner=call.user or str(call.session_id))
+    if session := Session.objects.filter(pk=call.session_id).only("created_at").first():
+        calls = calls.filter(id__gte=transitions.lowest_id(session.created_at - CLOCK_SKEW))
+    return calls.filter(session_id=call.session_id, id__lt=call.id)

@@ -1,7 +1,7 @@
 """The ledger away from the call path. Each function locks, checks, changes and records in one transaction."""
 
 from collections.abc import Collection, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
@@ -199,12 +199,16 @@ def end_overdue() -> None:
     end(Call.objects.filter(status=Status.QUEUED, start_by__lte=Now()), expired, by="system")
 
 
+def lowest_id(moment: datetime) -> UUID:
+    """No call made at or after this moment has a lower id."""
+    return UUID(int=int(moment.timestamp() * 1000) << 80)
+
+
 def purge(batch: int = 5000) -> None:
     """Forget calls a week after they end, with their keys. Their events stay, and so does what waits for a person."""
     Meter.objects.filter(ends_at__lt=Now() - timedelta(minutes=5)).delete()
     cut_off = timezone.now() - KEEP
-    newest = UUID(int=int(cut_off.timestamp() * 1000) << 80)
-    old = Call.objects.filter(id__lt=newest, finished_at__lt=cut_off, dead=False).exclude(status__in=OPEN)
+    old = Call.objects.filter(id__lt=lowest_id(cut_off), finished_at__lt=cut_off, dead=False).exclude(status__in=OPEN)
     # A workflow that may yet go on needs its steps, or it would repeat them.
     unfinished = Call.objects.filter(Q(status=Status.RUNNING) | Q(dead=True), kind=Kind.WORKFLOW)
     old = old.exclude(session_id__in=unfinished.values("session_id"))
