@@ -17,6 +17,7 @@ from django.utils import timezone
 from psycopg import sql
 
 from audit import chain, crypto, events
+from audit.progress import ProgressLine
 from reach_project.conf import keys
 from reach_project.ops import backup_format, keyring
 from reach_project.ops.backup_format import Refused
@@ -68,7 +69,7 @@ def require_keys() -> None:
         raise Refused(f"Keys are missing: {', '.join(lacking)}. Set those of the gateway that the data belongs to.")
 
 
-def write(file: IO[bytes]) -> Manifest:
+def write(file: IO[bytes], progress: ProgressLine | None = None) -> Manifest:
     """Raise `Refused` rather than write a backup that the gateway's own keys could not restore."""
     require_keys()
     loader = MigrationLoader(connection)
@@ -103,7 +104,7 @@ def write(file: IO[bytes]) -> Manifest:
             sealed=chain.head(),
         )
         with closing(_frames(manifest)) as parts:  # A COPY left open by a full disk would block the rollback.
-            backup_format.write(file, parts)
+            backup_format.write(file, progress.measured(parts) if progress else parts)
     return manifest
 
 

@@ -1,5 +1,4 @@
 import sys
-import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from datetime import timedelta
@@ -11,6 +10,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.utils import timezone
 
 from audit import chain, conf, export, inspection, proofs, retention, verifier, witness
+from audit.progress import ProgressLine
 from audit.search import Search
 
 FILTER_HELP = {
@@ -52,7 +52,6 @@ class Command(BaseCommand):
         return not (options["verb"] == "verify" and options["file"])
 
     def handle(self, *args: Any, **options: Any) -> None:
-        self._shown = time.monotonic()
         try:
             getattr(self, f"_{options['verb']}")(options)
         except BrokenPipeError:
@@ -65,11 +64,6 @@ class Command(BaseCommand):
     def _say(self, text: str) -> None:
         self.stderr.write(text, style_func=str)
 
-    def _progress(self, count: int) -> None:
-        if time.monotonic() - self._shown > 2:
-            self._shown = time.monotonic()
-            self._say(f"{count:,} events so far")
-
     def _export(self, options: dict[str, Any]) -> None:
         search = Search({name: options[name] for name in Search.base_fields})
         if not search.is_valid():
@@ -79,14 +73,16 @@ class Command(BaseCommand):
             raise CommandError(f"--{empty[0]} is empty.")
         run = export.salvage if options["unverified"] else export.export
         had_events = chain.head() > 0
-        result = run(search, options["format"], by="operator", progress=self._progress)
         # Bytes where the stream takes them, so that the locale cannot change what was signed.
         binary = getattr(self.stdout, "buffer", None)
-        for chunk in result.chunks:
-            if binary:
-                binary.write(chunk)
-            else:
-                self.stdout.write(chunk.decode(), ending="")
+        with ProgressLine("Checking the log", shown=not self.stdout.isatty()) as line:
+            result = run(search, options["format"], by="operator", progress=line.events)
+            line.begin("Exporting")
+            for chunk in result.chunks:
+                if binary:
+                    binary.write(chunk)
+                else:
+                    self.stdout.write(chunk.decode(), ending="")
         self.stdout.flush()
         self._say(f"Exported {result.count:,} {'call' if options['calls'] else 'event'}(s).")
         if result.gaps:
@@ -111,8 +107,10 @@ class Command(BaseCommand):
         days = options["days"] if options["days"] is not None else conf.RETENTION_DAYS or None
         if days is None:
             return self._say("Events stay: no period is set. Pass --days, or set REACH_AUDIT_RETENTION_DAYS.")
-        chain.seal()
-        if path := retention.archive(timezone.now() - timedelta(days=days), by="operator", progress=self._progress):
+        with ProgressLine("Archiving") as line:
+            chain.seal()
+            path = retention.archive(timezone.now() - timedelta(days=days), by="operator", progress=line.events)
+        if path:
             return self.stdout.write(str(path))
         return self._say(f"No event is older than {days} day(s).")
 
@@ -131,12 +129,12 @@ class Command(BaseCommand):
                 kept = kept or inspection.checkpoint_file()
             with suppress(chain.Damaged):  # The report says where.
                 chain.seal()
-        with witness.lines(kept) as outside, ExitStack() as stack:
+        with witness.lines(kept) as outside, ProgressLine("Verifying") as line, ExitStack() as stack:
             if options["file"]:
                 file = sys.stdin.buffer if options["file"] == "-" else stack.enter_context(open(options["file"], "rb"))
-                report = verifier.verify_export(file, keys, outside=outside, progress=self._progress)
+                report = verifier.verify_export(file, keys, outside=outside, progress=line.events)
             else:
-                report = inspection.verify_database(keys, outside=outside, progress=self._progress)
+                report = inspection.verify_database(keys, outside=outside, progress=line.events)
         if faults := report.faults:
             raise CommandError("\n".join(["Verification FAILED. " + faults[0], *faults[1:]]))
         self.stdout.write(" ".join(_verdict(report)))

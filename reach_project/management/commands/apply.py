@@ -4,6 +4,7 @@ from typing import Any
 
 from django.core.management import CommandError
 
+from audit.progress import ProgressLine
 from gateway.services.what_if import Report, replay
 from reach_project.configuration.applying import Outcome, apply
 from reach_project.configuration.reading import read_file
@@ -49,10 +50,11 @@ class Command(OperatorCommand):
             with wanted.naming_files():
                 outcomes.append(apply(wanted, dry_run=dry_run, **chosen))
 
-        if what_if:
-            report = replay(change)
-        else:
-            change()
+        with ProgressLine("Importing and comparing"):
+            if what_if:
+                report = replay(change)
+            else:
+                change()
         (outcome,) = outcomes
         for line in outcome.changes:
             self.stdout.write(line)

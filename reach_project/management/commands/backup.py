@@ -7,6 +7,7 @@ from typing import Any
 
 from django.core.management import CommandError
 
+from audit.progress import ProgressLine
 from reach_project.conf.home import replacing
 from reach_project.management.base import OperatorCommand
 from reach_project.ops import backup
@@ -30,10 +31,10 @@ class Command(OperatorCommand):
             raise CommandError("A backup is binary. Name a file, or redirect standard output.")
         if name != "-" and os.path.lexists(name):
             raise CommandError(f"{name} exists, and a backup replaces nothing. Name a new file.")
-        with database.opened(create=False):
+        with database.opened(create=False), ProgressLine("Backing up") as line:
             try:
                 with nullcontext(sys.stdout.buffer) if name == "-" else replacing(Path(name)) as file:
-                    manifest = backup.write(file)
+                    manifest = backup.write(file, line)
                     file.flush()
             except Refused as refusal:
                 raise CommandError(f"{refusal} No backup was made.") from None

@@ -3,6 +3,7 @@ from typing import Any
 
 from django.core.management import CommandError
 
+from audit.progress import ProgressLine
 from gateway.monitoring import drift
 from reach_project.configuration import differences
 from reach_project.management.base import OperatorCommand, named, read_secret
@@ -29,7 +30,8 @@ class Command(OperatorCommand):
         if options["verb"] == "check":
             self._check(connector)
         elif options["verb"] == "reimport":
-            report = drift.reimport(connector, accept_breaking=options["accept_breaking"], by="operator")
+            with ProgressLine(f"Importing {connector.name}"):
+                report = drift.reimport(connector, accept_breaking=options["accept_breaking"], by="operator")
             for line in (lines := differences.imported(report)):
                 self.stdout.write(line)
             self.warn(report.warnings)

@@ -6,6 +6,7 @@ from typing import Any
 from django.core.management import CommandError
 
 from audit import conf, witness
+from audit.progress import ProgressLine
 from reach_project.management.base import OperatorCommand
 from reach_project.ops import restore
 from reach_project.ops.backup_format import Refused
@@ -30,11 +31,13 @@ class Command(OperatorCommand):
                 manifest, parts = restore.begin(file)
                 when = f"{manifest.taken_at:%Y-%m-%d %H:%M:%S} UTC"
                 if options["check"]:
-                    size = sum(map(len, parts))
+                    with ProgressLine("Checking") as line:
+                        size = sum(map(len, line.measured(parts)))
                     self.say(f"The backup of {when} is whole ({size:,} bytes of rows), and these keys fit it.")
                     return
                 stack.enter_context(database.opened())
-                done = restore.load(manifest, parts)
+                with ProgressLine("Restoring") as line:
+                    done = restore.load(manifest, line.measured(parts))
             except Refused as refusal:
                 raise CommandError(f"{refusal} Nothing was restored.") from None
             self.say(f"Restored the gateway to {when}.")
