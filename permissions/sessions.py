@@ -228,6 +228,11 @@ def issue_long_token(
         raise BadConfig(str(refused)) from None
 
 
+def is_long_token(session: Session) -> bool:
+    """No other session that nobody signed in to lasts this long."""
+    return not session.client and session.expires_at > timezone.now() + LIFETIME + CLOCK_SKEW
+
+
 def purge() -> None:
     """Delete old sessions. A call needs its session for up to 30 days of approval and a week as a dead letter."""
     old = Session.objects.filter(expires_at__lt=timezone.now() - timedelta(days=40))

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
 from django.db.models import Count, Q
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
@@ -18,7 +19,16 @@ from gateway.services import kill_switches
 from permissions import accounts
 from permissions.insight.models import Access
 from permissions.models import Grant
-from reach_project.admin import changes, display, fields, named_people, submissions, systems, version_acceptance
+from reach_project.admin import (
+    changes,
+    display,
+    fields,
+    named_people,
+    submissions,
+    systems,
+    version_acceptance,
+    watched_labels,
+)
 from reach_project.admin.base import BaseAdmin, lists, person, posted, route
 from reach_project.admin.connector_forms import ConnectorForm, SecretsForm
 from reach_project.admin.display import RISK_TONES, Button, Detail, Notice, Table, badge, code, link, url, when
@@ -89,6 +99,8 @@ class ConnectorAdmin(BaseAdmin):
             detail.links.append(Button(_("Who can touch it"), url(Access, connector=row.name)))
         detail.links += lists(request, Tool, Call, Event, connector=row.name)
         detail.links += self.buttons(request, row, routing=_("Routing history"))
+        if watched_labels.has_any(row) and visibility.may_list(request.user, Event):
+            detail.links.append(Button(_("Watched labels"), url(Connector, "watched")))
         detail.properties = [
             (_("Type"), row.type),
             (_("Document"), StoredDocument.objects.filter(connector=row).values_list("entry", flat=True).first()),
@@ -100,6 +112,12 @@ class ConnectorAdmin(BaseAdmin):
         ]
         detail.tables = self._tables(request, row)
         return detail
+
+    @route("view", row=False, locks=False)
+    def watched_page(self, request: HttpRequest) -> HttpResponse:
+        if not visibility.may(request.user, "view", Event):
+            raise PermissionDenied
+        return self.show(request, watched_labels.detail())
 
     def _tables(self, request: HttpRequest, row: Connector) -> list[Table]:
         drifted = {each.tool: each.changes for each in drift.findings(row)}

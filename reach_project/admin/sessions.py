@@ -3,9 +3,10 @@
 from typing import Any
 
 from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext_lazy
@@ -14,11 +15,11 @@ from audit.models import Event
 from gateway.api.mcp import clients
 from gateway.models import Call
 from gateway.services import kill_switches
-from permissions import sessions
+from permissions import memory, sessions
 from permissions.models import Session
 from reach_project.admin import stories
 from reach_project.admin.base import BaseAdmin, Choice, address, by_name, lists, person, posted, route
-from reach_project.admin.display import Button, Detail, badge, code, column, link, url, when
+from reach_project.admin.display import Button, Detail, Table, badge, code, column, link, url, when
 from reach_project.admin.forms import Form
 from registry import visibility
 from registry.models import Agent
@@ -89,6 +90,10 @@ class SessionAdmin(BaseAdmin):
         detail = Detail(_("Session %s") % row, badges=[self.state(row)])
         if not row.ended_at:  # An expired one may still have calls that wait.
             detail.buttons = self.buttons(request, row, "danger", end=_("End the session"))
+        if sessions.is_long_token(row) and memory.holds_anything(row.memory):
+            detail.buttons += self.buttons(request, row, clear=_("Clear its labels"))
+        origins = [[each.tool, ", ".join(each.labels), when(each.at)] for each in memory.origins(row.memory)]
+        detail.tables.append(Table(_("What it has been given"), [_("Tool"), _("Labels"), _("First at")], origins))
         detail.properties = [
             (_("Session"), code(row.pk)),
             (_("Agent"), link(row.agent)),
@@ -125,6 +130,14 @@ class SessionAdmin(BaseAdmin):
     def end_page(self, request: HttpRequest, session: Session) -> HttpResponse:
         kill_switches.end_sessions(Session.objects.filter(pk=session.pk), by=person(request))
         return self.done(request, _("Ended. Its token no longer works, and its waiting calls are cancelled."), session)
+
+    @route("change", post=True)
+    def clear_page(self, request: HttpRequest, session: Session) -> HttpResponse:
+        if not sessions.is_long_token(session):
+            messages.error(request, _("Staff clear only a long token's labels. A signed-in person clears their own."))
+            return redirect(url(session))
+        memory.clear(session, by=person(request))
+        return self.done(request, _("Cleared. Its holder must start a new conversation."), session)
 
     @admin.action(description=gettext_lazy("End"), permissions=["change"])
     def end(self, request: HttpRequest, queryset: QuerySet[Session]) -> HttpResponse:

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
@@ -12,8 +12,14 @@ from reach_project.admin.display import Detail, Notice, Table, link, when
 from registry import catalogue
 from registry.adapters.base import Risk
 from registry.labels import SENDING
+from registry.models import Connector
 
 DAYS, ROWS = 7, 200
+
+
+def has_any(connector: Connector) -> bool:
+    on_tools = connector.tools.filter(stored_settings__has_key="watch_labels")
+    return bool(connector.settings.watch_labels) or on_tools.exists()
 
 
 def _could_be_held() -> Q:
@@ -25,8 +31,9 @@ def _could_be_held() -> Q:
     return ~Q(risk=Risk.READ.value) | Q(tool__in=[*sending, *with_lookup])
 
 
-def detail(events: QuerySet[Event]) -> Detail:
-    recent = events.filter(_could_be_held(), at__gte=timezone.now() - timedelta(days=DAYS), type="call.started")
+def detail() -> Detail:
+    """For all connectors, since a label that is watched on one holds the calls of others."""
+    recent = Event.objects.filter(_could_be_held(), at__gte=timezone.now() - timedelta(days=DAYS), type="call.started")
     found = list(recent.filter(data__contains='"would_hold":').order_by("-at")[: ROWS + 1])
     rows = [
         [link(event, when(event.at)), event.agent, event.user, event.tool, _(event.details["would_hold"])]

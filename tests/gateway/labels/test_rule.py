@@ -1,21 +1,26 @@
 import copy
+from datetime import timedelta
 
 import pytest
+from django.utils import timezone
 
 from approvals.models import Approval
-from audit.models import Event
 from gateway.ledger.client import Ledger
+from gateway.services import dead_letters
+from permissions import memory, sessions
 from permissions import services as permissions
-from permissions.models import Role
-from reach_project.admin import watched_labels
+from permissions.models import Mark, Role, Session
+from reach_project.admin.display import url
 from registry import adapters, services
 from registry.adapters.base import BadConfig, Preview
 from registry.adapters.rest.adapter import RestAdapter
+from registry.models import Connector
 from tests.gateway.identity.test_delegation import Courier, exchange
 from tests.gateway.labels.conftest import POISON, READS, TOOLS, fool, labels_of, read, send
 from tests.harness import events, work
 from tests.permissions.signers import sign
 from tests.reach_project.admin.conftest import browse
+from tests.reach_project.commands import reach
 from tests.system import ERP
 
 HELD = "pending_approval"
@@ -67,6 +72,46 @@ def test_a_call_queued_before_the_reads_still_runs(agent, systems):
 def test_a_renewed_token_keeps_the_labels(agent):
     renewed = fool(agent).session(session_id=agent.session_id)
     assert send(renewed)["status"] == HELD
+
+
+def test_staff_clear_a_long_tokens_labels_and_no_others(company, agent):
+    session, token = sessions.issue_long_token(agent.agent, days=1, by="operator")
+    desktop, security = copy.copy(agent), browse(company.staff("sue", "security"))
+    desktop.headers = {"Authorization": f"Bearer {token}"}
+    fool(desktop), fool(agent)
+    assert "Clear its labels" in security.get(url(session)).text
+
+    for each in Session.objects.all():
+        security.post(url(each, "clear"))
+
+    assert (send(desktop)["status"], send(agent)["status"]) == ("succeeded", HELD)
+
+
+def test_labels_are_purged_only_with_their_session(agent):
+    other = fool(fool(agent).session())
+    Session.objects.filter(pk=other.session_id).update(expires_at=timezone.now() - timedelta(days=41))
+    sessions.purge()
+    assert set(Mark.objects.values_list("memory", flat=True)) == {agent.session_id}
+
+
+def test_a_resubmitted_dead_letter_waits_again(company, agent, systems, ben):
+    held = send(fool(agent))
+    systems.out.script.append((400, {}))
+    company.approve(held, ben)
+    work()
+    memory.clear(Session.objects.get(), by="operator")
+
+    dead_letters.resubmit(held["id"], by=company.staff("sue", "security"))
+    work()
+
+    assert (Approval.objects.filter(state="open").count(), len(systems.out.seen)) == (1, 1)
+
+
+def test_explain_reads_a_sessions_labels_or_those_given(agent):
+    asked = ("explain", "--agent", "helpdesk", "--tool", "out.updateOrder", "--params", '{"id": 1, "body": {}}')
+    assert reach(*asked, "--labels", "untrusted").out.startswith("allowed")
+    assert "can reach outsiders" in reach(*asked, "--labels", "untrusted", "private").out
+    assert reach(*asked, "--session", fool(agent).session_id).out.startswith("held")
 
 
 def test_an_exemption_ends_with_outside_text(company, agent, systems):
@@ -173,7 +218,9 @@ def test_a_watched_label_records_what_it_would_hold(company, agent, systems):
 
     assert (sent["status"], labels_of(agent)) == ("succeeded", ["private"])
     assert [str(each["call_id"]) for each in events("call.started") if "would_hold" in each] == [sent["id"]]
-    assert [row[3] for row in watched_labels.detail(Event.objects.all()).tables[0].rows] == ["out.updateOrder"]
+    security, page = browse(company.staff("sue", "security")), url(Connector, "watched")
+    assert page in security.get(url(Connector.objects.get(name="web"))).text
+    assert security.get(page).text.count("this call can reach outsiders") == 1
 
 
 def test_a_session_whose_labels_do_not_change_pays_no_extra_commit(agent, monkeypatch):

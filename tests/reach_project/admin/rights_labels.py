@@ -1,0 +1,1 @@
+PAGES = {"S": "permissions_session_clear", "SA": "registry_connector_watched"}
