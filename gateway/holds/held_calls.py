@@ -23,7 +23,7 @@ from gateway.domain.calls import Authorized, Held
 from gateway.domain.states import Kind, Status
 from gateway.holds import redaction
 from gateway.ledger import transitions
-from gateway.ledger.stored import Redacted, Stored, outcome_of
+from gateway.ledger.stored import Redacted, Stored
 from gateway.models import OWNER, Call
 from gateway.runtime import wakeup
 from gateway.runtime.process import Gateway
@@ -141,6 +141,7 @@ def _shown(stored: Stored) -> Redacted:
 class HeldCall(Subject):
     kind = "call"
     template = "admin/approvals/call.html"
+    brief = "admin/approvals/call_brief.html"
 
     def decided_by(self, person: User) -> Q:
         # Who decided for a connector is forgotten with it, and its calls must not fall to all approvers.
@@ -151,13 +152,15 @@ class HeldCall(Subject):
 
     def values(self, approvals: Sequence[Approval]) -> Iterator[tuple[Approval, Values]]:
         by_id = {approval.pk: approval for approval in approvals}
-        for call in Call.objects.filter(pk__in=by_id).only("request", "tenant"):
+        for call in Call.objects.filter(pk__in=by_id).only("request", "tenant", "user", "facts"):
             stored = Stored.of(call)
             shown = _shown(stored)
             # No parameter's name has brackets, so these cannot be mistaken for one.
             around = {"(context)": shown.context, "(tenant)": call.tenant}
             data = shown.params | {name: value for name, value in around.items() if value}
-            yield by_id[call.pk], Values(data, not (shown.suspects or (stored.preview and stored.preview.data)))
+            complete = not (shown.suspects or (stored.preview and stored.preview.data))
+            about = {"call": call, "recorded": transitions.event_fields(call), "reason": shown.reason}
+            yield by_id[call.pk], Values(data, complete, about)
 
     def page(self, approval: Approval, *, decides: bool) -> dict[str, Any]:
         call = Call.objects.filter(pk=approval.subject_id).first()
@@ -174,10 +177,6 @@ class HeldCall(Subject):
             "most_counted": MOST_COUNTED,
             "busy": call.status in (Status.QUEUED, Status.RUNNING),
         }
-        if approval.state == State.APPROVED:
-            error = outcome_of(call).error
-            status = _("Status of the call: %s.") % call.get_status_display()
-            context |= {"outcome": f"{status} {DEFAULT.text(error['message']) if error else ''}", "tone": call.status}
         if decides:
             stored = Stored.of(call)
             context["shown"] = _shown(stored)

@@ -310,7 +310,7 @@ class BaseAdmin(ModelAdmin):
             return redirect(request.get_full_path())
         action = request.POST["action"]
         verb = str(dict(self.get_action_choices(request))[action])
-        carried = {"action": [action], "index": [0], "_selected_action": ids}
+        carried: dict[str, list[Any]] = {"action": [action], "index": [0], "_selected_action": ids}
         return self.confirm(request, form, verb, self._selected(rows, len(ids)), carried, intro=effect, what_if=what_if)
 
     def _selected(self, rows: QuerySet[Any], count: int) -> Table:
@@ -318,7 +318,7 @@ class BaseAdmin(ModelAdmin):
         title = _("Selected: %s") % f"{count:,}"
         if count > MOST_SHOWN:
             title = _("Selected: %(all)s. These are the first %(most)d.") % {"all": f"{count:,}", "most": MOST_SHOWN}
-        columns = [capfirst(label_for_field(name, self.model, self)) for name in self.list_display]
+        columns = [capfirst(str(label_for_field(name, self.model, self))) for name in self.list_display]
         cells = [[lookup_field(name, row, self)[2] for name in self.list_display] for row in rows[:MOST_SHOWN]]
         return Table(title, columns, cells)
 

@@ -110,11 +110,11 @@ class DeadLetterAdmin(BaseAdmin):
         counts = {"call_count": _calls(request).count(), "callback_count": _callbacks(request).count()}
         context = {"page": page, "callbacks": callbacks, "may_act": may_act, **counts}
         context["ticked"] = unsent.take(request).getlist("ticked")
+        causes = {}
         if not callbacks:
             context["groups"] = error_groups.among(_calls(request))
             causes = logged_calls.causes([call.pk for call in page])
-            for call in page:
-                call.cause = causes.get(call.pk, "")
+        context["rows"] = [(letter, causes.get(letter.pk, "")) for letter in page]
         return self.render(request, "approvals/dead_letters", _("Dead letters"), **context)
 
     def _ticked(self, request: HttpRequest, *, callbacks: bool) -> dict[Any, list[Any]]:

@@ -4,6 +4,7 @@ Everything here is read from events, so it is masked as they are.
 """
 
 from collections.abc import Collection
+from typing import cast
 from uuid import UUID
 
 from django.db.models import Exists, OuterRef, QuerySet
@@ -37,7 +38,7 @@ def as_calls(states: list[Event]) -> list[Call]:
     same = ("status", "agent", "session_id", "user", "tenant", "connector", "tool", "trace_id")
     return [
         Call(
-            id=event.call_id,
+            id=cast(UUID, event.call_id),
             created_at=made[event.call_id],
             finished_at=event.at,
             dead=False,
