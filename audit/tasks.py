@@ -5,8 +5,10 @@ from django.db import connection
 from django.utils import timezone
 
 from audit import chain, conf, retention
+from audit.models import Pending
 
 SCHEDULE = {"audit.tasks.seal": 2.0, "audit.tasks.retain": 3600.0}
+SIGNS_OF_WORK = {"audit.tasks.seal": [Pending.objects.all()]}
 
 
 @shared_task(ignore_result=True)

@@ -1,7 +1,11 @@
 from celery import shared_task, signals
+from django.db.models.functions import Now
 
 from approvals import services as approvals
+from approvals.models import Approval, State
+from gateway.domain.states import Status
 from gateway.ledger import transitions
+from gateway.models import Call, Circuit
 from gateway.monitoring import drift, health, schema_changes
 from gateway.services import callbacks
 from gateway.telemetry import counters
@@ -16,6 +20,18 @@ SCHEDULE = {
     "gateway.tasks.check_drift": 60.0,  # Each connector's turn comes once an hour.
     "gateway.tasks.end_notices": 60.0,
     "gateway.tasks.purge": 600.0,
+}
+SIGNS_OF_WORK = {
+    "gateway.tasks.sweep": [
+        Approval.objects.filter(state=State.OPEN, expires_at__lte=Now()),
+        Call.objects.filter(status=Status.RUNNING, lease_until__lt=Now()),
+        Call.objects.filter(status=Status.QUEUED, start_by__lte=Now()),
+    ],
+    "gateway.tasks.announce": [
+        Call.objects.filter(unannounced=True),
+        Circuit.objects.filter(open_until__isnull=False, announced=False),
+        Circuit.objects.filter(open_until=None, announced=True),
+    ],
 }
 
 _calls = WorkerThread()

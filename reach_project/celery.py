@@ -28,7 +28,7 @@ app.conf.update(
     broker_connection_max_retries=None,
     broker_connection_retry_on_startup=True,
     worker_cancel_long_running_tasks_on_connection_loss=True,
-    beat_scheduler="celery.beat:Scheduler",  # In memory: beat has no state.
+    beat_scheduler="reach_project.server.scheduler:Scheduler",
 )
 if settings.REACH_BROKER_URL:
     app.conf.broker_url = settings.REACH_BROKER_URL
@@ -36,10 +36,19 @@ else:
     app.conf.broker_transport = "reach_project.server.broker:Transport"
     app.conf.broker_url = "database"  # Only a label: the transport connects as Django does.
     app.conf.broker_transport_options |= {"use_notify": True, "wait_time_seconds": 0, "notify_throttle_interval_ms": 0}
+    app.conf.broker_transport_options |= {"polling_interval": 2}  # Only for a notification that was lost.
 
 
 def task_modules() -> list[str]:
     return [f"{config.name}.tasks" for config in apps.get_app_configs() if module_has_submodule(config.module, "tasks")]
+
+
+def declared(name: str) -> dict[str, Any]:
+    """What the apps' task modules say under this name, by task."""
+    found: dict[str, Any] = {}
+    for module in task_modules():
+        found |= getattr(import_module(module), name, {})
+    return found
 
 
 def schedule() -> dict[str, dict[str, Any]]:
@@ -56,8 +65,7 @@ def schedule() -> dict[str, dict[str, Any]]:
             "last_run_at": now - timedelta(seconds=seconds),
             "options": {"expires": max(seconds, 5)},
         }
-        for module in task_modules()
-        for name, seconds in getattr(import_module(module), "SCHEDULE", {}).items()
+        for name, seconds in declared("SCHEDULE").items()
     }
 
 

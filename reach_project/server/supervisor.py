@@ -26,6 +26,7 @@ from reach_project.server.watchdog import Watchdog
 logger = logging.getLogger(__name__)
 
 SUPERVISED = "REACH_SUPERVISED"
+TEND_SECONDS = 0.2
 STEADY_SECONDS = 10
 LONGEST_PAUSE_SECONDS = 10
 
@@ -158,7 +159,7 @@ def supervise(
                     child.tend(starting=not answering.is_set())
                 if greeted.done():
                     greeted.result()
-                time.sleep(0.1)
+                time.sleep(TEND_SECONDS)
             if not alone:
                 draining.stop_taking_connections(listener)
         finally:

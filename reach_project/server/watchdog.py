@@ -8,6 +8,7 @@ and a kill -9 of any of them leaves nothing running.
 import os
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,6 +18,7 @@ from reach_project.conf.home import StartError, is_free, lock
 from reach_project.server.postgres import Cluster
 
 USERS, WATCHDOG = "postgres-users.lock", "postgres-keeper.lock"
+WATCH_SECONDS = 0.25
 START_SECONDS = 600  # Recovery after a crash can take minutes.
 STOP_SECONDS = 40
 
@@ -84,16 +86,19 @@ def watch(home: Path) -> None:
         if not chosen:
             return
         cluster.start()
-        while cluster.exists():
-            if last.enter_context(lock(home / USERS, wait=False)):
-                break
-            last.close()
+        unused = threading.Event()
+
+        def wait_for_the_last_user() -> None:
+            last.enter_context(lock(home / USERS))
+            unused.set()
+
+        threading.Thread(target=wait_for_the_last_user, daemon=True).start()
+        while cluster.exists() and not unused.wait(WATCH_SECONDS):
             if cluster.process is not None and cluster.process.poll() is not None:
                 try:
                     cluster.start()
                 except StartError:
                     time.sleep(1)  # The cause, a full disk say, is in the log and may pass.
-            time.sleep(0.05)
         cluster.stop()
 
 
