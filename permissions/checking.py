@@ -59,6 +59,10 @@ def check_against(
     refuse((_with_nearest_tool(problem, rules, reads) for problem in problems), place)
 
 
+def checked(tools: Sequence[Tool]) -> list[CheckedTool]:
+    return list(_load(Tool.objects.filter(pk__in=[tool.pk for tool in tools])).values())
+
+
 def refused(grants: QuerySet[Grant] | None = None) -> list[Refused]:
     """The stored rules that are refused now: those of these grants, or else of every grant and tool."""
     chosen = Grant.objects.all() if grants is None else grants

@@ -14,8 +14,8 @@ from django.utils.translation import gettext as _
 from approvals import notifications, services
 from approvals.changes import Change
 from approvals.models import Approval
-from audit import events, exactjson
-from permissions import coverage, overlaps, snapshot
+from audit import events
+from permissions import coverage, overlaps, sentences, snapshot
 from permissions.live import terms_digest
 from permissions.models import Grant, GrantedTool, Role
 from permissions.overrides import has_expired
@@ -37,8 +37,8 @@ def check(reason: str, expires: datetime | None, place: str) -> None:
 
 
 def spelt(rules: JSON) -> str:
-    shown = {key: value for key, value in rules.items() if key not in ("reason", "expires")}
-    return "\n".join(f"{key}: {exactjson.as_text(value)}" for key, value in shown.items())
+    """The end is shown on a line of its own."""
+    return sentences.terms({key: value for key, value in rules.items() if key != "expires"})
 
 
 class Timed(Change, Generic[R]):

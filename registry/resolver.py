@@ -13,6 +13,7 @@ from registry import paths, portable, spelling
 
 JSON = dict[str, Any]
 SIMILAR = 0.6  # How alike a name must be to be worth suggesting.
+MOST_LISTED, DEEPEST_LISTED = 500, 6
 
 _SYNTAX = (
     (r"[,;|]", "it holds a separator. Give each path an entry of its own"),
@@ -120,6 +121,20 @@ class Resolver:
     def names(self) -> Collection[str]:
         """The name of every declared field, at any depth."""
         return self._index.names
+
+    @cached_property
+    def declared(self) -> list[tuple[str, ...]]:
+        """The steps of the declared fields, shallowest first. A schema may hold itself, so this has limits."""
+        found: list[tuple[str, ...]] = []
+        waiting: deque[tuple[tuple[str, ...], list[Any]]] = deque([((), [self.schema])])
+        while waiting and len(found) < MOST_LISTED:
+            above, schemas = waiting.popleft()
+            parts = [part for schema in schemas for part in paths.alternatives(self.schema, schema)]
+            for name, below in _fields(parts).items():
+                found.append((*above, name))
+                if len(above) + 1 < DEEPEST_LISTED:
+                    waiting.append(((*above, name), below))
+        return found[:MOST_LISTED]
 
     def _malformed(self, path: str, written: str, found: Resolved) -> Resolved | None:
         first, dot, rest = path.partition(".")

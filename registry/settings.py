@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from registry import spelling
+from registry import input_errors, spelling
 from registry.adapters.base import JSON, BadConfig, ConfigProblem, Risk, Strict
 from registry.adapters.http.config import OptionalUrl
 from registry.labels import Label
@@ -329,16 +329,16 @@ def read(model: type[M], data: Mapping[str, Any], place: str = "") -> M:
         return model.model_validate(data)
     except ValidationError as exc:
         problems = []
-        for error in exc.errors():
-            problem = error["msg"].removeprefix("Value error, ")
+        for error in input_errors.telling(exc.errors(), data):
+            problem = input_errors.cause(error)
             if error["type"] == "extra_forbidden":
                 problem = unknown_key(str(error["loc"][-1]), _keys(model.model_json_schema()))
             elif error["type"] in ("enum", "literal_error"):
                 choices = re.findall(r"'([^']+)'", error["ctx"]["expected"])
                 problem += "." + spelling.suggestion(spelling.near_miss(str(error["input"]), choices))
-            steps = filter(None, [place, *map(str, error["loc"])])
+            steps = filter(None, [place, *input_errors.place(error, data)])
             problems.append(ConfigProblem(".".join(steps), problem))
-        raise BadConfig.of(problems) from None
+        raise BadConfig.of(list(dict.fromkeys(problems))) from None
 
 
 def unknown_key(key: str, valid: set[str]) -> str:

@@ -22,6 +22,9 @@ from audit.inspection import chunks
 from audit.models import Event, Original
 from audit.services import may_reveal
 from gateway.calls.authorization import find_tool
+from gateway.domain.calls import Request
+from gateway.services import amount_bands
+from gateway.services.amount_bands import Band, Place
 from gateway.services.explain import MOST_BRANCHES, Verdict, branches, simulated
 from gateway.services.policy_diff import affected
 from permissions import policy as decision
@@ -31,6 +34,7 @@ from permissions.insight import history
 from permissions.live import Caller, Policy
 from permissions.models import Session
 from permissions.rules import Rules
+from permissions.verdicts import Why
 from registry import paths
 from registry.adapters.base import JSON
 from registry.catalogue import LiveTool
@@ -40,6 +44,7 @@ from registry.services import lock_policy
 PERIOD = timedelta(days=30)
 MOST_CALLS = 20_000
 MOST_SECONDS = 10
+MOST_VARIANTS = 64  # Of one call, whose amounts lie in the same bands as limits.
 
 # What happened to a call, by its first event.
 RECORDED = {
@@ -56,6 +61,7 @@ class Unknown(StrEnum):
     """Why a call cannot be evaluated."""
 
     MASKED = "it depends on a masked value"
+    BAND = "its amount is too close to a limit to tell from its band"
     LOOKUP = "it depends on a lookup"
     BUDGET = "it depends on what is left of a budget"
     SESSION = "its session is no longer kept"
@@ -120,9 +126,13 @@ class Report:
         return found
 
 
-def replay(change: Callable[[], object], *, revealer: Any = None) -> Report:
-    """Changes nothing, and raises what `change` raises. With a `revealer`, masked values are read as they were sent."""
-    if revealer and not may_reveal(revealer):
+def replay(change: Callable[[], object], *, by: Any = None, reveal: bool = False) -> Report:
+    """Changes nothing, and raises what `change` raises.
+
+    For a member of staff, `by`, it is recorded, and masked amounts are read in bands. With `reveal`, every masked value
+    is read as it was sent.
+    """
+    if reveal and not may_reveal(by):
         raise PermissionDenied
     warm = snapshot.load()  # So that the lock is not held while every schema is read.
     with transaction.atomic():
@@ -131,12 +141,12 @@ def replay(change: Callable[[], object], *, revealer: Any = None) -> Report:
         change()
         after = snapshot.load(before)
         transaction.set_rollback(True)
-    return _Replay(before, after, revealer).run()
+    return _Replay(before, after, by, reveal).run()
 
 
 class _Replay:
-    def __init__(self, before: Policy, after: Policy, revealer: Any) -> None:
-        self.before, self.after, self.revealer = before, after, revealer
+    def __init__(self, before: Policy, after: Policy, by: Any, reveal: bool) -> None:
+        self.before, self.after, self.by, self.reveal = before, after, by, reveal
         self.now, self.revealed = timezone.now(), False
 
     def run(self) -> Report:
@@ -148,6 +158,10 @@ class _Replay:
             report.archived = edge
         ids, give_up = _calls(touched, since), time.monotonic() + MOST_SECONDS
         taken = ids[:MOST_CALLS]
+        if self.by:
+            amounts = "exact" if self.reveal else "bands"
+            tools = sorted({tool for tools in touched.values() for tool in tools})
+            events.record("access.replayed", actor=self.by, calls=len(taken), tools=tools[:100], amounts=amounts)
         for batch in chunks(taken, 200):
             found = list(Event.objects.filter(pk__in=batch).order_by("-at", "-pk"))
             session_ids = {event.session_id for event in found if event.session_id}
@@ -163,13 +177,13 @@ class _Replay:
         return report
 
     def _originals(self, found: list[Event]) -> dict[int, Original]:
-        if not self.revealer:
+        if not self.by:
             return {}
         masked = [event.pk for event in found if is_masked(event)]
         kept = {each.event_id: each for each in Original.objects.filter(kind="params", event_id__in=masked)}
-        if kept and not self.revealed:
+        if kept and self.reveal and not self.revealed:
             reason = "What-if: conditions were evaluated over the original values. None was shown."
-            events.record("audit.revealed", actor=self.revealer, reason=reason, revealed=["params"], what_if=True)
+            events.record("audit.revealed", actor=self.by, reason=reason, revealed=["params"], what_if=True)
             self.revealed = True
         return kept
 
@@ -177,20 +191,26 @@ class _Replay:
         if "lookup_for" in event.details or event.details.get("error", {}).get("code") in _UNDECIDED:
             return
         params, masked = event.details.get("params") or {}, is_masked(event)
+        bands: dict[Place, Band] = {}
         if original:
             with suppress(crypto.WrongKey):
                 context = events.original_context("params", event.call_id, events.timestamp(event.at))
-                params, masked = exactjson.loads(crypto.decrypt(bytes(original.blob), context)), False
+                sent = exactjson.loads(crypto.decrypt(bytes(original.blob), context))
+                if self.reveal:
+                    params, masked = sent, False
+                else:
+                    bands = dict(amount_bands.of_call(params, sent))
         # The record holds the final parameters. What the gateway set is taken out, for each policy to set again.
-        for path in (*event.details.get("bound", ()), *(() if masked else event.details.get("defaulted", ()))):
+        # Masked parameters are replayed as final, so they keep it.
+        for path in () if masked else (*event.details.get("bound", ()), *event.details.get("defaulted", ())):
             parent, _dot, name = path.rpartition(".")
             for holder in paths.objects(paths.values(params, parent) if parent else params):
                 holder.pop(name, None)
-        after = self._verdict(self.after, event, caller, params, masked)
+        after = self._verdict(self.after, event, caller, params, masked, bands)
         if isinstance(after, Unknown):
             report.unknown.setdefault((event.agent, event.tool, after), Group(event.pk)).calls += 1
             return
-        before = self._verdict(self.before, event, caller, params, masked)
+        before = self._verdict(self.before, event, caller, params, masked, bands)
         if isinstance(before, Unknown):
             before = RECORDED[event.type]
         if before == after:
@@ -199,36 +219,77 @@ class _Replay:
             report.changed.setdefault((event.agent, event.tool, before, after), Group(event.pk)).calls += 1
 
     def _verdict(
-        self, policy: Policy, event: Event, caller: Caller | None, params: JSON, masked: bool
+        self, policy: Policy, event: Event, caller: Caller | None, params: JSON, masked: bool, bands: dict[Place, Band]
     ) -> Verdict | Unknown:
         if caller is None:
             return Unknown.SESSION
         caller = caller.knowing(frozenset(event.details.get("labels", ())))
-        request = simulated(caller, event.tool, params, final=masked)
-        tool = find_tool(policy, request, self.now)
-        if masked and tool and self._needs_originals(policy, event, caller, tool, params):
+        tool = find_tool(policy, simulated(caller, event.tool, params), self.now)
+        grants = decision.applicable_grants(policy, caller, tool, self.now)[0] if masked and tool else []
+        if not (tool and grants):
+            return self._decide(policy, simulated(caller, event.tool, params, final=masked))
+        rules = [grant.rules for grant in grants if grant.rules]
+        limits = _limits(rules, {amount_bands.path_of(place) for place in bands})
+        if limits is None:
             return Unknown.MASKED
+        schema = tool.version.spec.input_schema
+        variants = list(islice(amount_bands.variants(params, bands, limits, schema), MOST_VARIANTS + 1))
+        if _needs_originals(event, tool, rules, variants[0]):
+            return Unknown.MASKED
+        if len(variants) > MOST_VARIANTS:
+            return Unknown.BAND
+        final = event.type != "call.refused"
+        verdicts = {
+            self._decide(policy, simulated(caller, event.tool, each, final=final), stand_ins=True) for each in variants
+        }
+        if Unknown.MASKED in verdicts:
+            return Unknown.MASKED
+        return verdicts.pop() if len(verdicts) == 1 else Unknown.BAND
+
+    def _decide(self, policy: Policy, request: Request, *, stand_ins: bool = False) -> Verdict | Unknown:
+        """With `stand_ins`, some parameters are not those that were sent, so it means nothing if they are invalid."""
         found = list(islice(branches(policy, request, self.now), MOST_BRANCHES + 1))
+        if stand_ins and not request.final and any(branch.code == "invalid_params" for branch in found):
+            return Unknown.MASKED
         if len(found) > MOST_BRANCHES or len({branch.verdict for branch in found}) > 1:
             return Unknown.LOOKUP
         return Unknown.BUDGET if any(branch.budgeted for branch in found) else found[0].verdict
 
-    def _needs_originals(self, policy: Policy, event: Event, caller: Caller, tool: LiveTool, params: JSON) -> bool:
-        if not (grants := decision.applicable_grants(policy, caller, tool, self.now)[0]):
-            return False
-        # Masked parameters cannot be validated. They are known to be valid only if this schema once accepted them.
-        details = event.details
-        if event.type == "call.refused" or details.get("schema_version") != tool.version.number or details.get("cut"):
+
+def _limits(rules: list[Rules], amounts: set[str]) -> dict[str, set[float]] | None:
+    """The numbers with which these rules compare each amount. None if a band cannot stand in for one."""
+    limits: dict[str, set[float]] = {path: set() for path in amounts}
+    for source in (source for each in rules for source in (each.when, each.approve_when) if source and amounts):
+        found = amount_bands.limits_in(source, amounts)
+        if found is None:
+            return None
+        for path, numbers in found.items():
+            limits[path] |= numbers
+    for each in rules:
+        for path in amounts:
+            if each.budget and each.budget.sum == f"params.{path}":
+                limits[path].add(float(each.budget.max))
+    return limits
+
+
+def _needs_originals(event: Event, tool: LiveTool, rules: list[Rules], params: JSON) -> bool:
+    # Masked parameters cannot be validated. They are known to be valid only if this schema once accepted them.
+    details, refused = event.details, event.type == "call.refused"
+    if details.get("schema_version") != tool.version.number or details.get("cut"):
+        return True
+    if refused and details.get("why") != Why.CONDITION:
+        return True
+    hidden, bound = list(_masked_paths(params, "")), details.get("bound", [])
+    # Final parameters are not checked for what the tool asks the user, so each answer must be the agent's own.
+    if any(path in details.get("defaulted", ()) or not paths.values(params, path) for path in tool.settings.ask):
+        return True
+    for each in rules:
+        read = list(_read_by(each))
+        if not refused and sorted(each.bind) != bound:
             return True
-        hidden, bound = list(_masked_paths(params, "")), details.get("bound", [])
-        # Final parameters are not checked for what the tool asks the user, so each answer must be the agent's own.
-        if any(path in details.get("defaulted", ()) or not paths.values(params, path) for path in tool.settings.ask):
+        if _overlap(read, [*hidden, *bound]) or _overlap(list(each.bind), hidden):
             return True
-        for rules in filter(None, (grant.rules for grant in grants)):
-            read = list(_read_by(rules))
-            if sorted(rules.bind) != bound or _overlap(read, [*hidden, *bound]) or _overlap(list(rules.bind), hidden):
-                return True
-        return False
+    return False
 
 
 def _calls(touched: dict[int, frozenset[str]], since: datetime) -> list[int]:

@@ -100,7 +100,10 @@ def compile_cel(source: str) -> Any:
     try:
         return cel.compile(source)
     except Exception as exc:
-        raise ValueError(f"this is not valid CEL: {exc}") from None
+        # The parser goes on to list its grammar's tokens, which tell the author nothing.
+        at = re.search(r"<input>:(\d+):(\d+)", str(exc))
+        where = f": line {at[1]}, column {at[2]}" if at else ""
+        raise ValueError(f"this is not valid CEL{where}. A condition reads like `params.id < 5`") from None
 
 
 @cache

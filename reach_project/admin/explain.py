@@ -15,12 +15,10 @@ from audit import exactjson
 from audit.models import Event
 from gateway.services import what_if
 from gateway.services.explain import Explanation, explain
-from permissions import snapshot
+from permissions import sentences, snapshot
 from permissions.insight.models import Explanation as Page
 from permissions.live import Caller
 from permissions.models import Grant, Session
-from permissions.rules import Rules
-from reach_project.admin import fields
 from reach_project.admin.base import BaseAdmin, posted, route
 from reach_project.admin.display import Detail, Notice, Table, badge, link, pretty, url, when
 from reach_project.admin.forms import Form
@@ -35,13 +33,8 @@ _TYPED = ("user", "tenant", "scene", "scope", "claims")
 
 
 def described(rules: JSON, *first: str) -> str:
-    """A grant's limits, one to a line."""
-    limits = {key: value for key, value in rules.items() if key not in ("reason", "hint")}
-    lines = [
-        *filter(None, first),
-        *(f"{label} — {' '.join(text.split())}" for label, text in fields.properties(Rules, limits)),
-    ]
-    return format_html('<div class="limits">{}</div>', "\n".join(lines)) if lines else _("none")
+    """A grant's terms, for a cell of a table."""
+    return format_html('<div class="limits">{}</div>', "\n".join([*filter(None, first), sentences.terms(rules)]))
 
 
 class ObjectField(forms.CharField):

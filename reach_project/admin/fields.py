@@ -19,6 +19,7 @@ from registry.adapters.base import JSON, BadConfig
 
 _CAPITALS = {"url", "tls", "ca", "id", "api", "sql"}
 _SCALARS = ("string", "integer", "number")
+_NONE = "[]"
 _DEEPEST = 3  # A model that holds itself ends in a YAML box.
 
 
@@ -76,15 +77,26 @@ class Key:
             return self.stored  # Untouched, so nothing is lost on the way through text.
         if self.kind == "lines":
             value = [line.strip() for line in (value or "").splitlines() if line.strip()]
+            if value == [_NONE]:
+                return []
         elif value is None or not str(value).strip():
             return None
         elif self.kind == "yaml" or (self.kind == "text or yaml" and re.match(r"\s*([{\[]|\w+:\s)", value)):
             try:
                 return typed_yaml.parse(value.encode(), _("This box"), importing.limits())
             except BadConfig as exc:
-                form.add_error(self.name, str(exc))
+                form.add_error(self.name, _unreadable(exc))
                 return None
         return None if value == self.default or (value == [] and not self.default) else value
+
+
+def _unreadable(error: BadConfig) -> str:
+    """The parser's own words are about its grammar, so only its line number is kept."""
+    line = re.search(r"\bline (\d+)", str(error), re.IGNORECASE)
+    where = _("Line %s cannot be read.") % line[1] if line else _("This cannot be read.")
+    if "duplicate" in str(error):
+        return where + " " + _("A name appears twice.")
+    return where + " " + _("Write one name: value on each line, and put quotes around a value that has signs in it.")
 
 
 @cache
@@ -176,8 +188,12 @@ class _Builder:
             choices = [*([("", _("not set"))] if key.default is None else []), *((text, text) for text in values)]
             return "value", forms.TypedChoiceField(choices=choices, coerce=values.get, initial=current)
         if kind == "array" and self.resolve(schema.get("items", {})).get("type") in _SCALARS:
-            return "lines", _box("\n".join(map(str, current or ())), _("One per line."))
-        if kind in _SCALARS:
+            lines = "\n".join(map(str, current or ()))
+            if "default" in schema and key.default is None:  # An empty box means "not set", which is not "none".
+                return "lines", _box(_NONE if current == [] else lines, _("One per line, or `[]` for none at all."))
+            return "lines", _box(lines, _("One per line."))
+        either = [option.get("type") for option in schema.get("anyOf", ())]
+        if kind in _SCALARS or (either and set(either) <= set(_SCALARS)):
             text, default = as_text(key.stored), as_text(key.default)
             found = forms.CharField(initial=text, strip=False)
             if name == "description" or "\n" in text + default:
@@ -190,9 +206,11 @@ class _Builder:
                 found.widget.attrs["inputmode"] = "decimal"
             found.widget.attrs["placeholder"] = "YYYY-MM-DD" if schema.get("format") == "date-time" else default
             return "value", found
-        if any(option.get("type") == "string" for option in schema.get("anyOf", ())):
-            return "text or yaml", _box(as_text(key.stored), _("Text, or YAML such as `secret: NAME`."))
-        return "yaml", _box(as_text(key.stored), _("YAML."))
+        if "string" in either:
+            return "text or yaml", _box(as_text(key.stored), _("Text, or `secret: NAME` for a secret."))
+        if kind == "object":
+            return "yaml", _box(as_text(key.stored), _("One `name: value` on each line."))
+        return "yaml", _box(as_text(key.stored), _("Written as in `reach.yaml`."))
 
 
 def _box(text: str, help_text: str) -> forms.CharField:

@@ -3,6 +3,7 @@
 A form carries a token with a digest of each value that it showed. It is stale, and saves nothing, if one has changed.
 """
 
+import re
 import secrets
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -20,9 +21,14 @@ from registry.adapters.base import JSON, BadConfig, ConfigProblem
 from registry.secrets import digest_of
 
 TOKEN = "opened"
+PREVIEW = "preview"  # The value of `what_if` that asks for no replay.
+_FOR_FILES = re.compile(r"\. In YAML, .*")  # Advice on how to write a value in a file ends a cause, in these words.
 
 
 class Form(forms.Form):
+    layout = "admin/reach/fields.html"
+    preview_label: Any = ""  # With one, a button sends the form only to have it shown again, brought up to date.
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.settings: dict[type[BaseModel], JSON] = {}  # What was entered for each model, once the form is valid.
@@ -49,6 +55,10 @@ class Form(forms.Form):
     def clean(self) -> None:
         self.settings = {model: keys.read(self) or {} for model, keys in self._keys.items()}
 
+    @property
+    def previewing(self) -> bool:
+        return self.data.get("what_if") == PREVIEW
+
     def attempt(self, change: Callable[[], object], place: str = "") -> bool:
         """Make the change whole or not at all, if the form is current and valid.
 
@@ -57,7 +67,7 @@ class Form(forms.Form):
         if not self.is_bound:
             return False
         if "what_if" in self.data:
-            if self.is_valid():
+            if self.is_valid() and not self.previewing:
                 self.unmade = change, place
             return False
         submission = submissions.current()
@@ -141,23 +151,35 @@ class Form(forms.Form):
             self.data[name] = value
 
     def _show(self, problem: ConfigProblem, place: str) -> None:
-        """Put the problem beside the nearest field above its place, or else above the form."""
-        if not (place and f"{problem.place}.".startswith(f"{place}.")):
-            for line in str(problem).splitlines():
+        name, text = self._locate(problem, place)
+        if name is None:
+            for line in text.splitlines():
                 self.add_error(None, translation.gettext(line))
             return
-        below = ConfigProblem(problem.place.removeprefix(place).removeprefix("."), problem.cause)
-        wanted = below.place or "name"  # A problem with the whole row is one with its name.
-        path = wanted
+        self.add_error(name, text)
+        if name.removeprefix("set-").rpartition(".")[2] == "secret":
+            self.carry(name, "")  # The secret itself may have been typed, and no page repeats that.
+
+    def in_words(self, problem: ConfigProblem, place: str) -> str:
+        name, text = self._locate(problem, place)
+        return f"{self[name].label}: {text}" if name else text
+
+    def _locate(self, problem: ConfigProblem, place: str) -> tuple[str | None, str]:
+        """The nearest field above the problem's place, if there is one, and what to say beside it."""
+        cause = translation.gettext(_FOR_FILES.sub("", problem.cause))
+        if not (place and f"{problem.place}.".startswith(f"{place}.")):
+            return None, str(ConfigProblem(problem.place, cause))
+        below = problem.place.removeprefix(place).removeprefix(".")
+        path = below or "name"  # A problem with the whole row is one with its name.
         while path and f"set-{path}" not in self.fields and path not in self.fields:
             path = path.rpartition(".")[0]
         if not path:
-            self.add_error(None, str(below))
-            return
+            return None, str(ConfigProblem(below, cause))
         name = f"set-{path}" if f"set-{path}" in self.fields else path
-        self.add_error(name, problem.cause if path == wanted else str(below))
-        if path.rpartition(".")[2] == "secret":  # The secret itself may have been typed, and no page repeats that.
-            self.carry(name, "")
+        inside = below.removeprefix(path).removeprefix(".")
+        if inside.isdecimal():
+            inside = _("line %d") % (int(inside) + 1)
+        return name, str(ConfigProblem(inside, cause))
 
     def common(self) -> list[forms.BoundField]:
         return [_explained(field) for field in self.visible_fields() if field.name not in self._rare]

@@ -1,14 +1,11 @@
 """Grants: their tools and rules, and revoking them."""
 
-from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
-from django import forms
 from django.contrib import admin
 from django.db.models import Count, Exists, Min, OuterRef, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.text import Truncator
@@ -16,16 +13,15 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext_lazy
 
 from audit.models import Event
-from permissions import access, checking, overlaps, overrides, services, signing
+from permissions import access, checking, overlaps, overrides, sentences, services, signing
 from permissions.models import Grant, GrantedTool, Role
 from permissions.rules import Rules
-from reach_project.admin import display, fields, grant_history, signatures
+from reach_project.admin import display, exposure, fields, grant_history, signatures
 from reach_project.admin.base import BaseAdmin, by_name, person, posted, route
 from reach_project.admin.display import Detail, Notice, Table, anchor, badge, code, column, link, listed, url, when
 from reach_project.admin.forms import Form
-from registry import services as registry
+from reach_project.admin.grant_forms import GrantForm
 from registry import visibility
-from registry.adapters.base import BadConfig
 from registry.models import Agent, Tool
 
 MOST_WARNINGS, MOST_AGENTS, ROWS = 5, 20, 50
@@ -52,9 +48,11 @@ def tools_of(grant: Any) -> str:
 def limits_of(grant: Grant) -> str:
     if overrides.has_expired(grant.stored_rules, timezone.now()):
         return badge(_("expired"))
-    rules = {key: value for key, value in grant.stored_rules.items() if key not in ("reason", "hint")}
-    lines = [f"{label} — {Truncator(text).chars(80)}" for label, text in fields.properties(Rules, rules)]
-    return "\n".join(lines) or _("none")
+    return sentences.terms(grant.stored_rules)
+
+
+def sentence_of(grant: Grant) -> str:
+    return sentences.sentence(grant.role.name, services.grant_state(grant)["tools"], grant.stored_rules)
 
 
 def some_agents(agents: QuerySet[Agent], role: Role | None = None) -> str:
@@ -103,65 +101,6 @@ def url_to_grant(request: HttpRequest, event: Event) -> str:
     return url(Grant, "add", tools=event.tool, agent=event.agent)
 
 
-class GrantFields(Form):
-    """A grant's role and rules. The form that includes them chooses the tools, and calls `add_grant_fields`."""
-
-    role = forms.ModelChoiceField(Role.objects.none(), label=gettext_lazy("Role"), required=False, to_field_name="name")
-    name = forms.CharField(label=gettext_lazy("Or a new role"), required=False, max_length=64)
-
-    def add_grant_fields(self, request: HttpRequest, grant: Grant | None = None) -> None:
-        self.by, self.grant = person(request), grant
-        if grant or not visibility.may(self.by, "add", Role):
-            del self.fields["name"]
-        if grant:
-            del self.fields["role"]
-        else:
-            cast(Any, self.fields["role"]).queryset = visibility.visible(self.by, Role)
-            self.initial["role"] = request.GET.get("role")
-        stored = grant.stored_rules if grant else {}
-        self.add_settings(Rules, stored, ["when", "approve_when", "expires", "reason", "overrides"])
-
-    def save(self, names: Sequence[str], agent: Agent | None = None) -> None:
-        """Sets `saved`. `agent` also gets the role."""
-        role = self.grant.role if self.grant else self._role()
-        if agent:
-            services.set_roles(agent, [*agent.roles.all(), role], by=self.by)
-        rules = self.settings[Rules]
-        self.saved, _lifts = services.save_grant(role, names, rules, grant=self.grant, place="grant", by=self.by)
-
-    def _role(self) -> Role:
-        role: Role | None = self.cleaned_data["role"]
-        name = self.cleaned_data.get("name")
-        if role and not name:
-            return role
-        if role or not name:
-            raise BadConfig(_("Choose a role or name a new one, but not both."), "grant.role")
-        try:
-            registry.require_new(Role, name)
-            return services.save_role(name, by=self.by)
-        except BadConfig as exc:
-            raise BadConfig(exc.problems[0].cause, "grant.name") from None
-
-
-class GrantForm(GrantFields):
-    tools = forms.CharField(
-        label=gettext_lazy("Tools"),
-        help_text=gettext_lazy(
-            "One per line. To grant many at once, filter and select them in the list of tools. "
-            "A pattern such as `erp.get*` needs a reason and two signatures, and ends within 30 days."
-        ),
-        widget=forms.Textarea({"rows": 6, "data-prompt": gettext_lazy("Search for a tool to add")}),
-    )
-    field_order = ["tools"]
-
-    def __init__(self, request: HttpRequest, grant: Grant | None) -> None:
-        tools = "\n".join(services.grant_state(grant)["tools"]) if grant else request.GET.get("tools", "")
-        super().__init__(posted(request), initial={"tools": tools})
-        search = reverse("admin:autocomplete") + "?app_label=permissions&model_name=grantedtool&field_name=tool"
-        self.fields["tools"].widget.attrs["data-search"] = search
-        self.add_grant_fields(request, grant)
-
-
 @admin.register(Grant)
 class GrantAdmin(BaseAdmin):
     granted_at = column(gettext_lazy("granted at"), "granted_at", when)
@@ -185,13 +124,14 @@ class GrantAdmin(BaseAdmin):
         return str(grant)
 
     def detail(self, request: HttpRequest, row: Grant) -> Detail:
-        detail = Detail(_("Grant %(grant)s of %(role)s") % {"grant": row, "role": row.role})
+        detail = Detail(_("Grant %(grant)s of %(role)s") % {"grant": row, "role": row.role}, sentence_of(row))
         detail.buttons = self.buttons(request, row, edit=_("Edit"))
         detail.buttons += self.buttons(request, row, "danger", revoke=_("Revoke"))
         if overrides.has_expired(row.stored_rules, timezone.now()):
             detail.badges.append(badge(_("expired")))
         warnings = [str(lift) for lift in overlaps.find([row])]
         detail.notices = [Notice(warning) for warning in warnings[:MOST_WARNINGS]]
+        detail.notices += exposure.of_grant(request, row)
         refusals = checking.refused(Grant.objects.filter(pk=row.pk))[:MOST_WARNINGS]
         detail.notices[:0] = [Notice(_("This rule allows nothing. %s") % each, tone="bad") for each in refusals]
         if row.patterns:
@@ -231,15 +171,15 @@ class GrantAdmin(BaseAdmin):
         return self._save(request, grant, _("Edit grant %(grant)s of %(role)s") % {"grant": grant, "role": grant.role})
 
     def _save(self, request: HttpRequest, grant: Grant | None, title: str) -> HttpResponse:
-        form = GrantForm(request, grant)
         agent, intro = None, ""
         if not grant and (name := request.GET.get("agent", "").replace("\0", "")):
             agent = visibility.visible(request.user, Agent).filter(name=name).first()
+        form = GrantForm(request, grant, agent)
         if agent:
             own = access.own_role_name(agent)
             form.initial["role" if Role.objects.filter(name=own) else "name"] = own
             intro = _("The agent %s also gets the role, if it lacks it. No other agent has the one filled in.") % agent
-        if form.attempt(lambda: form.save(form.cleaned_data["tools"].split(), agent), "grant"):
+        if form.attempt(form.save, "grant"):
             said = _("Saved.") if form.saved.patterns else _("Saved. It holds from the next call.")
             return self.done(request, said, form.saved)
         return self.ask(request, form, title, grant, intro=intro, what_if=True)
@@ -253,7 +193,7 @@ class GrantAdmin(BaseAdmin):
         form = Form(posted(request))
         if form.attempt(lambda: services.revoke([grant], by=person(request))):
             return self.done(request, _("Revoked. Agents lose it from their next call."), grant.role)
-        properties = [(_("Tools"), tools_of(grant)), (_("Agents"), some_agents(grant.role.agents.all(), grant.role))]
+        properties = [(_("Terms"), sentence_of(grant)), (_("Agents"), some_agents(grant.role.agents.all(), grant.role))]
         title = _("Revoke grant %(grant)s of %(role)s?") % {"grant": grant, "role": grant.role}
         return self.ask(
             request, form, title, grant, properties=properties, submit=_("Revoke"), style="danger", what_if=True

@@ -39,7 +39,10 @@ class Filters(forms.Form):
     agent = forms.CharField(label=gettext_lazy("Agent"), required=False)
     connector = forms.CharField(label=gettext_lazy("Connector"), required=False)
     tool = forms.CharField(label=gettext_lazy("Tool"), required=False)
-    at = forms.DateTimeField(required=False)
+    at = forms.DateTimeField(
+        required=False,
+        error_messages={"invalid": gettext_lazy("Write a date or a time, such as 2027-01-31 or 2027-01-31 09:00.")},
+    )
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(request.GET)

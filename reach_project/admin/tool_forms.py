@@ -8,10 +8,10 @@ from django.http import HttpRequest
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
-from reach_project.admin import grants
 from reach_project.admin.base import person, posted
 from reach_project.admin.display import RISK_TONES, badge, listed
 from reach_project.admin.forms import Form, changed
+from reach_project.admin.grant_forms import GrantFields
 from reach_project.admin.tool_filters import TAG_CHOICES
 from registry import services
 from registry.adapters.base import JSON, ToolSpec
@@ -128,18 +128,22 @@ class SelectionForm(Form):
         chosen = tools.filter(stored_settings__has_key="risk").values_list("pk", "stored_settings__risk")
         self.watch("risks", {str(pk): risk for pk, risk in chosen if str(pk) in counted}, changed(_("Risks")))
         rows = [row for row in rows if str(row[0]) in counted]  # A form that is sent back is given the whole list.
-        self.count = len(rows)
+        self.count, self.counted_names = len(rows), [name for _pk, name, _risk in rows]
         risks = Counter(risk for _pk, _name, risk in rows)
         badges = [badge(f"{risks[risk]:,} {label}", RISK_TONES[risk]) for risk, label in RISKS if risks[risk]]
-        names = few([name for _pk, name, _risk in rows], MOST_NAMED)
+        names = few(self.counted_names, MOST_NAMED)
         self.properties = [(_("Risks"), listed(badges)), (_("Tools"), names)]
 
     def tools(self) -> QuerySet[Tool]:
         return self._tools.filter(pk__in=self.cleaned_data["shown"].split(","))
 
 
-class GrantSelectionForm(SelectionForm, grants.GrantFields):
+class GrantSelectionForm(SelectionForm, GrantFields):
     """Grants the selected tools."""
+
+    def __init__(self, request: HttpRequest, tools: QuerySet[Tool]) -> None:
+        super().__init__(request, tools)
+        self.add_grant_fields(request, self.counted_names)
 
 
 class ClassifyForm(SelectionForm):

@@ -211,8 +211,7 @@ class ToolAdmin(BaseAdmin):
     @admin.action(description=gettext_lazy("Grant to a role…"), permissions=["grant"])
     def grant(self, request: HttpRequest, queryset: QuerySet[Any]) -> HttpResponse:
         form = tool_forms.GrantSelectionForm(request, queryset)
-        form.add_grant_fields(request)
-        if form.attempt(lambda: form.save(list(form.tools().values_list("name", flat=True))), "grant"):
+        if form.attempt(form.save, "grant"):
             return self.done(request, _("Granted. It holds from the next call."), form.saved)
         return self._confirm(request, form, ngettext("Grant %s tool", "Grant %s tools", form.count), _("Grant"))
 

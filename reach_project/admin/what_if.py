@@ -33,8 +33,8 @@ def what_if_context(request: HttpRequest, form: Form) -> dict[str, Any]:
     context: dict[str, Any] = {"what_ifs": buttons}
     if form.unmade:
         change, place = form.unmade
-        revealer = request.user if form.data["what_if"] == "originals" else None
-        form.run(lambda: context.update(answer=_answer(what_if.replay(change, revealer=revealer))), place)
+        reveal = form.data["what_if"] == "originals"
+        form.run(lambda: context.update(answer=_answer(what_if.replay(change, by=request.user, reveal=reveal))), place)
     return context
 
 
@@ -43,7 +43,11 @@ def _answer(report: what_if.Report) -> Detail:
     detail.notices = [Notice(text) for text in report.caveats()]
     if not report.pairs:
         detail.summary += " " + _("A change that needs signatures counts only once it is signed.")
-    if any(why == what_if.Unknown.MASKED for _agent, _tool, why in report.unknown):
+    reasons = {why for _agent, _tool, why in report.unknown}
+    if what_if.Unknown.BAND in reasons:
+        text = _("Amounts are replayed in bands: up to 10, up to 20, 50, 100, 200, 500, 1,000 and so on.")
+        detail.notices.append(Notice(text, tone=""))
+    if reasons & {what_if.Unknown.MASKED, what_if.Unknown.BAND}:
         text = _("Someone who is also in revealers can replay with the masked values, as long as those are kept.")
         detail.notices.append(Notice(text, tone=""))
     changed = [

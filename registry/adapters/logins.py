@@ -24,7 +24,10 @@ L = TypeVar("L", bound=Login)
 def without_password(parse: Callable[[str], Login]) -> AfterValidator:
     def check(url: str | Secret) -> str | Secret:
         if isinstance(url, str) and parse(url).password:
-            raise ValueError("must not hold a password; add `password: {secret: password}`, or use {secret: url}")
+            raise ValueError(
+                "must not hold a password: name a secret for it under `password`. "
+                "In YAML, add `password: {secret: password}`, or use {secret: url}"
+            )
         return url
 
     return AfterValidator(check)

@@ -54,7 +54,10 @@ def parse(root: str) -> Root:
     if url.scheme not in ("s3", "sftp", "ftp", "ftps") or not host:
         raise ValueError("must be an absolute path, or an s3://, sftp://, ftp:// or ftps:// URL")
     if url.password is not None:
-        raise ValueError("must not hold a password; add `password: {secret: password}`")
+        raise ValueError(
+            "must not hold a password: name a secret for it under `password`. "
+            "In YAML, add `password: {secret: password}`"
+        )
     if "?" in root or "#" in root or CONTROL.search(unquote(root)):
         raise ValueError("must not have a query, a fragment or a control character")
     if "{" in url.netloc:

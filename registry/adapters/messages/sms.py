@@ -24,7 +24,7 @@ def _is_canonical(text: str) -> bool:
 
 def _allowed(entry: object) -> str:
     if not (isinstance(entry, str) and (re.fullmatch(r"\+[1-9][0-9]{0,13}\*", entry) or _is_canonical(entry))):
-        raise ValueError('must be a number such as "+12025550123" or a prefix such as "+1202*", quoted in YAML')
+        raise ValueError('must be a number such as "+12025550123" or a prefix such as "+1202*". In YAML, quote it')
     return entry
 
 

@@ -1,8 +1,10 @@
 """The SQL adapter."""
 
 import asyncio
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
+from functools import partial
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -30,6 +32,7 @@ from registry.adapters.sql.pool import Pool, Transaction
 from registry.adapters.sql.queries import Query
 from registry.adapters.sql.requests import Refused, Request
 
+T = TypeVar("T")
 DESCRIBE_SECONDS = 30
 CUT_SHORT = "More rows match than were returned. Narrow the request, or ask for the next page."
 
@@ -85,11 +88,19 @@ class SqlAdapter(Adapter[SqlConfig]):
         rpc.require_secrets(self.config, self.secrets)
         try:
             await self.check()
-            description = await asyncio.to_thread(self._reflect)
+            description = await asyncio.to_thread(self._reflect, partial(reflection.describe, self.config))
             await self._pool.run(lambda transaction: _rehearse(transaction, description), DESCRIBE_SECONDS)
         except Fault as fault:
             raise BadConfig(str(fault)) from None
         return description
+
+    async def table_names(self) -> list[str]:
+        rpc.require_secrets(self.config, self.secrets)
+        try:
+            await self.check()
+        except Fault as fault:
+            raise BadConfig(str(fault)) from None
+        return await asyncio.to_thread(self._reflect, reflection.table_names)
 
     async def check(self) -> None:
         one = Query("SELECT 1", "", {})
@@ -119,11 +130,11 @@ class SqlAdapter(Adapter[SqlConfig]):
     def _target(self) -> urls.Target:
         return logins.read(urls.parse, self.config.url, self.config.password, self.secrets)
 
-    def _reflect(self) -> Description:
+    def _reflect(self, read: Callable[[str, Callable[[], Any]], T]) -> T:
         target = self._target()
         driver = drivers.load(target.dialect)
         try:
-            return reflection.describe(self.config, target.dialect, lambda: driver.dial(target, self.limits))
+            return read(target.dialect, lambda: driver.dial(target, self.limits))
         except sa.exc.SQLAlchemyError as error:
             cause = driver.cause(getattr(error, "orig", None) or error)
             raise BadConfig(f"The tables could not be read. {cause.fault()}") from None

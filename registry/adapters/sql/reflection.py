@@ -84,6 +84,13 @@ def describe(config: SqlConfig, dialect: str, dial: Callable[[], Any]) -> Descri
     return Description(tools, warnings=notes)
 
 
+def table_names(dialect: str, dial: Callable[[], Any]) -> list[str]:
+    """The tables and views of the account's own schema."""
+    engine = sa.create_engine(_DRIVERS[dialect], creator=dial, poolclass=sa.NullPool)
+    with engine.connect() as connection:
+        return _Database(connection, dialect).names(None)
+
+
 def stem(name: str) -> str:
     """The start of a table's tool names. It depends on no other table, so a grant can never move to one."""
     if re.fullmatch(r"[A-Za-z0-9_-]{1,57}", name) and "__" not in name:

@@ -23,6 +23,8 @@ for (const lines of document.querySelectorAll("textarea[data-search]")) {
     button.addEventListener("click", () => {
       lines.value = `${lines.value.trim()}\n${text}`.trim();
       lines.scrollTop = lines.scrollHeight;
+      lines.dispatchEvent(new Event("input", { bubbles: true }));
+      search.focus(); // A disabled button would lose the keyboard's place.
       button.disabled = true;
     });
     return button;

@@ -56,7 +56,7 @@ def test_one_click_makes_a_guess_an_alias(company, erp, browser):
 
 
 def test_an_alias_that_is_taken_or_malformed_is_refused(erp, ana):
-    for alias, cause in (("getFile", "already means erp.getFile"), ("a b\0", "should match pattern")):
+    for alias, cause in (("getFile", "already means erp.getFile"), ("a b\0", "use only letters, digits")):
         assert cause in ana.post(page_of("erp.getOrder", "alias"), {"alias": alias}, follow=True).text
     assert not events("tool.changed", actor="staff:ana")
 

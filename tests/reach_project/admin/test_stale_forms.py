@@ -32,7 +32,7 @@ def test_a_stale_form_puts_back_neither_the_old_ceiling_nor_the_old_hide(company
     agent = company.agent("erp.getOrder", when="params.id < 100")
     target = url(Grant.objects.get(), "edit")
     old = opened(ana, target) | {"set-reason": "Typed by Ana"}
-    submit(sam, target, **{"set-when": "params.id < 5", "set-hide": "phone"})
+    submit(sam, target, **{"when-0-value": "5", "set-hide": "phone"})
     erp.reply = lambda seen: {"id": 1, "phone": "555"}
 
     for token in (old[forms.TOKEN], "", "%%&=x"):
@@ -40,7 +40,7 @@ def test_a_stale_form_puts_back_neither_the_old_ceiling_nor_the_old_hide(company
     # A refusal for another cause must not make the old values look current.
     asked = untouched(ana.post(target, old | {"what_if": "masked"}).context["form"])
     page = ana.post(target, asked)
-    assert STALE in page.text and "params.id &lt; 5" in page.text
+    assert STALE in page.text and "Changed to: “5”" in page.text
     assert "reason" not in Grant.objects.get().stored_rules
 
     assert ana.post(target, untouched(page.context["form"])).status_code == 302
@@ -51,9 +51,9 @@ def test_a_stale_form_puts_back_neither_the_old_ceiling_nor_the_old_hide(company
 
     # Where both typed into one field, the person's text is kept, beside what it would replace.
     old = opened(ana, target) | {"set-when": "params.id < 7"}
-    submit(sam, target, **{"set-when": "params.id < 2"})
+    submit(sam, target, **{"set-when": "params.id + 1 < 2"})
     form = ana.post(target, old).context["form"]
-    assert form["set-when"].value() == "params.id < 7" and "params.id < 2" in form.errors["set-when"][0]
+    assert form["set-when"].value() == "params.id < 7" and "params.id + 1 < 2" in form.errors["set-when"][0]
 
     submit(sam, url(Grant.objects.get(), "revoke"))
     page = ana.post(target, untouched(form))

@@ -25,7 +25,7 @@ def test_it_shows_what_would_be_refused_held_and_allowed_and_saves_nothing(compa
     company.agent("erp.getOrder", name="other").call("erp.getOrder", {"id": 1})
     for number in (1, 2, 20, 50, 200):
         client.call("erp.getOrder", {"id": number})
-    state = Epoch.objects.get().value, len(events()), len(erp.seen)
+    state = Epoch.objects.get().value, len(events()) + 1, len(erp.seen)  # The replay itself is recorded.
     rules = {"set-when": "params.id > 5", "set-approve_when": "params.id == 50"}
     page = ana.post(url(Grant.objects.first(), "edit"), {"tools": "erp.getOrder", **rules, **ASK})
     assert sorted(row[1:] for row in changes(page)) == [
@@ -52,7 +52,7 @@ def test_every_form_that_changes_policy_answers_and_none_saves(company, erp, ana
         ["erp.getOrder", "allowed", "held", "1"]
     ]
     ana.post(url(Agent, "add"), {"name": "new", **ASK})
-    assert len(events()) == before
+    assert {event["type"] for event in events()[before:]} == {"access.replayed"}
 
 
 def test_masked_values_need_the_reveal_right_and_their_use_is_an_event(company, erp, ana):
@@ -60,7 +60,7 @@ def test_masked_values_need_the_reveal_right_and_their_use_is_an_event(company, 
     for amount in (77123, 40):
         client.call("erp.refund", {"body": {"amount": amount, "order_id": 7}})
     target = url(Grant.objects.get(), "edit")
-    form = {"tools": "erp.refund", "set-when": "params.body.amount < 500"}
+    form = {"tools": "erp.refund", "set-when": "params.body.amount * 2 < 1000"}
     page = ana.post(target, form | ASK)
     assert changes(page) == [] and "Cannot be evaluated: 2." in page.text
     assert ana.post(target, form | {"what_if": "originals"}).status_code == 403

@@ -103,5 +103,5 @@ def test_a_quoted_negation_is_enforced(tmp_path, company, system):
 @pytest.mark.django_db
 def test_a_blank_tenant_column_is_refused(tmp_path):
     file = "connectors: {db: {type: sql, url: 'sqlite:///a.db', tables: {orders: {tenant_column: ''}}}}"
-    with pytest.raises(CommandError, match="tenant_column: String should have at least 1"):
+    with pytest.raises(CommandError, match="tenant_column: this cannot be empty"):
         apply(tmp_path, file)
