@@ -12,7 +12,7 @@ from django.utils import timezone
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
-from audit import crypto, exactjson, export, services
+from audit import chain, crypto, exactjson, export, proofs, services
 from audit.models import Event, Seal
 from audit.search import Search, made_at
 from permissions.models import Session
@@ -20,6 +20,7 @@ from reach_project.admin import explain, grant_history, grants, stories
 from reach_project.admin.base import BaseAdmin, address, route
 from reach_project.admin.display import Button, pretty, url
 from reach_project.admin.downloads import download
+from reach_project.admin.event_filters import EventFilters
 
 PAGE = 50
 STEPS = 200
@@ -82,7 +83,7 @@ class EventAdmin(BaseAdmin):
     @route("view", row=False, locks=False)
     def changelist_page(self, request: HttpRequest) -> HttpResponse:
         # The form is posted, because a personal value must become a digest before it may stand in a URL.
-        search = Search(request.POST if request.method == "POST" else request.GET)
+        search = EventFilters(request.POST if request.method == "POST" else request.GET)
         events: list[Event] = []
         gaps: list[str] = []
         query = ""
@@ -95,20 +96,6 @@ class EventAdmin(BaseAdmin):
             events = search.page(PAGE + 1, self._cursor(request, "before"))
             gaps = search.gaps()
         made = made_at(events) if search.cleaned_data.get("calls") else {}
-        zone = timezone.get_current_timezone_name()
-        search["since"].label, search["until"].label = _("From (%s)") % zone, _("Before (%s)") % zone
-        hints = {
-            "since": "2027-01-31 09:00",
-            "until": "2027-04-01",
-            "tool": "erp.refund",
-            "status": "failed",
-            "type": "call.finished",
-            "actor": "staff:ana",
-            "subject": "customer:42",
-            "value": _("Email, phone, card…"),
-        }
-        for name, hint in hints.items():
-            search.fields[name].widget.attrs["placeholder"] = hint
         return self.render(
             request,
             "audit/events",
@@ -136,6 +123,15 @@ class EventAdmin(BaseAdmin):
         if result.gaps and not result.count:  # An empty file has no line that could say why it may be wrong.
             return redirect(results)
         return download(request, f"events-{timezone.now():%Y%m%dT%H%M%SZ}", format, result.chunks)
+
+    @route("export", row=False, locks=False)
+    def key_page(self, request: HttpRequest) -> HttpResponse:
+        """The public keys that verify an export, as `reach audit key` prints them."""
+        return HttpResponse(
+            "".join(map(proofs.to_pem, chain.trusted_keys())),
+            content_type="application/x-pem-file",
+            headers={"Content-Disposition": 'attachment; filename="key.pem"'},
+        )
 
     @route("view", locks=False)
     def change_page(self, request: HttpRequest, event: Event) -> HttpResponse:

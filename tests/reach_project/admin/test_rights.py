@@ -25,7 +25,7 @@ PAGES = {
         approvals_approval_changelist approvals_approval_ticked""",  # The queue shows each person only their part.
     "SA": """auth_user_changelist permissions_role_changelist permissions_role_change permissions_grant_changelist
         permissions_grant_change audit_feedtoken_changelist audit_feedtoken_change audit_feedtoken_history
-        audit_event_export""",
+        audit_event_export audit_event_key""",
     "SAc": """registry_connector_changelist registry_connector_change registry_tool_changelist registry_tool_change
         registry_schemaversion_changelist registry_schemaversion_change autocomplete""",
     "SAa": "registry_agent_changelist registry_agent_change permissions_session_changelist permissions_session_change",
