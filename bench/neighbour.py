@@ -99,9 +99,10 @@ class Rows:
         rig.connector("quiet", rig.spawn("bench.upstream")[0])
         rig.company.connector("busy", rig.spawn("bench.upstream")[0], document())
         self.neighbour = rig.agent("neighbour", ["quiet.read"])
-        tools = [f"busy.{name}" for name in ("read", "large", "large_write", "numbers", "held")]
+        tools = [f"busy.{name}" for name in ("read", "large_write", "numbers", "held")]
         settings = AGENT | {"limits": AGENT["limits"] | {"open_approvals": 1000}}
-        self.agent = rig.company.agent(*tools, name="busy", settings=settings, session={"user": "bo"}, hide=["email"])
+        self.agent = rig.company.agent(*tools, name="busy", settings=settings, session={"user": "bo"})
+        rig.company.grant("busy", "busy.large", hide=["email"])
         self.load([[post("busy.read", {"id": 1})]])()
         uvloop.run(send(rig.url, self.neighbour.token, [[post("quiet.read", {"id": 1})] * 20]))
 
@@ -122,7 +123,7 @@ class Rows:
         return self.load([[post("busy.numbers", {"id": 1, "body": {"ids": ["x"] * 250_000}})]] * 4)
 
     def reads(self):
-        """16 reads of 10 MB"""
+        """16 reads of 10 MB, with a field hidden"""
         return self.load([[post("busy.large", {"id": n})] for n in range(16)])
 
     def refusals(self):
