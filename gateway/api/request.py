@@ -92,6 +92,8 @@ class Request(rest_framework.request.Request):
     """For annotations: what DRF's request holds by the time that a view's method runs."""
 
     gateway: Gateway
+    claim: Claim
+    receive_rest: Callable[[], Awaitable[None]]
     user: Caller  # type: ignore[assignment]
     auth: Any
     data: Any
