@@ -19,7 +19,6 @@ from django.db.models.functions import Now
 from approvals import notifications
 from audit import chain, conf, crypto
 from audit.models import Pending
-from gateway.monitoring import health
 from gateway.runtime import readiness
 from gateway.runtime.adapter_pool import AdapterPool
 from gateway.runtime.database import STATEMENT_SECONDS, patience
@@ -29,7 +28,7 @@ from reach_project.conf.home import StartError
 from reach_project.ops import heartbeat, keyring, stored_rules
 from reach_project.server import broker, database
 from reach_project.server.database import fetch
-from registry import catalogue
+from registry import catalogue, describing
 from registry.adapters.base import BadConfig, Fault
 from registry.adapters.messages import alerting
 from registry.catalogue import LiveConnector
@@ -267,13 +266,14 @@ async def _connector(adapters: AdapterPool, connector: LiveConnector) -> Finding
             return Finding("warn", part, "It is disabled, so its system was not asked. Staff enable it in the admin.")
         if connector.settings.mode == "shadow":
             return Finding("ok", part, "It is in shadow mode, so its system was not asked.")
-        async with asyncio.timeout(health.TIMEOUT), adapters.lend(connector) as adapter:
-            await adapter.check()
+        async with adapters.lend(connector) as adapter:
+            problem = await describing.check_health(adapter)
     except (BadConfig, crypto.WrongKey) as error:
         return Finding("FAIL", part, str(error))
-    except (Fault, TimeoutError) as fault:
-        problem = str(fault) or "The system did not answer in time."
-        return Finding("FAIL", part, f"{problem} Check its address and secrets, and that this machine reaches it.")
+    except Fault as fault:
+        problem = str(fault)
     except Exception as error:
         return Finding("FAIL", part, f"Its check broke ({type(error).__name__}). Check its configuration.")
+    if problem:
+        return Finding("FAIL", part, f"{problem} Check its address and secrets, and that this machine reaches it.")
     return Finding("ok", part, "Its secrets are usable, and its health check passes.")
