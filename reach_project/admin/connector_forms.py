@@ -1,21 +1,22 @@
 """The forms that add or change a connector, and enter its secrets."""
 
-from typing import Any
+from copy import copy
+from typing import Any, cast
 
 from django import forms
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
 from gateway.monitoring import schema_changes
-from reach_project.admin import fields, uploads
+from reach_project.admin import fields, pickers, uploads
 from reach_project.admin.base import person, posted
 from reach_project.admin.forms import Form, changed
-from registry import importing, secrets, services
-from registry.adapters.base import JSON, BadConfig, Document
+from registry import describing, importing, secrets, services
+from registry.adapters.base import JSON, BadConfig, Document, NeedsSecret
 from registry.describing import Described
 from registry.labels import Label
 from registry.models import Connector, StoredDocument
-from registry.settings import ConnectorSettings
+from registry.settings import ConnectorSettings, plain, read
 
 QUESTIONS = {
     Label.UNTRUSTED: (
@@ -55,7 +56,10 @@ class ConnectorForm(Form):
             del self.fields["document"], self.fields["entry"]
         # An adapter puts first what every connector of its type needs.
         first = [key for key in adapter.config_class.model_fields if key != "mapping"][:2]
-        self.add_settings(adapter.config_class, connector.stored_config, first)
+        self._has_tables = hasattr(adapter, "table_names")
+        self.add_settings(adapter.config_class, self._typed_config(), [*first, "password"])
+        if self._has_tables:
+            self._add_table_ticks()
         self._ask_about_labels()
         others = {key: value for key, value in connector.stored_settings.items() if key != "labels"}
         self.add_settings(ConnectorSettings, others, ["description", "mode"])
@@ -94,6 +98,8 @@ class ConnectorForm(Form):
 
     def clean(self) -> None:
         super().clean()
+        if self._has_tables:
+            self._read_tables()
         answers = {label: self.cleaned_data.get(label) for label in QUESTIONS}
         is_public = self.cleaned_data.get(Label.PUBLIC)
         if not any(answers.values()) and (not is_public or Label.PUBLIC in self._own_labels):
@@ -105,6 +111,55 @@ class ConnectorForm(Form):
         if is_public:
             labels.add(Label.PUBLIC)
         self.settings[ConnectorSettings]["labels"] = stored if labels == set(stored) else sorted(map(str, labels))
+
+    def _typed_config(self) -> JSON:
+        """A table that is only read needs nothing but its tick."""
+        config = dict(self.connector.stored_config)
+        if self._has_tables and "tables" in config:
+            config["tables"] = {name: options for name, options in config["tables"].items() if options}
+        return config
+
+    def _add_table_ticks(self) -> None:
+        self.preview_label = _("List the tables")
+        stored, sent = self.connector.stored_config.get("tables", ()), cast(Any, self.data).getlist("pick-tables")
+        self.fields["pick-tables"] = pickers.ticks(_("Tables"), [], stored, sent)
+        self.fields["set-tables"].label = _("More than reading")
+        self.fields["set-password.secret"].widget.attrs["placeholder"] = "password"
+        names = [name for name in self.fields if name not in ("pick-tables", "set-password.secret")]
+        at = names.index("set-tables")
+        self.order_fields([*names[:at], "set-password.secret", "pick-tables"])
+
+    def list_tables(self) -> None:
+        """Ask the database which tables it has. That may be slow, so never while the policy lock is held."""
+        if not self._has_tables:
+            return
+        ticks: Any = self.fields["pick-tables"]
+        asked, help_text = copy(self.connector), _("Agents can be granted a read of each table that is ticked.")
+        try:
+            if self.is_bound:
+                config = self.settings[asked.adapter_class.config_class]
+                asked.stored_config = plain(read(asked.adapter_class.config_class, config | {"tables": {}}))
+            if asked.stored_config:
+                names = describing.ask(asked, lambda adapter: cast(Any, adapter).table_names())
+                ticks.choices = sorted({*ticks.choices, *((name, name) for name in names)})
+            else:
+                help_text = _("Enter the URL, and choose List the tables.")
+        except NeedsSecret:
+            help_text = _("Save, enter the secrets, and edit the connector again. Its tables are then listed here.")
+        except BadConfig as bad:
+            help_text = _("The tables cannot be listed: %s") % self.in_words(bad.problems[0], "")
+        ticks.help_text = help_text
+
+    def _read_tables(self) -> None:
+        config = self.settings[self.connector.adapter_class.config_class]
+        typed, ticked = config.get("tables", {}), self.cleaned_data.get("pick-tables", [])
+        if isinstance(typed, list) and all(isinstance(name, str) for name in typed):
+            typed = dict.fromkeys(typed)
+        if isinstance(typed, dict):  # Saving refuses anything else.
+            stored = self.connector.stored_config.get("tables", {})
+            unticked = stored.keys() - ticked
+            tables = {name: {} for name in ticked} | typed
+            config["tables"] = {name: options for name, options in tables.items() if name not in unticked}
 
     def describe(self) -> tuple[Document | None, Described | None]:
         """The slow half of saving, which takes no lock: read the upload, and ask the system for its tools."""

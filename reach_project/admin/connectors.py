@@ -215,7 +215,8 @@ class ConnectorAdmin(BaseAdmin):
 
         # The system is asked first and without the policy lock, since it may be slow.
         first = ConnectorForm(request, connector)
-        if not (first.is_valid() and first.run(first.describe, first.place)):
+        if not first.is_valid() or first.previewing or not first.run(first.describe, first.place):
+            first.list_tables()
             return ask(first)
         document, described = first.result
 
