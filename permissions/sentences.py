@@ -29,7 +29,7 @@ OPERATORS = {
     "has not": gettext_lazy("is left out"),
 }
 _FOR_PEOPLE = ("reason", "hint")  # These limit nothing.
-_WORDED = ("scenes", "when", "approve_when", "bind", "require", "budget", "hide", "expires", "overrides")
+_WORDED = ("scenes", "when", "approve_when", "bind", "require", "budget", "hide", "internal", "expires", "overrides")
 
 
 def sentence(role: str, tools: Sequence[str], stored: Mapping[str, Any]) -> str:
@@ -66,6 +66,8 @@ def _limits(rules: Rules) -> Iterator[str]:
         yield _budget(rules.budget)
     if rules.hide:
         yield _("Results never show %s.") % ", ".join(rules.hide)
+    if rules.internal:
+        yield _("The destination, %s, is internal, so labels hold no call.") % ", ".join(rules.internal)
     if rules.expires:
         yield _("It ends at %s.") % f"{timezone.localtime(rules.expires):%Y-%m-%d %H:%M %Z}"
     if rules.overrides:

@@ -137,6 +137,7 @@ class GrantAdmin(BaseAdmin):
         if row.patterns:
             renew = self.button(request, row, renew=_("Ask for fresh signatures"))
             detail.notices[:0] = signatures.notices(signing.WILDCARD, row, renew)
+        detail.notices[:0] = signatures.of_internal(row)
         detail.properties = [
             (_("Role"), link(row.role)),
             (_("Patterns"), listed(map(code, row.patterns))),

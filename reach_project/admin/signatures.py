@@ -1,4 +1,4 @@
-"""What a page says of a wildcard or an exemption: whether it holds, and what it waits for."""
+"""What a page says of a wildcard, an exemption or an internal destination: whether it holds, and what it waits for."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from django.utils.translation import gettext as _
 from approvals.models import Approval
 from approvals.services import counted
 from permissions import snapshot
+from permissions.internal import INTERNAL
 from permissions.models import Grant, Role
 from permissions.signing import Timed
 from reach_project.admin.display import Button, Notice, url, when
@@ -16,6 +17,15 @@ from registry.wording import few
 
 def to_sign(approval: Approval) -> Button:
     return Button(_("Open the approval"), url(approval), style="primary")
+
+
+def of_internal(grant: Grant) -> list[Notice]:
+    if not INTERNAL.terms(grant):
+        return []
+    if approval := INTERNAL.approval_of(grant):
+        text = _("Its destination counts as internal only when two people in security have signed that.")
+        return [Notice(text, to_sign(approval))]
+    return [Notice(_("Its internal destination is not signed for its tools as they are now. Save it to ask again."))]
 
 
 def notices(subject: Timed[Any], row: Grant | Role, renew: Button | None) -> list[Notice]:

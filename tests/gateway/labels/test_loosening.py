@@ -4,11 +4,13 @@ import pytest
 
 from permissions import services as permissions
 from permissions.models import Role
+from reach_project.admin.display import url
 from reach_project.configuration import exporting
 from registry.adapters.base import BadConfig
 from tests.gateway.labels.conftest import READS, fool, send
 from tests.permissions.signers import sign, waiting
 from tests.permissions.test_downgrades import configure, connect
+from tests.reach_project.admin.conftest import browse
 
 HELD = "pending_approval"
 TO_THE_USER = {"bind": {"body.note": "session.user"}}
@@ -62,6 +64,9 @@ def test_a_pinned_destination_is_internal_once_two_people_say_so(company, system
     assert status(1) == HELD
     save()
     assert (status(2), "internal" in exporting.export()[0]) == (HELD, False)
+    security = browse(pair[1])
+    assert "only when two people in security have signed" in security.get(url(grant)).text
+    assert "Labels no longer hold these tools" in security.get(url(waiting("internal")[0])).text
     sign(*pair, kind="internal")
     assert (status(3), [seen.json for seen in systems.out.seen]) == ("succeeded", [{"note": "ana"}])
     save(hint="An edit voids the signatures.")
