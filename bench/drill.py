@@ -7,6 +7,7 @@ PostgreSQL and Redis.
 """
 
 import argparse
+import copy
 import random
 import sys
 import threading
@@ -15,6 +16,7 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import httpx
 from django.db import Error as DatabaseError
@@ -24,13 +26,13 @@ from bench import cluster
 from bench.faults import Faults
 from bench.rig import Rig
 from tests.stack import wait_for
-from tests.system import CLOSE, RESET, System
+from tests.system import CLOSE, RESET, System, _Handler
 
 KINDS = {"read": 30, "plain": 22, "keyed": 30, "async": 12, "approved": 4, "rejected": 1, "cancelled": 1}
 HELD = ("approved", "rejected", "cancelled")
 OPEN = ("pending_approval", "queued", "running")
 TIMEOUT = 2
-CALLERS = 24
+CALLERS = 32
 # A run of any length has each fault at least once, and a long one spends most of its time on calls.
 CALLS_FOR_A_ROUND, MOST_ROUNDS = 500, 4
 
@@ -55,6 +57,22 @@ class Operation:
         return {"tool": tool, "params": params, **key, **({"mode": "async"} if self.kind == "async" else {})}
 
 
+class KeepAlive(_Handler):
+    """Keeps a connection that it has answered on, as real systems do. So faults also meet reused connections."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def parse_request(self):
+        parsed = super().parse_request()
+        self.close_connection = True
+        return parsed
+
+    def end_headers(self):
+        self.close_connection = False
+        super().end_headers()
+
+
 class Drill:
     def __init__(self, rig, calls, seed):
         self.rig, self.seed, pick = rig, seed, random.Random(seed)
@@ -64,7 +82,8 @@ class Drill:
         self.allowed = 0  # Later calls wait, or a short run would end before its faults.
         self.tries, self.effects = Counter(), defaultdict(list)
         self.system = System()
-        self.system.reply = self.misbehave
+        self.system.reply, self.system.RequestHandlerClass = self.misbehave, KeepAlive
+        self.own = threading.local()
         rig.callback(self.system.stop)
         settings = {"timeout": TIMEOUT, "breaker": {"open_for": 1}}
         self.agent = rig.agent("drill", rig.connector("erp", self.system.url, **settings))
@@ -87,6 +106,12 @@ class Drill:
         time.sleep(TIMEOUT + 0.5 if fault == "hang" else 0.03)
         return (fault, {}) if fault in (429, 500) else fault if fault in (RESET, CLOSE) else {"done": number}
 
+    def connect_caller(self):
+        """A client for each thread, since a shared pool of connections costs more than the gateway does."""
+        client = httpx.Client(base_url=self.rig.url, timeout=60, trust_env=False, **self.rig.client_options())
+        self.own.agent = copy.copy(self.agent)
+        self.own.agent.web = SimpleNamespace(http=self.rig.enter_context(client))
+
     def perform(self, operation):
         """Ask again only with a key, when told that it is safe, or to meet an unknown write."""
         while operation.number > self.allowed:
@@ -95,7 +120,7 @@ class Drill:
         request, repeats = operation.request(), operation.repeats
         for _ in range(600):
             try:
-                answer = self.agent.call(**request)
+                answer = self.own.agent.call(**request)
             except httpx.TransportError as lost:
                 if operation.kind == "plain" and not isinstance(lost, httpx.ConnectError):
                     return
@@ -153,7 +178,7 @@ class Drill:
         with ThreadPoolExecutor(1) as thread:
             saboteur = thread.submit(self.sabotage)
             try:
-                with ThreadPoolExecutor(CALLERS) as callers:
+                with ThreadPoolExecutor(CALLERS, initializer=self.connect_caller) as callers:
                     list(callers.map(self.perform, self.operations))
             finally:
                 self.done.set()

@@ -2,7 +2,7 @@
 
 Each is measured twice: with just enough calls to fill its page, and after many more. The cost is the time of the
 fastest of its repeats, which other work on the machine disturbs least. It prints Markdown, and fails if a cost more
-than doubles. `bench.audit` does the same for the audit log, which stays empty here.
+than doubles. `bench.audit` does the same for the audit log's filters.
 """
 
 import argparse
@@ -37,14 +37,24 @@ SELECT (lpad(to_hex(%(since)s::bigint + n * 100::bigint), 12, '0') || substr(md5
        CASE WHEN n %% 10 < 3 THEN %(busy)s::uuid WHEN n %% 10 < 5 THEN %(userless)s ELSE md5((n / 20)::text)::uuid END,
        CASE WHEN n %% 10 < 3 THEN 'busy' WHEN n %% 10 < 5 THEN '' ELSE 'user' || n / 20 %% 2000 END,
        '', 'erp', 'erp', CASE WHEN keyed THEN 'erp.other' WHEN held THEN 'erp.held' ELSE 'erp.read' END, md5(n::text),
-       now(), now(), keyed, held, false, held, CASE WHEN keyed THEN md5(n::text) END, kept, kept
+       at, at, keyed, held, false, held, CASE WHEN keyed THEN md5(n::text) END, kept, kept
 FROM generate_series(%(first)s::int, %(last)s::int) n,
-    LATERAL (SELECT n %% 101 = 3 AS held, n %% 101 > 80 AS keyed) kind,
+    LATERAL (SELECT n %% 101 = 3 AS held, n %% 101 > 80 AS keyed, to_timestamp(%(since)s / 1e3 + n / 1e1) AS at) kind,
     LATERAL (SELECT CASE WHEN keyed THEN repeat('x', 200)::bytea END AS kept) stored
 """
 KEYS = """
 INSERT INTO gateway_key (digest, call_id, derived)
 SELECT fingerprint, id, false FROM gateway_call WHERE tool = 'erp.other' ON CONFLICT DO NOTHING
+"""
+# Two for each call that has none yet. They are not sealed.
+EVENTS = """
+INSERT INTO audit_event (at, type, actor, call_id, session_id, agent, "user", tenant, connector, tool, risk, status,
+                         trace_id, digests, data)
+SELECT created_at, event.type, 'agent:' || agent, id, session_id, agent, "user", tenant, connector, tool,
+       CASE WHEN writes THEN 'write' ELSE 'read' END, event.status, trace_id, '{}', '{}'
+FROM gateway_call call,
+    LATERAL (VALUES ('call.started', 'running'), ('call.finished', call.status)) event(type, status)
+WHERE NOT EXISTS (SELECT FROM audit_event WHERE call_id = call.id)
 """
 APPROVALS = """
 INSERT INTO approvals_approval
@@ -86,9 +96,10 @@ class Lists:
         values = {"first": first, "last": last, "since": self.since, "held": self.held, "agent": self.busy.agent.pk}
         values |= {"busy": self.busy.session_id, "userless": self.userless.session_id}
         with self.rig.stack.connect() as database:
-            for statement in (SESSIONS, CALLS, KEYS, APPROVALS):
+            for statement in (SESSIONS, CALLS, KEYS, EVENTS, APPROVALS):
                 database.execute(statement, values)
-            database.execute("VACUUM ANALYZE gateway_call, gateway_key, permissions_session, approvals_approval")
+            for name in ("gateway_call", "gateway_key", "audit_event", "permissions_session", "approvals_approval"):
+                database.execute(f"VACUUM ANALYZE {name}")
 
     def requests(self):
         from django.contrib import admin
@@ -122,7 +133,7 @@ class Lists:
         pages += [f"/admin/gateway/call/?status={status}" for status in ("failed", "expired", "unknown", "running")]
         pages += ["/admin/gateway/call/?connector=rare", f"/admin/gateway/call/?agent={self.rare.agent.pk}"]
         pages += ["/admin/approvals/approval/?show=closed", "/admin/permissions/session/?state=open"]
-        pages += ["/admin/permissions/session/?q=quiet"]
+        pages += ["/admin/permissions/session/?q=quiet", f"/admin/gateway/call/?q={self.first['trace_id']}"]
         for page in pages:
             if self.staff.get(page).status_code not in (302, 403, 404):  # Not every model has a list for staff.
                 yield f"`{page}`", partial(self.staff.get, page)
@@ -132,8 +143,10 @@ class Lists:
         found = {}
         for name, request in self.requests():
             times, end = [], time.monotonic() + seconds
-            while len(times) < 8 or time.monotonic() < end:
-                times.append(request().raise_for_status().elapsed.total_seconds())
+            while len(times) < 6 or time.monotonic() < end:
+                response = request()
+                assert response.is_success, f"{name}: {response.status_code}\n{self.rig.stack.log[-3000:]}"
+                times.append(response.elapsed.total_seconds())
             found[name] = 1000 * min(times)
         return found
 
