@@ -28,7 +28,7 @@ _LABEL_BEFORE = re.compile(r"""([\w-]+)\\?["']? ?[:=] ?\\?["']?$""")
 def _search(pattern: str) -> Callable[[str | bytes], bool]:
     """A search by pydantic's engine, which tries all alternatives in one pass, many times faster than `re`."""
     adapter: TypeAdapter[str] = TypeAdapter(Annotated[str, StringConstraints(pattern=pattern)])
-    return adapter.validator.isinstance_python  # type: ignore[union-attr]
+    return adapter.validator.isinstance_python
 
 
 _may_hold_one = _search(f"{patterns.SIGN_OF_A_SECRET}|{_ASCII_IN_BASE64}{{5}}|%3[AD]")

@@ -156,7 +156,7 @@ def _plain(name: str) -> str:
 
 def _carried(text: str, known: Collection[str], lengths: Iterable[int] = LENGTHS) -> list[bytes]:
     """The known tails that end where a word of the text does."""
-    tails = set()
+    tails: set[bytes] = set()
     for reading in credentials.readings(text):
         words = _words(reading)
         letters, ends = b"".join(words), list(accumulate(map(len, words)))

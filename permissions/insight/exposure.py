@@ -89,7 +89,7 @@ class Exposures:
         return Exposure(untrusted, private, sending, sorted(paths, key=lambda path: order.index(path[1])))
 
     def _granted(self, agent_id: int, agent: LiveAgent) -> list[Granted]:
-        by_tool = defaultdict(list)
+        by_tool: dict[int, list[LiveGrant]] = defaultdict(list)
         for role in agent.roles:
             for tool_id, grants in role.items():
                 by_tool[tool_id] += [grant for grant in grants if self._is_in_force(grant, agent_id, tool_id)]

@@ -158,7 +158,7 @@ class _Mapped:
         if KEY not in operation:
             return cls._beneath.own_labels(operation, input_schema, writes=writes)
         # A parameter's name in the system may say what it is, though the mapped one does not.
-        renamed = {path[-1]: {} for path, rule in values.walk(operation[KEY]["params"]) if "name" in rule}
+        renamed: JSON = {path[-1]: {} for path, rule in values.walk(operation[KEY]["params"]) if "name" in rule}
         both = input_schema | {"allOf": [*input_schema.get("allOf", ()), {"properties": renamed}]}
         return cls._beneath.own_labels(operation["operation"], both, writes=writes)
 
