@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from django.db import transaction
 from django.db.models import QuerySet
+from django.utils import translation
 from django.utils.translation import gettext as _
 
 from approvals import eligibility, notifications, services, subjects
@@ -51,6 +52,7 @@ def _changed_terms(call: Call, current: catalogue.Catalogue) -> list[str]:
     return [name for name, value in digests.tool_terms(tool).items() if earlier.get(name) != value]
 
 
+@translation.override(None)  # Others read it, so it must not take the language of whoever made the change.
 def _tell_approvers(approval: Approval) -> None:
     if people := eligibility.eligible(approval):
         title = _("Cancelled, since its tool or connector changed: %s") % subjects.of(approval).headline(approval)

@@ -13,7 +13,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext_lazy
 
 from audit.models import Event
-from permissions import access, checking, overlaps, overrides, sentences, services, signing
+from permissions import access, budgets, checking, overlaps, overrides, sentences, services, signing
 from permissions.models import Grant, GrantedTool, Role
 from permissions.rules import Rules
 from reach_project.admin import display, exposure, fields, grant_history, signatures
@@ -132,7 +132,9 @@ class GrantAdmin(BaseAdmin):
         warnings = [str(lift) for lift in overlaps.find([row])]
         detail.notices = [Notice(warning) for warning in warnings[:MOST_WARNINGS]]
         detail.notices += exposure.of_grant(request, row)
-        refusals = checking.refused(Grant.objects.filter(pk=row.pk))[:MOST_WARNINGS]
+        own = Grant.objects.filter(pk=row.pk)
+        detail.notices[:0] = [Notice(str(each), tone="bad") for each in budgets.ownerless(own)[:MOST_WARNINGS]]
+        refusals = checking.refused(own)[:MOST_WARNINGS]
         detail.notices[:0] = [Notice(_("This rule allows nothing. %s") % each, tone="bad") for each in refusals]
         if row.patterns:
             renew = self.button(request, row, renew=_("Ask for fresh signatures"))

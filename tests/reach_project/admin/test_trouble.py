@@ -231,4 +231,6 @@ def test_a_budget_for_each_user_is_refused_on_an_agent_that_has_none(company, er
     # Taking an agent's users away is a revocation, so it goes through, and is then reported.
     services.save_agent("helpdesk", {"user": "none"}, by="operator")
     permission_tasks.warn_of_broken_grants()
-    assert "the agent helpdesk has no user" in ana.get("/admin/").text and told("refuses calls") == ["ana"]
+    assert told("refuses calls") == ["ana"]
+    for target in ("/admin/", url(Grant.objects.get())):
+        assert "the agent helpdesk has no user" in ana.get(target).text
