@@ -13,6 +13,7 @@ from reach_project.configuration import exporting
 from registry import services
 from registry.adapters.base import BadConfig, Document
 from registry.models import Connector
+from registry.refusals import reported
 from tests.approvals.conftest import read, visit
 from tests.harness import events, log_in, work
 from tests.permissions.signers import sign
@@ -67,7 +68,10 @@ def test_an_error_is_declared_from_its_dead_letters_and_counts_once_two_have_sig
     listing = visit(sam).get(LETTERS)
     groups = [(group.error.text, len(group.calls)) for group in listing.context["groups"]]
     assert groups == [("Account * of * is frozen", 2), ("Null pointer", 1)]
-    assert "Ana Lind" not in listing.text and "kim@" not in listing.text
+    logged = [event["error"]["upstream"] for event in events("call.finished")]
+    for (_letter, cause), said in zip(listing.context["rows"], logged, strict=True):
+        assert reported(said)[0].text in cause
+    assert "kim@" not in listing.text
 
     page = f"{LETTERS}{first['id']}/error/"
     for text, problem in [("*", "match a crash"), ("No funds", "does not match"), ("*Ana Lind*", "personal data")]:
