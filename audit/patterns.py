@@ -51,7 +51,7 @@ SIGN_OF_A_SECRET = (
     r"|(?:[sr]k|gh[pousr]|github_pat|glpat|xox[a-z]|whsec|hf|npm|reach)[_-][0-9A-Za-z_-]{16}"
     r"|(?i:pass|pwd|kennwort|secret|credential|token|authorization|cookie|jwt|bearer|geheimzahl"
     r"|(?:api|access|private|signing|encryption|auth)[^a-z]*key|security[^a-z]*(?:code|answer)"
-    r"|(?:pin|otp|cv[vc])(?:[^a-z]|code))|密码|口令|令牌|密钥|验证码"
+    r"|(?:pin|otp|cv[vc])(?:[^a-z_]|_*c))|密码|口令|令牌|密钥|验证码"
 )
 _LABEL = re.compile(
     r"""</[\w:.-]++>|(?<![\w-])([\w-]++)(?:\\?["'])?\)? {0,3}(?:[:=：>]|(?<= )(?i:eq|ne|like)(?= '))\s{0,3}\(?"""
