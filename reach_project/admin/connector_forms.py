@@ -134,7 +134,8 @@ class ConnectorForm(Form):
         if not self._has_tables:
             return
         ticks: Any = self.fields["pick-tables"]
-        asked, help_text = copy(self.connector), _("Agents can be granted a read of each table that is ticked.")
+        asked = copy(self.connector)
+        help_text: object = _("Agents can be granted a read of each table that is ticked.")
         try:
             if self.is_bound:
                 config = self.settings[asked.adapter_class.config_class]
@@ -158,7 +159,7 @@ class ConnectorForm(Form):
         if isinstance(typed, dict):  # Saving refuses anything else.
             stored = self.connector.stored_config.get("tables", {})
             unticked = stored.keys() - ticked
-            tables = {name: {} for name in ticked} | typed
+            tables: JSON = {name: {} for name in ticked} | typed
             config["tables"] = {name: options for name, options in tables.items() if name not in unticked}
 
     def describe(self) -> tuple[Document | None, Described | None]:

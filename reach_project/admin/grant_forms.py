@@ -200,7 +200,7 @@ class GrantFields(Form):
         theirs = Q(role__agents__in=agents)
         # The filter on tools comes before the annotation, so that only the shared tools are gathered.
         held = visibility.visible(self.by, Grant).filter(tools__in=self.named_tools).select_related("role")
-        held = held.exclude(pk=self.grant and self.grant.pk).annotate(
+        held = held.exclude(pk__in=[self.grant.pk] if self.grant else []).annotate(
             shared=ArrayAgg("tools__name", distinct=True),
             holders=ArrayAgg("role__agents__name", filter=theirs, distinct=True),
         )

@@ -230,7 +230,7 @@ class BindRows(Rows):
         return bind
 
 
-def ticks(label: str, offered: Iterable[str], ticked: Iterable[str], posted: Iterable[str]) -> forms.Field:
+def ticks(label: Any, offered: Iterable[str], ticked: Iterable[str], posted: Iterable[str]) -> forms.Field:
     """Boxes to tick. What is ticked stays among them, though it may no longer be offered."""
     ticked = list(ticked)
     names = dict.fromkeys([*offered, *ticked, *posted])
