@@ -48,6 +48,8 @@ def request(agent_id: int, tool: object, reason: object, *, by: User | Caller) -
     if same := recent.filter(terms__tool=tool).first():
         return same
     if isinstance(by, Caller):
+        if by.client:  # Many signed-in people share one agent.
+            recent = recent.filter(user=by.user)
         if recent.count() >= MOST:
             raise TooMany
         actor, user, aliases = f"agent:{agent.name}", by.user, eligibility.aliases(user_claims(by))

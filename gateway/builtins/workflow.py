@@ -13,7 +13,7 @@ from audit import exactjson
 from gateway import pipeline
 from gateway.builtins import effects
 from gateway.builtins.steps import ABSENT, Declaration, Step, evaluate
-from gateway.calls import labelling, queries
+from gateway.calls import accounts, labelling, queries
 from gateway.calls.builtin import BuiltIn, BuiltInConfig
 from gateway.calls.release import release
 from gateway.domain import calls
@@ -66,6 +66,10 @@ class Workflow(BuiltIn[WorkflowConfig]):
     def own_labels(cls, operation: JSON, input_schema: JSON, *, writes: bool) -> Collection[str]:
         return [Label.PUBLIC]  # It adds nothing to the labels of its steps.
 
+    @classmethod
+    def always_calls(cls, operation: JSON) -> list[str]:
+        return [step["tool"] for step in operation["steps"] if not step["when"]]
+
     async def describe(self, document: Document | None) -> Description:
         tools = []
         for name, declared in self.config.workflows.items():
@@ -100,7 +104,7 @@ class Stop(Exception):
 
 class _Run:
     def __init__(self, gateway: Gateway, call: Authorized) -> None:
-        self.gateway, self.request, self.tool = gateway, call.request, call.tool
+        self.gateway, self.call, self.request, self.tool = gateway, call, call.request, call.tool
         self.declared = Declaration(**call.tool.version.spec.operation)
         self.results: JSON = {}
         self.variables = {
@@ -126,6 +130,7 @@ class _Run:
             self.earlier = await self.gateway.orm(effects.steps_of, self.request.id)
             if not self.earlier:
                 self._look_ahead()
+                await accounts.require_for_steps(self.gateway, self.call)
             for step in self.declared.steps:
                 at = f"The workflow stopped at the step {step.name}"
                 if parked := await self._take(step):

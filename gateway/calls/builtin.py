@@ -26,6 +26,11 @@ class BuiltIn(Adapter[C]):
     async def run(cls, gateway: Gateway, call: Authorized) -> Outcome:
         """How the call ends. An outcome of `running` parks it, until the call that it `waits_on` has ended."""
 
+    @classmethod
+    def always_calls(cls, operation: JSON) -> list[str]:
+        """The names of the other tools that every call of this one goes on to call."""
+        return []
+
     async def describe_offline(self, document: Document | None) -> Description | None:
         return await self.describe(document)
 

@@ -22,6 +22,7 @@ from gateway.domain.answers import Outcome
 from gateway.domain.states import Status
 from gateway.holds.alerts import dead_key
 from gateway.ledger import transitions
+from permissions.models import Session
 from registry.adapters.http.transport import build_client
 from registry.models import Agent
 from registry.staff import Actor, responsible_for
@@ -35,8 +36,11 @@ def announce() -> None:
     calls, people = transitions.take_unannounced(), cache(responsible_for)
     agents = Agent.objects.filter(pk__in={call.agent_id for call in calls})
     listening = {agent.pk for agent in agents if agent.settings.callback_url}
+    # The agent's application neither made a signed-in person's call nor may read it.
+    sessions = Session.objects.filter(pk__in={call.session_id for call in calls if call.agent_id in listening})
+    signed_in = set(sessions.filter(chain=[]).exclude(client="").values_list("pk", flat=True))
     for call in calls:
-        if call.agent_id in listening:
+        if call.agent_id in listening and call.session_id not in signed_in:
             # No grant is asked here, so the exit lets nothing of the system's through. The application polls for that.
             status = release(Outcome(Status(call.status)), None).status
             payload = {"id": str(call.id), "tool": call.tool, "status": status, "trace_id": call.trace_id}

@@ -9,15 +9,18 @@ from itertools import islice
 
 from django.utils.translation import gettext as _
 
+from gateway.calls.accounts import personal_connectors_of_steps
 from gateway.calls.authorization import authorize, find_tool
 from gateway.domain import digests
 from gateway.domain.answers import Refusal
 from gateway.domain.calls import Authorized, Request, Simulation
 from gateway.domain.requests import CallRequest, trace
+from permissions import accounts
 from permissions import policy as decision
 from permissions.live import Caller, LiveGrant, Policy, forbidden_name
 from permissions.verdicts import Denied, NeedsLookup
 from registry.adapters.base import JSON
+from registry.catalogue import LiveConnector
 
 MOST_BRANCHES = 16
 
@@ -57,9 +60,11 @@ class Given:
 
     passes: Callable[[NeedsLookup], Iterable[bool]] = lambda need: (True, False)  # Each way that a lookup can go.
     spent: Decimal | None = None  # Of each budget.
+    reads_accounts: bool = False  # Whether to look up the user's linked accounts. Otherwise each counts as linked.
 
 
 NOTHING_GIVEN = Given()
+WITH_ACCOUNTS = Given(reads_accounts=True)
 
 
 @dataclass(frozen=True)
@@ -87,7 +92,7 @@ def explain(
         for role in agent.roles:
             for grant in role.get(tool.id, ()):
                 alone = replace(policy, agents={caller.agent_id: replace(agent, roles=[{tool.id: [grant]}])})
-                grants.append((grant, list(branches(alone, request, now, given))))
+                grants.append((grant, list(branches(alone, request, now, replace(given, reads_accounts=False)))))
     # The list is asked about this tool only, or it would read the schema of every other.
     only = replace(policy.catalogue, tools={tool.name: tool} if tool else {})
     offered = bool(decision.offered(replace(policy, catalogue=only), caller, now))
@@ -114,6 +119,9 @@ def branches(
             why = _("The lookup's tool, %s, is unavailable.") % need.tool.name
             yield Branch(assumed, Verdict.REFUSED, why, code="unavailable")
             return
+        if given.reads_accounts and not need.exposes and (why := _lacks_account(request.caller, [need.tool.connector])):
+            yield Branch(assumed, Verdict.REFUSED, why, code="account_required")
+            return
         # A lookup that would carry the parameters outward is put off until a person has released the call.
         for passes in [True] if need.exposes else given.passes(need):
             yield from branches(policy, request, now, given, (*assumed, (need, passes)))
@@ -124,6 +132,11 @@ def branches(
             tried = [miss.grant for miss in refusal.__cause__.misses]
         yield Branch(assumed, Verdict.REFUSED, why, code=refusal.error["code"], grants=tuple(tried))
     else:
+        grants = tuple(match.grant for match in call.allowed.matches)
+        connectors = [*personal_connectors_of_steps(call), call.tool.connector]
+        if given.reads_accounts and (why := _lacks_account(request.caller, connectors)):
+            yield Branch(assumed, Verdict.REFUSED, why, code="account_required", grants=grants)
+            return
         verdict, why = _at_admission(call, given.spent or Decimal(0))
         yield Branch(
             assumed,
@@ -131,8 +144,20 @@ def branches(
             why,
             budgeted=bool(call.allowed.budgets) and verdict == Verdict.ALLOWED and given.spent is None,
             code="invalid_params" if verdict == Verdict.REFUSED else "",
-            grants=tuple(match.grant for match in call.allowed.matches),
+            grants=grants,
         )
+
+
+def _lacks_account(caller: Caller, connectors: Iterable[LiveConnector]) -> str:
+    """Why the session cannot use one of these connectors' personal accounts, if it cannot."""
+    for connector in connectors:
+        if connector.personal_auth is None:
+            continue
+        if caller.identity is None:
+            return _("%s has personal accounts, so it needs a user who has signed in or is verified.") % connector.name
+        if accounts.id_for(caller, connector) is None:
+            return _("The user has no linked account in %s that this agent may use.") % connector.name
+    return ""
 
 
 def _at_admission(call: Authorized, spent: Decimal) -> tuple[Verdict, str]:

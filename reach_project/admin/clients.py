@@ -82,6 +82,9 @@ class ClientAdmin(BaseAdmin):
     @route("change")
     def secret_page(self, request: HttpRequest, client: Client) -> HttpResponse:
         form = Form(posted(request))
+        # Otherwise an old form would replace the secret that someone has just copied.
+        hashes = list(Registration.objects.filter(pk=client.key).values_list("secret", flat=True))
+        form.watch("secret", hashes, _("A secret was issued since this form was opened. To rotate it, start again."))
         if form.attempt(lambda: clients.issue_secret(client, by=person(request))):
             return self._show_secret(request, client, form.result)
         return self.ask(request, form, _("New secret"), client, intro=_("The present one stops working at once."))

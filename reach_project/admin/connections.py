@@ -100,7 +100,7 @@ class ConnectionAdmin(BaseAdmin):
             linked_accounts.unlink(row.user.linked_accounts.all(), by=person(request))
 
         effect = _(
-            "Their account is disabled, all their sessions end, their waiting calls are cancelled, and the gateway "
+            "Their account is disabled, their connections end, their waiting calls are cancelled, and the gateway "
             "deletes the tokens of their linked accounts. Only the operator can let them in again, with `reach user`."
         )
         return self._cut_off(request, row, row.user.username, effect, cut_off)

@@ -14,7 +14,7 @@ from django.utils.translation import gettext_lazy
 from audit import exactjson
 from audit.models import Event
 from gateway.services import what_if
-from gateway.services.explain import Explanation, explain
+from gateway.services.explain import WITH_ACCOUNTS, Explanation, explain
 from permissions import sentences, snapshot
 from permissions.insight.models import Explanation as Page
 from permissions.live import Caller
@@ -23,13 +23,14 @@ from reach_project.admin.base import BaseAdmin, posted, route
 from reach_project.admin.display import Detail, Notice, Table, badge, link, pretty, url, when
 from reach_project.admin.forms import Form
 from reach_project.admin.what_if import verdict_badge
+from reach_project.login.identities import identified
 from reach_project.policy_tests.cases import Call
 from registry import spelling, visibility
 from registry.adapters.base import JSON, BadConfig
 from registry.models import Agent, Tool
 from registry.settings import read
 
-_TYPED = ("user", "tenant", "scene", "scope", "claims")
+_TYPED = ("user", "tenant", "scene", "scope", "claims", "sign_in")
 
 
 def described(rules: JSON, *first: str) -> str:
@@ -79,6 +80,7 @@ class ExplainForm(Form):
         required=False,
         help_text=gettext_lazy("A JSON object. With one, even `{}`, the user counts as verified."),
     )
+    sign_in = forms.BooleanField(label=gettext_lazy("The user has signed in from their own client"), required=False)
 
     def clean(self) -> None:
         given = self.cleaned_data
@@ -97,9 +99,10 @@ class ExplainForm(Form):
         given = self.cleaned_data
         if isinstance(session := given["session"], Session):
             return session.as_caller()
-        typed = {name: given[name] or None for name in ("user", "tenant", "scene")}
+        typed = {name: given[name] or None for name in ("user", "tenant", "scene", "sign_in")}
         typed |= {"scope": given["scope"].split() or None, "claims": given["claims"]}
-        return read(Call, {"agent": given["agent"].name, "tool": given["tool"], **typed}).caller(given["agent"])
+        call = read(Call, {"agent": given["agent"].name, "tool": given["tool"], **typed})
+        return identified(call.caller(given["agent"]), given["agent"])
 
 
 def _answer(found: Explanation) -> Detail:
@@ -183,7 +186,7 @@ class ExplainAdmin(BaseAdmin):
     def _explain(self, form: ExplainForm) -> Detail:
         given, now = form.cleaned_data, timezone.now()
         name, params, session = given["tool"], given["params"] or {}, given["session"]
-        found = explain(snapshot.load(), form.caller(), name, params, now)
+        found = explain(snapshot.load(), form.caller(), name, params, now, WITH_ACCOUNTS)
         detail = _answer(found)
         if session and (session.ended_at or session.expires_at <= now):
             text = _("This session is over, so its token fails. The verdict is for one like it.")

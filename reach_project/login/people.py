@@ -90,7 +90,7 @@ def _text(claims: Mapping[str, Any], claim: str) -> str:
 
 def _create(provider: Oidc, claims: Mapping[str, Any]) -> SocialAccount:
     """Events name people by username, so one that is taken gets a suffix, and none changes later."""
-    wanted = _text(claims, "preferred_username") or _text(claims, "email") or claims["sub"]
+    wanted = _text(claims, "preferred_username") or _mailbox(claims) or claims["sub"]
     wanted = re.sub(r"[^\w.@+-]", "_", unicodedata.normalize("NFKC", wanted))[:120]
     numbered = (f"{wanted}+sso{number}" for number in count(2))
     names = chain([wanted, f"{wanted}+sso"], numbered)
@@ -109,7 +109,7 @@ def _follow(link: SocialAccount, claims: Mapping[str, Any], groups: set[str]) ->
 
 
 def _mailbox(claims: Mapping[str, Any]) -> str:
-    """Notifications go there, so not to an address that the provider says it has not checked."""
+    """It gets notifications and may name the account, so it is none that the provider says it has not checked."""
     email = _text(claims, "email")
     try:
         validate_email(email)

@@ -65,12 +65,11 @@ def ask(request: HttpRequest) -> HttpResponse:
     if problem := _ask(request):
         messages.error(request, problem)
         return _index(request, 400)  # With what was typed.
-    messages.success(request, _("Security has the request."))
     return home()
 
 
 def _ask(request: HttpRequest) -> str:
-    """Why the request was not made, if it was not."""
+    """Makes the request and says so, or returns why it was not made."""
     agents = {agent.name: agent for agent in access.agents_for(person(request))}
     agent = agents.get(request.POST.get("agent", ""))
     if agent is None:
@@ -79,11 +78,15 @@ def _ask(request: HttpRequest) -> str:
     if "." not in tool:  # As MCP clients spell it.
         tool = tool.replace("__", ".", 1)
     try:
-        requests.request(agent.pk, tool, request.POST.get("reason", ""), by=person(request))
+        approval = requests.request(agent.pk, tool, request.POST.get("reason", ""), by=person(request))
     except requests.TooMany:
         return _("Too many of your requests are still open. Wait until security has decided some.")
     except BadConfig:
         return _("Give the full name of one tool, such as erp.getOrder, and say why you need it.")
+    if approval.user == person(request).username:
+        messages.success(request, _("Security has the request."))
+    else:
+        messages.success(request, _("Someone else has already asked for it. If security agrees, you get it too."))
     return ""
 
 

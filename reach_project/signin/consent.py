@@ -72,7 +72,9 @@ def authorize(request: HttpRequest) -> HttpResponse:
     if not request.user.is_authenticated:
         return redirect_to_login(request.get_full_path())
     person = request.user
-    if request.method == "GET" and _must_ask_provider(person):
+    if request.method == "POST" and request.POST.get("decision") != "allow":
+        return _redirect(asked.way_back("access_denied"))
+    if _must_ask_provider(person):
         return oidc.begin(request, request.get_full_path())
     agents = access.agents_for(person)
     if not agents:
@@ -80,8 +82,6 @@ def authorize(request: HttpRequest) -> HttpResponse:
         return _refuse(request, text, 403, way_back=asked.way_back("access_denied"))
     if request.method == "GET":
         return _page(request, asked, person, agents)
-    if request.POST.get("decision") != "allow":
-        return _redirect(asked.way_back("access_denied"))
     if not attempts.within("consent", request):
         return _refuse(request, str(TOO_MANY), 429)
     chosen = [agent for agent in agents if agent.name == request.POST.get("agent")]

@@ -7,12 +7,13 @@ from django.utils import timezone
 
 from audit import exactjson
 from gateway.discovery.names import tool_name
-from gateway.services.explain import explain
+from gateway.services.explain import NOTHING_GIVEN, WITH_ACCOUNTS, explain
 from permissions import memory, snapshot
 from permissions.live import Caller
 from permissions.models import Session
 from reach_project.configuration.offline import OfflineHome
 from reach_project.configuration.reading import read_file
+from reach_project.login.identities import identified
 from reach_project.management.base import OperatorCommand
 from reach_project.policy_tests import reports
 from reach_project.policy_tests.cases import Call
@@ -55,9 +56,15 @@ class Command(OperatorCommand):
             policy, agents, places = snapshot.load(), {agent.name: agent for agent in Agent.objects.all()}, {}
         if call.agent not in agents:
             raise BadConfig(f"There is no agent '{call.agent}'.{suggestion(nearest(call.agent, agents))}")
-        caller = self._session(options["session"], call) if options["session"] else call.caller(agents[call.agent])
+        agent = agents[call.agent]
+        if options["session"]:
+            caller, known = self._session(options["session"], call), WITH_ACCOUNTS
+        elif options["config"]:
+            caller, known = call.caller(agent), NOTHING_GIVEN
+        else:
+            caller, known = identified(call.caller(agent), agent), WITH_ACCOUNTS
 
-        found = explain(policy, caller, call.tool, call.params, timezone.now())
+        found = explain(policy, caller, call.tool, call.params, timezone.now(), known)
         lines = reports.explanation(found, places)
         if found.branches[0].lookups:
             lines.insert(0, f"{found.verdict or 'decided by a lookup'}: Nothing is sent, so each outcome is shown.")

@@ -10,9 +10,12 @@ from permissions.insight.models import Review
 from permissions.models import Grant, Role
 from reach_project.admin import base, forms
 from reach_project.admin.display import url
+from reach_project.signin import clients
+from reach_project.signin.models import Client
 from registry import services, staff
 from registry.models import Connector, Tool
 from tests.harness import at_once, events
+from tests.reach_project.admin import rights_connections, rights_sign_in
 from tests.reach_project.admin.conftest import browse, submit, untouched
 from tests.system import ERP
 
@@ -77,6 +80,10 @@ def test_a_role_that_was_taken_away_stays_away_when_a_stale_form_adds_another(co
 def test_every_form_that_edits_refuses_what_is_stale_or_has_no_token(company, world, erp, ana, ben):
     """A new form fails here until it has a row: a change to what it shows, or the reason why it needs none."""
     by = {"by": "operator"}
+    clients.register("portal", [], **by)
+    rows = vars(world) | {"client": Client.objects.get()}
+    rows["allowedaddress"] = rights_sign_in.rows()["signin_allowedaddress"]
+    rows |= {row._meta.model_name: row for row in rights_connections.rows().values()}
 
     def rules(**new):
         return lambda: permissions.save_grant(world.role, ["erp.getOrder"], new, grant=world.grant, **by)
@@ -96,16 +103,18 @@ def test_every_form_that_edits_refuses_what_is_stale_or_has_no_token(company, wo
         "tool edit": lambda: company.tool("erp.cancelOrder", quorum=2),
         "tool describe": lambda: company.tool("erp.cancelOrder", constraints="New"),
         "tool retire": lambda: company.tool("erp.cancelOrder", lifecycle="retired"),
+        "client secret": lambda: clients.issue_secret(rows["client"], **by),
     }
     adds = {"agent access"}
     takes_away = {"grant revoke", "role delete", "agent delete", "connector delete", "review discard"}
-    takes_away.add("feedtoken delete")
+    takes_away |= {"feedtoken delete", "client delete", "allowedaddress delete"}
+    takes_away |= {"connection person", "connection client"}
     checked_by_its_service = {"agent secret", "connector reimport", "review sign"}
     walked = set()
     for model, model_pages in admin.site._registry.items():
         routes = model_pages.routes() if isinstance(model_pages, base.BaseAdmin) else {}
         for name in (name for name, rule in routes.items() if rule.row and not rule.post):
-            key, target = f"{model._meta.model_name} {name}", url(getattr(world, model._meta.model_name), name)
+            key, target = f"{model._meta.model_name} {name}", url(rows[model._meta.model_name], name)
             page = ana.get(target)
             if page.status_code != 200 or "form" not in page.context:
                 continue

@@ -128,3 +128,20 @@ def test_the_next_assertion_continues_the_session_whose_token_is_running_out(man
     managed.send()
     assert managed.works()
     assert Session.objects.filter(user="mei").count() == 1
+
+
+def test_a_consent_page_that_was_left_open_asks_the_provider_before_it_gives_a_code(web, idp):
+    browser, app = arrive(idp, **MEI), App(web)
+    Member.objects.update(checked_at=timezone.now() - timedelta(hours=11, minutes=59))
+
+    assert browser.post(app.url(), {"decision": "allow", "agent": "coding"})["Location"].startswith(idp.url)
+    assert "access_denied" in browser.post(app.url(), {"decision": "deny"})["Location"]
+    assert not Session.objects.filter(user="mei").exists()
+
+
+def test_an_address_that_the_provider_has_not_checked_names_no_session(web, idp):
+    browser = arrive(
+        idp, email="ceo@example.com", email_verified=False, preferred_username=None, groups=["engineering"]
+    )
+    App(web).sign_in(browser)
+    assert connections.live().get().session.user == "u-17"
