@@ -37,7 +37,7 @@ class Signs:
             return True  # A worker may reach the database where beat does not.
 
 
-class Scheduler(beat.Scheduler):
+class Scheduler(beat.Scheduler):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._signs = {task: Signs(querysets) for task, querysets in declared("SIGNS_OF_WORK").items()}
         self._send_by: dict[str, float] = {}
