@@ -17,5 +17,6 @@ for name in sys.argv[1:] or [
     "leaks",
     "policy",
     "audit",
+    "idle",
 ]:
     subprocess.run([sys.executable, "-m", f"bench.{name}"], check=True)
