@@ -10,8 +10,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from approvals import notifications
-from gateway.holds import outdated
-from gateway.monitoring import health
+from gateway.monitoring import health, outdated_calls
 from permissions.impact import grants_on
 from registry import differences, importing, lifecycle, staff
 from registry.models import Agent, Connector, SchemaVersion, Tool
@@ -44,7 +43,7 @@ def end_notices() -> None:
 
 
 def _cancel_outdated(tools: Sequence[Tool], by: Actor) -> None:
-    outdated.cancel({tool.connector.name for tool in tools}, by=by)
+    outdated_calls.cancel({tool.connector.name for tool in tools}, by=by)
 
 
 def follow_import(connector: Connector, report: importing.Report, *, by: Actor) -> None:
@@ -54,7 +53,7 @@ def follow_import(connector: Connector, report: importing.Report, *, by: Actor) 
     """
     names = [name for name in (*report.changed, *report.removed) if differences.breaking(report.changes[name])]
     _notify(list(Tool.objects.filter(name__in=names)), None)
-    if cancelled := outdated.cancel([connector.name], by=by):
+    if cancelled := outdated_calls.cancel([connector.name], by=by):
         report.cancelled = [call.pk for call in cancelled]
         listing = few([f"{call.tool} of {call.agent} ({call.pk})" for call in cancelled])
         report.warnings.append(f"This cancels held calls, which could no longer run as they were made: {listing}.")

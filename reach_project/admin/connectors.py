@@ -12,9 +12,8 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
 from audit.models import Event
-from gateway.holds import outdated
 from gateway.models import Call
-from gateway.monitoring import change_requests, drift, health
+from gateway.monitoring import change_requests, drift, health, outdated_calls
 from gateway.services import kill_switches
 from permissions import accounts
 from permissions.insight.models import Access
@@ -343,7 +342,7 @@ class ConnectorAdmin(BaseAdmin):
     @route("change", post=True, restores=True, locks=False)
     def live_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
         services.go_live(connector, by=person(request))
-        outdated.cancel([connector.name], by=person(request))
+        outdated_calls.cancel([connector.name], by=person(request))
         return self.done(
             request, _("Live. Calls are sent from now on. Those made in shadow mode never are."), connector
         )

@@ -64,7 +64,8 @@ class MomentPicker(forms.MultiWidget):
     def id_for_label(self, id_: str) -> str:
         return f"{id_}_0"
 
-    def value_from_datadict(self, data: Any, files: Any, name: str) -> str:
+    def value_from_datadict(self, data: Any, files: Any, name: str) -> Any:
+        """One text, as a link has it."""
         return " ".join(filter(None, super().value_from_datadict(data, files, name)))
 
     def decompress(self, value: str) -> list[Any]:
@@ -92,8 +93,8 @@ class EventFilters(Search):
             self.fields[name].widget = MomentPicker(self.fields[name])
         for name, hint in HINTS.items():
             self.fields[name].widget.attrs["placeholder"] = hint
-        for name in ("agent", "connector", "tool"):
-            self._offer(name, {value: value for value in values_of(name, MOST_CHOICES + 1)})
+        for column in ("agent", "connector", "tool"):
+            self._offer(column, {value: value for value in values_of(column, MOST_CHOICES + 1)})
         self._offer("type", {value: event_types.label(value) for value in values_of("type", MOST_CHOICES + 1)})
         self._offer("status", dict(STATUSES))
 

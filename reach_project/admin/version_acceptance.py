@@ -12,9 +12,8 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from audit import exactjson
-from gateway.holds import outdated
 from gateway.models import Call
-from gateway.monitoring import schema_changes
+from gateway.monitoring import outdated_calls, schema_changes
 from permissions import impact
 from permissions.models import Grant
 from reach_project.admin import changes
@@ -61,7 +60,7 @@ def explained(request: HttpRequest, title: str, found: Changes) -> list[Table]:
         changes.table(title, {tool.name: each for tool, each in found.items()}),
         Table(_("Agents that it affects"), columns, agents, _("No grant names it.")),
         Table(_("Rules that name a changed field"), [_("Tool"), _("In"), _("Rule"), _("If the field has gone")], rules),
-        calls_table(request, _("Held calls that the change cancels"), outdated.held_for(found)),
+        calls_table(request, _("Held calls that the change cancels"), outdated_calls.held_for(found)),
     ]
 
 
