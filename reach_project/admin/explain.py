@@ -15,7 +15,7 @@ from audit import exactjson
 from audit.models import Event
 from gateway.services import what_if
 from gateway.services.explain import WITH_ACCOUNTS, Explanation, explain
-from permissions import sentences, snapshot
+from permissions import memory, sentences, snapshot
 from permissions.insight.models import Explanation as Page
 from permissions.live import Caller
 from permissions.models import Grant, Session
@@ -30,7 +30,7 @@ from registry.adapters.base import JSON, BadConfig
 from registry.models import Agent, Tool
 from registry.settings import read
 
-_TYPED = ("user", "tenant", "scene", "scope", "claims", "sign_in")
+_TYPED = ("user", "tenant", "scene", "scope", "claims", "sign_in", "labels")
 
 
 def described(rules: JSON, *first: str) -> str:
@@ -81,6 +81,15 @@ class ExplainForm(Form):
         help_text=gettext_lazy("A JSON object. With one, even `{}`, the user counts as verified."),
     )
     sign_in = forms.BooleanField(label=gettext_lazy("The user has signed in from their own client"), required=False)
+    labels = forms.MultipleChoiceField(
+        label=gettext_lazy("It has been given"),
+        required=False,
+        choices=[
+            ("untrusted", gettext_lazy("text that outsiders can write")),
+            ("private", gettext_lazy("private data")),
+        ],
+        widget=forms.CheckboxSelectMultiple,
+    )
 
     def clean(self) -> None:
         given = self.cleaned_data
@@ -98,9 +107,9 @@ class ExplainForm(Form):
     def caller(self) -> Caller:
         given = self.cleaned_data
         if isinstance(session := given["session"], Session):
-            return session.as_caller()
+            return memory.caller_of(session)
         typed = {name: given[name] or None for name in ("user", "tenant", "scene", "sign_in")}
-        typed |= {"scope": given["scope"].split() or None, "claims": given["claims"]}
+        typed |= {"scope": given["scope"].split() or None, "claims": given["claims"], "labels": given["labels"]}
         call = read(Call, {"agent": given["agent"].name, "tool": given["tool"], **typed})
         return identified(call.caller(given["agent"]), given["agent"])
 
@@ -136,9 +145,10 @@ def _answer(found: Explanation) -> Detail:
 
 def _recorded(event: Event) -> dict[str, Any]:
     """The form, as the event would fill it in."""
-    filled = {"agent": event.agent, "tool": event.tool, "params": pretty(event.details.get("params") or {})}
+    filled: JSON = {"agent": event.agent, "tool": event.tool, "params": pretty(event.details.get("params") or {})}
     if event.session_id and Session.objects.filter(pk=event.session_id).exists():
         return filled | {"session": event.session_id}
+    filled["labels"] = event.details.get("labels", [])
     return filled | {"user": event.user, "tenant": event.tenant, "scene": event.details.get("scene", "")}
 
 

@@ -9,6 +9,7 @@ from gateway.ledger.client import Ledger
 from gateway.services import dead_letters
 from permissions import memory, sessions
 from permissions import services as permissions
+from permissions.insight.models import Explanation
 from permissions.models import Mark, Role, Session
 from reach_project.admin.display import url
 from registry import adapters, services
@@ -107,11 +108,20 @@ def test_a_resubmitted_dead_letter_waits_again(company, agent, systems, ben):
     assert (Approval.objects.filter(state="open").count(), len(systems.out.seen)) == (1, 1)
 
 
-def test_explain_reads_a_sessions_labels_or_those_given(agent):
+def test_explain_reads_a_sessions_labels_or_those_given(company, agent):
     asked = ("explain", "--agent", "helpdesk", "--tool", "out.updateOrder", "--params", '{"id": 1, "body": {}}')
     assert reach(*asked, "--labels", "untrusted").out.startswith("allowed")
     assert "can reach outsiders" in reach(*asked, "--labels", "untrusted", "private").out
     assert reach(*asked, "--session", fool(agent).session_id).out.startswith("held")
+
+    security = browse(company.staff("sue", "security"))
+    form = {"agent": "helpdesk", "tool": "out.updateOrder", "params": asked[-1]}
+    for more, held in [
+        ({}, False),
+        ({"labels": ["untrusted", "private"]}, True),
+        ({"session": agent.session_id}, True),
+    ]:
+        assert ("can reach outsiders" in security.post(url(Explanation), form | more).text) is held
 
 
 def test_an_exemption_ends_with_outside_text(company, agent, systems):
