@@ -100,7 +100,8 @@ def test_no_canary_is_stored_logged_sent_or_exported(tmp_path, system, mailbox):
 
         def call(order, tool="erp.refund", more=None, **options):
             body = {"amount": AMOUNT, "order_id": order, **PERSONAL, "deep": [{"text": PROSE}]}
-            return agent.call(
+            # The system echoes the password, and a session that was given it could not send it again unheld.
+            return agent.session().call(
                 tool, {"body": body, **(more or {})}, reason=PROSE, context={"who": PERSONAL["email"]}, **options
             )
 
