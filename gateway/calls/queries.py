@@ -174,7 +174,7 @@ async def _find(gateway: Gateway, caller: Caller, call_id: str) -> Call | None:
         key = UUID(call_id)
     except ValueError:
         return None
-    call = await gateway.polls.find(key)
+    call = await gateway.polls.find(key, caller.agent_id)
     if call and all(getattr(call, name) == value for name, value in _owner(caller).items()):
         return call
     return None

@@ -1,6 +1,7 @@
 """Finds calls for those who poll. However many poll at once, they share a few queries."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,8 @@ from registry.adapters.shares import LARGE_BYTES
 
 WATCH_SECONDS = 0.05
 WATCHED_EACH_SECOND = 10_000
+LOOKUPS_EACH_SECOND = 800  # For each agent.
+LOOKUPS_AT_ONCE = 40
 SIZE = Coalesce(Length("request"), 0) + Coalesce(Length("outcome"), 0)
 
 _ENDED = """
@@ -40,10 +43,20 @@ class Polls:
         self._lookups: Batcher[UUID, Call | None] = Batcher(lambda ids: orm(_find, ids), most=32)
         self._waiting: dict[asyncio.Future[None], UUID] = {}
         self._watcher: asyncio.Task[None] | None = None
+        self._next_turn: dict[int, float] = {}
 
-    async def find(self, call_id: UUID) -> Call | None:
+    async def find(self, call_id: UUID, agent_id: int) -> Call | None:
         """Anyone's call, with its `size`. Where that is large, its request and outcome are left unread."""
+        await self._wait_for_turn(agent_id)
         return await self._lookups.submit(call_id)
+
+    async def _wait_for_turn(self, agent_id: int) -> None:
+        """Spread an agent's burst of polls over time, or it would fill the event loop ahead of others' calls."""
+        now = time.monotonic()
+        turn = max(self._next_turn.get(agent_id, 0), now - LOOKUPS_AT_ONCE / LOOKUPS_EACH_SECOND)
+        self._next_turn[agent_id] = turn + 1 / LOOKUPS_EACH_SECOND
+        if turn > now:
+            await asyncio.sleep(turn - now)
 
     async def wait(self, call_id: UUID, seconds: float) -> None:
         """Until the call has ended, the time is up or the process stops. Raises `Unavailable`."""
