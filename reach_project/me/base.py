@@ -1,6 +1,7 @@
 """What every page under /me/ shares."""
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, cast
 
 from django.contrib import admin
@@ -17,7 +18,20 @@ View = Callable[..., HttpResponse]
 
 def view(*methods: str) -> Callable[[View], View]:
     """A view for whoever is logged in, by these methods."""
-    return lambda serve: never_cache(login_required(require_http_methods(methods)(serve), login_url="account_login"))
+
+    def decorate(serve: View) -> View:
+        by_method = require_http_methods(methods)(serve)
+
+        @wraps(serve)
+        def checked(request: HttpRequest, **parts: Any) -> HttpResponse:
+            # A button that was pressed after the login had ended leads back to its own address, by GET.
+            if request.method == "GET" and "GET" not in methods:
+                return home()
+            return by_method(request, **parts)
+
+        return never_cache(login_required(checked, login_url="account_login"))
+
+    return decorate
 
 
 def person(request: HttpRequest) -> User:

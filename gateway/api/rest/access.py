@@ -19,7 +19,7 @@ class AccessRequestView(AsyncAPIView):
         except BadConfig as error:
             raise Refusal("invalid_request", str(error)) from None
         except access.TooMany:
-            message = f"This agent has {access.MOST} requests that wait or were just rejected."
+            message = f"This agent, or this user of it, has {access.MOST} requests that wait or were just rejected."
             raise Refusal("rate_limited", message, retry_after=3600) from None
         message = "A person will decide. If it is granted, the tool appears in /v1/tools."
         return Response(Receipt(status="received", message=message), 202)

@@ -1,6 +1,7 @@
 """A person's own page, and security's page of who is connected."""
 
 import pytest
+from django.contrib.sessions.models import Session as Login
 
 from approvals.models import Approval
 from permissions import access
@@ -37,7 +38,7 @@ def test_only_the_person_confirms_their_call(web, provider, coding, alice, bob, 
     assert "no longer waits" in bob.browser.post(confirm).text
     by_name = {"client_id": "coding", "client_secret": coding.secret, "user": "alice", "decision": "confirm"}
     assert web.http.post(f"/v1/calls/{waiting['id']}/confirm", data=by_name).status_code == 404
-    assert alice.browser.get(confirm).status_code == 405
+    assert alice.browser.get(confirm).url.path == "/me/"
     work()
     assert provider.system.seen == []
 
@@ -46,6 +47,21 @@ def test_only_the_person_confirms_their_call(web, provider, coding, alice, bob, 
     work()
 
     assert alice.client.poll(waiting)["result"]["as"] == "alice" and len(provider.system.seen) == 1
+
+
+def test_a_button_in_an_old_tab_says_that_nothing_was_done_and_leads_back(web, alice):
+    browser, button = alice.browser, f"/me/clients/{Connection.objects.get().pk}/disconnect/"
+    old = {"csrfmiddlewaretoken": "a" * 64, "decision": "allow", "agent": "coding"}
+    for target in (button, alice.client.url()):
+        page = browser.http.post(target, data=old, headers={"Origin": web.url}, follow_redirects=True)
+        assert page.status_code == 200 and "older than your login" in page.text
+        assert browser.http.post(target, data=old, headers={"Origin": "https://other.example"}).status_code == 403
+
+    Login.objects.all().delete()
+    login = browser.post(button)
+    assert "nothing was done" in login.text
+    assert browser.post(str(login.url), username="alice", password=PASSWORD).url.path == "/me/"
+    assert Connection.objects.get().session.ended_at is None
 
 
 def test_a_declined_call_does_not_run(provider, alice, waiting):
