@@ -12,7 +12,8 @@ from permissions.conditions import SESSION_SCHEMA, compiled
 from registry import spelling
 from registry.adapters.base import JSON, Strict
 from registry.secrets import digest_of
-from registry.settings import AS_IT_LOOKS, Duration, FieldPath, Name, between
+from registry.settings import AS_IT_LOOKS, FieldPath, Name
+from registry.units import Duration, between
 
 SESSION_FIELDS = tuple(SESSION_SCHEMA["properties"])
 

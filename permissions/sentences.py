@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy
 from permissions.conditions import comparisons, syntax
 from permissions.conditions.comparisons import EVERY, SOME, Comparison
 from permissions.rules import Budget, Constant, Requirement, Rules
-from registry.settings import spell_duration
+from registry.units import spell_duration
 from registry.wording import few
 
 OPERATORS = {

@@ -76,7 +76,7 @@ def named_on(duty: Duty, person: User) -> QuerySet[Any]:
 
 def connectors_with_approvers() -> QuerySet[Connector]:
     """Guardian's shortcuts answer for one person or one row, so this reads its table in one subquery instead."""
-    named = get_user_obj_perms_model(Connector).objects.filter(permission__codename="approve_connector")
+    named = get_user_obj_perms_model()._default_manager.filter(permission__codename="approve_connector")
     return Connector.objects.alias(key=Cast("pk", CharField())).filter(key__in=named.values("object_pk"))
 
 

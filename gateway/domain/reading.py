@@ -10,7 +10,8 @@ from msgspec import Meta
 from audit import exactjson
 from gateway.domain.answers import Refusal
 from registry.catalogue import LiveTool
-from registry.settings import AgentSettings, size_in_bytes
+from registry.settings import AgentSettings
+from registry.units import size_in_bytes
 
 DEFAULT_BYTES = 50_000
 ENVELOPE_BYTES = 800  # An answer's ids and keys, what a door puts around it, and the notice of a repeat.

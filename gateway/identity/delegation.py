@@ -80,5 +80,5 @@ def exchange(agent: Agent, token: str, *, user: str, tenant: str, scene: str, sc
 
 def labels_of_peer(call: Authorized) -> frozenset[str]:
     """The labels of the sessions that the other agent has opened for this session's tasks."""
-    theirs = Session.objects.filter(parent=call.request.caller.id, agent__name=call.tool.traits["delegates_to"])
+    theirs = Session.objects.filter(parent__id=call.request.caller.id, agent__name=call.tool.traits["delegates_to"])
     return memory.labels_of(session.memory for session in theirs)

@@ -17,7 +17,7 @@ from gateway.ledger.commands import Meter
 from gateway.ledger.verdicts import BreakerOpen, No, OverLimit, Verdict
 from permissions.live import Caller
 from registry.catalogue import LiveConnector
-from registry.settings import rate_of
+from registry.units import rate_of
 
 REFUSALS = "3000/min"  # Of one agent, with its repeats. Each is an event, and no other limit counts them.
 OWN_REFUSALS = "300/min"

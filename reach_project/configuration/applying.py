@@ -110,9 +110,9 @@ def apply(
     if not keep:
         outcome.warnings += _check_omitted(left & after.keys())
     # Only now, since a file may move a limit from one grant or role to another.
-    grants = Grant.objects.filter(role__in=_roles_of(wanted))
-    overlaps.check(overlaps.find(grants), places)
-    budgets.check(grants)
+    stored = Grant.objects.filter(role__in=_roles_of(wanted))
+    overlaps.check(overlaps.find(stored), places)
+    budgets.check(stored)
     _remember(wanted, after, left, selected, prune=prune)
     outcome.changes = differences.describe(before, after, notes)
     outcome.warnings = list(dict.fromkeys(outcome.warnings + _grant_warnings(list(roles.values()))))

@@ -14,7 +14,8 @@ from reach_project.configuration.reading import AGENT_DUTIES, CONNECTOR_DUTIES, 
 from reach_project.configuration.selecting import Selector
 from registry import adapters
 from registry.adapters.base import JSON
-from registry.settings import UNITS, AgentSettings, ConnectorSettings, ToolSettings, seconds
+from registry.settings import AgentSettings, ConnectorSettings, ToolSettings
+from registry.units import UNITS, seconds
 
 DIALECT = "http://json-schema.org/draft-07/schema#"  # The latest that every editor reads.
 _REF = "#/definitions/{model}"

@@ -8,7 +8,7 @@ from gateway.services.callbacks import callback_secret
 from reach_project.management.base import OperatorCommand, named
 from registry.models import Agent
 from registry.services import issue_client_secret
-from registry.settings import seconds
+from registry.units import seconds
 
 LONGEST_OVERLAP = "365d"
 

@@ -98,7 +98,9 @@ class OAuth2(_Auth):
     scope: str = ""
     audience: str = ""
     # While it is empty it is no part of the destination, so that secrets confirmed without it stay confirmed.
-    resource: Line = Field("", exclude_if=lambda value: not value, description="The resource indicator (RFC 8707).")
+    resource: Line = Field(
+        default="", exclude_if=lambda value: not value, description="The resource indicator (RFC 8707)."
+    )
     client_auth: Literal["basic", "body"] = "basic"
 
 
@@ -164,7 +166,9 @@ class PersonalOAuth(_Personal):
     secret: SecretName | None = Field(None, description="The client's secret. A public client has none.")
     scope: Line = ""
     audience: Line = ""
-    resource: OptionalUrl = Field("", description="The resource indicator (RFC 8707), which MCP servers ask for.")
+    resource: OptionalUrl = Field(
+        default="", description="The resource indicator (RFC 8707), which MCP servers ask for."
+    )
     client_auth: Literal["basic", "body"] = "basic"
 
     def secret_names(self) -> set[str]:

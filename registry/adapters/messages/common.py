@@ -23,7 +23,7 @@ from registry.adapters.base import (
 from registry.adapters.http.config import Secret, never_literal
 from registry.adapters.schemas import closed_object
 from registry.labels import Label
-from registry.settings import Rate
+from registry.units import Rate
 
 DEADLINE = 60
 # Controls, and the marks that reorder text: with them, an approver would read other words than were sent.

@@ -17,7 +17,8 @@ from reach_project.admin.forms import Form
 from registry import services
 from registry.adapters.base import Strict
 from registry.models import Agent, Connector, SchemaVersion, Tool
-from registry.settings import Duration, plain, read
+from registry.settings import plain, read
+from registry.units import Duration
 from tests.harness import events
 from tests.reach_project.admin.conftest import submit, untouched
 from tests.system import ERP

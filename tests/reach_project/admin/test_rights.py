@@ -114,6 +114,7 @@ def people(company, world):
     return {key: browse(person) for key, person in found.items()}
 
 
+@pytest.mark.slow
 def test_every_url_opens_to_exactly_those_in_the_table_and_no_get_changes_anything(world, people, caplog):
     caplog.set_level("ERROR", "django.request")  # Formatting a traceback for each refusal would take most of the time.
     patterns = list(named_patterns(admin.site.get_urls()))
