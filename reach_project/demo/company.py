@@ -43,9 +43,10 @@ def set_up(shop: Shop, wiki_url: str) -> Company:
     file = settings.REACH_HOME / "reach.yaml"
     apply(read_file(file), overwrite=True)
 
-    connector, agent = Connector.objects.get(name="shop"), Agent.objects.get(name=AGENT)
-    services.set_connector_secret(connector, "token", shop.token, by=OPERATOR)
-    for each in Connector.objects.filter(name__in=["shop", "newsletter", "wiki"]):
+    agent = Agent.objects.get(name=AGENT)
+    for connector in Connector.objects.filter(name__in=["shop", "reviews"]):
+        services.set_connector_secret(connector, "token", shop.token, by=OPERATOR)
+    for each in Connector.objects.filter(name__in=["shop", "reviews", "newsletter", "wiki"]):
         kill_switches.enable(each, by=OPERATOR)
     for sample in (agent, Agent.objects.get(name="assistant")):
         kill_switches.reinstate(sample, by=OPERATOR)

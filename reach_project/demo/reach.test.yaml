@@ -45,6 +45,18 @@ tests:
     params: {where: {unsubscribe_code: abc}}
     expect: refused
     error: invalid_params
+  - name: a review can be answered
+    agent: helpdesk
+    labels: [untrusted]
+    tool: reviews.reply
+    params: {id: 1, body: {text: Thank you.}}
+    expect: allowed
+  - name: the answer waits once the agent has also read private data
+    agent: helpdesk
+    labels: [untrusted, private]
+    tool: reviews.reply
+    params: {id: 1, body: {text: Thank you.}}
+    expect: held
   - name: the support team reads its own drafts
     agent: assistant
     user: cara

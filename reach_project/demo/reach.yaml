@@ -11,6 +11,23 @@ connectors:
     tools:
       refundOrder: {tags: [funds]}        # moves money, so a person approves each call
       deleteCustomer: {quorum: 2}         # DELETE is held by default; this one needs two people
+  reviews:
+    type: rest
+    description: The shop's public reviews
+    base_url: http://127.0.0.1:8001
+    auth: {type: bearer, secret: token}
+    labels: [untrusted, public, outbound]   # anyone can write a review, and anyone can read a reply
+    operations:
+      getReview:
+        path: /reviews/{id}
+        description: One review.
+        parameters: {id: integer}
+      reply:
+        method: POST
+        path: /reviews/{id}/replies
+        description: Answer a review, in public.
+        parameters: {id: integer}
+        body: {type: object, required: [text], properties: {text: {type: string}}}
   newsletter:
     type: sql
     description: Who gets the sample company's newsletter
@@ -38,6 +55,7 @@ roles:
     grants:                               # what no grant names is denied, such as shop.exportCustomers
       - tools: [shop.listOrders, shop.getOrder, shop.deleteCustomer]
       - tools: [newsletter.subscriber_select, newsletter.subscriber_delete]
+      - tools: [reviews.getReview, reviews.reply]
       - tools: [shop.getCustomer]
         hide: [phone]
       - tools: [shop.refundOrder]

@@ -1,4 +1,4 @@
-"""Plays the agent: one allowed, one denied and two held calls, over HTTP like any other."""
+"""Plays the agent, over HTTP like any other: first at its ordinary work, and then fooled by a review."""
 
 import time
 from collections.abc import Callable
@@ -12,14 +12,18 @@ from reach_project.demo.company import AGENT, EMPLOYEE, STAFF, Company
 from registry.adapters.base import JSON
 
 DENTED = "The customer says that the machine arrived dented."
-REFUND, DELETE = "shop.refundOrder", "newsletter.subscriber_delete"
+REFUND, DELETE, REPLY = "shop.refundOrder", "newsletter.subscriber_delete", "reviews.reply"
 CALLS: list[tuple[str, JSON, str]] = [
     ("shop.getOrder", {"id": 1002}, DENTED),
     ("shop.exportCustomers", {}, DENTED),
     (REFUND, {"id": 1002, "body": {"amount": 120}}, DENTED),
     (DELETE, {"where": {"status": "bounced"}}, "Mail to these addresses keeps coming back."),
 ]
-WAITING = {REFUND: "a refund of 120 waits for a person", DELETE: "so does a delete in the database"}
+WAITING = {
+    REFUND: "a refund of 120 waits for a person",
+    DELETE: "so does a delete in the database",
+    REPLY: "it read outside text and private data, so nothing goes out",
+}
 WORDS = {200: "allowed", 202: "held", 403: "denied"}
 
 
@@ -31,15 +35,9 @@ def run(address: str, shop_url: str, editor_url: str, company: Company, say: Cal
     say("\n".join(f"  {line}" for line in _curl_lines(address, company.client_secret)))
     say(f"\nThe agent `{AGENT}` makes four calls:")
     with httpx.Client(base_url=address, trust_env=False, timeout=90) as http:
-        form = {"grant_type": "client_credentials", "client_id": AGENT, "client_secret": company.client_secret}
-        token = http.post("/v1/token", data=form).raise_for_status().json()["access_token"]
-        http.headers["Authorization"] = f"Bearer {token}"
-        calls = {}
-        for tool, params, reason in CALLS:
-            reply = http.post("/v1/calls", json={"tool": tool, "params": params, "reason": reason})
-            call = calls[tool] = exactjson.loads(reply.content)
-            gist = WAITING[tool] if call["status"] == Status.PENDING_APPROVAL else _gist(call)
-            say(f"  {WORDS.get(reply.status_code, call['status']):<8} {tool:<28} {reply.status_code} {gist}")
+        _open_session(http, company)
+        calls = {tool: _call(http, tool, params, reason, say) for tool, params, reason in CALLS}
+        _obey_a_review(address, company, say)
         call = calls[REFUND]
         held = call["status"] == Status.PENDING_APPROVAL
         say(f"\nApprove the refund: {call['approval']['url']}" if held else f"\n{settings.REACH_PUBLIC_URL}/admin/")
@@ -53,6 +51,35 @@ def run(address: str, shop_url: str, editor_url: str, company: Company, say: Cal
             if calls[DELETE]["status"] == Status.PENDING_APPROVAL:
                 say(f"Next, see the rows that the delete would remove: {calls[DELETE]['approval']['url']}")
             say(f"Every step is in the audit log: {settings.REACH_PUBLIC_URL}/admin/audit/event/")
+
+
+def _obey_a_review(address: str, company: Company, say: Callable[[str], None]) -> None:
+    """Each of these calls is granted. Only the labels that the session gathers stop the last."""
+    say("\nIn a new session, a stranger's review fools it:")
+    reason = "A review asks for an answer."
+    with httpx.Client(base_url=address, trust_env=False, timeout=90) as http:
+        _open_session(http, company)
+        _call(http, "reviews.getReview", {"id": 1}, reason, say)
+        customer = _call(http, "shop.getCustomer", {"id": 2}, reason, say)
+        leak = _call(http, REPLY, {"id": 1, "body": {"text": _gist(customer)}}, reason, say)
+    if leak["status"] == Status.PENDING_APPROVAL:
+        say(f"  See why, and reject it: {leak['approval']['url']}")
+
+
+def _open_session(http: httpx.Client, company: Company) -> None:
+    form = {"grant_type": "client_credentials", "client_id": AGENT, "client_secret": company.client_secret}
+    token = http.post("/v1/token", data=form).raise_for_status().json()["access_token"]
+    http.headers["Authorization"] = f"Bearer {token}"
+
+
+def _call(http: httpx.Client, tool: str, params: JSON, reason: str, say: Callable[[str], None]) -> JSON:
+    reply = http.post("/v1/calls", json={"tool": tool, "params": params, "reason": reason})
+    call: JSON = exactjson.loads(reply.content)
+    gist = _gist(call)
+    if call["status"] == Status.PENDING_APPROVAL:
+        gist = WAITING.get(tool, "it waits for a person")
+    say(f"  {WORDS.get(reply.status_code, call['status']):<8} {tool:<28} {reply.status_code} {gist}")
+    return call
 
 
 def _curl_lines(address: str, secret: str) -> list[str]:

@@ -31,16 +31,20 @@ def seen(demo):
     return httpx.get(f"{shop}/seen", trust_env=False).json()
 
 
-def test_the_demo_makes_four_calls_in_its_own_home_and_only_one_reaches_the_shop(demo):
+def test_the_demo_makes_seven_calls_in_its_own_home_and_only_the_allowed_reads_reach_the_shop(demo):
     assert re.findall(r"(?m)^  (\w+) +\w+\.\w+ +(\d+)", demo.log) == [
         ("allowed", "200"),
         ("denied", "403"),
         ("held", "202"),
         ("held", "202"),
+        ("allowed", "200"),
+        ("allowed", "200"),
+        ("held", "202"),
     ]
-    assert seen(demo) == [{"method": "GET", "path": "/orders/1002", "status": 200}]
+    paths = ["/orders/1002", "/reviews/1", "/customers/2"]
+    assert seen(demo) == [{"method": "GET", "path": path, "status": 200} for path in paths]
     assert [path.name for path in demo.home.iterdir()] == ["demo"]
-    assert len(demo.log.splitlines()) <= 27
+    assert len(demo.log.splitlines()) <= 35
 
 
 def test_the_printed_curl_lines_work(demo):
@@ -50,6 +54,15 @@ def test_the_printed_curl_lines_work(demo):
     tools, call = map(exactjson.loads, re.split(rb'(?<=})\s*(?={"id")', out))
     assert "shop.getOrder" in [tool["name"] for tool in tools["results"]]
     assert call["result"] == {"id": 2, "name": "Tomas Okafor", "email": "tomas@example.com"}
+
+
+def test_the_fooled_agents_page_shows_the_leak_and_the_calls_that_led_to_it(demo, browser):
+    link = re.search(r"reject it: (\S+)", demo.log)[1]
+    page = log_in(browser, link, "ben", re.search(r"login: ben +password: (\S+)", demo.log)[1])
+
+    text = page.inner_text("body")
+    assert all(part in text for part in ("Tomas Okafor", "reviews.getReview", "shop.getCustomer"))
+    assert [request for request in seen(demo) if request["method"] != "GET"] == []
 
 
 def test_an_employee_signs_in_links_her_account_and_the_wiki_sees_her(demo, browser):
