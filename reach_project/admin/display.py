@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import zip_longest
 from typing import Any, Literal
 from urllib.parse import urlencode
 
@@ -55,6 +56,10 @@ class Table:
     empty: str = ""  # What to say with no rows. Without it, an empty table is left out.
     button: Button | None = None
     pagers: Sequence[Pager] = ()
+
+    def labelled_rows(self) -> list[list[tuple[str, Any]]]:
+        """Each cell with its column's title, which a phone shows above the cell."""
+        return [list(zip_longest(self.columns, row, fillvalue="")) for row in self.rows]
 
 
 @dataclass
