@@ -94,6 +94,8 @@ class Claim:
     @property
     def is_past_share(self) -> bool:
         """Whether its owner's earlier calls wait for room. Other owners' never count."""
+        if self._overdrawn:  # Those calls wait for this request, so its next step or lookup must not wait for them.
+            return False
         return bool(self._shares.waiting) and self.accounts[0] in self._shares.waiting
 
     async def reserve(self, size: int) -> None:

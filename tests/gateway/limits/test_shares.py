@@ -16,6 +16,7 @@ from gateway.runtime import polls
 from registry.adapters import shares
 from registry.adapters.http import replies
 from registry.adapters.shares import Claim, Shares
+from tests.gateway.builtins.test_workflows import READ, REFUND, TOOLS, declare
 from tests.harness import events, eventually
 
 LARGE = {"rows": [{"id": n, "email": "ana@example.com"} for n in range(20_000)]}
@@ -62,6 +63,31 @@ def test_replies_past_a_share_wait_without_timing_out_and_others_go_on(company, 
     assert [(each["status"], len(each["result"]["rows"])) for each in refunds] == [("succeeded", 20_000)] * 3
     assert refunds[0]["result"]["rows"][7] == agent.poll(refunds[0])["result"]["rows"][7] == {"id": 7}
     eventually(lambda: not (small_shares.used or small_shares.overdrawn or small_shares.waiting))
+
+
+def test_a_workflow_is_not_stopped_by_the_calls_that_wait_for_its_own_bytes(company, erp, small_shares):
+    declare(READ, REFUND)
+    agent = company.agent(*TOOLS)
+    large = LARGE | {"total": 5}
+
+    def reply(seen):
+        if seen.path.endswith("/1"):  # This reply begins once the workflow has the agent's overdraft.
+            eventually(lambda: small_shares.overdrawn)
+        return large
+
+    def wait_for_the_other(*args, **kwargs):
+        eventually(lambda: small_shares.waiting or len(erp.seen) > 2)
+        return decode(*args, **kwargs)
+
+    erp.reply, decode = reply, replies.decode
+    with ThreadPoolExecutor() as threads, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(replies, "decode", wait_for_the_other)
+        other = threads.submit(agent.call, "erp.getOrder", ORDER)
+        eventually(lambda: erp.seen)
+        workflow = agent.call("flows.settle", {"id": 7})
+
+    assert (workflow["status"], other.result()["status"]) == ("succeeded", "succeeded")
+    assert [seen.method for seen in erp.seen] == ["GET", "GET", "POST"]
 
 
 def test_a_large_request_past_the_share_is_refused_and_recorded(company, erp, small_shares):
