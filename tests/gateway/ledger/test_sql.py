@@ -1,11 +1,12 @@
 """The ledger's SQL, through its commands alone."""
 
+import random
 import re
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 from django.utils import timezone
 from msgspec import Raw, structs
 
@@ -17,7 +18,8 @@ from gateway.ledger import verdicts
 from gateway.ledger.commands import Accept, Count, Finish, Meter, NewCall, Retry, Start, Verify
 from gateway.ledger.transitions import START_WITHIN, commit
 from gateway.ledger.verdicts import BreakerOpen, No, Ok, OverLimit, RepeatOf, SessionEnded, Stale, TwinOf
-from gateway.models import Call
+from gateway.models import Call, Key
+from gateway.models import Meter as Counted
 from permissions.models import Session
 from permissions.sessions import open_session
 from registry import services
@@ -195,3 +197,39 @@ def test_a_finish_under_an_old_lease_does_not_hide_the_right_one_in_its_batch(as
         "gone",
         "ok",
     ]
+
+
+def any_accept(chance, asker):
+    """Few fingerprints, keys and meters, so that the commands of a batch keep meeting."""
+    options = {
+        "meters": [Meter(f"agent:{chance.randrange(2)}", chance.choice([3, 99]), 60)],
+        "guard": guard(**chance.choice([{}, {"concurrency": 5}])),
+        "budgets": [BUDGET, structs.replace(BUDGET, key="budget:2")],
+        "challenge": chance.choice("xy"),
+        "open_approvals": 2,
+        "key": chance.choice("klm"),
+    }
+    more = {name: value for name, value in options.items() if chance.random() < 0.3}
+    if chance.random() < 0.1:
+        asker = asker | {"epoch": -1}
+    status = chance.choice(["running", "running", "queued", "pending_approval"])
+    return accept(asker, status, chance.choice("abcdef"), **more)
+
+
+def test_a_batch_decides_and_stores_what_its_commands_would_one_by_one(asker):
+    def outcome(batches):
+        with transaction.atomic():
+            found = [verdict for batch in batches for verdict in raw(*batch)]
+            stored = [
+                set(Call.objects.values_list("id", "status", "reserved")),
+                set(Key.objects.values_list("digest", "call")),
+                set(Counted.objects.values_list("key", "used")),
+                len(events("call.started")),
+            ]
+            transaction.set_rollback(True)
+        return found, stored
+
+    chance = random.Random(1)
+    for _ in range(15):
+        commands = [any_accept(chance, asker) for _ in range(20)]
+        assert outcome([commands]) == outcome([command] for command in commands)
