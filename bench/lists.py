@@ -46,7 +46,7 @@ KEYS = """
 INSERT INTO gateway_key (digest, call_id, derived)
 SELECT fingerprint, id, false FROM gateway_call WHERE tool = 'erp.other' ON CONFLICT DO NOTHING
 """
-# Two for each call that has none yet. They are not sealed.
+# Two for each call that has none yet. They are not sealed, so the Review page takes them for rolled up.
 EVENTS = """
 INSERT INTO audit_event (at, type, actor, call_id, session_id, agent, "user", tenant, connector, tool, risk, status,
                          trace_id, digests, data)

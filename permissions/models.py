@@ -1,7 +1,7 @@
 import uuid
 
 from django.db import models
-from django.db.models.functions import Now
+from django.db.models.functions import Now, Upper
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
@@ -145,7 +145,12 @@ class Session(models.Model):
         verbose_name = _("session")
         verbose_name_plural = _("sessions")
         default_permissions = ("view", "change")
-        indexes = [models.Index(fields=["subject"], condition=~models.Q(subject=""), name="sessions_by_person")]
+        indexes = [
+            models.Index(fields=["subject"], condition=~models.Q(subject=""), name="sessions_by_person"),
+            # The admin's search ignores case.
+            models.Index(Upper("user"), name="sessions_by_user"),
+            models.Index(Upper("tenant"), name="sessions_by_tenant"),
+        ]
 
     def __str__(self) -> str:
         return str(self.id)[:8]

@@ -1,4 +1,4 @@
-"""Reviews. The database refuses any change to one that is signed off."""
+"""Reviews, and the use of grants that they show. The database refuses any change to a review that is signed off."""
 
 import pgtrigger
 from django.db import models
@@ -26,6 +26,34 @@ class Explanation(Grant):
         verbose_name = _("explain")
         verbose_name_plural = _("explain")
         default_permissions = ("view",)
+
+
+class LastUse(models.Model):
+    """When a tool was last called under a grant, by the audit log as far as `UsageBookmark`."""
+
+    pk = models.CompositePrimaryKey("grant_id", "tool")
+    grant_id = models.BigIntegerField()
+    tool = models.TextField()
+    at = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"#{self.grant_id} {self.tool}"
+
+
+class UsageBookmark(models.Model):
+    """One row: how far the sealed audit log has been rolled up into `LastUse`."""
+
+    id = models.SmallIntegerField(primary_key=True)
+    seq = models.BigIntegerField(default=0)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.seq)
 
 
 class Review(models.Model):

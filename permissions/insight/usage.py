@@ -1,20 +1,20 @@
 """What grants are really used for, and narrowing a role to that."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from django.contrib.postgres.aggregates import ArrayAgg
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import Max, QuerySet, TextField
 from django.db.models.expressions import RawSQL
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from audit import exactjson
-from audit.models import Event
+from audit.models import Event, Pending, Seal
 from permissions import services
 from permissions.insight import history
+from permissions.insight.models import LastUse, UsageBookmark
 from permissions.models import Grant, GrantedTool, Role
 from registry.adapters.base import BadConfig
 from registry.secrets import digest_of
@@ -22,6 +22,15 @@ from registry.services import lock_policy
 from registry.staff import Actor
 
 PERIOD = timedelta(days=30)
+EVENTS_AT_ONCE = 100_000
+
+LastUses = dict[tuple[int, str], datetime]  # By grant and tool.
+
+_STORE = """
+INSERT INTO permissions_lastuse AS known (grant_id, tool, at)
+SELECT * FROM unnest(%s::bigint[], %s::text[], %s::timestamptz[])
+ON CONFLICT (grant_id, tool) DO UPDATE SET at = greatest(known.at, excluded.at)
+"""
 
 # PostgreSQL reads no JSON that spells a NUL, and an agent's parameters may.
 _DECIDING = RawSQL(r"replace(data, '\u0000', '\u0001')::json ->> 'grants'", [], output_field=TextField())
@@ -51,20 +60,47 @@ def of(grants: QuerySet[Grant]) -> list[Use]:
     """A grant is used by each call that it matched, whatever became of the call."""
     granted = GrantedTool.objects.filter(grant__in=grants)
     tools = dict(granted.values_list("grant").annotate(names=ArrayAgg("tool__name")))
-    calls = Event.objects.filter(
-        type__in=("call.started", "call.held", "call.queued"),
-        at__gte=timezone.now() - PERIOD,
-        tool__in=set().union(*tools.values()),
-    )
-    used: dict[int, dict[str, datetime]] = defaultdict(dict)
-    for tool, deciding, at in calls.values_list("tool", _DECIDING).annotate(last=Max("at")).order_by("last"):
-        for grant_id in exactjson.loads(deciding or "[]"):
-            used[grant_id][tool] = at
+    last = _last_uses(grants)
     found = []
     for grant in grants.select_related("role").order_by("role__name", "pk"):
         names = sorted(tools.get(grant.pk, ()))
-        found.append(Use(grant, names, {name: used[grant.pk][name] for name in names if name in used[grant.pk]}))
+        found.append(Use(grant, names, {name: last[grant.pk, name] for name in names if (grant.pk, name) in last}))
     return found
+
+
+def _last_uses(grants: QuerySet[Grant]) -> LastUses:
+    """The rollup, and the events that it lacks. The bookmark is read first, so that a rollup meanwhile hides none."""
+    seq = UsageBookmark.objects.values_list("seq", flat=True).first() or 0
+    newer = Seal.objects.filter(seq__gt=seq).values("event").union(Pending.objects.values("event"), all=True)
+    last = _uses_in(Event.objects.filter(pk__in=newer))
+    rolled_up = LastUse.objects.filter(grant_id__in=grants.values("pk"), at__gte=timezone.now() - PERIOD)
+    for grant_id, tool, at in rolled_up.values_list("grant_id", "tool", "at"):
+        last[grant_id, tool] = max(at, last.get((grant_id, tool), at))
+    return last
+
+
+def _uses_in(events: QuerySet[Event]) -> LastUses:
+    calls = events.filter(type__in=("call.started", "call.held", "call.queued"), at__gte=timezone.now() - PERIOD)
+    last: LastUses = {}
+    for tool, deciding, at in calls.values_list("tool", _DECIDING).annotate(last=Max("at")).order_by("last"):
+        for grant_id in exactjson.loads(deciding or "[]"):
+            last[grant_id, tool] = at
+    return last
+
+
+@transaction.atomic
+def roll_up() -> None:
+    """Move the bookmark on. It follows the seals' sequence, since events' own ids can commit out of order."""
+    mark, _created = UsageBookmark.objects.select_for_update().get_or_create(id=1)
+    seals = Seal.objects.filter(seq__gt=mark.seq).order_by("seq")[:EVENTS_AT_ONCE]
+    end = seals.aggregate(end=Max("seq"))["end"]
+    if end is None:
+        return
+    last = _uses_in(Event.objects.filter(seal__seq__range=(mark.seq + 1, end)))
+    with connection.cursor() as cursor:
+        cursor.execute(_STORE, [[key[0] for key in last], [key[1] for key in last], list(last.values())])
+    LastUse.objects.filter(at__lt=timezone.now() - PERIOD).delete()
+    UsageBookmark.objects.update(seq=end)
 
 
 def plan_digest(uses: list[Use]) -> str:
@@ -74,7 +110,7 @@ def plan_digest(uses: list[Use]) -> str:
 
 def narrow_role(role: Role, shown: str, *, by: Actor) -> int:
     """Take the unused tools out of the role's grants, if those are still the ones `shown`. Returns how many."""
-    uses = of(role.grants.all())  # Reading the log is slow, so do it before taking the lock.
+    uses = of(role.grants.all())  # Reading the log can be slow, so do it before taking the lock.
     with transaction.atomic():
         lock_policy()
         current = set(GrantedTool.objects.filter(grant__role=role).values_list("grant", "tool__name"))

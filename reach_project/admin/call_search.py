@@ -27,7 +27,7 @@ from registry.models import Agent
 MOST_OTHERS = 5
 
 
-def _span(typed: str) -> tuple[UUID, UUID] | None:
+def id_span(typed: str) -> tuple[UUID, UUID] | None:
     """The lowest and the highest id that begin with this."""
     digits = typed.strip().rstrip(".…").replace("-", "")
     if not re.fullmatch("[0-9a-fA-F]{8,32}", digits):
@@ -45,7 +45,7 @@ def _events_with(low: UUID, high: UUID) -> Q:
 
 def narrow(calls: QuerySet[Call], typed: str) -> QuerySet[Call]:
     """By their own id, their session's or their trace's. Only events have an index for the last two."""
-    span = _span(typed)
+    span = id_span(typed)
     if span is None:
         return calls.none()
     logged = Event.objects.filter(_events_with(*span)).values("call_id")
@@ -63,7 +63,7 @@ def _others(request: HttpRequest, typed: str) -> Iterator[tuple[str, str]]:
         yield _("Grant #%s") % number[1], address(request, Grant, number[1])
         if not typed.startswith("#"):
             yield _("Event %s") % number[1], address(request, Event, number[1])
-    if span := _span(typed):
+    if span := id_span(typed):
         for session in visibility.visible(request.user, Session).filter(pk__range=span)[:MOST_OTHERS]:
             yield _("Session %s") % session, address(request, Session, session.pk)
         for approval in Approval.objects.filter(pk__range=span)[:MOST_OTHERS]:
@@ -74,7 +74,7 @@ def _without_row(request: HttpRequest) -> QuerySet[Event]:
     """Under the list's search and filters. Without a search, the refusals of as long as calls are kept."""
     query, found = request.GET, logged_calls.without_row(request.user)
     if query.get("q"):
-        span = _span(query["q"])
+        span = id_span(query["q"])
         found = found.filter(_events_with(*span)) if span else found.none()
     else:
         found = found.filter(type="call.refused", status=Status.REFUSED, at__gte=timezone.now() - KEEP)

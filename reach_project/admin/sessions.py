@@ -17,7 +17,7 @@ from gateway.models import Call
 from gateway.services import kill_switches
 from permissions import memory, sessions
 from permissions.models import Session
-from reach_project.admin import stories
+from reach_project.admin import call_search, stories
 from reach_project.admin.base import BaseAdmin, Choice, address, by_name, lists, person, posted, route
 from reach_project.admin.display import Button, Detail, Table, badge, code, column, link, url, when
 from reach_project.admin.forms import Form
@@ -71,14 +71,19 @@ def _scope(session: Session) -> str:
 
 @admin.register(Session)
 class SessionAdmin(BaseAdmin):
-    started = column(gettext_lazy("started at"), "created_at", when)
     expires = column(gettext_lazy("expires at"), "expires_at", when)
-    list_display = ["__str__", "agent", "state", "user", "tenant", "scene", started, expires]
+    list_display = ["__str__", "agent", "state", "user", "tenant", "scene", expires]
     list_filter = [ByState, by_name(Agent, "agent_id", key="pk")]
-    search_fields = ["^id", "=user", "=tenant"]
+    search_fields = ["=user", "=tenant"]
     search_help_text = gettext_lazy("Id, user or tenant")
     ordering = ["-expires_at"]  # Long tokens, then newest first, by a column that has an index.
     actions = ["end"]
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> tuple[Any, bool]:
+        found, _duplicates = super().get_search_results(request, queryset, search_term)
+        if span := call_search.id_span(search_term):  # As a range, the start of an id is found through its index.
+            found |= queryset.filter(pk__range=span)
+        return found, False
 
     @admin.display(description=gettext_lazy("state"))
     def state(self, session: Session) -> str:

@@ -4,9 +4,13 @@ import pytest
 from django.db import DatabaseError, transaction
 from django.utils import timezone
 
-from permissions.insight.models import Review, ReviewLine
+from audit import chain
+from permissions import tasks
+from permissions.insight import usage
+from permissions.insight.models import LastUse, Review, ReviewLine
 from permissions.models import Grant, Role, Session
 from reach_project.admin.display import url
+from reach_project.server.scheduler import Signs
 from tests.harness import events, log_in
 from tests.reach_project.admin.conftest import browse, cells, rows
 
@@ -85,3 +89,28 @@ def test_a_review_revokes_when_signed_off_and_then_cannot_be_changed(company, er
         ("erp.getFile", "0", "revoked", "staff:ana"),
     ]
     assert [event["actor"] for event in events("review.exported")] == ["staff:al"]
+
+
+def test_use_is_the_same_before_during_and_after_its_rollup(company, erp, monkeypatch):
+    def used():
+        return {tool: at for use in usage.of(Grant.objects.all()) for tool, at in use.used.items()}
+
+    client = company.agent("erp.getOrder", "erp.getFile", "erp.refund")
+    signs = Signs(tasks.SIGNS_OF_WORK["permissions.tasks.roll_up_usage"])
+    chain.seal()
+    tasks.roll_up_usage()
+    client.call("erp.getOrder", {"id": 1})
+    client.call("erp.getFile", {"name": "a"})
+    client.call("erp.getOrder", {"id": 2})
+    unsealed = used()
+    assert unsealed["erp.getOrder"] > unsealed["erp.getFile"] and len(unsealed) == 2
+
+    chain.seal()
+    monkeypatch.setattr(usage, "EVENTS_AT_ONCE", 2)
+    while signs.exist():
+        assert used() == unsealed
+        tasks.roll_up_usage()
+    assert used() == dict(LastUse.objects.values_list("tool", "at")) == unsealed
+
+    LastUse.objects.filter(tool="erp.getFile").update(at=timezone.now() - usage.PERIOD)
+    assert list(used()) == ["erp.getOrder"]
