@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from audit import exactjson
-from audit.kinds import CONTENT, MASKED, NATIONAL_ID, PHONE, SECRET, Span
+from audit.kinds import AMOUNT, CONTENT, MASKED, NATIONAL_ID, PHONE, SECRET, Span
 from audit.names import REFERENCE, kind_of_field, kind_of_name
 from audit.patterns import spans
 from audit.places import LIFTED, NOWHERE, Place, Renames, root_of
@@ -54,6 +54,7 @@ class Pass:
     found: dict[str, str] = field(default_factory=dict)  # Each hidden value, and its kind.
     cut: bool = False
     _secrets: int = 0
+    _amounts: set[str] = field(default_factory=set)  # The `_readings` of each hidden amount.
     _room: int = 0
     _seen: dict[str, list[Span]] = field(default_factory=dict)
 
@@ -114,6 +115,8 @@ class Pass:
             self.found[text] = kind
         elif len(self.found) < MAX_FOUND:
             self.found.setdefault(text, kind)
+            if kind == AMOUNT:
+                self._amounts |= _readings(text)
         elif text not in self.found:
             self.cut = True
 
@@ -167,6 +170,8 @@ class Pass:
                 if len(value) < MAX_TEXT and not (value.isalnum() and value.isascii()) and _ESCAPED(window):
                     for escaped in {quote(value), quote(value, safe=""), quote_plus(value), json.dumps(value)[1:-1]}:
                         hidden = hidden + _copies(escaped, kind, window)
+            if self._amounts:
+                hidden = hidden + self._reformatted_amounts(text)
         if hidden or len(text) > limit:
             parts, position = [], 0
             for start, end, kind in sorted(hidden, key=lambda span: (span[0], -span[1])):
@@ -182,9 +187,22 @@ class Pass:
         self._room -= len(text)
         return text
 
+    def _reformatted_amounts(self, text: str) -> list[Span]:
+        """A system that was sent 4321.5 writes 4,321.50 or 4.321,50 in its error."""
+        numerals = _NUMERALS(text, 0, MAX_TEXT + 64)
+        return [(*each.span(), AMOUNT) for each in numerals if _readings(each[0]) & self._amounts]
+
 
 _ESCAPED = re.compile(r"[%+\\]").search
 _JOINED = re.compile("[0-9A-Za-z]").match
+_NUMERALS = re.compile(r"(?<![0-9A-Za-z])[0-9](?:[,.'\u00a0\u202f]?[0-9]){2,24}+(?![0-9A-Za-z])").finditer
+_ZEROS_OF_A_FRACTION = re.compile(r"([.,][0-9]{0,24}?)0{1,24}$")
+_NOT_DIGITS = re.compile("[^0-9]")
+
+
+def _readings(numeral: str) -> set[str]:
+    """Its digits, with and without the zeros that end a fraction, since 12.000 may be twelve or twelve thousand."""
+    return {_NOT_DIGITS.sub("", each) for each in (numeral, _ZEROS_OF_A_FRACTION.sub(r"\1", numeral))}
 
 
 def _is_distinct(value: str) -> bool:

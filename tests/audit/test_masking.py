@@ -267,6 +267,21 @@ def test_a_second_copy_of_a_hidden_value_is_hidden_too():
     assert DEFAULT.text("opensesame was refused", params) == "[secret] was refused"
 
 
+@pytest.mark.parametrize(
+    ("amount", "written"),
+    [
+        *((Decimal("4321.5"), each) for each in ("4,321.50", "4321.50", "4.321,50", "4'321.5000", "4\u202f321,50")),
+        (80, "80.00"),
+        (12000, "12,000"),
+        (Decimal("120.00"), "120"),
+        ("120.50", "120.5"),
+    ],
+)
+def test_an_amount_stays_hidden_however_a_system_writes_it(amount, written):
+    said = "Order 1002 cannot take {}. Try again in 30 days."
+    assert DEFAULT.text(said.format(written), {"amount": amount}) == said.format("[amount]")
+
+
 def test_an_approver_sees_all_but_secrets_and_an_agent_cannot_hide_more():
     value = {"amount": 9, "to": "a@b.com", "token": "a@b.com", "note": "x" * 50_000}
     assert DEFAULT.without_secrets(value) == value | {"token": "[secret]"}
