@@ -1,5 +1,6 @@
 """Budgets for each user or tenant, on agents whose sessions never have one. Such a grant gives that agent nothing."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from django.db.models import QuerySet
@@ -24,16 +25,26 @@ class Ownerless:
 
 def ownerless(grants: QuerySet[Grant], agent: Agent | None = None) -> list[Ownerless]:
     """Among these grants: for this agent, or else for every agent that has them."""
+    counted = grants.filter(stored_rules__budget__per__in=["user", "tenant"]).prefetch_related("role__agents")
+    return among((grant, each) for grant in counted for each in grant.role.agents.all() if agent in (None, each))
+
+
+def among(held: Iterable[tuple[Grant, Agent]]) -> list[Ownerless]:
+    """`ownerless` with no database, for pairs of a grant and an agent that has it."""
     found = []
-    for grant in grants.filter(stored_rules__budget__per__in=["user", "tenant"]).prefetch_related("role__agents"):
-        per = grant.stored_rules["budget"]["per"]
-        holders = [each for each in grant.role.agents.all() if agent in (None, each)]
-        found += [Ownerless(grant, holder, per) for holder in holders if not _can_have(holder, per)]
+    for grant, agent in held:
+        per = grant.stored_rules.get("budget", {}).get("per")
+        if per in ("user", "tenant") and not _can_have(agent, per):
+            found.append(Ownerless(grant, agent, per))
     return found
 
 
 def check(grants: QuerySet[Grant], agent: Agent | None = None) -> None:
-    if found := ownerless(grants, agent):
+    refuse(ownerless(grants, agent))
+
+
+def refuse(found: list[Ownerless]) -> None:
+    if found:
         raise BadConfig("\n".join(dict.fromkeys(map(str, found))))
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import count
 
 from audit import exactjson
-from permissions import checking, coverage, overlaps, signing
+from permissions import budgets, checking, coverage, overlaps, signing
 from permissions import services as permissions
 from permissions.live import LiveAgent, LiveGrant, Policy, Signed
 from permissions.models import Grant, Role
@@ -80,6 +80,11 @@ class OfflineHome:
             held += [(name, self.roles[role].pk) for role in entry.roles]
         chosen = {pk: grant.role_id for pk, grant in self.grants.items()}
         overlaps.check(overlaps.among(chosen, self.grants, self.covered, held), self.places)
+        holders = defaultdict(list)
+        for name, role_id in held:
+            holders[role_id].append(self.agents[name])
+        pairs = [(grant, agent) for grant in self.grants.values() for agent in holders[grant.role_id]]
+        budgets.refuse(budgets.among(pairs))
 
     def _import(self, connector: Connector, entry: ConnectorEntry) -> None:
         connector.pk = next(self._ids)

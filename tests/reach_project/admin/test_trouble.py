@@ -22,7 +22,7 @@ from registry.models import Connector, Tool
 from tests.gateway.monitoring.changing import SHOP, decide, renamed, serve, upload
 from tests.harness import events, work
 from tests.reach_project.admin.conftest import browse, cells, submit
-from tests.reach_project.commands import apply, reach
+from tests.reach_project.commands import apply, reach, status
 
 REFUND = {"body": {"amount": 900}}
 BEARER = {"type": "bearer", "secret": "token"}
@@ -234,3 +234,16 @@ def test_a_budget_for_each_user_is_refused_on_an_agent_that_has_none(company, er
     assert told("refuses calls") == ["ana"]
     for target in ("/admin/", url(Grant.objects.get())):
         assert "the agent helpdesk has no user" in ana.get(target).text
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize("per", ["user", "tenant"])
+def test_reach_test_refuses_a_budget_with_nobody_to_count_for_as_apply_does(tmp_path, per):
+    file = {
+        "connectors": {"few": {"base_url": "http://127.0.0.1:9", "operations": {"ping": {"path": "/ping"}}}},
+        "roles": {"r": {"grants": [{"tools": ["few.ping"], "budget": PER_USER | {"per": per}}]}},
+        "agents": {"cron": {"roles": ["r"], "user": "none"}},
+    }
+    with pytest.raises(CommandError, match=f"the agent cron has no {per}") as refusal:
+        apply(tmp_path, file)
+    assert status("test", tmp_path / "reach.yaml") == (2, str(refusal.value))
