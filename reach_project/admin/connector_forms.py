@@ -30,6 +30,16 @@ QUESTIONS = {
 }
 
 
+def _has_tables(connector: Connector) -> bool:
+    return hasattr(connector.adapter_class, "table_names")
+
+
+def awaits_tables(connector: Connector) -> bool:
+    """Whether it is a database of which nothing has been chosen yet."""
+    config = connector.stored_config
+    return _has_tables(connector) and not (config.get("tables") or config.get("statements"))
+
+
 class ConnectorForm(Form):
     name = forms.CharField(
         label=_("Name"),
@@ -56,8 +66,10 @@ class ConnectorForm(Form):
             del self.fields["document"], self.fields["entry"]
         # An adapter puts first what every connector of its type needs.
         first = [key for key in adapter.config_class.model_fields if key != "mapping"][:2]
-        self._has_tables = hasattr(adapter, "table_names")
+        self._has_tables = _has_tables(connector)
         self.add_settings(adapter.config_class, self._typed_config(), [*first, "password"])
+        if "set-password.secret" in self.fields:
+            self._ask_about_password()
         if self._has_tables:
             self._add_table_ticks()
         self._ask_about_labels()
@@ -74,6 +86,15 @@ class ConnectorForm(Form):
                 "Start in `shadow`: calls are decided and recorded, and nothing is sent. "
                 "The connector's page shows what would have been, beside Go live."
             )
+
+    def _ask_about_password(self) -> None:
+        """A choice, since people would type the password itself into a box for its secret's name."""
+        field = self.fields["set-password.secret"]
+        field.label, field.help_text = _("Password"), ""
+        yes = _("The account has one. It is entered after saving")
+        field.widget = forms.Select(
+            choices=[("", _("None, or the URL is a secret")), (field.initial or "password", yes)]
+        )
 
     def _ask_about_labels(self) -> None:
         stored = self.connector.stored_settings.get("labels")
@@ -124,7 +145,6 @@ class ConnectorForm(Form):
         stored, sent = self.connector.stored_config.get("tables", ()), cast(Any, self.data).getlist("pick-tables")
         self.fields["pick-tables"] = pickers.ticks(_("Tables"), [], stored, sent)
         self.fields["set-tables"].label = _("More than reading")
-        self.fields["set-password.secret"].widget.attrs["placeholder"] = "password"
         names = [name for name in self.fields if name not in ("pick-tables", "set-password.secret")]
         at = names.index("set-tables")
         self.order_fields([*names[:at], "set-password.secret", "pick-tables"])
@@ -146,7 +166,7 @@ class ConnectorForm(Form):
             else:
                 help_text = _("Enter the URL, and choose List the tables.")
         except NeedsSecret:
-            help_text = _("Save, enter the secrets, and edit the connector again. Its tables are then listed here.")
+            help_text = _("Save, and enter the secrets on the next page. Its tables are then listed here.")
         except BadConfig as bad:
             help_text = _("The tables cannot be listed: %s") % self.in_words(bad.problems[0], "")
         ticks.help_text = help_text

@@ -29,7 +29,7 @@ from reach_project.admin import (
     watched_labels,
 )
 from reach_project.admin.base import BaseAdmin, lists, person, posted, route
-from reach_project.admin.connector_forms import ConnectorForm, SecretsForm
+from reach_project.admin.connector_forms import ConnectorForm, SecretsForm, awaits_tables
 from reach_project.admin.display import RISK_TONES, Button, Detail, Notice, Table, badge, code, link, url, when
 from reach_project.admin.forms import DigestForm
 from reach_project.admin.tool_filters import suspects
@@ -229,9 +229,19 @@ class ConnectorAdmin(BaseAdmin):
             if "document" in form.files or report.kept or report.cancelled or any(report.by_outcome().values()):
                 submissions.current().target = url(saved)
                 return self.show(request, self._report(request, saved, report), saved)
-            return self.done(request, _("Saved %s.") % saved, saved)
+            return self._next_step(request, _("Saved %s.") % saved, saved)
 
         return submissions.handle(request, store, edits=bool(connector.pk))
+
+    def _next_step(self, request: HttpRequest, message: str, connector: Connector) -> HttpResponse:
+        """A database lists its tables only once its secrets are entered, so a new one is led through both."""
+        if not awaits_tables(connector):
+            return self.done(request, message, connector)
+        messages.success(request, message)
+        if secrets.problems(connector):
+            return redirect(url(connector, "secrets"))
+        messages.info(request, _("Now tick the tables that agents may be granted."))
+        return redirect(url(connector, "edit"))
 
     def _report(self, request: HttpRequest, connector: Connector, report: importing.Report) -> Detail:
         counts = {outcome: f"{len(names):,}" for outcome, names in report.by_outcome().items()}
@@ -269,7 +279,7 @@ class ConnectorAdmin(BaseAdmin):
     def secrets_page(self, request: HttpRequest, connector: Connector) -> HttpResponse:
         form = SecretsForm(request, connector)
         if form.attempt(form.save):
-            return self.done(request, _("Stored, encrypted."), connector)
+            return self._next_step(request, _("Stored, encrypted."), Connector.objects.get(pk=connector.pk))
         title = _("Secrets of %s") % connector
         intro = _("A secret is never shown again, and is sent only to its own destination:")
         return self.ask(request, form, title, connector, intro=intro, properties=form.destinations)

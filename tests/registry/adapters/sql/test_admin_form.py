@@ -46,3 +46,19 @@ def test_tables_behind_a_password_are_listed_only_at_the_saved_destination(compa
     assert tables(ana.get(edit).context["form"]) == {"tick_c"}
     elsewhere = submit(ana, edit, what_if="preview", **{"set-url": postgresql.url + "2"})
     assert tables(elsewhere.context["form"]) == set() and "enter the secrets" in elsewhere.text
+
+
+def test_a_new_user_is_led_from_an_empty_form_to_ticked_tables(ana, postgresql):
+    postgresql.script("CREATE TABLE tick_d (id integer PRIMARY KEY)")
+    add = url(Connector, "add", type="sql")
+    assert '<select name="set-password.secret"' in ana.get(add).text
+    saved = submit(ana, add, **{"name": "db", "set-url": postgresql.url, "set-password.secret": "password"})
+    assert saved.url == url(Connector.objects.get(), "secrets")
+
+    mistyped = submit(ana, saved.url, **{"secret-password": "mistyped"})
+    assert mistyped.context["form"].errors and "mistyped" not in mistyped.text
+    entered = submit(ana, saved.url, **{"secret-password": PASSWORD})
+    assert "tick_d" in tables(ana.get(entered.url).context["form"])
+
+    submit(ana, entered.url, **{"pick-tables": ["tick_d"]})
+    assert [tool.name for tool in Tool.objects.all()] == ["db.tick_d_select"]
