@@ -98,6 +98,10 @@ def _budget(budget: Budget) -> str:
 
 
 def field(path: str) -> str:
+    if path == "session.labels":
+        return _("label of the session")  # It follows "every" or "any".
+    if path == "session.verified":
+        return _("whether the user is verified")
     variable, _dot, rest = path.partition(".")
     if variable == "params" and rest:
         return rest

@@ -55,3 +55,9 @@ for (const button of document.querySelectorAll("button[data-tick]")) {
 for (const button of document.querySelectorAll("form.reach button:not([type])")) {
   button.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
 }
+
+// A link in a preview or a what-if opens beside the form, since going back would lose what was typed.
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("form.reach .answer a");
+  if (link) link.target = "_blank";
+});
