@@ -1,8 +1,9 @@
-"""The list of calls: its search by id, and the calls that only the log knows, merged among the rows."""
+"""The search by id, and the calls that only the log knows, merged among the rows of the list of calls."""
 
 import heapq
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 from uuid import UUID
@@ -12,15 +13,15 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from approvals.models import Approval
+from approvals import eligibility
 from audit.models import Event
 from gateway.domain.states import Status
 from gateway.ledger.transitions import KEEP
 from gateway.models import Call
 from permissions.models import Grant, Session
-from reach_project.admin import logged_calls
-from reach_project.admin.base import address
-from reach_project.admin.display import Button
+from reach_project.admin import logged_calls, stories
+from reach_project.admin.base import address, person
+from reach_project.admin.display import Button, url
 from registry import visibility
 from registry.models import Agent
 
@@ -52,22 +53,54 @@ def narrow(calls: QuerySet[Call], typed: str) -> QuerySet[Call]:
     return calls.filter(pk__in=Call.objects.filter(pk__range=span).values("pk").union(logged))
 
 
-def others(request: HttpRequest) -> list[Button]:
-    """What else has the id that was searched for."""
-    found = _others(request, request.GET.get("q", "").strip())
-    return [Button(label, target) for label, target in found if target]
+@dataclass
+class Found:
+    links: list[Button]
+    more: bool  # Ids are ordered by time, so many calls may share their first characters.
 
 
-def _others(request: HttpRequest, typed: str) -> Iterator[tuple[str, str]]:
-    if number := re.fullmatch("#?([0-9]{1,18})", typed):
-        yield _("Grant #%s") % number[1], address(request, Grant, number[1])
-        if not typed.startswith("#"):
-            yield _("Event %s") % number[1], address(request, Event, number[1])
+def others(request: HttpRequest) -> Found:
+    """The pages, besides those in the list of calls, that have the id searched for and that the person may open."""
+    typed = request.GET.get("q", "").strip()
+    kinds = [list(_numbered(request, typed))]
     if span := id_span(typed):
-        for session in visibility.visible(request.user, Session).filter(pk__range=span)[:MOST_OTHERS]:
-            yield _("Session %s") % session, address(request, Session, session.pk)
-        for approval in Approval.objects.filter(pk__range=span)[:MOST_OTHERS]:
-            yield _("Approval of %s") % approval, address(request, Approval, approval.pk)
+        kinds += [list(islice(kind(request, span), MOST_OTHERS + 1)) for kind in (_sessions, _approvals, _timelines)]
+    links = [link for kind in kinds for link in kind[:MOST_OTHERS] if link.url]
+    return Found(links, any(len(kind) > MOST_OTHERS for kind in kinds))
+
+
+def _numbered(request: HttpRequest, typed: str) -> Iterator[Button]:
+    if number := re.fullmatch("#?([0-9]{1,18})", typed):
+        yield Button(_("Grant #%s") % number[1], address(request, Grant, number[1]))
+        if not typed.startswith("#"):
+            yield Button(_("Event %s") % number[1], address(request, Event, number[1]))
+
+
+def _sessions(request: HttpRequest, span: tuple[UUID, UUID]) -> Iterator[Button]:
+    for session in visibility.visible(request.user, Session).filter(pk__range=span)[: MOST_OTHERS + 1]:
+        yield Button(_("Session %s") % session, url(session))
+
+
+def _approvals(request: HttpRequest, span: tuple[UUID, UUID]) -> Iterator[Button]:
+    found = eligibility.visible_to(person(request)).filter(pk__range=span).order_by("-created_at")
+    for approval in found[: MOST_OTHERS + 1]:
+        yield Button(f"{_('Approval of %s') % approval} ({approval.pk})", url(approval))
+
+
+def _timelines(request: HttpRequest, span: tuple[UUID, UUID]) -> Iterator[Button]:
+    """For someone who reads the log and has no list of calls, as a revealer."""
+    if visibility.may(request.user, "view", Call) or not visibility.may_list(request.user, Event):
+        return
+    low, high = span
+    for name, title, ends in (
+        ("call", _("Timeline of call %s"), span),
+        ("session", _("Timeline of session %s"), (str(low), str(high))),
+        ("trace", _("Timeline of trace %s"), (low.hex, high.hex)),
+    ):
+        column = f"{name}_id"
+        ids = Event.objects.filter(**{f"{column}__range": ends}).values_list(column, flat=True)
+        for each in ids.order_by(column).distinct()[: MOST_OTHERS + 1]:
+            yield Button(title % each, stories.timeline(request, **{name: each}))
 
 
 def _without_row(request: HttpRequest) -> QuerySet[Event]:

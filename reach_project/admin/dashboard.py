@@ -10,12 +10,12 @@ from django.utils.translation import ngettext
 
 from approvals import notifications
 from approvals.models import Approval
-from gateway.models import Circuit, DeadLetter
+from gateway.models import Call, Circuit, DeadLetter
 from gateway.monitoring import change_requests
 from gateway.telemetry import counters
 from permissions.models import Grant, Role
 from reach_project.admin import approvals as queue
-from reach_project.admin import charts
+from reach_project.admin import call_search, charts
 from reach_project.admin.dead_letters import dead_count
 from reach_project.admin.display import Button, Notice, url
 from reach_project.ops import stored_rules
@@ -35,6 +35,9 @@ def home(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
     ]
     return context | {
         "title": _("Home"),
+        # The list of calls answers a search for those who have it, and this page for approvers and revealers.
+        "search_url": url(Call) if may_list(request.user, Call) else request.path,
+        "found": call_search.others(request) if request.GET.get("q") else None,
         "notices": _notices(request),
         "steps": _steps(request),
         "totals": totals,

@@ -13,6 +13,7 @@ from gateway.models import Call, DeadLetter
 from gateway.services import dead_letters, kill_switches
 from permissions import services as permissions
 from permissions.models import Grant, Session
+from reach_project.admin import call_search
 from reach_project.admin.calls import CallAdmin
 from reach_project.admin.display import url
 from registry import staff
@@ -135,6 +136,28 @@ def test_one_box_takes_any_id_whole_or_shortened(agent, ana):
     assert listed(ana, q="<b>'%") == listed(ana, q="f" * 40) == listed(ana, q=" ") == []
 
 
+def test_approvers_and_revealers_search_from_home_and_find_only_what_they_may_open(company, agent, ben, monkeypatch):
+    held, refused = refund(agent), agent.call("erp.getFile", {"name": "a"})
+    rita, olga = company.staff("rita", "revealers"), company.staff("olga")
+
+    def found(person, typed):
+        client = browse(person)
+        assert client.get("/admin/").context["search_url"] == "/admin/"
+        targets = [link.url for link in client.get("/admin/", {"q": typed}).context["found"].links]
+        assert all(client.get(each).status_code == 200 for each in targets)
+        return targets
+
+    assert found(ben, held["id"][:8]) == [url(Approval(pk=held["id"]))]
+    assert found(rita, refused["id"]) == [url(Event, "timeline", call=refused["id"])]
+    assert found(rita, agent.session_id[:8]) == [url(Event, "timeline", session=agent.session_id)]
+    assert found(rita, held["trace_id"]) == [url(Event, "timeline", trace=held["trace_id"])]
+    assert found(ben, refused["id"]) == found(ben, "1") == found(olga, held["id"]) == found(rita, "\0<b>") == []
+
+    monkeypatch.setattr(call_search, "MOST_OTHERS", 0)
+    cut = ["More ids begin like this" in browse(each).get("/admin/", {"q": held["id"]}).text for each in (ben, olga)]
+    assert cut == [True, False]
+
+
 def test_an_owner_finds_only_the_refusals_of_their_own_agent(company, agent):
     earlier = company.agent(name="other")
     before = earlier.call("erp.getOrder", {"id": 1})
@@ -151,6 +174,15 @@ def test_a_dead_letter_and_its_list_say_what_the_system_said_masked(ana, ben, pa
     pages = [ana.get(each).text for each in (url(DeadLetter), url(DeadLetter(pk=payment)), url(Call(pk=payment)))]
     for page in (*pages, browse(ben).get(url(Approval(pk=payment))).text):
         assert "Account is frozen &lt;img src=x&gt; [account]" in page and IBAN not in page
+
+
+def test_a_systems_words_do_not_give_away_the_masked_amount(company, agent, erp, ana, ben):
+    held = refund(agent, 4321)
+    erp.script.append((400, {"message": "Cannot pay 4,321.00 from a frozen account"}))
+    company.approve(held, ben)
+    work()
+    for target in (url(DeadLetter(pk=held["id"])), url(Event, "timeline", call=held["id"])):
+        assert "Cannot pay [amount] from a frozen account" in ana.get(target).text
 
 
 def test_a_settled_letter_says_who_settled_it_and_their_note(agent, erp, ana):
