@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from operator import attrgetter
 
 from django.db import transaction
 
@@ -16,12 +17,13 @@ from registry.staff import Actor
 
 @dataclass
 class Origin:
-    """The first call of one tool that brought a session labels."""
+    """The first call of one tool that brought a session labels, or a credential."""
 
     tool: str
     call: str
     at: datetime
     labels: list[str]
+    gave_credential: bool = False
 
 
 def labels_of(memories: Iterable[str]) -> frozenset[str]:
@@ -37,30 +39,33 @@ def caller_of(session: Session) -> Caller:
     return session.as_caller().knowing(labels_of([session.memory]))
 
 
-def credentials_of(memory: str) -> frozenset[str]:
-    return frozenset(Mark.objects.filter(memory=memory, kind=MarkKind.CREDENTIAL).values_list("name", flat=True))
+def credentials_of(*memories: str) -> frozenset[str]:
+    marks = Mark.objects.filter(memory__in=memories, kind=MarkKind.CREDENTIAL)
+    return frozenset(marks.values_list("name", flat=True))
 
 
 def origins(memory: str, until: datetime | None = None) -> list[Origin]:
     """Oldest first."""
-    marks = Mark.objects.filter(memory=memory, kind=MarkKind.LABEL).exclude(name=labels.WATCHED)
+    marks = Mark.objects.filter(memory=memory).exclude(name=labels.WATCHED)
     if until:
         marks = marks.filter(at__lte=until)
     found: dict[tuple[str, str], Origin] = {}
-    for mark in marks.order_by("at", "pk"):
+    credentials = marks.filter(kind=MarkKind.CREDENTIAL).order_by("tool", "pk").distinct("tool")
+    for mark in sorted([*marks.filter(kind=MarkKind.LABEL), *credentials], key=attrgetter("at", "pk")):
         origin = found.setdefault((mark.tool, str(mark.call)), Origin(mark.tool, str(mark.call), mark.at, []))
         origin.labels = labels.in_conditions([*origin.labels, mark.name])
+        origin.gave_credential |= mark.kind == MarkKind.CREDENTIAL
     return list(found.values())
 
 
-def hand_down(parent: Session, child: Session, *, tool: str, call: str, had: Iterable[str]) -> None:
+def hand_down(parent: Session | Caller, child: Session, *, tool: str, call: str, had: Iterable[str]) -> None:
     """Give a delegated session all that its parent remembers, and the labels that it `had` when it wrote the task."""
     marks = list(Mark.objects.filter(memory=parent.memory))
     cleared = set(had).difference(mark.name for mark in marks)
     marks += [Mark(kind=MarkKind.LABEL, name=name, tool=tool, call=call) for name in cleared]
     for mark in marks:
         mark.pk, mark.memory = None, child.memory
-    Mark.objects.bulk_create(marks)
+    Mark.objects.bulk_create(marks, ignore_conflicts=True)
 
 
 @transaction.atomic

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Collection
 from dataclasses import replace
 
 from msgspec import structs
@@ -19,6 +18,7 @@ from gateway.identity import delegation, system_tokens
 from gateway.ledger.batching import Unavailable
 from gateway.ledger.commands import LEASE_SECONDS
 from gateway.runtime.process import Gateway
+from permissions.credentials import TOO_MANY
 from permissions.labels import SESSION_LABELS
 from registry.adapters import shares
 from registry.adapters.base import Fault, NotDelivered, OutcomeUnknown, Outdated, Permanent, Temporary
@@ -51,6 +51,11 @@ async def _run(gateway: Gateway, admitted: Admitted) -> Finished:
         return Finished(call, Outcome.of(admitted.cached))
     if call.is_live and call.tool.traits and issubclass(adapter_class, BuiltIn):
         return Finished(call, await adapter_class.run(gateway, call), attempts=1)
+    if call.tool.traits.get("delegates_to"):
+        try:
+            await gateway.orm(delegation.update_peer, call)
+        except Unavailable:
+            return Finished(call, failures.no_effect(NotDelivered("The gateway lost its database, and sent nothing.")))
     if time.monotonic() - admitted.leased_at >= LEASE_SECONDS:
         # A person may have been told by now that the outcome is unknown, and have sent it themselves.
         return Finished(call, failures.no_effect(NotDelivered("The gateway was too slow to start the call.")))
@@ -63,12 +68,12 @@ async def _run(gateway: Gateway, admitted: Admitted) -> Finished:
 async def _with_peers_labels(gateway: Gateway, finished: Finished) -> Finished:
     """Another agent's reply may hold all that it was given here."""
     call = finished.call
-    known: Collection[str]
     try:
-        known = await gateway.orm(delegation.labels_of_peer, call)
+        known, digests = await gateway.orm(delegation.remembered_by_peer, call)
     except Unavailable:
-        known = SESSION_LABELS
-    return structs.replace(finished, outcome=replace(finished.outcome, labels=labelling.from_peer(known, call.tool)))
+        known, digests = frozenset(SESSION_LABELS), frozenset([TOO_MANY])
+    labels = labelling.from_peer(known, digests, call.tool)
+    return structs.replace(finished, outcome=replace(finished.outcome, labels=labels))
 
 
 async def _send_with_retries(gateway: Gateway, admitted: Admitted) -> Finished:

@@ -71,9 +71,10 @@ def credentials_in(seen: Outcome, tool: LiveTool) -> list[str]:
     return [_CREDENTIAL + digest for digest in credentials.given(said, tool.connector.name, seen.next)]
 
 
-def from_peer(known: Iterable[str], tool: LiveTool) -> list[str]:
-    """The labels of a reply from an agent whose own session has these."""
-    return sorted({labels.private_from(tool) if labels.is_private(label) else label for label in known})
+def from_peer(known: Iterable[str], digests: Iterable[str], tool: LiveTool) -> list[str]:
+    """The labels of a reply from an agent whose own session has these labels, and these credentials."""
+    found = {labels.private_from(tool) if labels.is_private(label) else label for label in known}
+    return sorted(found.union(_CREDENTIAL + digest for digest in digests))
 
 
 def marks(found: Iterable[str], tool: str, call_id: str) -> list[Mark]:

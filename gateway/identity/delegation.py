@@ -5,6 +5,7 @@ import time
 from datetime import timedelta
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from audit import crypto, exactjson
@@ -78,7 +79,19 @@ def exchange(agent: Agent, token: str, *, user: str, tenant: str, scene: str, sc
     return session, issued
 
 
-def labels_of_peer(call: Authorized) -> frozenset[str]:
-    """The labels of the sessions that the other agent has opened for this session's tasks."""
-    theirs = Session.objects.filter(parent__id=call.request.caller.id, agent__name=call.tool.traits["delegates_to"])
-    return memory.labels_of(session.memory for session in theirs)
+def update_peer(call: Authorized) -> None:
+    """Before a task is sent. The other agent may work on it in a session that it opened for an earlier turn."""
+    caller = call.request.caller
+    for session in _sessions_of_peer(call).filter(ended_at=None, expires_at__gt=timezone.now()):
+        memory.hand_down(caller, session, tool=call.tool.name, call=call.request.id, had=caller.labels)
+
+
+def remembered_by_peer(call: Authorized) -> tuple[frozenset[str], frozenset[str]]:
+    """The labels of the other agent's sessions, and the digests of their credentials."""
+    memories = [session.memory for session in _sessions_of_peer(call)]
+    return memory.labels_of(memories), memory.credentials_of(*memories)
+
+
+def _sessions_of_peer(call: Authorized) -> QuerySet[Session]:
+    """Those that the other agent has opened for this session's tasks."""
+    return Session.objects.filter(parent=call.request.caller.id, agent__name=call.tool.traits["delegates_to"])

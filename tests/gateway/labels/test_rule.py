@@ -286,3 +286,24 @@ def test_a_peers_own_replies_are_not_private_towards_it(peers):
     assert (first.call("other.c")["status"], Approval.objects.count()) == (HELD, 1)
     read(first, "erp.getOrder")
     assert first.call("to.b", {"turn": 3})["status"] == HELD
+
+
+def test_a_credential_that_a_peer_was_given_comes_back_with_its_reply(peers, systems):
+    first, second = peers
+    systems.erp.reply = lambda seen: {"password": "tulip7harbour9"}
+
+    def deliver(invocation):
+        return read(second.session(**exchange(invocation.delegation)), "erp.getOrder")["result"]["password"]
+
+    Courier.deliver = deliver
+    reply = first.call("to.b")["result"]
+    assert (reply, send(first, reply)["status"], systems.out.seen) == ("tulip7harbour9", HELD, [])
+
+
+def test_labels_go_down_to_a_peer_that_keeps_its_session_for_the_next_turn(peers, systems):
+    first, second = peers
+    kept = []
+    Courier.deliver = lambda invocation: kept.append(second.session(**exchange(invocation.delegation)))
+    first.call("to.b", {"turn": 1})
+    Courier.deliver = lambda invocation: send(kept[0])["status"]
+    assert (fool(first).call("to.b", {"turn": 2})["result"], systems.out.seen) == (HELD, [])
