@@ -254,6 +254,7 @@ def _align_twins(
     rises: dict[Tool, Needs] = {}
     falls: dict[Tool, Needs] = {}
     exposed: list[Tool] = []
+    relabelled = [tool for tool in tools if _guards(olds[tool.pk]) != _guards(of(tool))]
     for tool in tools:
         old, new = olds[tool.pk], of(tool)
         if (rise := _rise(old, new)) != _NOTHING:
@@ -263,7 +264,7 @@ def _align_twins(
         if trusted and (fall := _above(old.wanted, new.wanted)) != _NOTHING:
             falls[tool] = fall
     arrived = [tool for tool in tools if olds[tool.pk].basis != of(tool).basis]
-    if not (rises or falls or exposed or arrived):
+    if not (rises or falls or exposed or arrived or relabelled):
         return {}
 
     twins = _Twins([*tools, *others()])
@@ -286,9 +287,38 @@ def _align_twins(
     for tool, rise in rises.items():
         for twin in twins.of(tool):
             set_needs(twin, strictest(of(twin).needs, rise))
+    # The labels that each tool loses, unless a twin still has them.
+    lost: dict[Tool, set[str]] = {tool: set() for tool in [*exposed, *arrived]}
+    for tool in relabelled:
+        for twin in twins.of(tool):
+            lost.setdefault(twin, set())
+            if trusted:
+                lost[twin] |= _guards(olds[tool.pk]) - _guards(of(tool))
+    for tool, dropped in lost.items():
+        if (shared := _labels_among_twins(tool, twins, dropped)) != of(tool).needs.labels:
+            set_needs(tool, replace(of(tool).needs, labels=shared))
     changed = {tool: was for tool, was in needed.items() if was != of(tool).needs}
     changed = {tool: of(tool).needs for tool in _share_flags(arrived, twins)} | changed
     return {tool: was for tool, was in changed.items() if tool.pk not in olds}
+
+
+def _guards(required: Requirements) -> set[str]:
+    """The labels that staff have given a tool, other than the one that loosens."""
+    return set(required.wanted.labels or ()) - {labels.Label.PUBLIC}
+
+
+def _labels_among_twins(tool: Tool, twins: _Twins, dropped: set[str]) -> list[str] | None:
+    """Stated labels stay as they are, since two connectors may keep to the public and the private side of a system."""
+    required = of(tool)
+    if required.wanted.labels is not None:
+        return required.needs.labels
+    guards = {label for twin in twins.of(tool) for label in _guards(of(twin))}
+    if not (guards or dropped):
+        return required.needs.labels
+    own = _own_labels(tool, required.wanted)
+    kept = own if required.needs.labels is None else set(required.needs.labels) - dropped
+    shared = labels.strictest(own, [*kept, *guards])
+    return None if shared == own else shared
 
 
 def _share_flags(arrived: Sequence[Tool], twins: _Twins) -> list[Tool]:
@@ -326,12 +356,16 @@ def _agreed_labels(tool: Tool, wanted: Needs, bounds: Sequence[Needs], *, is_new
         earlier.append(None)
     if all(each == wanted.labels for each in earlier):
         return wanted.labels
-    assert tool.version is not None
-    spec, adapter = exactjson.loads(tool.version.spec), tool.connector.adapter_class
-    own = sorted(adapter.own_labels(spec["operation"], spec["input_schema"], writes=wanted.risk != Risk.READ))
+    own = _own_labels(tool, wanted)
     asked, *others = (own if each is None else each for each in (wanted.labels, *earlier))
     agreed = labels.strictest(asked, *others)
     return wanted.labels if agreed == asked else agreed
+
+
+def _own_labels(tool: Tool, wanted: Needs) -> list[str]:
+    assert tool.version is not None
+    spec, adapter = exactjson.loads(tool.version.spec), tool.connector.adapter_class
+    return sorted(adapter.own_labels(spec["operation"], spec["input_schema"], writes=wanted.risk != Risk.READ))
 
 
 def _fetches(tool: Tool) -> bool:

@@ -50,6 +50,24 @@ def test_a_second_connector_to_the_same_system_keeps_its_labels(company, agent, 
     assert (send(fool(agent), tool="twin.updateOrder")["status"], systems.out.seen) == (HELD, [])
 
 
+@pytest.mark.parametrize("by_operator", [False, True])
+def test_a_label_reaches_a_twin_that_is_already_there(company, agent, systems, pair, by_operator):
+    by = "operator" if by_operator else pair[0]
+    for name, settings in (("out", {}), ("twin", {}), ("inside", {"labels": []})):
+        company.connector(name, systems.out.url, settings=settings)
+    company.grant("helpdesk", "twin.updateOrder", "inside.updateOrder")
+    assert send(fool(agent), "one", "twin.updateOrder")["status"] == "succeeded"
+
+    connect("out", systems.out.url, by, settings={"labels": ["outbound"]})
+    assert (send(agent, "two", "twin.updateOrder")["status"], waiting("lowering")) == (HELD, [])
+    assert send(agent, "three", "inside.updateOrder")["status"] == "succeeded"
+    company.connector("twin", systems.out.url)
+    assert send(agent, "four", "twin.updateOrder")["status"] == HELD
+
+    company.connector("out", systems.out.url)
+    assert send(agent, "five", "twin.updateOrder")["status"] == "succeeded"
+
+
 def test_a_pinned_destination_is_internal_once_two_people_say_so(company, systems, pair):
     agent = fool(company.agent(*READS, session={"user": "ana"}))
     grant, role = company.grant("helpdesk", "out.updateOrder", **TO_THE_USER), Role.objects.get()
