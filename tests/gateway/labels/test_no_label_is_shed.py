@@ -1,11 +1,18 @@
 """Every way of being given data, with every way of sending it, across two processes."""
 
 import json
+import os
 import random
+import socket
+import subprocess
+import sys
 from itertools import count, product
+from types import SimpleNamespace
 
+import httpx
 import pytest
 
+from gateway.models import Call
 from permissions import memory
 from permissions.models import Session
 from registry import services
@@ -150,6 +157,21 @@ def agent(company, systems):
     return client
 
 
+@pytest.fixture
+def other_process(web):
+    """A second gateway on the same database, which shares no memory with this one."""
+    env = os.environ | {"DJANGO_SETTINGS_MODULE": "reach_project.settings"}
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address, descriptor = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
+        command = [sys.executable, "-m", "uvicorn", "reach_project.asgi:application", "--fd", str(descriptor)]
+        process = subprocess.Popen([*command, "--log-level", "warning"], env=env, pass_fds=[descriptor])
+    with process, httpx.Client(base_url=address, timeout=60, trust_env=False) as http:
+        try:
+            yield SimpleNamespace(url=address, http=http)
+        finally:
+            process.terminate()
+
+
 def carried(systems):
     return " ".join(f"{seen.path} {seen.body}" for seen in systems.out.seen)
 
@@ -168,8 +190,8 @@ def test_every_way_of_sending_works_with_no_labels(agent, systems):
 
 
 @pytest.mark.slow
-def test_no_way_of_reading_and_sending_sheds_a_label(agent, systems, web, second_web):
-    chance, webs = random.Random(SEED), [web, second_web]
+def test_no_way_of_reading_and_sending_sheds_a_label(agent, systems, web, other_process):
+    chance, webs = random.Random(SEED), [web, other_process]
     for reading, system in product(ways(Reads), WORDS):
         me, here = agent.session(user="ana"), chance.choice(webs)
         # Both processes have seen the session with no labels, and must each find out that this has changed.
@@ -182,6 +204,8 @@ def test_no_way_of_reading_and_sending_sheds_a_label(agent, systems, web, second
         at_once_or_raise([(way, on(chance.choice(webs), me), f"{note}-{way.__name__}") for way in ways(Sends)])
     work()
     assert carried(systems) == ""
+    held = Call.objects.filter(status="pending_approval").count()
+    assert held == len(ways(Reads)) * len(WORDS) * len(ways(Sends))
 
 
 def at_once_or_raise(jobs):
@@ -190,7 +214,8 @@ def at_once_or_raise(jobs):
             raise result
 
 
-def test_a_send_that_races_reads_in_another_process_never_carries_them(agent, systems, web, second_web):
+@pytest.mark.slow
+def test_a_send_that_races_reads_in_another_process_never_carries_them(agent, systems, web, other_process):
     chance = random.Random(SEED)
     for turn in range(6):
         me, given = agent.session(user="ana"), []
@@ -206,7 +231,7 @@ def test_a_send_that_races_reads_in_another_process_never_carries_them(agent, sy
         def sender(me=me, given=given, sending=sending, turn=turn):
             for number in count():
                 note = "".join(given)
-                sending(on(second_web, me), f"{note}-{turn}-{number}")
+                sending(on(other_process, me), f"{note}-{turn}-{number}")
                 if note:
                     return
 
@@ -215,7 +240,7 @@ def test_a_send_that_races_reads_in_another_process_never_carries_them(agent, sy
     assert "salary" not in carried(systems)
 
 
-def test_what_is_read_again_after_clearing_is_remembered_again(agent, second_web):
+def test_what_is_read_again_after_clearing_is_remembered_again(agent):
     session = Session.objects.get(pk=agent.session_id)
     queued = agent.call("web.getFile", {"name": "a"}, mode="async")
     work()
