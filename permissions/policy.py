@@ -156,9 +156,16 @@ def _under_labels(policy: Policy, caller: Caller, allowed: Allowed) -> Allowed:
         return replace(allowed, would_hold=would_hold)
     sign_in = policy.agents[caller.agent_id].settings.sign_in
     user_decides = caller.client and not caller.chain and sign_in and sign_in.label_holds == "user"
-    if user_decides:
+    if user_decides and not _may_need_approvers(policy, caller, allowed):
         return replace(allowed, exposure=exposure)
     return replace(allowed, exposure=exposure, hold=allowed.hold or exposure)
+
+
+def _may_need_approvers(policy: Policy, caller: Caller, allowed: Allowed) -> bool:
+    """A grant whose lookup is put off may yet fail, and leave the call to another's budget or `approve_when`."""
+    unchecked = [match for match in allowed.matches if _lookup_exposure(policy, caller, allowed.tool, match)]
+    limited = [match for match in allowed.matches if match.held or match.rules.budget]
+    return any(one is not other for one in unchecked for other in limited)
 
 
 def _exposure(policy: Policy, caller: Caller, allowed: Allowed, *, watching: bool) -> str:

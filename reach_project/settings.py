@@ -182,6 +182,7 @@ CACHES = {"default": {"BACKEND": "reach_project.login.storage.Cache"}}
 AUTHENTICATION_BACKENDS = ["django.contrib.auth.backends.ModelBackend", "guardian.backends.ObjectPermissionBackend"]
 # Asks for two signatures when a tool's settings loosen its requirements. `registry` cannot import `approvals`.
 ASK_FOR_DOWNGRADES = "approvals.downgrades.follow"
+ASK_FOR_LABEL_HOLDS = "approvals.label_holds.follow"  # The same for an agent's `sign_in.label_holds`.
 ANONYMOUS_USER_NAME = None
 LOGIN_URL = "admin:login"
 LOGIN_REDIRECT_URL = "admin:index"

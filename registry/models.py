@@ -234,6 +234,8 @@ class Agent(models.Model):
     name = models.CharField(_("name"), max_length=64, unique=True, validators=[plain_name])
     stored_settings = models.JSONField(default=dict, blank=True)
     suspended = models.BooleanField(_("suspended"), default=False)
+    # Its `sign_in.label_holds` in force is `approvers`. Kept here too, so that switching `sign_in` off forgets nothing.
+    holds_need_approvers = models.BooleanField(db_default=False, default=False)
 
     class Meta:
         verbose_name = _("agent")

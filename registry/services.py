@@ -4,10 +4,12 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
+from django.conf import settings as django_settings
 from django.core.exceptions import ValidationError
 from django.db import connection, models, transaction
 from django.db.models import Q
 from django.utils import timezone
+from django.utils.module_loading import import_string
 
 from audit import events
 from audit.masking import DEFAULT
@@ -334,17 +336,25 @@ def _tool_changed(tool: Tool, before: JSON, by: Actor) -> events.Row:
 
 @transaction.atomic
 def save_agent(name: str, settings: Mapping[str, Any], *, by: Actor) -> Agent:
-    """Create an agent, or replace its settings. A suspension stays."""
+    """Create an agent, or replace its settings. A suspension stays, and so do its approvers until two people sign."""
     lock_policy()
     agent = Agent.objects.filter(name=name).first() or Agent(name=name)
     check_name(agent, f"agents.{name}")
     before = {"name": name, **agent.stored_settings} if agent.pk else None
-    agent.stored_settings = plain(read(AgentSettings, settings, f"agents.{name}"))
+    wanted, needed_approvers = read(AgentSettings, settings, f"agents.{name}"), agent.holds_need_approvers
+    agent.stored_settings = plain(wanted)
+    label_holds = wanted.sign_in.label_holds if wanted.sign_in else None
+    agent.holds_need_approvers = label_holds == "approvers" or (needed_approvers and by != "operator")
+    loosens = agent.holds_need_approvers and label_holds == "user"
+    if loosens:
+        agent.stored_settings["sign_in"]["label_holds"] = "approvers"
     after = {"name": name, **agent.stored_settings}
-    if before != after:
+    if before != after or needed_approvers != agent.holds_need_approvers:
         agent.save()
         kind = "agent.changed" if before else "agent.created"
         events.changed(kind, actor=by, name=name, agent=name, before=before, after=after)
+    if needed_approvers:
+        import_string(django_settings.ASK_FOR_LABEL_HOLDS)(agent, by, asks=loosens)
     return agent
 
 

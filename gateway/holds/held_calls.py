@@ -123,9 +123,9 @@ def session_of(call: Call) -> Session | None:
 
 
 def origins(call: Call) -> list[memory.Origin]:
-    """The calls that had brought its session's labels, where those included `untrusted`."""
+    """The calls that had brought its session's labels, where those included `untrusted` or it carries a credential."""
     session = session_of(call)
-    if session is None or "labels" not in transitions.event_fields(call):
+    if session is None or not transitions.event_fields(call).keys() & {"labels", "exposure"}:
         return []
     return memory.origins(session.memory, until=call.created_at)
 

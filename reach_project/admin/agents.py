@@ -13,6 +13,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
+from approvals.label_holds import LABEL_HOLDS
 from approvals.models import Approval
 from audit.models import Event
 from gateway.models import Call
@@ -133,10 +134,12 @@ class AgentAdmin(BaseAdmin):
         if visibility.may_list(request.user, Grant):
             held = visibility.visible(request.user, Grant).filter(role__agents=row)
             detail.tables.append(grants.table(_("What it may call"), held, _("Nothing: it has no role with a grant.")))
+            unsigned = list(LABEL_HOLDS.waiting().filter(subject_id=str(row.pk)))
             for subject in (signing.WILDCARD, signing.EXEMPTION):
-                for approval in subject.waiting().filter(terms__agents__has_key=row.name):
-                    text = _("%s waits for two signatures.") % approval
-                    detail.notices.append(Notice(text, signatures.to_sign(approval)))
+                unsigned += subject.waiting().filter(terms__agents__has_key=row.name)
+            for approval in unsigned:
+                text = _("%s waits for two signatures.") % approval
+                detail.notices.append(Notice(text, signatures.to_sign(approval)))
         asked = Approval.objects.filter(kind=access.ACCESS.kind, agent=row).order_by("-created_at")[: access.MOST]
         states = [[each.terms["tool"], when(each.created_at), each.get_state_display()] for each in asked]
         detail.tables.append(Table(_("Requests for access"), [_("Tool"), _("Asked at"), _("State")], states))

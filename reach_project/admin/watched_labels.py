@@ -41,7 +41,7 @@ def detail() -> Detail:
         # A parameter may have that name too, and a call may have waited for another reason.
         if "would_hold" in event.details and not event.details.keys() & {"approvers", "confirmed"}
     ]
-    page = Detail(_("Watched labels"), _("These calls ran, and would have waited had `watch_labels` been `labels`."))
+    page = Detail(_("Watched labels"), _("These calls ran, and would have waited had the watched labels been on."))
     if len(found) > ROWS:
         page.notices.append(Notice(_("There are more than are shown here.")))
     columns = [_("Time"), _("Agent"), _("User"), _("Tool"), _("Reason")]
