@@ -61,7 +61,7 @@ def exchange(agent: Agent, token: str, *, user: str, tenant: str, scene: str, sc
     claims, provider = None, agent.settings.identity_provider
     if provider and agent.settings.user == "verified":
         claims = parent.as_caller().claims
-        if not claims or claims.get("iss") != provider.issuer:
+        if not claims or str(claims.get("iss")).rstrip("/") != provider.issuer.rstrip("/"):
             raise SessionRefused("This agent's identity provider did not verify the task's user.", "invalid_grant")
     session, issued = open_session(
         agent,

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 import pytest
+from allauth.socialaccount.models import SocialAccount
 from django.core.management import call_command
 from django.utils import timezone
 
@@ -10,9 +11,10 @@ from approvals.models import Message
 from gateway.services import callbacks, dead_letters
 from permissions import access
 from permissions.models import LinkedAccount
-from reach_project.signin.models import Connection
+from reach_project.signin.models import Connection, Member
 from registry import services
 from tests.gateway.builtins.test_workflows import NOTE, READ, declare
+from tests.gateway.identity.test_delegation import Courier, agents, exchange, refusal  # noqa: F401
 from tests.harness import work
 from tests.reach_project.admin.conftest import browse
 from tests.reach_project.admin.test_explain import ask, verdict
@@ -124,3 +126,29 @@ def test_explain_says_when_the_person_has_no_linked_account(company, capsys, set
     for session in (real, described):
         assert verdict(ask(staff, "erp.getOrder", ORDER, agent="coding", **session)) == "allowed"
     assert "signed in or is verified" in ask(staff, "erp.getOrder", ORDER, agent="coding", user="alice").summary
+
+
+@pytest.mark.usefixtures("agents")
+def test_a_delegated_agent_uses_the_account_once_the_person_agrees(company, provider, coding, employee):
+    issuer = {"issuer": "https://idp.example/", "audience": "reach", "jwks_url": provider.service.url}
+    verified = {"user": "verified", "identity_provider": issuer | {"user_claim": "preferred_username"}}
+    peer = company.agent("erp.getOrder", name="b")
+    services.save_agent("b", verified, by="operator")
+    company.grant("coding", "to.b")
+    alice = employee("alice", coding.agent)
+    SocialAccount.objects.create(user=alice.user, provider="https://idp.example", uid="sub-1")
+    Member.objects.update(checked_at=timezone.now())
+    editor = alice.browser.sign_in("coding")
+    alice.browser.link("/me/accounts/erp/?agent=coding", provider)
+
+    def deliver(invocation):
+        return refusal(peer, invocation.delegation) or dict(
+            peer.session(**exchange(invocation.delegation)).call("erp.getOrder", ORDER)
+        )
+
+    Courier.deliver = deliver
+    refused = editor.call("to.b")["result"]
+    assert provider.system.seen == [] and "account_required" in str(refused), refused
+    alice.browser.allow(refused["error"]["url"], agree="")
+
+    assert editor.call("to.b", {"again": True})["result"]["result"]["as"] == "alice"
