@@ -15,6 +15,7 @@ from gateway.builtins import effects
 from gateway.builtins.steps import ABSENT, Declaration, Step, evaluate
 from gateway.calls import accounts, labelling, queries
 from gateway.calls.builtin import BuiltIn, BuiltInConfig
+from gateway.calls.paging import is_partial
 from gateway.calls.release import release
 from gateway.domain import calls
 from gateway.domain.answers import Outcome, Refusal, Source
@@ -32,7 +33,7 @@ from permissions.conditions import Unevaluable, compiled
 from permissions.labels import SESSION_LABELS
 from permissions.live import Caller, Policy
 from permissions.verdicts import Denied
-from registry.adapters.base import JSON, NO_NEXT, Description, Document, Invocation, Preview, Risk, ToolSpec, Traits
+from registry.adapters.base import JSON, NOT_WHOLE, Description, Document, Invocation, Preview, Risk, ToolSpec, Traits
 from registry.adapters.shares import LARGE_BYTES, compute
 from registry.labels import Label
 from registry.settings import ShortName
@@ -175,8 +176,8 @@ class _Run:
 
         if answer.status == Status.SUCCEEDED:
             self.results[step.name] = answer.result
-            if answer.next or NO_NEXT in answer.notices:
-                self.notices.append(f"Its step {step.name} read one page, and the system has more.")
+            if is_partial(answer):
+                self.notices.append(f"{NOT_WHOLE}: its step {step.name} read one page, and the system has more.")
             return None
         if answer.status in OPEN:
             where = f" A person decides it at {answer.approval['url']}." if answer.approval else ""
@@ -213,6 +214,7 @@ class _Run:
             schema_version=None,
             fields=None,
             challenge=None,
+            result_budget=False,  # The budget is for the workflow's own answer. Its steps need whole results.
         )
         size = len(exactjson.dumps(body))
         if size > settings.REACH_MAX_REQUEST_BYTES:

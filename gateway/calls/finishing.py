@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import logging
+from typing import Any
 
 from msgspec import structs
 
@@ -35,11 +36,10 @@ logger = logging.getLogger(__name__)
 async def finish(gateway: Gateway, admitted: Admitted, finished: Finished, seconds: float) -> Finished:
     call, call_id, status = finished.call, finished.call.request.id, finished.outcome.status
     try:
-        result = await compute(holds_large(), exactjson.dumps, finished.outcome.result)
+        result = await compute(holds_large(), exactjson.dumps, _reply(finished.outcome))
         if len(result) > LARGE_BYTES and not holds_large():  # Only a reply over HTTP is counted as it is read.
             await hold(len(result))
-        unmeasured = bool(finished.outcome.error or finished.outcome.content)
-        finished = structs.replace(finished, large=len(result) > LARGE_BYTES or unmeasured)
+        finished = structs.replace(finished, large=len(result) > LARGE_BYTES or bool(finished.outcome.error))
         event = await compute(finished.large, _event, admitted, finished, result, seconds)
         finished = await compute(finished.large, _with_answer, finished)
     except Exception:  # Whatever is wrong with the reply, the call has happened.
@@ -67,6 +67,13 @@ async def finish(gateway: Gateway, admitted: Admitted, finished: Finished, secon
     return Finished(call, failures.outcome(call, fault, acted=call.tool.writes and call.is_live), finished.attempts)
 
 
+def _reply(outcome: Outcome) -> Any:
+    """What the audit log digests and keeps: the result, with any content that came beside it."""
+    if outcome.content:
+        return {"result": outcome.result, "content": outcome.content}
+    return outcome.result
+
+
 def _with_answer(finished: Finished) -> Finished:
     """The answer is made before the commit, which stores its labels. Nobody waits for a worker's call or a lookup."""
     call, request = finished.call, finished.call.request
@@ -85,7 +92,7 @@ def _marks(finished: Finished) -> list[Mark]:
 async def _commit(gateway: Gateway, admitted: Admitted, finished: Finished, event: events.Row) -> bool:
     """If the database will not take a large result, the outcome is recorded without it."""
     command = await compute(finished.large, _command, admitted, finished, event)
-    if command.size > SHARED_BYTES and finished.outcome.result is not None:
+    if command.size > SHARED_BYTES and _reply(finished.outcome) is not None:
         with contextlib.suppress(Unavailable):
             return await gateway.ledger.finish(command, LARGE_RESULT_SECONDS)
         without = dataclasses.replace(finished.outcome, result=None, content=None).noting(
@@ -189,5 +196,5 @@ def _event(admitted: Admitted, finished: Finished, result: bytes, seconds: float
         details["result_digest"] = crypto.digest("result", result)
     event = records.event(admitted.event_fields, "call.finished", outcome.status, **details)
     if outcome.status == Status.SUCCEEDED and (tool.writes or tool.settings.keep_results):
-        events.keep(event, "result", outcome.result)
+        events.keep(event, "result", _reply(outcome))
     return event

@@ -6,7 +6,8 @@ from gateway.calls import accounts, matched_paths, repeats
 from gateway.calls.admission import admit
 from gateway.calls.authorization import authorize
 from gateway.calls.execution import execute
-from gateway.domain.answers import Refusal
+from gateway.calls.paging import is_partial
+from gateway.domain.answers import Outcome, Refusal
 from gateway.domain.calls import Admitted, Authorized, Lookup, Repeat, Request
 from gateway.domain.requests import CallRequest
 from gateway.domain.states import Status
@@ -39,18 +40,25 @@ async def find_repeat(gateway: Gateway, policy: Policy, request: Request) -> Rep
 async def authorize_with_lookups(gateway: Gateway, policy: Policy, request: Request) -> Authorized:
     """`authorize`, with every lookup that it turns out to need. Raises `Refusal`."""
     passed: dict[str, bool] = {}
+    unjudged: list[str] = []
     while True:
         try:
             return await compute(request.large, authorize, policy, request, passed)
+        except Refusal as refusal:
+            refusal.why = "; ".join(filter(None, [refusal.why, *unjudged]))
+            raise
         except NeedsLookup as need:
             if need.exposes and not request.is_released:
                 passes = True  # The call is held, and the lookup is made once a person has released it.
+            elif is_partial(outcome := await _look_up(gateway, policy, Lookup(request, passed), need)):
+                passes = False  # The record that would fail the condition may be on another page.
+                unjudged.append(f"{need.tool.name} gave only a part of its result, so narrow the lookup")
             else:
-                passes = await _passes(gateway, policy, Lookup(request, passed), need)
+                passes = outcome.status == Status.SUCCEEDED and need.passes(outcome.result)
             passed = passed | {need.requirement.key: passes}
 
 
-async def _passes(gateway: Gateway, policy: Policy, origin: Lookup, need: NeedsLookup) -> bool:
+async def _look_up(gateway: Gateway, policy: Policy, origin: Lookup, need: NeedsLookup) -> Outcome:
     if not need.tool.connector.enabled or need.tool.drifted:
         raise LookupFailed
     asker = origin.asker
@@ -71,4 +79,4 @@ async def _passes(gateway: Gateway, policy: Policy, origin: Lookup, need: NeedsL
     if outcome.error and outcome.error["code"] != "upstream_rejected":
         raise LookupFailed
     await matched_paths.note_lookup(gateway, need, outcome.result)
-    return outcome.status == Status.SUCCEEDED and need.passes(outcome.result)
+    return outcome

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any
 
+from gateway.domain.answers import Answer, Outcome
 from permissions import policy as decision
 from permissions.live import Caller, Policy
 from permissions.verdicts import Allowed, Denied
-from registry.adapters.base import JSON
+from registry.adapters.base import JSON, NOT_WHOLE
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +19,14 @@ class Viewer:
 
     policy: Policy
     caller: Caller
+
+
+def is_partial(said: Outcome | Answer) -> bool:
+    """Whether the system has said, in any way that the gateway knows, that it has more than this result."""
+    if said.next or any(notice.startswith(NOT_WHOLE) for notice in said.notices):
+        return True
+    total = (said.headers or {}).get("x-total-count", "")
+    return isinstance(said.result, list) and total.isdecimal() and Decimal(total) > len(said.result)
 
 
 def next_params(viewer: Viewer, allowed: Allowed, following: JSON) -> JSON | None:

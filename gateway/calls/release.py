@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from gateway.calls import cutting, labelling, selecting
 from gateway.calls.paging import Viewer, next_params
 from gateway.domain.answers import Outcome, Refusal
@@ -34,7 +36,7 @@ def release(
     # Before it is narrowed, which could leave out the name that tells a credential from other text.
     if credentials := labelling.credentials_in(seen, allowed.tool):
         seen = replace(seen, labels=[*seen.labels, *credentials])
-    if selection and (seen.result is not None or selection.part != "result"):
+    if selection and (cutting.parts_of(seen) or selection.part != "result"):
         return _selected(labelled(seen, allowed.tool, allowed.params), selection, budget)
     if fields:
         seen = replace(seen, result=selecting.narrow(seen.result, fields), content=None)
@@ -86,10 +88,12 @@ def _filtered(outcome: Outcome, allowed: Allowed, viewer: Viewer | None) -> Outc
 
 def _selected(outcome: Outcome, selection: Selection, budget: ResultBudget | None) -> Outcome:
     """An outcome whose result is just that part."""
-    whole = cutting.parts_of(outcome).get(selection.part)
-    if whole is None and selection.part != "result":
+    parts = cutting.parts_of(outcome)
+    if selection.part == "result":  # The default. A call that failed has only its error to read.
+        selection = structs.replace(selection, part=next(iter(parts)))
+    if selection.part not in parts:
         raise Refusal("invalid_params", f"This call has no `{selection.part}` to read.")
-    selected = selecting.select(whole, selection)
+    selected = selecting.select(parts[selection.part], selection)
     blocks_at = {"result": outcome.blocks_at, "content": "result"}.get(selection.part)
     part = replace(
         _without_upstream(outcome),

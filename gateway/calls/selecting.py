@@ -38,6 +38,8 @@ def select(whole: Any, selection: Selection) -> Selected:
         value = _below(_parsed(value), str(step))
     if selection.fields:
         value = narrow(value, selection.fields)
+        if missing := [path for path in selection.fields if not _has(value, path.split("."))]:
+            notices.append(f"Nothing at `path` has the field `{missing[0]}`. A field is named from there down.")
     if selection.find:
         pattern = re.compile(re.escape(selection.find), re.IGNORECASE)
         value = list(islice(_matches(value, pattern, steps), MOST_MATCHES))
@@ -87,11 +89,19 @@ def _only(value: Any, paths: Sequence[Sequence[str]]) -> Any:
     return {key: _only(item, below[key]) for key, item in value.items() if key in below}
 
 
+def _has(value: Any, steps: Sequence[str]) -> bool:
+    if not steps:
+        return True
+    if isinstance(value, list):
+        return any(_has(item, steps) for item in value)
+    return isinstance(value, dict) and steps[0] in value and _has(value[steps[0]], steps[1:])
+
+
 def parse_path(path: str) -> Steps:
-    """`items.3.body`, `items[3].body`, or a JSON Pointer, which can name any key."""
+    """`items.3.body`, `items[3].body`, `items[*].body`, or a JSON Pointer, which can name any key."""
     if path.startswith("/"):
         return tuple(step.replace("~1", "/").replace("~0", "~") for step in path.split("/")[1:])
-    dotted = re.sub(r"\[(-?\d+)\]", r".\1", re.sub(r"^\$(?=[.\[]|$)", "", path))
+    dotted = re.sub(r"\[(-?\d+)\]", r".\1", re.sub(r"^\$(?=[.\[]|$)|\[\*?\]", "", path))
     return tuple(step for step in dotted.split(".") if step)
 
 
@@ -142,6 +152,8 @@ def _matches(value: Any, pattern: re.Pattern[str], steps: Steps) -> Iterator[JSO
     if isinstance(value, dict | list):
         members = value.items() if isinstance(value, dict) else enumerate(value)
         for step, item in members:
+            if isinstance(step, str) and pattern.search(step):  # Many replies have their records under a name or an id.
+                yield {"path": spell_path((*steps, step))}
             yield from _matches(item, pattern, (*steps, step))
     elif value is not None:
         for match in _matching_lines(exactjson.as_text(value), pattern):

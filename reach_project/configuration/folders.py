@@ -7,6 +7,7 @@ from registry.adapters.base import BadConfig
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _SECTION = re.compile(rb"(?m)^(\xef\xbb\xbf)?(connectors|roles|agents):")
+_TESTS = re.compile(rb'(?m)^(\xef\xbb\xbf)?tests:|\A\s*\{\s*"tests"\s*:')
 
 
 def configuration_files(folder: Path) -> list[Path]:
@@ -18,7 +19,23 @@ def configuration_files(folder: Path) -> list[Path]:
 
 
 def test_files(folder: Path) -> list[Path]:
-    return [file for file in _files(folder) if file.stem.lower().endswith(".test")]
+    """At any depth and under any name, since a test that is left out would pass in silence."""
+    found = [file for file in _files(folder) if _holds_tests(file)]
+    for entry in _entries(folder):
+        if entry.is_dir() and not entry.is_symlink():
+            found += test_files(entry)
+    return found
+
+
+def tests_named_after(config: Path) -> list[Path]:
+    """`reach.test.yaml` for `reach.yaml`, and its likely misspellings, such as `reach_tests.yml`."""
+    name = re.compile(rf"{re.escape(config.stem)}[._-]tests?", re.IGNORECASE)
+    named = (entry for entry in _entries(config.parent) if name.fullmatch(entry.stem))
+    return [file for file in named if file.suffix.lower() in _SUFFIXES and _holds_tests(file)]
+
+
+def _holds_tests(file: Path) -> bool:
+    return file.stem.lower().endswith(".test") or bool(file.is_file() and _TESTS.search(file.read_bytes()))
 
 
 def _files(folder: Path) -> list[Path]:

@@ -169,6 +169,8 @@ def _document_paths(part: Configuration) -> Iterator[Path]:
 def _configuration(top: JSON, path: Path) -> Configuration:
     if top.keys() & {"openapi", "swagger", "components", "$schema"} and not top.keys() & SECTIONS:
         raise BadConfig(f"{path.name}: {_NOT_CONFIGURATION}")
+    if "tests" in top and not top.keys() & SECTIONS:
+        raise BadConfig(f"{path.name} holds tests, not configuration. Name the configuration first.")
     if str(top.get("version", VERSION)) != str(VERSION):
         raise BadConfig(f"version: this Agent-Reach reads format version {VERSION} only.")
     _only(top, ["version", *SECTIONS, "documents"], "")

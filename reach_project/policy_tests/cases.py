@@ -96,7 +96,7 @@ def beside(config: Path) -> list[Path]:
     """A folder's own tests, or `NAME.test.yaml` for the file `NAME.yaml`."""
     if config.is_dir():
         return folders.test_files(config)
-    return [file for file in [config.with_suffix(f".test{config.suffix}")] if file.exists()]
+    return folders.tests_named_after(config)
 
 
 def read_suites(paths: list[Path]) -> dict[Path, list[Case]]:

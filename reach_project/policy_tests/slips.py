@@ -45,6 +45,8 @@ class Slips:
         _refuse_near_misses(filter(None, [case.tenant]), settings.tenants, "the agent has no tenant", f"{place}.tenant")
         _refuse_near_misses(filter(None, [case.scene]), settings.scenes, "the agent has no scene", f"{place}.scene")
         _refuse_near_misses(case.claims or {}, self.claims, "no rule reads the claim", f"{place}.claims")
+        named = (each for each in case.scope or () if "*" not in each)
+        _refuse_near_misses(named, self.tools, "there is no tool", f"{place}.scope")
         tools = policy.catalogue.tools
         for tool in [tools[name]] if name in tools else policy.catalogue.aliases[name][:1]:
             _check_fields(case.params, tool.version.fields.params, f"{place}.params")

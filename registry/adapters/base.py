@@ -171,8 +171,9 @@ class Result:
     blocks_at: str | None = None  # Where `value` itself is such blocks: `result`, or a field such as `result.content`.
 
 
-# The notice for a result that has a next page, where `next` cannot be given.
-NO_NEXT = "This is not the whole result: the system has more, but no call for the next page can be offered."
+# Begins the notice of every result that lacks a part and has no `next`. Lookups, workflows and clients go by it.
+NOT_WHOLE = "This is not the whole result"
+NO_NEXT = f"{NOT_WHOLE}: the system has more, but no call for the next page can be offered."
 
 
 @dataclass(frozen=True, slots=True)

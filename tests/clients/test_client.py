@@ -140,8 +140,18 @@ def test_pages_that_go_round_in_a_circle_are_an_error(reach, erp):
     link = f'<{erp.url}/orders?customer_id={{}}>; rel="next"'
     erp.reply = lambda seen: (200, [1], {"Link": link.format(other[seen.query["customer_id"]])})
 
-    with pytest.raises(client.ReachError, match="lead back"):
+    with pytest.raises(client.PagesMissing, match="lead back"):
         list(reach.pages("erp.listOrders", {"customer_id": "a"}))
+
+
+def test_pages_that_cannot_be_followed_never_pass_for_the_whole(reach, erp):
+    erp.reply = lambda seen: (200, [1], {"Link": '</orders?undeclared=2>; rel="next"'})
+    pages = reach.pages("erp.listOrders")
+
+    assert next(pages).result == [1]
+    with pytest.raises(client.PagesMissing, match="the system has more"):
+        next(pages)
+    assert len(erp.seen) == 1
 
 
 def test_a_list_is_read_whole_from_the_clients_own_address(reach, network, web, settings, monkeypatch):

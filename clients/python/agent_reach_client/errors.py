@@ -25,6 +25,10 @@ class NoAnswer(ReachError):
         self.idempotency_key = idempotency_key
 
 
+class PagesMissing(ReachError):
+    """The system has more than the pages that were read, and no call leads there."""
+
+
 class BadSignature(ReachError):
     """A callback is not the gateway's, or is too old."""
 

@@ -12,7 +12,7 @@ import httpx
 
 from agent_reach_client import exactjson
 from agent_reach_client.answers import JSON, Answer, Status, Tool, known_fields
-from agent_reach_client.errors import NoAnswer, RateLimited, ReachError, Unavailable, error_for
+from agent_reach_client.errors import NoAnswer, PagesMissing, RateLimited, Unavailable, error_for
 from agent_reach_client.session import Session
 from agent_reach_client.steps import Operation, Sleep
 
@@ -21,6 +21,7 @@ ResultBudget = bool | int | str  # A size such as "20KB", or True for the one th
 
 JSON_HEADERS = {"Content-Type": "application/json"}
 LONG_POLL = 25  # Seconds. Many proxies close a connection that is idle for 30.
+NOT_WHOLE = "This is not the whole result"  # Begins the notice of a result that lacks a part and has no `next`.
 
 
 class PageOptions(TypedDict, total=False):
@@ -183,16 +184,21 @@ class Pager:
         self.tool, self.params, self.options = tool, params, options
         self.has_more = True
         self._asked: set[str] = set()
+        self._dead_end = ""
 
     def next_page(self, session: Session) -> Operation[Answer]:
+        if self._dead_end:
+            raise PagesMissing(f"{self.tool}: {self._dead_end}")
         asked = exactjson.dumps(self.params)
         if asked in self._asked:
-            raise ReachError(f"The pages of {self.tool} lead back to one that was already read.")
+            raise PagesMissing(f"The pages of {self.tool} lead back to one that was already read.")
         self._asked.add(asked)
         answer = yield from call(session, self.tool, self.params, **self.options)
-        self.has_more = answer.next is not None
         if answer.next:
             self.params = answer.next["params"]
+        else:
+            self._dead_end = " ".join(notice for notice in answer.notices if notice.startswith(NOT_WHOLE))
+            self.has_more = bool(self._dead_end)
         return answer
 
 

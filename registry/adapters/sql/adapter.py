@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from registry.adapters import logins
 from registry.adapters.base import (
     JSON,
+    NOT_WHOLE,
     Adapter,
     BadConfig,
     Description,
@@ -34,7 +35,7 @@ from registry.adapters.sql.requests import Refused, Request
 
 T = TypeVar("T")
 DESCRIBE_SECONDS = 30
-CUT_SHORT = "More rows match than were returned. Narrow the request, or ask for the next page."
+CUT_SHORT = f"{NOT_WHOLE}: more rows match. Narrow the request, or ask for the next page."
 
 
 class SqlAdapter(Adapter[SqlConfig]):
@@ -113,7 +114,9 @@ class SqlAdapter(Adapter[SqlConfig]):
     async def execute(self, invocation: Invocation) -> Result:
         call = self._call(invocation)
         value = await self._pool.run(call.execute, invocation.timeout, writes=call.writes, steady=bool(call.approved))
-        return Result(value, (CUT_SHORT,) if value.get("truncated") and "limit" not in invocation.params else ())
+        if value.get("truncated") and len(value["rows"]) != invocation.params.get("limit"):
+            return Result(value, (CUT_SHORT,))
+        return Result(value)
 
     async def aclose(self) -> None:
         await self._pool.aclose()

@@ -11,6 +11,7 @@ import pytest
 from audit import exactjson
 from registry import services
 from tests.gateway.api.mcp_wire import Wire, text
+from tests.harness import events
 
 BYTES = base64.b64encode(random.Random(1).randbytes(73_000)).decode()
 IMAGE = {"type": "image", "data": BYTES, "mimeType": "image/png"}
@@ -63,6 +64,12 @@ def through(company, system):
 def test_a_client_gets_the_blocks_that_the_server_sent(through, blocks, structured):
     assert through(blocks, structured)["content"] == blocks
     assert through.body.count(BYTES) == (IMAGE in blocks)
+
+
+def test_the_audit_logs_digest_covers_the_content_beside_a_result(through):
+    through([words("Paid.")], {"id": 1})
+    through([words("Not paid.")], {"id": 1})
+    assert len({event["result_digest"] for event in events("call.finished")}) == 2
 
 
 def test_content_beside_structured_content_arrives_and_a_copy_does_not(through):

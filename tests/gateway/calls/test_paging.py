@@ -6,9 +6,9 @@ import copy
 import pytest
 
 from registry import services
-from registry.adapters.base import NO_NEXT
+from registry.adapters.base import NO_NEXT, NOT_WHOLE
 from tests.gateway.api.mcp_wire import Wire, text
-from tests.harness import work
+from tests.harness import events, work
 from tests.system import ERP
 
 PAGED = copy.deepcopy(ERP)
@@ -161,4 +161,20 @@ def test_a_workflow_says_when_a_step_read_only_one_page(company, paged):
 
     answer = company.agent("flows.first", "shop.listOrders").call("flows.first", mode="sync")
 
-    assert (answer["result"], answer["notices"]) == (1, ["Its step orders read one page, and the system has more."])
+    assert answer["result"] == 1
+    assert answer["notices"] == [f"{NOT_WHOLE}: its step orders read one page, and the system has more."]
+
+
+@pytest.mark.parametrize(
+    "partial",
+    [page("page=2"), page("undeclared=2"), (200, ROWS, {"X-Total-Count": 2}), (206, ROWS)],
+    ids=["next", "no next", "total", "206"],
+)
+def test_a_lookup_that_sees_only_a_part_allows_nothing(company, paged, partial):
+    agent = company.agent("erp.refund", require={"tool": "shop.listOrders", "when": "result.all(o, o.id != 66)"})
+    paged.script = [partial, (200, ROWS, {"X-Total-Count": 1})]
+
+    assert agent.call("erp.refund", {"body": {"amount": 1}}).code == "not_granted"
+    assert [seen.method for seen in paged.seen] == ["GET"]
+    assert "shop.listOrders gave only a part" in events("call.refused")[0]["why"]
+    assert agent.call("erp.refund", {"body": {"amount": 1}})["status"] == "succeeded"

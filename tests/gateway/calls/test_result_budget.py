@@ -13,6 +13,7 @@ from gateway.domain.states import Status
 from gateway.models import Call
 from permissions import services as permissions
 from permissions.models import Grant
+from registry import services
 from registry.adapters.base import BadConfig
 from registry.settings import AgentSettings, plain, read
 from tests.gateway.api.mcp_wire import Wire, text
@@ -195,6 +196,40 @@ def test_facts_fit_and_outlast_a_cut(company, archive):
     assert [older["id"], newer["id"]] == [first["id"] for first in firsts]
     assert older["facts"] == [{"phone": each["phone"]} for each in PEOPLE]
     assert more(agent, firsts[0], path="599")["result"] == PEOPLE[599]
+
+
+def test_a_workflows_budget_cuts_its_answer_and_none_of_its_steps(company, archive, ben):
+    archive.serve(PEOPLE)
+    company.tool("archive.add", risk="high")
+    read, write = {"name": "people", "tool": "archive.get"}, {"name": "add", "tool": "archive.add"}
+    flows = {
+        "count": {"steps": [read], "result": "size(steps.people)"},
+        "held": {"steps": [read, write], "result": "steps.people"},
+    }
+    services.save_connector("flows", "workflow", {"workflows": flows}, {}, by="operator")
+    agent = company.agent("flows.count", "flows.held", "archive.get", "archive.add")
+
+    assert agent.call("flows.count", mode="sync", result_budget="5KB")["result"] == 600
+
+    held = agent.call("flows.held", mode="sync", result_budget="5KB")
+    company.approve({"id": str(Call.objects.get(tool="archive.add").pk)}, ben)
+    work()
+    assert agent.poll(held)["cut"]["outline"]["length"] == 600
+
+
+def test_a_search_finds_keys_and_reads_an_error_and_a_wrong_field_is_named(company, archive):
+    agent = company.agent("archive.get")
+    archive.serve({"items": PEOPLE, "packages": {"left-pad": {"version": "1"}}})
+    first = call(agent, "archive__get")
+
+    assert more(agent, first, find="Left-Pad")["result"] == [{"path": "packages.left-pad"}]
+    assert more(agent, first, path="items[*].id", limit=2)["result"] == [0, 1]
+    assert "the field `id`" in more(agent, first, fields=["id"])["notices"][0]
+    assert more(agent, first, fields=["items.id"])["notices"] == []
+
+    archive.serve({"message": "at line\n" * 20_000 + "the cause"}, 400)
+    [match] = more(agent, call(agent, "archive__get"), find="cause")["result"]
+    assert (match["path"], match["line"]) == ("message", 20_001)
 
 
 def test_a_large_error_fits(company, archive):

@@ -93,6 +93,28 @@ def test_with_no_tests_named_those_beside_the_configuration_run():
     assert status("test", "reach.yaml")[0] == status("test", ".")[0] == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("tests.yaml", "."),
+        ("tests/refunds.test.yaml", "."),
+        ("reach.test.yml", "reach.yaml"),
+        ("reach_tests.yaml", "reach.yaml"),
+    ],
+)
+def test_no_file_of_tests_is_left_out_for_its_name_or_folder(name, config):
+    Path("tests").mkdir()
+    Path(name).write_text(f"# Refunds\ntests: {json.dumps([REFUND | {'expect': 'held'}])}")
+    code, out = status("test", config)
+    assert code == 1 and "0 passed, 1 failed" in out
+    assert "Name the configuration first" in status("test", name)[1]
+
+
+def test_a_misspelt_scope_does_not_pass_for_a_refusal():
+    code, out = run(REFUND | {"scope": ["erp.refnd"], "expect": "refused"})
+    assert code == 2 and "Did you mean 'erp.refund'?" in out
+
+
 def test_a_failure_is_explained_and_written_as_junit():
     too_much = REFUND | {"name": "a <big> one\x1b", "params": {"body": {"order_id": 7, "amount": 501}}}
     code, out = run(REFUND, too_much, options=["--junit", "reports/reach.xml"])
