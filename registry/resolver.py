@@ -149,6 +149,8 @@ class Resolver:
         plain = re.sub(r"\[[^]]*\]|\.(\d+|\*)(?=\.|$)|^[$*]*[./]+", "", path).replace("/", ".").strip(" .")
         if any(re.search(pattern, plain) for pattern, _cause in _SYNTAX) or plain == path:
             plain = found.nearest if found.fit == Fit.MISSPELT else ""
+        if (argument := re.sub(r"\W+", "_", path).strip("_")) in declared:  # As a REST tool names `filter[id]`.
+            plain = argument
         return Resolved(Fit.MALFORMED, plain, syntax)
 
     def _declared_steps(self, path: str) -> int:

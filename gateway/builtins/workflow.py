@@ -33,7 +33,18 @@ from permissions.conditions import Unevaluable, compiled
 from permissions.labels import SESSION_LABELS
 from permissions.live import Caller, Policy
 from permissions.verdicts import Denied
-from registry.adapters.base import JSON, NOT_WHOLE, Description, Document, Invocation, Preview, Risk, ToolSpec, Traits
+from registry.adapters.base import (
+    ACCEPTED,
+    JSON,
+    NOT_WHOLE,
+    Description,
+    Document,
+    Invocation,
+    Preview,
+    Risk,
+    ToolSpec,
+    Traits,
+)
 from registry.adapters.shares import LARGE_BYTES, compute
 from registry.labels import Label
 from registry.settings import ShortName
@@ -178,6 +189,8 @@ class _Run:
             self.results[step.name] = answer.result
             if is_partial(answer):
                 self.notices.append(f"{NOT_WHOLE}: its step {step.name} read one page, and the system has more.")
+            if ACCEPTED in answer.notices:
+                self.notices.append(f"Its step {step.name}: {ACCEPTED}")
             return None
         if answer.status in OPEN:
             where = f" A person decides it at {answer.approval['url']}." if answer.approval else ""

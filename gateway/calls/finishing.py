@@ -10,9 +10,9 @@ from msgspec import structs
 
 from audit import crypto, events, exactjson
 from audit.masking import Pass
-from gateway.calls import failures, labelling, records
+from gateway.calls import cutting, failures, labelling, records
 from gateway.calls.paging import Viewer
-from gateway.calls.release import may_be_cut, release, structured
+from gateway.calls.release import release, structured
 from gateway.domain.answers import Mark, Outcome
 from gateway.domain.calls import Admitted, Finished, Resumed
 from gateway.domain.states import Kind, Status
@@ -137,14 +137,22 @@ async def park(gateway: Gateway, admitted: Admitted, outcome: Outcome) -> None:
         await gateway.ledger.finish(command)
 
 
+def _has_more_to_read(finished: Finished) -> bool:
+    """Its answer was cut, or fits its budget only because the call's `fields` narrowed it."""
+    call, budget = finished.call, finished.call.result_budget
+    if finished.released and finished.released.cut:
+        return True
+    return bool(budget and call.request.body.fields and cutting.size_of(finished.outcome, budget) > budget.size)
+
+
 def _command(admitted: Admitted, finished: Finished, event: events.Row) -> Finish:
     call, outcome, connector = finished.call, finished.outcome, finished.call.tool.connector
     succeeded = outcome.status == Status.SUCCEEDED
     keep, kept = admitted.kept or outcome.status == Status.UNKNOWN, None
-    request, budget = None, call.result_budget
+    request = None
     if keep:
         kept = outcome
-    elif budget and may_be_cut(outcome, call.allowed, budget):
+    elif _has_more_to_read(finished):
         # Its rest is read under the grants of that moment, which decide on the request.
         keep, kept, request = True, outcome, encrypted_request(call)
     elif call.tool.settings.facts and succeeded and not call.request.is_lookup:

@@ -109,14 +109,6 @@ def _without_upstream(outcome: Outcome) -> Outcome:
     return Outcome(outcome.status, error=ours, labels=outcome.labels)
 
 
-def may_be_cut(outcome: Outcome, allowed: Allowed, budget: ResultBudget) -> bool:
-    """Whether the ledger must keep the outcome, for its rest to be read. A filter's marks can lengthen it."""
-    size = cutting.size_of(outcome, budget)
-    if allowed.hide or allowed.tool.settings.returns:
-        size *= 2
-    return size + len(NO_NEXT) * 2 > budget.size
-
-
 def structured(result: Any) -> Any:
     """A result that has no fields has no facts."""
     return result if isinstance(result, dict | list) else None

@@ -171,6 +171,7 @@ class Result:
     blocks_at: str | None = None  # Where `value` itself is such blocks: `result`, or a field such as `result.content`.
 
 
+ACCEPTED = "The system accepted this (HTTP 202), and may not have carried it out yet. Do not report it as done."
 # Begins the notice of every result that lacks a part and has no `next`. Lookups, workflows and clients go by it.
 NOT_WHOLE = "This is not the whole result"
 NO_NEXT = f"{NOT_WHOLE}: the system has more, but no call for the next page can be offered."

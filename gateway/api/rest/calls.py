@@ -53,8 +53,11 @@ class CallDetailView(AsyncAPIView):
 class ResultView(AsyncAPIView):
     async def post(self, request: Request, call_id: str) -> Response:
         """It only reads. What an agent searches for may be personal, so that travels in a body and not in the URL."""
+        given = request.data or {}
+        if isinstance(given, dict):  # A framework's tool passes on a model's arguments as they are.
+            given = requests.reader_of(ResultRequest).read(given).params
         try:
-            selection = msgspec.convert(request.data or {}, ResultRequest)
+            selection = msgspec.convert(given, ResultRequest, strict=False)
         except msgspec.ValidationError as exc:
             keys = ", ".join(ResultRequest.__struct_fields__)
             raise Refusal("invalid_request", f"{str(exc)[:300]}. The body is an object with the keys {keys}.") from None

@@ -14,7 +14,7 @@ import msgspec
 from audit import exactjson
 from registry import paths
 from registry.adapters import shares
-from registry.adapters.base import NOT_WHOLE, Business, Fault, OutcomeUnknown, Permanent, Result, Temporary
+from registry.adapters.base import ACCEPTED, NOT_WHOLE, Business, Fault, OutcomeUnknown, Permanent, Result, Temporary
 from registry.adapters.http import charsets
 
 _JSON = re.compile(r"[/+.-]json(-[\d.]+|-rpc|-patch)?$")
@@ -25,7 +25,7 @@ _TEXTUAL = re.compile(
 _ABOUT_CREDENTIALS = re.compile(rb"(?i)api.?key|token|credential|signature|authenticat")
 _INFLATE_BYTES = 256_000
 _STATUS_NOTICES = {
-    202: ("The system accepted this (HTTP 202), and may not have carried it out yet. Do not report it as done.",),
+    202: (ACCEPTED,),
     206: (f"{NOT_WHOLE}: the system sent only a part (HTTP 206).",),
     304: ("The system says that nothing has changed (HTTP 304), and so sent no result.",),
 }

@@ -6,7 +6,7 @@ import copy
 import pytest
 
 from registry import services
-from registry.adapters.base import NO_NEXT, NOT_WHOLE
+from registry.adapters.base import ACCEPTED, NO_NEXT, NOT_WHOLE, BadConfig
 from tests.gateway.api.mcp_wire import Wire, text
 from tests.harness import events, work
 from tests.system import ERP
@@ -178,3 +178,29 @@ def test_a_lookup_that_sees_only_a_part_allows_nothing(company, paged, partial):
     assert [seen.method for seen in paged.seen] == ["GET"]
     assert "shop.listOrders gave only a part" in events("call.refused")[0]["why"]
     assert agent.call("erp.refund", {"body": {"amount": 1}})["status"] == "succeeded"
+
+
+def test_a_workflow_says_when_a_step_was_only_accepted(company, erp):
+    erp.reply = lambda seen: (202, {"job": 1})
+    flow = {"steps": [{"name": "edit", "tool": "erp.updateOrder", "params": {"id": 1, "body": {"note": "'a'"}}}]}
+    services.save_connector("flows", "workflow", {"workflows": {"edit": flow}}, {}, by="operator")
+
+    answer = company.agent("flows.edit", "erp.updateOrder").call("flows.edit", mode="sync")
+
+    assert answer["notices"] == [f"Its step edit: {ACCEPTED}"]
+
+
+def test_a_rule_on_a_parameter_with_brackets_is_told_its_argument_and_next_leaves_it_out(company, erp):
+    document = copy.deepcopy(ERP)
+    document["paths"]["/orders"]["get"]["parameters"] += [
+        {"name": name, "in": "query", "schema": {"type": "string"}} for name in ("filter[owner]", "page[after]")
+    ]
+    company.connector("shop", erp.url, document)
+    erp.reply = lambda seen: page("filter[owner]=ana&page[after]=b")
+
+    with pytest.raises(BadConfig, match="Did you mean 'filter_owner'"):
+        company.grant("sales", "shop.listOrders", bind={"filter[owner]": "session.user"})
+    agent = company.agent("shop.listOrders", bind={"filter_owner": "session.user"}, session={"user": "ana"})
+
+    assert agent.call("shop.listOrders")["next"] == {"params": {"page_after": "b"}}
+    assert erp.seen[0].query["filter[owner]"] == "ana"

@@ -232,6 +232,26 @@ def test_a_search_finds_keys_and_reads_an_error_and_a_wrong_field_is_named(compa
     assert (match["path"], match["line"]) == ("message", 20_001)
 
 
+def test_a_result_that_only_its_masks_take_past_the_budget_can_be_read_on(company, archive):
+    archive.serve([{"pin": "a7b", "note": "a7b " * 2900}])
+    agent = company.agent("archive.get", hide=["pin"])
+
+    first = call(agent, "archive__get")
+
+    assert more(agent, first, **first["cut"]["rest"][0])["result"].endswith("[hidden] ")
+
+
+def test_rest_takes_a_selection_as_a_model_writes_it(company, archive):
+    archive.serve(PEOPLE)
+    agent = company.agent("archive.get")
+    first = agent.call("archive.get", result_budget=True, fields=["id"])
+    selection = {"path": None, "find": None, "fields": '["phone"]', "limit": "1"}
+
+    answer = agent.post(f"/v1/calls/{first['id']}/result", json.dumps(selection), {"Content-Type": "application/json"})
+
+    assert answer["result"] == [{"phone": PEOPLE[0]["phone"]}]
+
+
 def test_a_large_error_fits(company, archive):
     archive.serve({"errors": PEOPLE}, status=422)
     agent = company.agent("archive.get")

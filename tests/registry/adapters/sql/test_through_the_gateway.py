@@ -120,3 +120,15 @@ roles:
 
     assert second.warnings == []
     assert company.agent().call("bank.account_select", {"where": {"id": 1}})["result"] == {"rows": [{"id": 1}]}
+
+
+def test_rows_past_the_tools_cap_are_announced_and_fail_a_lookup(company, bank, erp):
+    services.save_connector("few", "sql", bank.config | {"tables": {"account": {"max_rows": 2}}}, {}, by="operator")
+    agent = company.agent("few.account_select")
+    require = {"tool": "few.account_select", "when": "result.rows.all(row, row.id != 7)"}
+    company.grant("helpdesk", "erp.refund", require=require)
+
+    assert agent.call("few.account_select", {"limit": 2})["notices"] == []
+    assert "more rows match" in agent.call("few.account_select", {"limit": 50})["notices"][0]
+    assert agent.call("erp.refund", {"body": {"amount": 1}}).code == "not_granted"
+    assert erp.seen == []
