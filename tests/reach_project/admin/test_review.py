@@ -91,11 +91,12 @@ def test_a_review_revokes_when_signed_off_and_then_cannot_be_changed(company, er
     assert [event["actor"] for event in events("review.exported")] == ["staff:al"]
 
 
-def test_use_is_the_same_before_during_and_after_its_rollup(company, erp, monkeypatch):
+def test_use_is_the_same_before_during_and_after_its_rollup(company, erp, monkeypatch, tmp_path):
     def used():
         return {tool: at for use in usage.of(Grant.objects.all()) for tool, at in use.used.items()}
 
     client = company.agent("erp.getOrder", "erp.getFile", "erp.refund")
+    monkeypatch.setenv("REACH_AUDIT_CHECKPOINT_FILE", str(tmp_path / "checkpoints.jsonl"))
     signs = Signs(tasks.SIGNS_OF_WORK["permissions.tasks.roll_up_usage"])
     chain.seal()
     tasks.roll_up_usage()
