@@ -12,10 +12,10 @@ NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 # What decides calls, by section and key. A reviewer must be able to read it in the file.
 RULES = {
     "connectors": (
-        *("type", "tools", "approve_writes", "labels", "refusals", "refusal_codes"),
+        *("type", "tools", "approve_writes", "labels", "watch_labels", "refusals", "refusal_codes"),
         *("mapping", "tables", "statements", "workflows"),
     ),
-    "agents": ("roles", "user"),
+    "agents": ("roles", "user", "sign_in", "tenants", "scenes"),
 }
 
 _REFERENCE = re.compile(rf"\$\$\{{|\$\{{(?:({NAME})\}})?")
@@ -51,11 +51,17 @@ def escape(value: Any) -> Any:
     return value
 
 
+def _is_rule(path: tuple[str, ...]) -> bool:
+    if path[2:3] == ("environments",):  # An environment has the keys of its connector.
+        path = (*path[:2], *path[4:])
+    return path[0] not in RULES or len(path) < 3 or path[2] in RULES[path[0]]
+
+
 def _value(found: re.Match[str], path: tuple[str, ...]) -> str:
     name, place = found[1], ".".join(path)
     if found[0] == "$${":
         return "${"
-    if path[0] not in RULES or len(path) < 3 or path[2] in RULES[path[0]]:
+    if _is_rule(path):
         if not name:  # No variable has such a name, so it is for the rule checker to judge.
             return found[0]
         raise BadConfig(f"rules take no variables, so write the value of {name} here. {_ESCAPE}", place)

@@ -70,6 +70,8 @@ def test_a_folder_applies_as_one_file_whatever_else_lies_in_it(folder):
         ("systems.yaml", SYSTEMS + "    tools: {refund: {risk: '${MOST}'}}", "rules take no variables"),
         ("sales.yaml", "roles: {a: {grants: [{when: 'params.id < ${MOST}'}]}}", "rules take no variables"),
         ("sales.yaml", "agents: {a: {roles: ['${MOST}']}}", "rules take no variables"),
+        ("sales.yaml", "agents: {a: {sign_in: {groups: ['${MOST}']}}}", "rules take no variables"),
+        ("systems.yaml", SYSTEMS + "    environments: {test: {mapping: '${MOST}'}}", "rules take no variables"),
         ("sales.yaml", "agents: {'${MOST}': {}}", "a key takes no variable"),
     ],
 )
