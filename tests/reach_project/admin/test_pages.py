@@ -237,6 +237,7 @@ def test_queries_do_not_grow_with_rows_and_calls_are_never_counted(company, worl
             found[target] = [query["sql"] for query in captured]
         return found
 
+    queries()  # The first visit also fills caches of the process.
     few = queries()
     for name in ("one", "two"):
         company.connector(name, erp.url, auth={"type": "bearer", "secret": "token"})
