@@ -114,7 +114,7 @@ async def resubmit(gateway: Gateway, request: Request, terms: JSON) -> Admission
     """Hold or queue a new call of a dead letter's request. Raises `Refusal` or `SessionEnded`."""
 
     async def authorize_and_admit(policy: Policy) -> Admission:
-        current = _with_labels(gateway, request)
+        current = await screening.screen(gateway, policy, _with_labels(gateway, request))
         try:
             return await admit(gateway, await _authorize_stored(gateway, policy, current, terms), Slot(gateway.slots))
         except Refusal:

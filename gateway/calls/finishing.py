@@ -23,12 +23,14 @@ from gateway.ledger.commands import Finish
 from gateway.ledger.stored import encrypt, encrypted_request
 from gateway.limits import rates
 from gateway.runtime.process import Gateway
+from permissions.labels import WHY_CREDENTIAL
 from registry.adapters.base import JSON, NotDelivered, OutcomeUnknown
 from registry.adapters.shares import LARGE_BYTES, compute, hold, holds_large
 
 LARGE_RESULT_SECONDS = 10
 ABANDON_SECONDS = 3600
 OVERTAKEN_SECONDS = 30
+WITHHELD = "Not recorded, since the call carries a credential."
 
 logger = logging.getLogger(__name__)
 
@@ -188,7 +190,13 @@ def _event(admitted: Admitted, finished: Finished, result: bytes, seconds: float
     details["upstream_ms"] = round(seconds * 1000)
     if admitted.cached:
         details["cached"] = True
-    if outcome.error:
+    # A credential that the call carries may look like any other text, so nothing that could quote it is recorded.
+    has_credential = admitted.event_fields.get("exposure") == WHY_CREDENTIAL
+    if outcome.error and has_credential:
+        details["error"] = {"code": outcome.error["code"], "message": WITHHELD}
+    elif finished.would_send is not None and has_credential:
+        details["would_send"] = WITHHELD
+    elif outcome.error:
         said = {key: outcome.error[key] for key in ("code", "message", "upstream") if key in outcome.error}
         if outcome.steps:  # Its step's event has what the system said, under that tool's rules.
             said.pop("upstream", None)

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from gateway.services import dead_letters
 from permissions.labels import WHY_CREDENTIAL
 from permissions.models import Mark
 from registry import services
@@ -44,6 +45,21 @@ def test_a_credential_that_was_read_waits_for_a_person_in_every_process(company,
     company.approve(held, by=ben)
     work()
     assert erp.seen[-1].json == {"note": f"It is {PASSWORD}."}
+
+
+def test_a_credential_stays_out_of_the_log_when_its_call_fails_and_is_resubmitted(company, erp, ben):
+    agent = company.agent(*TOOLS)
+    erp.script = [SETTINGS, (422, {"why": f"No note like {PASSWORD} is allowed."}), (500, {})]
+    agent.call("erp.getOrder", {"id": 1})
+    for text in (PASSWORD, f"It is {PASSWORD}."):
+        held = agent.call("erp.updateOrder", note(text))
+        company.approve(held, by=ben)
+        work()
+
+    again = dead_letters.resubmit(held["id"], by="operator", note="Checked.", even_unknown=True)
+
+    assert [event["type"] for event in events() if "rchard" in json.dumps(event, default=str)] == []
+    assert (again.status, methods(erp)) == ("pending_approval", ["GET", "PATCH", "PATCH"])
 
 
 @pytest.mark.parametrize("way", ["error", "poll", "replay", "cache", "narrowed"])
