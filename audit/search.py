@@ -106,7 +106,7 @@ class Search(forms.Form):
     actor = forms.CharField(label=_("Actor"))
     subject = forms.CharField(label=_("Subject"))
     value = forms.CharField(label=_("Masked value"))
-    call = forms.UUIDField(label=_("Call id"))
+    call = forms.UUIDField(label=_("Call id"), error_messages={"invalid": _("Enter the whole id, of 36 characters.")})
     session = forms.CharField(label=_("Session id"))
     trace = forms.CharField(label=_("Trace id"))
     calls = forms.BooleanField(label=_("One row per call"))
