@@ -85,6 +85,11 @@ class Pass:
             if isinstance(value, str) or len(text) > 10:
                 self._learn_text(text, kind)
 
+    def learn_sums(self, error: Any) -> None:
+        """In a system's error, a number with two decimals is most likely money, such as what is left on an account."""
+        for numeral in _TWO_DECIMALS(exactjson.dumps(error).decode()):
+            self._note(numeral, AMOUNT)
+
     def show(self, value: Any, place: Place = NOWHERE, kind: str | None = None) -> Any:
         self._room = sys.maxsize if self.secrets_only else MAX_STORED
         return self._show(value, place, kind, 0, "")
@@ -196,6 +201,7 @@ class Pass:
 _ESCAPED = re.compile(r"[%+\\]").search
 _JOINED = re.compile("[0-9A-Za-z]").match
 _NUMERALS = re.compile(r"(?<![0-9A-Za-z])[0-9](?:[,.'\u00a0\u202f]?[0-9]){2,24}+(?![0-9A-Za-z])").finditer
+_TWO_DECIMALS = re.compile(r"(?<![0-9A-Za-z.,:/])[0-9][0-9,]{0,24}+\.[0-9]{2}(?![0-9A-Za-z]|\.[0-9])").findall
 _ZEROS_OF_A_FRACTION = re.compile(r"([.,][0-9]{0,24}?)0{1,24}$")
 _NOT_DIGITS = re.compile("[^0-9]")
 

@@ -205,6 +205,7 @@ def _event(admitted: Admitted, finished: Finished, result: bytes, seconds: float
         masking.learn(call.allowed.params, tool.masker.root)
         masking.learn(call.request.body.context)
         masking.learn(said)
+        masking.learn_sums(said.get("upstream"))
         details["error"] = masking.show(said) | {"code": outcome.error["code"]}
     elif finished.would_send is not None:  # The query and the body are the parameters again, and those are masked.
         details["would_send"] = tool.masker.text(finished.would_send, call.allowed.params)

@@ -176,13 +176,13 @@ def test_a_dead_letter_and_its_list_say_what_the_system_said_masked(ana, ben, pa
         assert "Account is frozen &lt;img src=x&gt; [account]" in page and IBAN not in page
 
 
-def test_a_systems_words_do_not_give_away_the_masked_amount(company, agent, erp, ana, ben):
+def test_a_systems_words_give_away_no_amount(company, agent, erp, ana, ben):
     held = refund(agent, 4321)
-    erp.script.append((400, {"message": "Cannot pay 4,321.00 from a frozen account"}))
+    erp.script.append((400, {"message": "Cannot pay 4,321.00, only 1,065.20. Rule 7 of API 2.10.1"}))
     company.approve(held, ben)
     work()
     for target in (url(DeadLetter(pk=held["id"])), url(Event, "timeline", call=held["id"])):
-        assert "Cannot pay [amount] from a frozen account" in ana.get(target).text
+        assert "Cannot pay [amount], only [amount]. Rule 7 of API 2.10.1" in ana.get(target).text
 
 
 def test_a_settled_letter_says_who_settled_it_and_their_note(agent, erp, ana):
