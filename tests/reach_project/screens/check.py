@@ -12,13 +12,16 @@ from django.contrib import admin
 from django.urls import reverse
 
 from approvals.models import Approval
-from audit.models import Event
+from audit.models import Event, FeedToken
 from gateway.models import Call, DeadLetter
+from gateway.monitoring import drift
 from permissions.models import Grant
 from reach_project.admin.display import url
-from registry import services, staff
-from registry.models import Connector
+from registry import adapters, services, staff
+from registry.models import Connector, Tool
 from tests.approvals.conftest import refund
+from tests.gateway.monitoring.changing import SHOP, renamed, serve
+from tests.gateway.services.test_refusals import BUDGET, MAPPING
 from tests.harness import PASSWORD, work
 from tests.reach_project.admin import test_rights as rights
 from tests.reach_project.admin.conftest import world  # noqa: F401
@@ -56,7 +59,8 @@ class Inspector:
             self.page.locator(selector).first.dispatch_event("click")
 
     def visit(self, name, address, status=200):
-        assert self.page.goto(address).status == status, address
+        answer = self.page.goto(address)
+        assert (answer.status, answer.request.redirected_from) == (status, None), address
         self.look(name)
 
     def look(self, name):
@@ -145,10 +149,11 @@ def test_the_admins_pages_that_depend_on_a_row_or_follow_a_button(office, inspec
         "approval_wildcard": url(Approval.objects.get(title__startswith="Wildcard")),
         "dead_letter_unknown": url(DeadLetter(pk=office.unknown["id"])),
         "events_by_call": url(Event, calls="on"),
-        "connector_rest": url(Connector, "add", type="rest"),
-        "connector_sql": url(Connector, "add", type="sql"),
+        "approvals_closed": url(Approval, show="closed"),
+        "exposure_of_an_agent": reverse("admin:permissions_access_exposure", query={"agent": "accounts_payable"}),
         "calls_none": url(Call, q="00000000"),
     }
+    pages |= {f"connector_{kind}": url(Connector, "add", type=kind) for kind in adapters.types()}
     for name, address in pages.items():
         inspector.visit(name, address)
 
@@ -166,9 +171,41 @@ def test_the_admins_pages_that_depend_on_a_row_or_follow_a_button(office, inspec
     inspector.press("form.reach button.primary")
     inspector.look("grant_errors")
 
+    page.goto(url(Grant))
+    page.check("#action-toggle")
+    page.select_option("[name=action]", "revoke")
+    inspector.press("button[name=index]")
+    inspector.look("grants_ticked")
+
+    page.goto(url(FeedToken, "add"))
+    page.fill("[name=name]", "splunk")
+    page.press("[name=name]", "Enter")
+    page.wait_for_selector("pre, .copy")
+    inspector.look("siem_token_shown")
+
     page.goto(url(office.agent, "secret"))
     inspector.press("form.reach button.primary")
     inspector.look("agent_secret_shown")
+    assert_fine(inspector)
+
+
+def test_the_pages_of_a_system_in_trouble(company, system, inspector):
+    serve(system)
+    shop = company.connector("erp", system.url, SHOP, openapi_path="/openapi.json", mapping=MAPPING)
+    agent = company.agent("erp.refund", budget=BUDGET)
+    system.script.append((200, {"error": f"The account {IBAN} is frozen"}))
+    unproven = agent.call("erp.refund", {"body": {"amount": 100}})
+    serve(system, renamed("amount", "cents"))
+    company.staff("sam", "security")
+    inspector.log_in("sam")
+    inspector.visit("dead_letters_by_error", url(DeadLetter))
+    inspector.visit("dead_letter_error", url(DeadLetter(pk=unproven["id"]), "error"))
+    inspector.visit("connector_reimport", url(shop, "reimport"))
+
+    drift.reimport(shop, by="operator")
+    inspector.visit("connector_changed", url(shop))
+    inspector.visit("connector_review", url(shop, "review"))
+    inspector.visit("tool_review", url(Tool.objects.get(name="erp.refund"), "review"))
     assert_fine(inspector)
 
 
@@ -212,7 +249,9 @@ def test_the_pages_of_consent_and_of_a_person(company, provider, alice, inspecto
     inspector.visit("me_password", reverse("me_password"))
 
     alice.browser.link(link, provider)
+    company.tool("erp.getOrder", labels=["untrusted"])
     company.tool("erp.refund", confirm="user")
+    alice.client.call("erp.getOrder", {"id": 1})
     alice.client.call("erp.refund", {"body": {"amount": 900, "customer_id": IBAN}}, reason="Charged twice.")
     inspector.visit("me", reverse("me"))
     assert IBAN in page.content()
