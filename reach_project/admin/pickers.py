@@ -13,7 +13,7 @@ from typing import Any
 from django import forms
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
+from django.utils.translation import gettext_lazy, pgettext_lazy
 
 from permissions import sentences
 from permissions.conditions import comparisons, syntax
@@ -24,7 +24,7 @@ from registry.wording import few
 MOST_ROWS = 30
 SOURCES = ("session.user", "session.tenant", "session.agent", "session.scene")
 KINDS = {
-    "number": gettext_lazy("number"),
+    "number": pgettext_lazy("a type of value", "number"),
     "boolean": gettext_lazy("yes or no"),
     "date": gettext_lazy("date"),
     "text": gettext_lazy("text"),
