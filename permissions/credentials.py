@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from audit import credentials, crypto
 from audit.credentials import Credential
@@ -34,6 +35,9 @@ _HAS_DIGIT = re.compile(r"[0-9]").search
 _PAGING_OR_UPLOAD = re.compile(r"pag(?:e|ing|ination)|next|cursor|continu|marker|scroll|sync|skip|delta|upload|resum")
 _POSITIONS = ("after", "before", "offset", "start", "from", "since")
 _OPENS_AN_ACCOUNT = re.compile(r"access|refresh|auth|api|bearer|secret|private|personal|pass|^id")
+
+# Weak, so that a deleted connector's secrets leave memory with the last catalogue that had it.
+_secrets: WeakKeyDictionary[Catalogue, tuple[float, dict[bytes, str]]] = WeakKeyDictionary()
 
 
 def given(value: Any, connector: str, following: JSON | None = None) -> frozenset[str]:
@@ -69,7 +73,7 @@ def carries(known: frozenset[str], connector: str, params: Any) -> bool:
 
 def owner_of_secret(catalogue: Catalogue, params: Any) -> str:
     """The name of a connector whose own secret is in the parameters, or nothing."""
-    secrets = _own_secrets(tuple(catalogue.connectors.values()), time.monotonic() // SECRETS_SECONDS)
+    secrets = _cached_secrets(catalogue)
     if not secrets:
         return ""
     text = " ".join([text for _name, text in _texts(params)])
@@ -81,8 +85,15 @@ def owner_of_secret(catalogue: Catalogue, params: Any) -> str:
     return ""
 
 
-@lru_cache(maxsize=2)
-def _own_secrets(connectors: tuple[LiveConnector, ...], period: float) -> dict[bytes, str]:
+def _cached_secrets(catalogue: Catalogue) -> dict[bytes, str]:
+    cached = _secrets.get(catalogue)
+    if cached is None or cached[0] < time.monotonic():
+        cached = time.monotonic() + SECRETS_SECONDS, _own_secrets(catalogue.connectors.values())
+        _secrets[catalogue] = cached
+    return cached[1]
+
+
+def _own_secrets(connectors: Iterable[LiveConnector]) -> dict[bytes, str]:
     found = {}
     for connector in connectors:
         for part in (part for secret in _secrets_of(connector) for part in _confidential_parts(secret)):

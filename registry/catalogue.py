@@ -211,7 +211,7 @@ class LiveTool:
         return self.settings.idempotency.fields or self.traits.get("key_fields", [])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Catalogue:
     connectors: Mapping[str, LiveConnector]
     tools: Mapping[str, LiveTool]

@@ -72,7 +72,7 @@ def test_a_refused_call_leads_to_a_form_that_grants_it(company, erp, pair):
     agent, ana = company.agent(), browse(pair[0])
     agent.call("erp.getOrder", {"id": 1})
     event = Event.objects.get(type="call.refused")
-    target = dict(ana.get(url(event)).context["links"])["Grant this"]
+    (target,) = [link.url for link in ana.get(url(event)).context["links"] if link.label == "Grant this"]
     form = ana.get(target).context["form"]
     ana.post(target, {name: form[name].value() for name in ("tools", "name")})
     assert agent.call("erp.getOrder", {"id": 1}).http == 200

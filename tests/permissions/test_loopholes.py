@@ -122,8 +122,10 @@ def test_long_lists_of_tools_and_agents_are_paged_or_counted(company, erp, pair)
     for number in range(23):
         services.set_roles(registry.save_agent(f"bot{number:02}", {}, by="operator"), [grant.role], by="operator")
 
-    first = ana.get(url(grant)).context["detail"].tables[-1]
-    last = ana.get(f"{url(grant)}?page=3").context["detail"].tables[-1]
+    def tools(address):
+        return next(table for table in ana.get(address).context["detail"].tables if table.title.startswith("Tools"))
+
+    first, last = tools(url(grant)), tools(f"{url(grant)}?page=3")
     assert (len(first.rows), len(last.rows), last.title) == (50, 10, "Tools (110)")
     for address in (url(grant), url(grant, "revoke"), url(grant.role)):
         text = ana.get(address).text

@@ -90,7 +90,7 @@ def test_the_admin_refuses_a_lift_and_grant_this_leads_to_the_grant_that_refused
 
     form = url(Grant, "add", tools="erp.getOrder", agent="helpdesk")
     assert "this grant allows helpdesk to call erp.getOrder without the when" in submit(ana, form).text
-    assert "begins a YAML tag" in submit(ana, form, **{"set-overrides": "on", "set-bind": "!id"}).text
+    assert "put quotes around a value" in submit(ana, form, **{"set-overrides": "on", "set-bind": "!id"}).text
     assert (order(agent, 9).http, erp.seen, Role.objects.count()) == (403, [], 1)
     submit(ana, form, **{"set-overrides": "on"})
     order(agent, 9)

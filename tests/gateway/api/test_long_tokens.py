@@ -55,7 +55,7 @@ def test_a_long_token_keeps_to_90_days_and_to_the_agents_settings(company, ana):
     def said(**form):
         return ana.post(reverse(ADD), {"agent": agent.pk, "days": 1} | form).content.decode()
 
-    assert "expected 90 or less" in said(days=91)
+    assert "less than or equal to 90" in said(days=91)
     assert "reach_at" not in said(tenant="west")
     kill_switches.suspend(agent, by="operator")
     assert ("is suspended" in said(), Session.objects.count()) == (True, 1)

@@ -10,6 +10,7 @@ from django.test.utils import CaptureQueriesContext
 from pydantic import Field
 
 from gateway.models import Call
+from gateway.services import kill_switches
 from permissions import services as permissions
 from permissions.models import Grant, Role, Session
 from reach_project.admin.display import url
@@ -95,6 +96,7 @@ def test_saving_an_untouched_form_changes_nothing(company, world, erp, ana):
     company.tool("erp.cancelOrder", quorum=2, idempotency={"fields": ["id"]}, subjects={"order": "id"})
     rules = {"expires": "2099-01-01", "when": "params.id > 0", "bind": {"id": "session.user"}}
     permissions.save_grant(world.role, ["erp.getOrder"], rules, grant=world.grant, by="operator")
+    kill_switches.cancel(Call.objects.filter(status="pending_approval"), by="operator", why="Its connector changed.")
     for row in (world.connector, world.tool, world.agent, world.role, world.grant):
         assert submit(ana, url(row, "edit")).status_code == 302
     assert [event["type"] for event in events(actor="staff:ana")] == ["staff.logged_in"]
