@@ -88,7 +88,8 @@ class Stack:
             timeout=timeout,
             check=False,
         )
-        assert not (check and done.returncode), f"reach {arguments} ended with {done.returncode}:\n{done.stderr}"
+        said = done.stdout + done.stderr
+        assert not (check and done.returncode), f"reach {arguments} ended with {done.returncode}:\n{said}"
         return done
 
     def start(self, *options, command="up", ready=r"is ready at (http://\S+)"):

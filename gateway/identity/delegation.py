@@ -94,4 +94,4 @@ def remembered_by_peer(call: Authorized) -> tuple[frozenset[str], frozenset[str]
 
 def _sessions_of_peer(call: Authorized) -> QuerySet[Session]:
     """Those that the other agent has opened for this session's tasks."""
-    return Session.objects.filter(parent=call.request.caller.id, agent__name=call.tool.traits["delegates_to"])
+    return Session.objects.filter(parent__id=call.request.caller.id, agent__name=call.tool.traits["delegates_to"])

@@ -80,7 +80,7 @@ def _samples() -> Iterator[tuple[str, bytes | memoryview, str]]:
         yield f"The secret '{secret.name}' of {name}", secret.encrypted, f"secret:{name}:{secret.name}"
     for callback in CallbackSecret.objects.select_related("agent"):
         yield f"The callback secret of {callback.agent}", callback.encrypted, f"callback:{callback.pk}"
-    for account in LinkedAccount.objects.exclude(encrypted=None).select_related("user", "connector").iterator():
+    for account in LinkedAccount.objects.exclude(encrypted=None).select_related("user", "connector"):
         if account.encrypted:
             yield f"The account of {account}", account.encrypted, account.context
     calls = Call.objects.exclude(request=None).only("request")

@@ -71,7 +71,8 @@ def both_ways(company, installed, *command):
     proxy = [sys.executable, "-S", "-m", "mcp_proxy", "--host", "127.0.0.1", "--port", str(port), "--", *command]
     with brokers.serving(proxy, [port], installed, environment), directly(command, environment) as ask:
         url = f"http://127.0.0.1:{port}/mcp"
-        connector, _ = services.save_connector("s", "mcp", {"url": url}, {"timeout": "30s"}, by="operator")
+        settings = {"timeout": "30s", "labels": []}  # Otherwise a tool that takes a URL would wait for a person.
+        connector, _ = services.save_connector("s", "mcp", {"url": url}, settings, by="operator")
         tools = list(connector.tools.all())
         services.configure_tools({tool.pk: {"risk": "read"} for tool in tools}, by="operator")
         wire = Wire(company.agent(*(tool.name for tool in tools)))
