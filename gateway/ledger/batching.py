@@ -1,4 +1,4 @@
-"""Group commit: what arrives while one statement runs shares the next."""
+"""Group commit with no timer: what arrives while one statement runs shares the next."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -6,11 +6,6 @@ from typing import Generic, TypeVar
 
 In = TypeVar("In")
 Out = TypeVar("Out")
-
-# A batch costs as much as several items. So after one of `BUSY` items or more, the next waits while items keep coming.
-BUSY = 4
-PAUSE_SECONDS = 0.001
-MAX_PAUSES = 4
 
 
 class Unavailable(Exception):
@@ -36,7 +31,6 @@ class Batcher(Generic[In, Out]):
         self._send, self._most, self._weight = send, most, weight
         self._waiting: list[tuple[In, asyncio.Future[Out]]] = []
         self._task: asyncio.Task[None] | None = None
-        self._busy = False
 
     def submit(self, item: In) -> asyncio.Future[Out]:
         future: asyncio.Future[Out] = asyncio.get_running_loop().create_future()
@@ -48,21 +42,9 @@ class Batcher(Generic[In, Out]):
     async def _drain(self) -> None:
         try:
             while self._waiting:
-                if self._busy:
-                    await self._gather()
-                batch = self._take()
-                # With more left over, the next batch is full already.
-                self._busy = len(batch) >= BUSY and not self._waiting
-                await self._settle(batch)
+                await self._settle(self._take())
         finally:
             self._task = None
-
-    async def _gather(self) -> None:
-        for _ in range(MAX_PAUSES):
-            before = len(self._waiting)
-            await asyncio.sleep(PAUSE_SECONDS)
-            if len(self._waiting) == before:
-                return
 
     def _take(self) -> list[tuple[In, asyncio.Future[Out]]]:
         count = total = 0
