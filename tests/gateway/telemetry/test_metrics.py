@@ -154,6 +154,7 @@ def test_an_exception_is_one_json_line_without_its_text_or_a_librarys_extras():
     assert json.loads(line)["exception"] == "builtins.ValueError"
 
 
+@pytest.mark.slow
 def test_prometheus_scrapes_the_gateway_accepts_the_rules_and_answers_every_dashboard_query(
     web, agent, system, tmp_path
 ):

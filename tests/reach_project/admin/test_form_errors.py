@@ -16,6 +16,7 @@ from tests.reach_project.admin.conftest import submit, untouched
 JARGON = re.compile(r"YAML|\^|valid (dict|list|tuple|string|integer)|Input should|function-|\[key\]")
 
 
+@pytest.mark.slow
 def test_no_form_answers_bad_input_with_jargon(world, ana):
     pages = [url(world.grant, "edit"), url(world.tool, "edit"), url(world.agent, "edit"), url(world.role, "edit")]
     pages += [url(Connector, "add", type=kind) for kind in adapters.types()]

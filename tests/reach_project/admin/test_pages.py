@@ -4,6 +4,7 @@ import re
 import zipfile
 from typing import Annotated, Literal
 
+import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -230,6 +231,7 @@ def test_hostile_text_stays_text(company, world, erp, ana):
     assert sum("&lt;img" in text for text in pages.values()) >= 20
 
 
+@pytest.mark.slow
 def test_queries_do_not_grow_with_rows_and_calls_are_never_counted(company, world, erp, ana):
     def queries():
         found = {}

@@ -77,6 +77,7 @@ def test_a_role_that_was_taken_away_stays_away_when_a_stale_form_adds_another(co
     assert agent.call("erp.getOrder", {"id": 1}).code == "not_granted" and erp.seen == []
 
 
+@pytest.mark.slow
 def test_every_form_that_edits_refuses_what_is_stale_or_has_no_token(company, world, erp, ana, ben):
     """A new form fails here until it has a row: a change to what it shows, or the reason why it needs none."""
     by = {"by": "operator"}

@@ -37,6 +37,7 @@ def load(path, limits=None):
     return asyncio.run(adapter(base_url="http://127.0.0.1:1").describe(RestAdapter.collect(path, limits or Limits())))
 
 
+@pytest.mark.slow
 def test_every_vendor_document_imports_whole_and_its_schemas_compile(corpus):
     sources = list(csv.DictReader((corpus / "openapi" / "SOURCES.tsv").read_text().splitlines(), delimiter="\t"))
     assert len(sources) == 12
