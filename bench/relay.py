@@ -18,9 +18,9 @@ async def application(scope, receive, send):
     if not transports:
         transports.append(OnceTransport())
     response = await transports[0].send("GET", f"{sys.argv[1]}/orders/7", {}, b"", connect=None)
-    body = await response.aread()
+    body = b"".join([piece async for piece in response])
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-    await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
+    await send({"type": "http.response.start", "status": response.status, "headers": headers})
     await send({"type": "http.response.body", "body": body})
 
 

@@ -83,7 +83,7 @@ async def _fetch(url: str, proxy: str) -> list[jwt.PyJWK]:
             build_client(origin=url, proxy=proxy) as client,
             client.stream("GET", url) as response,
         ):
-            body = await replies.read(response.raise_for_status(), 1_000_000)
+            body = await replies.read(response.raise_for_status().aiter_raw(), response.headers, 1_000_000)
         return [key for key in jwt.PyJWKSet.from_json(body.decode()).keys if key.key_type != "oct"]
     except (httpx.HTTPError, TimeoutError, replies.Unusable, jwt.PyJWTError, ValueError, AttributeError):
         return []

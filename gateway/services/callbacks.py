@@ -87,7 +87,7 @@ class Callback(outbox.Channel):
 
     def send(self, address: tuple[str, Webhook], messages: Sequence[Message]) -> list[str]:
         async def send_all() -> list[str]:
-            async with build_client(origin=address[0], timeout=TIMEOUT) as client:
+            async with build_client(origin=address[0]) as client:
                 return await asyncio.gather(*(_post(client, *address, message) for message in messages))
 
         return asyncio.run(send_all())

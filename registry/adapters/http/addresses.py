@@ -3,11 +3,11 @@
 import asyncio
 import ipaddress
 import socket
-from contextlib import suppress
+import time
+from collections.abc import Sequence
 
 import httpx
-from aiohttp import ThreadedResolver
-from aiohttp.abc import ResolveResult
+from aiohappyeyeballs import AddrInfoType, start_connection
 
 from registry.adapters.base import BadConfig, NotDelivered, Permanent
 
@@ -15,9 +15,14 @@ from registry.adapters.base import BadConfig, NotDelivered, Permanent
 _METADATA = frozenset(map(ipaddress.ip_address, ("fd00:ec2::254", "fd20:ce::254", "100.100.100.200")))
 # IPv4-mapped, IPv4-compatible and NAT64 addresses end in an IPv4 address.
 _HOLDS_IPV4 = tuple(map(ipaddress.IPv6Network, ("::ffff:0:0/96", "::/96", "64:ff9b::/96")))
+NAME_SECONDS = 10
 
 
 class ForbiddenAddress(OSError):
+    pass
+
+
+class UnknownName(OSError):
     pass
 
 
@@ -56,30 +61,43 @@ def reachable(host: str, whose: str) -> list[str]:
     raise Permanent(f"The {whose}'s host is a link-local or cloud metadata address.")
 
 
-def permitted(found: list[ResolveResult]) -> list[ResolveResult]:
+def permitted(found: Sequence[AddrInfoType]) -> list[AddrInfoType]:
     """The addresses of a name that we may connect to. Raises `ForbiddenAddress` if that leaves none."""
-    if allowed := [result for result in found if not is_forbidden(result["host"])]:
+    if allowed := [each for each in found if not is_forbidden(str(each[4][0]))]:
         return allowed
     raise ForbiddenAddress
 
 
-class GuardedResolver(ThreadedResolver):
-    """Checks the very addresses that the connection will use, so a name cannot change in between."""
+async def look_up(host: str, port: int) -> Sequence[AddrInfoType]:
+    """No addresses where the name is not known."""
+    try:
+        return await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return []
 
-    async def resolve(
-        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
-    ) -> list[ResolveResult]:
-        return permitted(await super().resolve(host, port, family))
+
+class Resolver:
+    """Remembers names for a moment, so that many new connections wait for one lookup, and take one thread."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, int], tuple[float, asyncio.Task[Sequence[AddrInfoType]]]] = {}
+
+    async def connect(self, host: str, port: int) -> socket.socket:
+        """Connects to the very addresses that were checked, so a name cannot change in between. Raises `OSError`."""
+        until, lookup = self._known.get((host, port), (0, None))
+        if lookup is None or until < time.monotonic():
+            lookup = asyncio.create_task(look_up(host, port))
+            self._known[host, port] = time.monotonic() + NAME_SECONDS, lookup
+        found = await asyncio.shield(lookup)
+        if not found:
+            self._known.pop((host, port), None)
+            raise UnknownName
+        return await start_connection(permitted(found), happy_eyeballs_delay=0.25)
 
 
 async def connect(host: str, port: int) -> socket.socket:
-    """Connects to the very address that was checked, so a name cannot change in between. Raises `OSError`."""
-    for address in await GuardedResolver().resolve(host, port, socket.AF_UNSPEC):
-        with suppress(OSError), socket.socket(address["family"]) as attempt:
-            attempt.setblocking(False)
-            await asyncio.get_running_loop().sock_connect(attempt, (address["host"], port))
-            return attempt.dup()
-    raise ConnectionRefusedError
+    """Raises `OSError`."""
+    return await Resolver().connect(host, port)
 
 
 def check_url(text: str) -> str:

@@ -171,10 +171,10 @@ async def request_token(
     try:
         async with (
             asyncio.timeout(TOKEN_TIMEOUT),
-            build_client(tls=tls, proxy=config.proxy, timeout=TOKEN_TIMEOUT) as client,
+            build_client(tls=tls, proxy=config.proxy) as client,
             client.stream("POST", auth.token_url, data=form, headers=headers) as response,
         ):
-            body = await replies.read(response, _TOKEN_BYTES)
+            body = await replies.read(response.aiter_raw(), response.headers, _TOKEN_BYTES)
     except (httpx.TransportError, replies.Unusable, TimeoutError):
         raise NotDelivered("The system's token service could not be reached.") from None
     return _issued(response.status_code, body)

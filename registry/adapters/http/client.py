@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Mapping
+from collections.abc import AsyncIterable, Mapping
 from urllib.parse import quote
 
 import httpx
@@ -11,6 +11,7 @@ from registry.adapters import shares
 from registry.adapters.base import Invocation, Limits, NotDelivered, OutcomeUnknown, Outdated, Permanent, Preview
 from registry.adapters.http import addresses, auth, replies
 from registry.adapters.http.config import HttpConfig, OAuth2, PersonalAuth, UserSecret
+from registry.adapters.http.connection import Headers, Response
 from registry.adapters.http.messages import Outgoing, call_headers
 from registry.adapters.http.replies import Reply
 from registry.adapters.http.tls import build_context
@@ -25,8 +26,6 @@ _URL_CHARACTERS = "!#$%&'()*+,/:;=?@[\\]^`{|}"
 
 class HttpClient:
     """Opens nothing until the first request."""
-
-    transport_class: type[OnceTransport] = OnceTransport
 
     def __init__(self, config: HttpConfig, secrets: Mapping[str, str], limits: Limits) -> None:
         self._config, self._secrets, self._limits = config, secrets, limits
@@ -138,7 +137,7 @@ class HttpClient:
             raise NotDelivered("No time was left to reach the system.", timed_out=True)
         if self._transport is None:
             tls = build_context(self._config.tls, self._secrets)
-            self._transport = self.transport_class(origin=self._base_url, tls=tls, proxy=self._config.proxy)
+            self._transport = OnceTransport(origin=self._base_url, tls=tls, proxy=self._config.proxy)
         url = (self._base_url if request.path else self._url_as_given) + quote(request.target, safe=_URL_CHARACTERS)
         if len(url) > LONGEST_URL:
             raise Permanent("The parameters make a URL that is too long to send.")
@@ -148,8 +147,11 @@ class HttpClient:
                 # Straight to the transport: httpx would add only cookies, redirects and a second parse of the URL.
                 headers = request.all_headers()
                 response = await self._transport.send(request.method, url, headers, request.body, connect=connect)
-                reply = Reply(response.status_code, response.headers)
-                reply.body = await replies.read(response, self._limits.reply_bytes)
+                reply = Reply(response.status, response.headers)
+                try:
+                    reply.body = await replies.read(self._body_of(response), reply.headers, self._limits.reply_bytes)
+                finally:
+                    response.close()
         except NOT_DELIVERED as exc:
             timed_out = isinstance(exc, httpx.ConnectTimeout)
             raise NotDelivered(f"The system could not be reached: {exc}.", timed_out=timed_out) from None
@@ -165,12 +167,16 @@ class HttpClient:
             reply.lost = fault
         return reply
 
+    def _body_of(self, response: Response) -> AsyncIterable[bytes]:
+        """A protocol whose answer ends before its reply does gives only that much."""
+        return response
+
     def _scrub_reply(self, reply: Reply, *secrets: str) -> None:
         reply.body = self._scrub(reply.body, *secrets)
-        headers = reply.headers.raw
-        values = b"\n".join(value for _name, value in headers)
+        values = "\n".join(reply.headers.values()).encode()
         if self._scrub(values, *secrets) != values:
-            reply.headers = httpx.Headers([(name, self._scrub(value, *secrets)) for name, value in headers])
+            headers = reply.headers.items()
+            reply.headers = Headers((name, self._scrub(value.encode(), *secrets).decode()) for name, value in headers)
 
     def _scrub(self, body: bytes, *secrets: str) -> bytes:
         """Remove our credentials from a reply that echoes them, as they are or escaped for a URL or JSON."""

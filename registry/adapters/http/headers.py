@@ -1,10 +1,9 @@
 """Picks the headers of a reply that an agent is given."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from functools import lru_cache
 from urllib.parse import unquote
-
-import httpx
 
 _MEANINGFUL = re.compile(
     r"(content-)?location|operation-location|content-(range|disposition)|etag|last-modified|retry-after"
@@ -23,6 +22,7 @@ _URL_PARAMETER = re.compile(r"(?<=[?&#;])([^=&#?;]+)=[^&#]*")
 LONGEST = 4000
 
 
+@lru_cache(maxsize=1024)
 def is_meaningful(name: str) -> bool:
     return bool(_MEANINGFUL.fullmatch(name))
 
@@ -31,7 +31,7 @@ def may_pass(name: str) -> bool:
     return not (_NEVER.fullmatch(name) or _is_credential(name))
 
 
-def for_agent(headers: httpx.Headers, declared: Collection[str]) -> dict[str, str]:
+def for_agent(headers: Mapping[str, str], declared: Collection[str]) -> dict[str, str]:
     """Those that carry meaning and those that the document declares, by lower-case name."""
     return {
         name: _without_credentials(value)

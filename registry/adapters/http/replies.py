@@ -4,11 +4,11 @@ import base64
 import re
 import time
 import zlib
+from collections.abc import AsyncIterable, Mapping
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
-import httpx
 import msgspec
 
 from audit import exactjson
@@ -16,6 +16,7 @@ from registry import paths
 from registry.adapters import shares
 from registry.adapters.base import ACCEPTED, NOT_WHOLE, Business, Fault, OutcomeUnknown, Permanent, Result, Temporary
 from registry.adapters.http import charsets
+from registry.adapters.http.connection import Headers
 
 _JSON = re.compile(r"[/+.-]json(-[\d.]+|-rpc|-patch)?$")
 _TEXTUAL = re.compile(
@@ -38,7 +39,7 @@ class Unusable(Exception):
 @dataclass(slots=True)
 class Reply:
     status: int
-    headers: httpx.Headers
+    headers: Headers
     body: bytes = b""
     lost: Fault | None = None  # Why there is no body, as the fault that a read ends with.
 
@@ -47,19 +48,18 @@ class Reply:
         return len(self.body) > shares.LARGE_BYTES
 
 
-async def read(response: httpx.Response, limit: int) -> bytes:
-    """The decompressed body of a streamed response, never read past `limit`. Raises `Unusable` or httpx's errors.
+async def read(body: AsyncIterable[bytes], headers: Mapping[str, str], limit: int) -> bytes:
+    """The decompressed body, never read past `limit`. Raises `Unusable` or httpx's errors.
 
     Past its agent's share of the bytes in flight, the rest of the body waits at the sender.
     """
     chunks: list[bytes] = []
     received = size = 0
     held = shares.LARGE_BYTES
-    encoding = response.headers.get("content-encoding", "").lower()
+    encoding = headers.get("content-encoding", "").lower()
     inflater = _inflater() if encoding in ("gzip", "x-gzip", "deflate") else None
-    assert isinstance(response.stream, httpx.AsyncByteStream)
     try:
-        async for chunk in response.stream:
+        async for chunk in body:
             received += len(chunk)
             more = bool(chunk)
             while more and size <= limit:
@@ -80,8 +80,6 @@ async def read(response: httpx.Response, limit: int) -> bytes:
                 raise Unusable(f"is larger than the limit of {limit:,} bytes")
     except zlib.error:
         raise Unusable("could not be decompressed") from None
-    finally:
-        await response.stream.aclose()
     if received and (not inflater.eof if inflater else encoding in ("br", "zstd", "compress")):
         raise Unusable("could not be decompressed")
     return b"".join(chunks)
@@ -166,7 +164,7 @@ def classify(reply: Reply, body: Any, *, reads: bool) -> Fault:
     )
 
 
-def is_rate_limit(status: int, headers: httpx.Headers) -> bool:
+def is_rate_limit(status: int, headers: Mapping[str, str]) -> bool:
     """Some systems, such as GitHub, turn a caller away with 403 and say when to come back."""
     return status == 429 or (status == 403 and "retry-after" in headers)
 

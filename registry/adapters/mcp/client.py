@@ -67,7 +67,7 @@ class Session:
     def note_cookies(self, reply: Reply) -> None:
         if not self.id:  # All callers share such a session, and a cookie could carry one's state to another.
             return
-        for line in reply.headers.get_list("set-cookie"):
+        for line in reply.headers.getall("set-cookie", []):
             cookie = _SET_COOKIE.fullmatch(line)
             if not cookie:
                 continue

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import suppress
 from typing import Any
 
@@ -12,8 +12,8 @@ import msgspec
 from registry.adapters.base import JSON
 from registry.adapters.http import replies
 from registry.adapters.http.client import HttpClient
+from registry.adapters.http.connection import Headers, Response
 from registry.adapters.http.replies import Reply
-from registry.adapters.http.transport import OnceTransport
 
 _LINGER = 0.05  # A stream that ends by itself leaves its connection fit for the next call.
 _LINE_END = re.compile(rb"\r\n|\r|\n")
@@ -47,36 +47,23 @@ class _Events:
         return None
 
 
-class _UpToTheResponse(httpx.AsyncByteStream):
-    """A server need not close the stream once it has answered."""
-
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        events, chunks = _Events(), aiter(self._stream)
-        async for chunk in chunks:
-            yield chunk
-            if events.feed(chunk):
-                break
-        with suppress(TimeoutError, httpx.TransportError):
-            async with asyncio.timeout(_LINGER):
-                await anext(chunks, None)
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
-
-
-class _Transport(OnceTransport):
-    async def send(self, *request: Any, **timeouts: Any) -> httpx.Response:
-        response = await super().send(*request, **timeouts)
+class EventClient(HttpClient):
+    def _body_of(self, response: Response) -> AsyncIterable[bytes]:
         if _is_stream(response.headers) and "content-encoding" not in response.headers:
-            response.stream = _UpToTheResponse(response.stream)
+            return _up_to_the_answer(response)
         return response
 
 
-class EventClient(HttpClient):
-    transport_class = _Transport
+async def _up_to_the_answer(response: Response) -> AsyncIterator[bytes]:
+    """A server need not close the stream once it has answered."""
+    events = _Events()
+    async for chunk in response:
+        yield chunk
+        if events.feed(chunk):
+            break
+    with suppress(TimeoutError, httpx.TransportError):
+        async with asyncio.timeout(_LINGER):
+            await anext(response, None)
 
 
 def message_in(reply: Reply, nesting: int) -> JSON:
@@ -88,8 +75,8 @@ def message_in(reply: Reply, nesting: int) -> JSON:
 
 def json_in(text: bytes, nesting: int) -> Any:
     """The value that the text spells, or else the text. Raises `Unusable`."""
-    return replies.decode(Reply(200, httpx.Headers(), text), nesting)
+    return replies.decode(Reply(200, Headers(), text), nesting)
 
 
-def _is_stream(headers: httpx.Headers) -> bool:
-    return str(headers.get("content-type", "")).lower().startswith("text/event-stream")
+def _is_stream(headers: Headers) -> bool:
+    return headers.get("content-type", "").lower().startswith("text/event-stream")

@@ -179,6 +179,7 @@ def test_link_local_addresses_are_forbidden_in_every_spelling():
 
 
 def test_a_name_loses_its_link_local_addresses():
-    assert permitted([{"host": "169.254.0.1"}, {"host": "10.0.0.1"}]) == [{"host": "10.0.0.1"}]
+    link_local, private, over_ipv6 = ((0, 0, 0, "", (host, 80)) for host in ("169.254.0.1", "10.0.0.1", "fe80::1"))
+    assert permitted([link_local, private]) == [private]
     with pytest.raises(ForbiddenAddress):
-        permitted([{"host": "fe80::1"}])
+        permitted([over_ipv6])

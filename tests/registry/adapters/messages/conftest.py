@@ -12,7 +12,7 @@ from aiosmtpd.smtp import SMTP, AuthResult
 
 from registry import adapters
 from registry.adapters.base import Invocation, Limits
-from registry.adapters.http.addresses import GuardedResolver
+from registry.adapters.http import addresses
 from tests.registry.adapters.conftest import accepts, using
 from tests.registry.adapters.test_auth import identity
 from tests.system import System
@@ -23,15 +23,15 @@ PASSWORD = "a-long-mail-password"
 @pytest.fixture(autouse=True)
 def only_loopback(monkeypatch):
     """A connector that lacks its `relay` fails the test before any name is looked up."""
-    strays, resolve = [], GuardedResolver.resolve
+    strays, look_up = [], addresses.look_up
 
-    async def guarded(self, host, *args, **kwargs):
+    async def guarded(host, port):
         if host != "127.0.0.1":
             strays.append(host)
-            raise OSError
-        return await resolve(self, host, *args, **kwargs)
+            return []
+        return await look_up(host, port)
 
-    monkeypatch.setattr(GuardedResolver, "resolve", guarded)
+    monkeypatch.setattr(addresses, "look_up", guarded)
     yield
     assert strays == []
 
