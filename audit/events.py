@@ -1,15 +1,16 @@
 """The one way to make and store an event.
 
-`describe`, `build` and `keep` touch no database. The SQL function `audit_append(jsonb)` stores an array of built rows.
+`describe` and `build` touch no database. The SQL function `audit_append(jsonb)` stores an array of built rows.
 """
 
-import base64
 import hashlib
 import time
+from binascii import b2a_base64
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, Literal
+from itertools import starmap
+from typing import Any
 from uuid import UUID
 
 from django.db import connection
@@ -58,8 +59,10 @@ def describe(
     masking = Pass()
     doubted = masker.when_refused if refused else None
     masking.learn(params, masker.root, doubted)
-    masking.learn(reason)
-    masking.learn(context, masker.root.elsewhere)
+    if reason:
+        masking.learn(reason)
+    if context:
+        masking.learn(context, masker.root.elsewhere)
     found = finder.find(params, [text for text, kind in masking.found.items() if kind == SECRET])
     subjects = list(dict.fromkeys(masker.subjects(params)))
     indexed = found.complete and len(masking.found) < MAX_FOUND and len(subjects) <= MAX_SUBJECTS
@@ -73,7 +76,7 @@ def describe(
     for text, kind in masking.found.items():
         if kind != SECRET:
             searchable |= digests.of_masked(text, kind)
-    searchable.update(digests.of_subject(*subject) for subject in found.ids.union(subjects[:MAX_SUBJECTS]))
+    searchable.update(starmap(digests.of_subject, found.ids.union(subjects[:MAX_SUBJECTS])))
     described["digests"] = sorted(searchable)
     if masking.cut or len(subjects) > MAX_SUBJECTS:
         described["cut"] = True
@@ -95,9 +98,13 @@ def build(
     status: str = "",
     trace_id: str = "",
     described: Mapping[str, Any] | None = None,
+    original: tuple[str, Any] | None = None,
     **details: Any,
 ) -> Row:
     """One JSON-ready row, timed now. Details are stored as given, so mask their free text first; None is left out.
+
+    `original` is `params` or `result`, and a value to keep encrypted. Once a call is enough: a reveal shows those of
+    all its events. The event has the original's digest, so the signed log shows when that is altered or deleted.
 
     The row carries a keyed digest of itself. Change NO field afterwards, in Python or in SQL: the sealer would report
     the event as tampered with. Build another row instead.
@@ -118,27 +125,25 @@ def build(
         "trace_id": _column(trace_id),
         "digests": data.pop("digests", []),
     }
+    if original:
+        kind, value = original
+        blob = _encrypted(kind, value, row)
+        data[f"kept_{kind}"] = hashlib.sha256(blob).hexdigest()[:KEPT_DIGITS]
     # The details are stored as text, because jsonb would reorder keys and respell numbers in the signed bytes.
     text = exactjson.dumps(data).decode()
     row["mac"] = mac(body(row, text))
     row["data"] = text
+    if original:
+        row[f"original_{kind}"] = b2a_base64(blob, newline=False).decode()
     return row
 
 
-def keep(event: Row, kind: Literal["params", "result"], value: Any) -> None:
-    """Attach an encrypted original to a built row. Once a call is enough: a reveal shows those of all its events.
-
-    The event gains the original's digest, so that the signed log shows when the original is altered or deleted.
-    """
+def _encrypted(kind: str, value: Any, row: Row) -> bytes:
     plain = exactjson.dumps(value)
     if kind == "result" and len(plain) > conf.RESULT_BYTES:
         start = plain[: conf.RESULT_BYTES].decode(errors="ignore")
         plain = exactjson.dumps({"cut": True, "bytes": len(plain), "start": start})
-    blob = crypto.encrypt(plain, original_context(kind, event["call_id"], event["at"]))
-    event[f"original_{kind}"] = base64.b64encode(blob).decode()
-    kept = f'"kept_{kind}":"{hashlib.sha256(blob).hexdigest()[:KEPT_DIGITS]}"'
-    event["data"] = f"{{{kept}}}" if event["data"] == "{}" else f"{event['data'][:-1]},{kept}}}"
-    event["mac"] = mac(body({name: event[name] for name in COLUMNS}, event["data"]))
+    return crypto.encrypt(plain, original_context(kind, row["call_id"], row["at"]))
 
 
 def size_of(event: Row) -> int:

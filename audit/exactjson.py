@@ -5,6 +5,7 @@ Numbers with a fraction or an exponent are `Decimal`, never `float`. Nothing her
 
 import json
 import re
+from codecs import BOM_UTF8
 from decimal import Decimal, InvalidOperation
 from typing import Any, NoReturn
 
@@ -24,14 +25,16 @@ class BadJSON(ValueError):
 def parse(data: bytes, *, max_depth: int) -> Any:
     """Read JSON from outside. Refuses whatever a later stage could read differently, or not at all."""
     try:
-        value = _STRICT.decode(data.decode("utf-8-sig"))
+        value = _STRICT.decode(data.removeprefix(BOM_UTF8).decode())
     except UnicodeDecodeError:
         raise BadJSON("The text is not UTF-8.") from None
     except json.JSONDecodeError as exc:
         raise BadJSON(f"The text is not valid JSON: {exc.msg} at line {exc.lineno}, column {exc.colno}.") from None
     except RecursionError:
         raise BadJSON(f"The JSON is nested more than {max_depth} levels deep.") from None
-    check(value, max_depth=max_depth)
+    # Only an escape can spell what cannot be stored, and each level takes a bracket.
+    if b"\\u" in data or data.count(b"{") + data.count(b"[") > max_depth:
+        check(value, max_depth=max_depth)
     return value
 
 

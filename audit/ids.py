@@ -7,11 +7,13 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, NamedTuple
 from urllib.parse import unquote
+
+from msgspec import Struct, field
 
 from audit import exactjson
 from audit.kinds import AMOUNT, EMAIL, PHONE, SECRET
@@ -130,9 +132,8 @@ def _pairs(text: str) -> tuple[list[tuple[str, str]], set[str]]:
     return pairs, id_names - {name for name, _ in pairs}
 
 
-@dataclass(slots=True)
-class Found:
-    ids: set[tuple[str, str]] = field(default_factory=set)  # Each a noun and an id.
+class Found(Struct):
+    ids: set[tuple[str, str]] = set()  # Each a noun and an id.
     complete: bool = True
 
 
@@ -170,13 +171,12 @@ class Finder:
         return walk.found
 
 
-@dataclass(slots=True)
-class _Walk:
+class _Walk(Struct):
     secrets: Collection[str]
     found: Found = field(default_factory=Found)
     values: int = 0
     characters: int = 0
-    names: set[str] = field(default_factory=set)
+    names: set[str] = set()
 
     def visit(self, value: Any, nouns: Nouns, is_id: bool, depth: int, record: Nouns = ()) -> None:
         """`nouns` say what the value is, or belongs to. `is_id` is set where a name says that it is an id.
@@ -294,7 +294,7 @@ class _Walk:
             if is_id:
                 self.found.complete = False
         elif text:
-            self.found.ids.update((each, text) for each in nouns)
+            self.found.ids.update(zip(nouns, repeat(text)))
 
     def _is_secret(self, text: str) -> bool:
         self.values += len(self.secrets) // 10  # So that many secrets cannot multiply the work.

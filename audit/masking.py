@@ -7,11 +7,12 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import reduce
 from typing import Any
 from urllib.parse import quote, quote_plus
+
+from msgspec import Struct
 
 from audit import exactjson
 from audit.kinds import AMOUNT, CONTENT, MASKED, NATIONAL_ID, PHONE, SECRET, Span
@@ -31,6 +32,8 @@ ANY_TEXT, ANY_VALUE = "any text", "any value"
 
 def _kind_below(place: Place, named: str | None, above: str | None) -> str | None:
     """`named` is what the field's name says."""
+    if not (named or above or place.kind or place.lifted):
+        return None
     if SECRET in (above, named, place.kind):
         return SECRET
     if above == REFERENCE:  # An order's number is a reference, but its other fields are not.
@@ -46,17 +49,16 @@ def _spell(value: Any) -> str:
     return exactjson.spell(value) if isinstance(value, Decimal) else str(value)
 
 
-@dataclass(slots=True)
-class Pass:
+class Pass(Struct):
     """The masking of one call: `learn` all of its parts, then `show` each."""
 
     secrets_only: bool = False
-    found: dict[str, str] = field(default_factory=dict)  # Each hidden value, and its kind.
+    found: dict[str, str] = {}  # Each hidden value, and its kind.
     cut: bool = False
     _secrets: int = 0
-    _amounts: set[str] = field(default_factory=set)  # The `_readings` of each hidden amount.
+    _amounts: set[str] = set()  # The `_readings` of each hidden amount.
     _room: int = 0
-    _seen: dict[str, list[Span]] = field(default_factory=dict)
+    _seen: dict[str, list[Span]] = {}
 
     def learn(
         self, value: Any, place: Place = NOWHERE, kind: str | None = None, depth: int = 0, parent: str = ""

@@ -75,7 +75,7 @@ class Place:
 
     def child(self, key: str) -> "Place":
         if key in self._named:
-            return self._child(key)
+            return self._children.get(key) or self._child(key)
         other = self._child(None)
         if self._names is None or other.kind:
             return other

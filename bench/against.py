@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -56,8 +57,8 @@ class Side:
 
 
 def compare(theirs, ours, call, rounds):
-    """CPU ms per call of each side's processes, and the ratio in each round. Sealing lags, so it is counted in all."""
-    sides, ratios = [theirs, ours], []
+    """CPU ms per call of each side's processes, the ratio in each round, and calls a second. Sealing is included."""
+    sides, ratios, seconds = [theirs, ours], [], Counter()
     for side in sides:
         side.round(call)
     time.sleep(2.5)
@@ -66,26 +67,28 @@ def compare(theirs, ours, call, rounds):
         runs = {side: side.round(call) for side in sides[:: 1 if number % 2 else -1]}
         spent = {side: run.cpu["web"] + run.cpu["database"] for side, run in runs.items()}
         ratios.append(spent[ours] / spent[theirs])
+        seconds.update({side: run.seconds for side, run in runs.items()})
     time.sleep(2.5)
     calls = rounds * CONNECTIONS * CALLS_EACH
     costs = [
         {name: 1000 * (cpu_seconds(process) - began[name]) / calls for name, process in side.watched.items()}
         for side, began in zip(sides, before, strict=True)
     ]
-    return costs, ratios
+    return costs, ratios, [calls / seconds[side] for side in sides]
 
 
 def report(theirs, ours, revision, rounds):
     rows = []
     for kind, call in KINDS.items():
-        costs, ratios = compare(theirs, ours, call, rounds)
+        costs, ratios, rates = compare(theirs, ours, call, rounds)
         totals = [cost["web"] + cost["database"] for cost in costs]
         low, _, high = statistics.quantiles(ratios)
         shares = ["", f"{totals[1] / totals[0]:.0%} ({low:.0%} to {high:.0%})"]
-        for name, cost, total, share in zip([revision, "This tree"], costs, totals, shares, strict=True):
+        for name, cost, total, share, rate in zip([revision, "This tree"], costs, totals, shares, rates, strict=True):
             figures = [cost["web"], cost["database"], total, cost["worker"]]
-            rows.append([kind, name, *(f"{figure:.3f}" for figure in figures), share])
-    table(["CPU ms per call", "", "Web", "Database", "Both", "Worker", "Both, as a share (rounds' quartiles)"], *rows)
+            rows.append([kind, name, *(f"{figure:.3f}" for figure in figures), share, f"{rate:.0f}"])
+    share = "Both, as a share (rounds' quartiles)"
+    table(["CPU ms per call", "", "Web", "Database", "Both", "Worker", share, "Calls/s"], *rows)
 
 
 @contextmanager

@@ -63,11 +63,9 @@ def calls(count: int, seed: int) -> Iterator[list[dict[str, Any]]]:
         }
         status = "failed" if pick.random() < 0.01 else "succeeded"
         outcome = {"duration_ms": 14, "upstream_ms": 12, "attempts": 1, "result_digest": pick.randbytes(32).hex()}
-        batch.append(events.build("call.started", status="running", **same))
-        events.keep(batch[-1], "params", params)
-        batch.append(events.build("call.finished", status=status, **same, **outcome))
-        if tool < 40:
-            events.keep(batch[-1], "result", {"ok": True, "receipt": number})
+        batch.append(events.build("call.started", status="running", original=("params", params), **same))
+        original = ("result", {"ok": True, "receipt": number}) if tool < 40 else None
+        batch.append(events.build("call.finished", status=status, original=original, **same, **outcome))
         if len(batch) == 2000 or number == count - 1:
             yield batch
             batch = []

@@ -29,6 +29,7 @@ from gateway.limits.in_flight import Slot
 from gateway.models import Call
 from gateway.runtime.process import Gateway
 from permissions.live import Policy
+from permissions.policy import routed
 from permissions.verdicts import NeedsLookup
 from registry.adapters.base import JSON
 from registry.adapters.shares import compute
@@ -40,10 +41,11 @@ async def submit(gateway: Gateway, request: Request) -> Answer:
         try:
             admission = await gateway.on_current_policy(partial(_authorize_and_admit, gateway, request, slot))
         except (Refusal, SessionEnded, Unavailable) as failure:
-            answer = await refusals.answer(gateway, request, failure)
+            answer, tool = await refusals.answer(gateway, request, failure), find_tool(gateway.policy, request)
+            tool = routed(gateway.policy, request.caller, tool) or tool
         else:
-            answer = await _go_on(gateway, admission, slot)
-    gateway.telemetry.answered(request, find_tool(gateway.policy, request), answer)
+            answer, tool = await _go_on(gateway, admission, slot), admission.call.tool
+    gateway.telemetry.answered(request, tool, answer)
     return answer
 
 

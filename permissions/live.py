@@ -38,7 +38,7 @@ class Caller:
     labels: frozenset[str] = frozenset()  # Of what it has been given, as `permissions.labels` names them.
     sends_credential: bool = False  # The request being decided contains a credential that it was given.
 
-    @property
+    @cached_property
     def person(self) -> str:
         return self.identity.key if self.identity else ""
 
@@ -47,7 +47,7 @@ class Caller:
         """Of a signed-in user, whose claims are our own."""
         return list((self.claims or {}).get("groups", ()))
 
-    @property
+    @cached_property
     def verified(self) -> bool:
         return self.claims is not None
 

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 from decimal import ROUND_UP, Decimal, localcontext
 from fnmatch import fnmatchcase
+from operator import attrgetter
 from typing import Any
+
+from msgspec import structs
 
 from permissions import binding, labels, twins
 from permissions.claims import reads_omitted
@@ -23,6 +25,7 @@ from registry.validation import MAX_PROBLEMS, Invalid, Prepared
 
 NO_LOOKUPS: Mapping[str, bool] = {}
 _NOTHING = Decimal(0)
+_GRANT = attrgetter("grant")
 _AMOUNT = re.compile(r"-?[0-9]{1,400}(\.[0-9]{1,400})?(E[+-][0-9]{1,3})?")  # Some APIs take amounts as strings.
 
 
@@ -76,11 +79,12 @@ def _why_not_applicable(
         return Why.UNSCOPED
     if policy.problems(role, grant, rules, tool):
         return Why.REFUSED
-    if any(_bound_value(caller, source) is None for source in rules.bind.values()):
-        return Why.UNBOUND
+    for source in rules.bind.values():
+        if _bound_value(caller, source) is None:
+            return Why.UNBOUND
     if rules.budget and rules.budget.per not in caller.variables:
         return Why.UNBOUND
-    if (tool.settings.confirm and not caller.user) or any(need not in caller.variables for need in tool.needs):
+    if (tool.settings.confirm and not caller.user) or not all(map(caller.variables.get, tool.needs)):
         return Why.UNBOUND
     if rules.when and not rules.when_depends_on_call:
         try:
@@ -124,10 +128,13 @@ def decide(
     if not matches:
         why = "; ".join(sorted({miss.why for miss in misses})) or "no grant names this tool for this session"
         raise Denied(why, misses)
-    matches.sort(key=lambda match: match.grant.id)
-    if any(match.prepared.params != matches[0].prepared.params for match in matches[1:]):
-        raise Denied("two grants disagree on the final parameters")
-    hide = frozenset(path for rules in _hiding([each.grant for each in matches], misses) for path in rules.hide)
+    if len(matches) > 1:
+        matches.sort(key=lambda match: match.grant.id)
+        if any(match.prepared.params != matches[0].prepared.params for match in matches[1:]):
+            raise Denied("two grants disagree on the final parameters")
+    hide: frozenset[str] = frozenset()
+    for rules in _hiding(map(_GRANT, matches), misses):
+        hide = hide.union(rules.hide)
     if hide:
         bound = {name for match in matches for name in match.rules.bind}
         narrowed = tool.validator(hide - bound)
@@ -141,7 +148,7 @@ def decide(
         # Only exempt grants count here, so that another role's grant cannot lift their budget or `approve_when`.
         signed = [each for each in matches if each.grant.exemption and each.grant.exemption.covers(caller, tool, now)]
         if free := [match for match in signed if not match.held]:
-            allowed = replace(allowed, hold="", exempting=free)
+            allowed = structs.replace(allowed, hold="", exempting=free)
     if fooled or caller.sends_credential or labels.WATCHED in caller.labels:
         return _under_labels(policy, caller, allowed)
     return allowed
@@ -153,12 +160,12 @@ def _under_labels(policy: Policy, caller: Caller, allowed: Allowed) -> Allowed:
         would_hold = _exposure(policy, caller, allowed, watching=True)
         if allowed.exempt and not would_hold:
             would_hold = labels.WHY_NOT_EXEMPT
-        return replace(allowed, would_hold=would_hold)
+        return structs.replace(allowed, would_hold=would_hold)
     sign_in = policy.agents[caller.agent_id].settings.sign_in
     user_decides = caller.client and not caller.chain and sign_in and sign_in.label_holds == "user"
     if user_decides and not _may_need_approvers(policy, caller, allowed):
-        return replace(allowed, exposure=exposure)
-    return replace(allowed, exposure=exposure, hold=allowed.hold or exposure)
+        return structs.replace(allowed, exposure=exposure)
+    return structs.replace(allowed, exposure=exposure, hold=allowed.hold or exposure)
 
 
 def _may_need_approvers(policy: Policy, caller: Caller, allowed: Allowed) -> bool:
@@ -196,8 +203,11 @@ def _lookup_exposure(policy: Policy, caller: Caller, tool: LiveTool, match: Matc
 
 def _hiding(grants: Iterable[LiveGrant], misses: Iterable[Miss]) -> list[Rules]:
     """The rules whose `hide` applies. A grant that cannot be judged might have matched, so it still hides."""
-    unjudged = [miss.grant for miss in misses if miss.why in (Why.REFUSED, Why.UNEVALUABLE, Why.SECOND_VALUE)]
-    return [grant.readable for grant in (*grants, *unjudged)]
+    found = [grant.readable for grant in grants]
+    for miss in misses:
+        if miss.why in (Why.REFUSED, Why.UNEVALUABLE, Why.SECOND_VALUE):
+            found.append(miss.grant.readable)
+    return found
 
 
 def _try(
@@ -218,10 +228,10 @@ def _try(
         prepared = Prepared(params, [], []) if final else prepare(tool, bound, rules.hidden)
         if given.parsed or given.dropped:
             parsed = [paths.dotted(path) for path in given.parsed[:MAX_PROBLEMS]]
-            prepared = replace(prepared, coerced=[*parsed, *prepared.coerced], dropped=given.dropped)
+            prepared = structs.replace(prepared, coerced=[*parsed, *prepared.coerced], dropped=given.dropped)
         prepared = twins.without_competing_defaults(tool, prepared, read)
         seen = {"params": tool.normalise(params) if final else prepared.params, "session": caller.variables}
-        if any(twins.second_values(tool, seen["params"], grant.paths_read(tool))):
+        if read and any(twins.second_values(tool, seen["params"], grant.paths_read(tool))):
             return Miss(grant, Why.SECOND_VALUE)
         if rules.when and not compiled(rules.when).holds(**seen):
             return Miss(grant, Why.CONDITION)
@@ -280,7 +290,7 @@ def _required(
 def prepare(tool: LiveTool, params: JSON, hidden: frozenset[str] = frozenset()) -> Prepared:
     """The final parameters, in the one form that rules, digests and the request all read. Raises `Invalid`."""
     prepared = tool.validator(hidden).prepare(params)
-    prepared = replace(prepared, params=tool.normalise(prepared.params))
+    prepared = structs.replace(prepared, params=tool.normalise(prepared.params))
     if problems := tool.connector.adapter_class.vet(tool.version.spec.operation, prepared.params):
         raise Invalid(problems)
     return prepared
@@ -293,7 +303,7 @@ def _approves_writes(tool: LiveTool) -> bool:
 def _hold(tool: LiveTool, matches: Sequence[Match]) -> str:
     if _approves_writes(tool):
         return "Every write on this connector needs approval."
-    if all(match.held for match in matches):
+    if matches[0].held and all(match.held for match in matches):
         return f"The role {matches[0].grant.role} needs approval when {matches[0].rules.approve_when}."
     return ""
 

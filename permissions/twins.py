@@ -9,12 +9,14 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 from itertools import dropwhile, product
 from typing import Any
 from urllib.parse import unquote
+
+from msgspec import structs
 
 from audit import exactjson
 from permissions.rules import Rules
@@ -57,13 +59,15 @@ def second_values(tool: LiveTool, params: JSON, read: list[set[Steps]]) -> Itera
 
 def without_competing_defaults(tool: LiveTool, prepared: Prepared, read: list[set[Steps]]) -> Prepared:
     """A default that the gateway added must neither refuse the call nor reach the system as a second value."""
+    if not prepared.defaulted:
+        return prepared
     needed = {steps[0] for rule in read for steps in rule}
     optional = set(prepared.defaulted).difference(needed, tool.version.spec.input_schema.get("required", ()))
     if not optional:
         return prepared
     left_out = optional.intersection(steps[0] for steps in second_values(tool, prepared.params, read))
     params = {name: value for name, value in prepared.params.items() if name not in left_out}
-    return replace(prepared, params=params, defaulted=[name for name in prepared.defaulted if name in params])
+    return structs.replace(prepared, params=params, defaulted=[name for name in prepared.defaulted if name in params])
 
 
 def paths_by_rule(tool: LiveTool, rules: Rules) -> list[set[Steps]]:

@@ -1,10 +1,11 @@
 """What the decision answers, with its reasons."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
 from typing import Any
+
+from msgspec import Struct
 
 from permissions.conditions import Unevaluable, compiled
 from permissions.live import LiveGrant
@@ -34,15 +35,13 @@ class Why(StrEnum):
     SECOND_VALUE = "a parameter that the grant reads also came elsewhere, with another value"
 
 
-@dataclass(frozen=True, slots=True)
-class Miss:
+class Miss(Struct, frozen=True):
     grant: LiveGrant
     why: Why
     problems: Sequence[Problem] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Match:
+class Match(Struct, frozen=True):
     grant: LiveGrant
     rules: Rules
     prepared: Prepared
@@ -50,8 +49,7 @@ class Match:
     spends: Decimal  # How much of its grant's budget the call uses.
 
 
-@dataclass(frozen=True, slots=True)
-class Allowed:
+class Allowed(Struct, frozen=True):
     tool: LiveTool
     prepared: Prepared
     matches: Sequence[Match]
@@ -76,13 +74,16 @@ class Allowed:
 
     @property
     def waits(self) -> bool:
-        return bool(self.hold) or self.confirm
+        return bool(self.hold or self.exposure) or self.tool.settings.confirm is not None
 
     @property
     def budgets(self) -> list[Match]:
         """The matches whose budget this call may draw on. Grants add up, so one without a budget lifts them all."""
         free = self.exempting or [match for match in self.matches if not match.held] or self.matches
-        return list(free) if all(match.rules.budget for match in free) else []
+        for match in free:
+            if not match.rules.budget:
+                return []
+        return list(free)
 
 
 class NeedsLookup(Exception):

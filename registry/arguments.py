@@ -5,10 +5,11 @@ ways is left as it is, for the schema to refuse.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from django.conf import settings
+from msgspec import Struct
 
 from audit import exactjson
 from registry import paths, portable
@@ -19,12 +20,11 @@ _KINDS = {type(None): "null", str: "string", dict: "object", list: "array"}
 Path = tuple[str | int, ...]
 
 
-@dataclass(slots=True)
-class Reading:
+class Reading(Struct):
     params: JSON
-    parsed: list[Path] = field(default_factory=list)  # Where JSON text stood for an object or an array.
-    dropped: list[str] = field(default_factory=list)  # Optional parameters that were null.
-    problems: list[Problem] = field(default_factory=list)
+    parsed: list[Path] = []  # Where JSON text stood for an object or an array.
+    dropped: list[str] = []  # Optional parameters that were null.
+    problems: list[Problem] = []
 
 
 @dataclass(frozen=True, slots=True)

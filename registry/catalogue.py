@@ -61,7 +61,7 @@ class LiveConnector:
         return digest_of([self._row.type, self.environment, self.config.route()])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LiveVersion:
     """Versions never change, so what is compiled here passes from one snapshot to the next."""
 

@@ -3,12 +3,13 @@
 import copy
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property, lru_cache, partial
 from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 from typing import Any
+
+from msgspec import Struct
 
 from audit import exactjson
 from registry import paths, schema_errors
@@ -23,6 +24,7 @@ MAX_EXPLAINED_DEPTH = 8
 # No leading zero, sign or space: "007" is a code, and as a number it would lose its zeros.
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,100})?")
 _KEEP = object()
+_MAY_CHANGE = (dict, list, Decimal)
 _FITTING = "a value that fits the tool's input schema"
 
 
@@ -31,8 +33,7 @@ class Invalid(Exception):
         self.problems = problems
 
 
-@dataclass(frozen=True, slots=True)
-class Prepared:
+class Prepared(Struct, frozen=True):
     params: JSON
     defaulted: list[str]
     coerced: list[str]
@@ -47,6 +48,7 @@ class Validator:
         properties = {name: _resolve(schema, part) for name, part in schema.get("properties", {}).items()}
         self._names = paths.all_names(schema)
         self._folded = {name.casefold() for name in self._names}
+        self._has_namesakes = len(self._names) > len(self._folded)  # Two of its names differ only in case.
         self._declared = lru_cache(maxsize=64)(partial(paths.names_at, schema))
         self._recursive = _is_recursive(schema)
         self._takes_integers = lru_cache(maxsize=64)(self._takes_integers_at)
@@ -70,8 +72,11 @@ class Validator:
 
     def prepare(self, given: JSON) -> Prepared:
         """Return the final parameters, or raise `Invalid` with the first 50 bad ones. `given` is not changed."""
-        defaulted = [name for name in self._defaults if name not in given]
-        params = given | {name: self._defaults[name] for name in defaulted}
+        params, defaulted = dict(given), []
+        for name, default in self._defaults.items():
+            if name not in given:
+                params[name] = default
+                defaulted.append(name)
         coerced: list[str] = []
         params = self._with_integers(params, (), coerced)
         if problems := list(islice(self._respelt(params, []), MAX_PROBLEMS)):
@@ -91,7 +96,11 @@ class Validator:
     def _with_integers(self, value: Any, path: tuple[str, ...], coerced: list[str]) -> Any:
         """JSON Schema takes 7.0 for an integer. Rules and systems should see 7."""
         if isinstance(value, dict):
-            return {key: self._with_integers(item, (*path, key), coerced) for key, item in value.items()}
+            value = dict(value)
+            for key, item in value.items():
+                if isinstance(item, _MAY_CHANGE):
+                    value[key] = self._with_integers(item, (*path, key), coerced)
+            return value
         if isinstance(value, list):
             return [self._with_integers(item, path, coerced) for item in value]
         if _is_whole(value) and self._takes_integers(path):
@@ -108,7 +117,7 @@ class Validator:
         """Many systems read names in any case, and would take `Amount` for the `amount` that a rule has checked."""
         for item in paths.objects(value):
             for key, below in item.items():
-                if key.casefold() in self._folded and (len(self._names) > len(self._folded) or key not in self._names):
+                if (key not in self._names or self._has_namesakes) and key.casefold() in self._folded:
                     declared = self._declared(tuple(path))
                     for name in () if key in declared else declared:
                         if name.casefold() == key.casefold():

@@ -12,13 +12,12 @@ from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import DisallowedHost
-from django.http import HttpResponse
 from django.http.request import split_domain_port, validate_host
 from django.urls import Resolver404, ResolverMatch, resolve
 
 from gateway.api.oauth.token import is_for_sign_in
 from gateway.api.request import GatewayRequest, Receive, Scope
-from gateway.api.views import json_response
+from gateway.api.views import Rendered, json_response
 from gateway.domain.answers import Answer, Refusal
 from gateway.runtime.process import Gateway
 from registry.adapters.shares import Claim
@@ -91,7 +90,7 @@ class Handler:
                 return
             response = await route.func(request, **route.kwargs)
         body = response.content
-        headers = [*self._encoded(tuple(response.items())), (b"content-length", b"%d" % len(body))]
+        headers = [*self._encoded(tuple(response.headers.items())), (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
         if len(body) <= PIECE_BYTES:
             await send({"type": "http.response.body", "body": body})
@@ -128,6 +127,6 @@ def _is_our_host(host: str) -> bool:
     return validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS)
 
 
-def _refuse(code: str, message: str) -> HttpResponse:
+def _refuse(code: str, message: str) -> Rendered:
     answer = Answer.refusing(Refusal(code, message))
     return json_response(answer, answer.http_status)

@@ -44,9 +44,11 @@ def exception_handler(exc: Exception, context: dict[str, Any]) -> Response:
 
 
 def error_headers(answer: Answer) -> dict[str, str]:
+    if answer.error is None:
+        return {}
     if answer.http_status == 401:
         return {"www-authenticate": "Bearer"}
-    if answer.error and "retry_after" in answer.error:
+    if "retry_after" in answer.error:
         return {"retry-after": str(math.ceil(answer.error["retry_after"]))}
     return {}
 

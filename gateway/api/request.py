@@ -50,19 +50,19 @@ class GatewayRequest(HttpRequest):
         """Receive a small body, or the start of a large one. Raises `ConnectionError` if the sender leaves."""
         self._receive = receive
         self._declared = int(self.headers.get("content-length") or 0)
-        if self._declared > settings.REACH_MAX_REQUEST_BYTES:
+        self._limit: int = settings.REACH_MAX_REQUEST_BYTES
+        if self._declared > self._limit:
             self.size = self._declared
-        await self._receive_up_to(min(STRANGER_BYTES, settings.REACH_MAX_REQUEST_BYTES))
+        await self._receive_up_to(min(STRANGER_BYTES, self._limit))
 
     async def receive_rest(self) -> None:
         """Once the sender is known. A refusal is left to `read`, so that a view can record who sent the request."""
-        limit = settings.REACH_MAX_REQUEST_BYTES
-        if not LARGE_BYTES < self.size <= limit:
+        if not LARGE_BYTES < self.size <= self._limit:
             return
         try:
-            await in_flight.reserve_bytes(self.claim, self._declared or limit)
+            await in_flight.reserve_bytes(self.claim, self._declared or self._limit)
             async with asyncio.timeout(UPLOAD_SECONDS):
-                await self._receive_up_to(limit)
+                await self._receive_up_to(self._limit)
         except Refusal as refusal:
             self._refusal = refusal
         except (TimeoutError, ConnectionError):
@@ -83,7 +83,7 @@ class GatewayRequest(HttpRequest):
     def read(self, *args: Any) -> bytes:
         if self._refusal:
             raise self._refusal
-        if self._more or self.size > settings.REACH_MAX_REQUEST_BYTES:
+        if self._more or self.size > self._limit:
             raise RequestDataTooBig
         return self._body
 

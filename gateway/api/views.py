@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.http import HttpResponse
+from msgspec import Struct
 from rest_framework.exceptions import MethodNotAllowed, PermissionDenied
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from audit import exactjson
 from gateway import pipeline
 from gateway.api import auth, exceptions, formats
 from gateway.api.request import GatewayRequest
@@ -16,6 +18,17 @@ from gateway.domain.answers import Answer, Refusal
 from gateway.domain.calls import Request
 from gateway.domain.requests import CallRequest
 from registry.adapters import shares
+
+
+class Rendered(Struct):
+    """As much of an `HttpResponse` as the handler reads. Django's costs more to build than its JSON does."""
+
+    content: bytes
+    status_code: int
+    headers: dict[str, str]
+
+
+AnyResponse = HttpResponse | Rendered
 
 
 class AsyncAPIView(APIView):
@@ -32,7 +45,7 @@ class AsyncAPIView(APIView):
     def get_exception_handler(self) -> Any:
         return exceptions.exception_handler
 
-    async def dispatch(self, request: Any, **kwargs: Any) -> HttpResponse:  # type: ignore[override]
+    async def dispatch(self, request: Any, **kwargs: Any) -> AnyResponse:  # type: ignore[override]
         self.request = request = self.initialize_request(request)
         try:
             method = request.method.lower()
@@ -54,7 +67,7 @@ class AsyncAPIView(APIView):
             if not await permission.has_permission(request, self):
                 raise PermissionDenied(permission.message)
 
-    def render(self, response: HttpResponse) -> HttpResponse:
+    def render(self, response: AnyResponse) -> AnyResponse:
         if isinstance(response, Response):
             self.headers = {}
             self.finalize_response(self.request, response).render()
@@ -74,7 +87,7 @@ class LeanAPIView(AsyncAPIView):
     def setup(self, request: Any, *args: Any, **kwargs: Any) -> None:
         self.request = request  # Django's version adds a reference cycle, which would keep each body until a GC run.
 
-    async def dispatch(self, request: Any, **kwargs: Any) -> HttpResponse:  # type: ignore[override]
+    async def dispatch(self, request: Any, **kwargs: Any) -> AnyResponse:  # type: ignore[override]
         if request.method != "POST":
             return await super().dispatch(request, **kwargs)
         try:
@@ -83,17 +96,16 @@ class LeanAPIView(AsyncAPIView):
         except Exception as exc:
             return self.render(self.handle_exception(exc))
 
-    async def post(self, request: GatewayRequest) -> HttpResponse:
+    async def post(self, request: GatewayRequest) -> AnyResponse:
         raise NotImplementedError
 
-    async def parse(self, request: GatewayRequest) -> Any:
-        return await shares.compute(request.large, self.parser_classes[0]().parse, request)
+    def parse(self, request: GatewayRequest) -> Any:
+        return self.parser_classes[0]().parse(request)
 
 
-def json_response(data: object, status: int = 200, headers: dict[str, str] | None = None) -> HttpResponse:
+def json_response(data: object, status: int = 200, headers: dict[str, str] | None = None) -> Rendered:
     """A response that is rendered at once: on the lean path, or in a thread because it is large."""
-    renderer = formats.ExactJSONRenderer()
-    return HttpResponse(renderer.render(data), renderer.media_type, status, charset="utf-8", headers=headers)
+    return Rendered(exactjson.dumps(data), status, {"content-type": "application/json", **(headers or {})})
 
 
 async def submit(

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 import msgspec
 from django.conf import settings
+from msgspec import structs
 from pydantic import Field, field_validator
 
 from audit import exactjson
@@ -130,11 +131,11 @@ class _Run:
 
     async def to_the_end(self) -> Outcome:
         policy = self.gateway.policy
-        outcome = replace(await self._go(), steps=self.taken).noting(*self.notices)
+        outcome = structs.replace(await self._go(), steps=self.taken).noting(*self.notices)
         if outcome.status == Status.RUNNING:
             return outcome
         sources, labels = await self.gateway.orm(_sources, policy, self.request.caller, list(self.taken))
-        return replace(outcome, sources=sources, labels=sorted(labels))
+        return structs.replace(outcome, sources=sources, labels=sorted(labels))
 
     async def _go(self) -> Outcome:
         at = "The workflow could not start"

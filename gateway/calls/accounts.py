@@ -41,7 +41,8 @@ class AccountRequired(Permanent):
 
 async def choose(gateway: Gateway, call: Authorized) -> Authorized:
     """The call with the account that it will use, if its connector has personal ones. Raises `Refusal`."""
-    if not isinstance(call.request.origin, Resumed):  # A resumed workflow may be past the steps that need one.
+    # A resumed workflow may be past the steps that need one.
+    if call.tool.traits and not isinstance(call.request.origin, Resumed):
         await require_for_steps(gateway, call)
     if call.tool.connector.personal_auth is None:
         return call

@@ -1,14 +1,13 @@
 """The commit before a new call is sent, held or queued: no record, no call."""
 
 import time
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from django.db import transaction
 from msgspec import structs
 
 from approvals.notifications import retract
-from audit import events, exactjson
+from audit import exactjson
 from gateway.calls import attempts, finishing, labelling, records, repeats
 from gateway.calls.release import release
 from gateway.domain import digests
@@ -56,7 +55,7 @@ async def admit(gateway: Gateway, call: Authorized, slot: Slot) -> Admission:
             return entered
         case No.OVER_BUDGET:
             why = f"It would pass the budget of the role {call.allowed.budgets[0].grant.role}."
-            return await admit(gateway, structs.replace(call, allowed=replace(call.allowed, hold=why)), slot)
+            return await admit(gateway, structs.replace(call, allowed=structs.replace(call.allowed, hold=why)), slot)
         case No.NEEDS_CHALLENGE:
             if preview is None and (repeat := await repeats.find(gateway, call, before_preview=True)):
                 return repeat
@@ -141,12 +140,11 @@ def _is_keyed(call: Authorized, command: Accept) -> bool:
 def _accept(call: Authorized, preview: Preview | None = None, redacted: Redacted | None = None) -> tuple[JSON, Accept]:
     """The fields of the call's events, and the command that admits it."""
     request, caller, tool, status = call.request, call.request.caller, call.tool, call.first_status
-    keys, fields = digests.keys(call), records.describe(call)
-    event = records.event(fields, FIRST_EVENT[status], status, why=call.allowed.hold or call.allowed.exposure or None)
-    if call.allowed.params:
-        events.keep(event, "params", call.allowed.params)
+    keys, fields, kind, params = digests.keys(call), records.describe(call), call.kind, call.allowed.params
+    why = call.allowed.hold or call.allowed.exposure or None
+    event = records.event(fields, FIRST_EVENT[status], status, why=why, original=("params", params) if params else None)
 
-    resumable = status != Status.RUNNING or call.kind == Kind.WORKFLOW
+    resumable = status != Status.RUNNING or kind == Kind.WORKFLOW
     stored = bool(resumable or tool.writes or keys or tool.settings.facts)
     row = NewCall(
         status=status,
@@ -161,7 +159,7 @@ def _accept(call: Authorized, preview: Preview | None = None, redacted: Redacted
         trace_id=request.trace.id,
         writes=tool.writes and call.is_live,
         facts=exactjson.dumps(fields).decode(),
-        kind=call.kind,
+        kind=kind,
         parent=request.origin.parent if isinstance(request.origin, Step) else None,
         fingerprint=digests.fingerprint(call) if stored else None,
         request=encrypted_request(call, preview, redacted) if stored else None,
@@ -172,7 +170,11 @@ def _accept(call: Authorized, preview: Preview | None = None, redacted: Redacted
     limits, recipients = call.policy.agents[caller.agent_id].settings.limits, rates.of_recipients(call)
     budgets = [] if call.allowed.hold else rates.budgets(call)
     challenge, log = challenges.claim(call), rates.of_log(caller, event, sent=True)
-    locks = [*repeats.locks(call, keys), *(meter.key for meter in recipients + budgets + log)]
+    locks = repeats.locks(call, keys)
+    for meter in recipients + budgets + log:
+        locks.append(meter.key)
+    if challenge:
+        locks.append(challenge)
     return fields, Accept(
         id=request.id,
         epoch=call.policy.epoch,
@@ -181,7 +183,7 @@ def _accept(call: Authorized, preview: Preview | None = None, redacted: Redacted
         labels=spell_labels(request.labels),
         call=row,
         event=event,
-        locks=[*locks, challenge] if challenge else locks,
+        locks=locks,
         meters=rates.of_caller(call) + recipients + log,
         keys=keys,
         replaces=repeats.replaced(call),
@@ -189,7 +191,7 @@ def _accept(call: Authorized, preview: Preview | None = None, redacted: Redacted
         budgets=budgets,
         open_approvals=limits.open_approvals if status == Status.PENDING_APPROVAL else None,
         own_waiting=None if status == Status.RUNNING else rates.own_share(call),
-        open_delegations=limits.open_delegations if call.kind == Kind.DELEGATION else None,
+        open_delegations=limits.open_delegations if kind == Kind.DELEGATION else None,
     )
 
 

@@ -1,8 +1,9 @@
 """Cuts a filtered outcome down to its budget. What is left is valid JSON of the same shape, and says where it ends."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 from typing import Any
+
+from msgspec import structs
 
 from audit import exactjson
 from gateway.calls.outlines import outline
@@ -75,7 +76,7 @@ def fit(outcome: Outcome, budget: ResultBudget, selection: Selection, selected: 
             ends = [(steps, offset) for steps, offset in cutter.ends if len(steps) == 1 or not selection.find]
             rest = [_rest(steps, offset, selection, selected, parts) for steps, offset in ends]
             shorter = _with_parts(outcome, first).noting(NOTICE.format(reader=reader))
-            shorter = replace(shorter, cut=Cut(bytes=sum(sizes.values()), outline=shape, rest=rest))
+            shorter = structs.replace(shorter, cut=Cut(bytes=sum(sizes.values()), outline=shape, rest=rest))
         else:
             shorter = outcome
         size = size_of(shorter, budget)
@@ -88,7 +89,7 @@ def _with_parts(outcome: Outcome, parts: JSON) -> Outcome:
     error = outcome.error
     if error and "error" in parts:
         error = error | {"upstream": parts["error"]}
-    return replace(outcome, result=parts.get("result"), content=parts.get("content"), error=error)
+    return structs.replace(outcome, result=parts.get("result"), content=parts.get("content"), error=error)
 
 
 def _rest(steps: Steps, offset: int, selection: Selection, selected: Selected | None, parts: JSON) -> JSON:

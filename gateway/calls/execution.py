@@ -4,7 +4,6 @@ import asyncio
 import logging
 import random
 import time
-from dataclasses import replace
 
 from msgspec import structs
 
@@ -21,7 +20,7 @@ from gateway.runtime.process import Gateway
 from permissions.credentials import TOO_MANY
 from permissions.labels import SESSION_LABELS
 from registry.adapters import shares
-from registry.adapters.base import Fault, NotDelivered, OutcomeUnknown, Outdated, Permanent, Temporary
+from registry.adapters.base import Fault, Invocation, NotDelivered, OutcomeUnknown, Outdated, Permanent, Temporary
 
 FIRST_PAUSE = 0.5
 GRACE = 0.1  # Lets an adapter's own timeout come first, since only it can tell whether anything left.
@@ -33,13 +32,16 @@ logger = logging.getLogger(__name__)
 async def execute(gateway: Gateway, admitted: Admitted) -> Finished:
     """Run the call, and commit how it ended."""
     call, began = admitted.call, time.monotonic()
-    with gateway.ledger.renewing(call.request.id):
+    gateway.ledger.leases[call.request.id] = began
+    try:
         finished = await _run(gateway, admitted)
         if finished.outcome.status == Status.RUNNING:
             await finishing.park(gateway, admitted, finished.outcome)
             return finished
         seconds = time.monotonic() - began
         finished = await finishing.finish(gateway, admitted, finished, seconds)
+    finally:
+        del gateway.ledger.leases[call.request.id]
     gateway.telemetry.executed(admitted, finished, seconds)
     await matched_paths.note_call(gateway, finished)
     return finished
@@ -49,35 +51,33 @@ async def _run(gateway: Gateway, admitted: Admitted) -> Finished:
     call, adapter_class = admitted.call, admitted.call.tool.connector.adapter_class
     if admitted.cached:
         return Finished(call, Outcome.of(admitted.cached))
-    if call.is_live and call.tool.traits and issubclass(adapter_class, BuiltIn):
+    if call.tool.traits and call.is_live and issubclass(adapter_class, BuiltIn):
         return Finished(call, await adapter_class.run(gateway, call), attempts=1)
     if call.tool.traits.get("delegates_to"):
-        try:
-            await gateway.orm(delegation.update_peer, call)
-        except Unavailable:
-            return Finished(call, failures.no_effect(NotDelivered("The gateway lost its database, and sent nothing.")))
-    if time.monotonic() - admitted.leased_at >= LEASE_SECONDS:
-        # A person may have been told by now that the outcome is unknown, and have sent it themselves.
-        return Finished(call, failures.no_effect(NotDelivered("The gateway was too slow to start the call.")))
-    finished = await _send_with_retries(gateway, admitted)
-    if call.tool.traits.get("delegates_to"):
-        return await _with_peers_labels(gateway, finished)
-    return finished
+        return await _delegate(gateway, admitted)
+    return await _send_with_retries(gateway, admitted)
 
 
-async def _with_peers_labels(gateway: Gateway, finished: Finished) -> Finished:
-    """Another agent's reply may hold all that it was given here."""
-    call = finished.call
+async def _delegate(gateway: Gateway, admitted: Admitted) -> Finished:
+    """Another agent is told what this session knows, and its reply may hold all that it was given here."""
     try:
-        known, digests = await gateway.orm(delegation.remembered_by_peer, call)
+        await gateway.orm(delegation.update_peer, admitted.call)
+    except Unavailable:
+        return Finished(admitted.call, failures.lost_database())
+    finished = await _send_with_retries(gateway, admitted)
+    try:
+        known, digests = await gateway.orm(delegation.remembered_by_peer, finished.call)
     except Unavailable:
         known, digests = frozenset(SESSION_LABELS), frozenset([TOO_MANY])
-    labels = labelling.from_peer(known, digests, call.tool)
-    return structs.replace(finished, outcome=replace(finished.outcome, labels=labels))
+    labels = labelling.from_peer(known, digests, finished.call.tool)
+    return structs.replace(finished, outcome=structs.replace(finished.outcome, labels=labels))
 
 
 async def _send_with_retries(gateway: Gateway, admitted: Admitted) -> Finished:
     call = admitted.call
+    if time.monotonic() - admitted.leased_at >= LEASE_SECONDS:
+        # A person may have been told by now that the outcome is unknown, and have sent it themselves.
+        return Finished(call, failures.no_effect(NotDelivered("The gateway was too slow to start the call.")))
     deadline, retries = time.monotonic() + call.timeout, call.tool.settings.retries
     if call.request.body.retries is not None:
         retries = min(retries, call.request.body.retries)
@@ -114,21 +114,17 @@ def _safe_to_retry(call: Authorized, fault: Fault) -> bool:
 
 async def _send(gateway: Gateway, call: Authorized, timeout: float, attempt: int) -> Finished:
     """One try. Raises `Fault`."""
-    tool, ends = call.tool, asyncio.get_running_loop().time() + timeout + GRACE
+    ends = asyncio.get_running_loop().time() + timeout + GRACE
     try:
-        async with gateway.adapters.lend(tool.connector) as adapter, shares.deadline(ends):
-            invocation = call.invocation(timeout)
-            if not call.is_live:
-                preview = await adapter.preview(invocation)
-                return Finished(call, Outcome(Status.SHADOWED, notices=[SHADOW]), attempt, would_send=preview.summary)
-            if tool.connector.settings.user_token:
-                invocation.user_token = system_tokens.issue(call.request.caller, tool, call.request.id)
-            if tool.traits.get("delegates_to"):
-                invocation.delegation = delegation.issue(call, timeout)
-            if call.account:
-                result = await accounts.execute(gateway, call, adapter, invocation)
-            else:
-                result = await adapter.execute(invocation)
+        async with gateway.adapters.lend(call.tool.connector) as adapter:
+            with shares.deadline(ends):
+                if not call.is_live:
+                    summary = (await adapter.preview(call.invocation(timeout))).summary
+                    return Finished(call, Outcome(Status.SHADOWED, notices=[SHADOW]), attempt, would_send=summary)
+                if call.account:
+                    result = await accounts.execute(gateway, call, adapter, _with_tokens(call, timeout))
+                else:
+                    result = await adapter.execute(_with_tokens(call, timeout))
     except TimeoutError:
         raise OutcomeUnknown("The system did not answer in time.", timed_out=True) from None
     except Fault:
@@ -136,7 +132,17 @@ async def _send(gateway: Gateway, call: Authorized, timeout: float, attempt: int
     except crypto.WrongKey:
         raise Permanent("The gateway cannot decrypt the connector's secret.") from None
     except Exception:
-        logger.exception("The adapter of %s failed.", tool.connector.name)
+        logger.exception("The adapter of %s failed.", call.tool.connector.name)
         raise OutcomeUnknown("The gateway failed while it spoke to the system.") from None
     gateway.cache.put(call, result)
     return Finished(call, Outcome.of(result), attempt, healthy=True)
+
+
+def _with_tokens(call: Authorized, timeout: float) -> Invocation:
+    """No preview gets these."""
+    invocation, tool = call.invocation(timeout), call.tool
+    if tool.connector.settings.user_token:
+        invocation.user_token = system_tokens.issue(call.request.caller, tool, call.request.id)
+    if tool.traits.get("delegates_to"):
+        invocation.delegation = delegation.issue(call, timeout)
+    return invocation

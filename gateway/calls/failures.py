@@ -5,7 +5,7 @@ from gateway.domain import answers
 from gateway.domain.answers import Outcome
 from gateway.domain.calls import Authorized
 from gateway.domain.states import Status
-from registry.adapters.base import JSON, Ambiguous, Business, Fault, Outdated, Permanent, Risk, Temporary
+from registry.adapters.base import JSON, Ambiguous, Business, Fault, NotDelivered, Outdated, Permanent, Risk, Temporary
 
 
 def outcome(call: Authorized, fault: Fault, *, acted: bool) -> Outcome:
@@ -37,6 +37,10 @@ def no_effect(fault: Fault) -> Outcome:
     if fault.retry_after:
         error["retry_after"] = fault.retry_after
     return Outcome(Status.FAILED, error=error)
+
+
+def lost_database() -> Outcome:
+    return no_effect(NotDelivered("The gateway lost its database, and sent nothing."))
 
 
 def health(call: Authorized, fault: Fault) -> bool | None:

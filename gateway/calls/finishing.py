@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import logging
 from typing import Any
 
@@ -13,7 +12,7 @@ from audit.masking import Pass
 from gateway.calls import cutting, failures, labelling, records
 from gateway.calls.paging import Viewer
 from gateway.calls.release import release, structured
-from gateway.domain.answers import Mark, Outcome
+from gateway.domain.answers import Outcome
 from gateway.domain.calls import Admitted, Finished, Resumed
 from gateway.domain.states import Kind, Status
 from gateway.holds import alerts
@@ -24,7 +23,7 @@ from gateway.ledger.stored import encrypt, encrypted_request
 from gateway.limits import rates
 from gateway.runtime.process import Gateway
 from permissions.labels import WHY_CREDENTIAL
-from registry.adapters.base import JSON, NotDelivered, OutcomeUnknown
+from registry.adapters.base import JSON, OutcomeUnknown
 from registry.adapters.shares import LARGE_BYTES, compute, hold, holds_large
 
 LARGE_RESULT_SECONDS = 10
@@ -52,7 +51,7 @@ async def finish(gateway: Gateway, admitted: Admitted, finished: Finished, secon
         event = records.event(admitted.event_fields, "call.finished", status)
     try:
         if await _commit(gateway, admitted, finished, event):
-            gateway.labels.add(call.request.caller.memory, _marks(finished))
+            gateway.labels.add(call.request.caller.memory, finished.marks)
             return finished
         late = records.event(admitted.event_fields, "call.answered_late", status)
         await gateway.orm(alerts.answered_late, call_id, finished.outcome, late)
@@ -83,12 +82,9 @@ def _with_answer(finished: Finished) -> Finished:
         return finished
     viewer = Viewer(call.policy, request.caller)
     released = release(finished.outcome, call.allowed, request.body.fields, viewer, call.result_budget)
-    return structs.replace(finished, released=released)
-
-
-def _marks(finished: Finished) -> list[Mark]:
-    call = finished.call
-    return labelling.marks(finished.released.labels, call.tool.name, call.request.id) if finished.released else []
+    return structs.replace(
+        finished, released=released, marks=labelling.marks(released.labels, call.tool.name, request.id)
+    )
 
 
 async def _commit(gateway: Gateway, admitted: Admitted, finished: Finished, event: events.Row) -> bool:
@@ -97,17 +93,15 @@ async def _commit(gateway: Gateway, admitted: Admitted, finished: Finished, even
     if command.size > SHARED_BYTES and _reply(finished.outcome) is not None:
         with contextlib.suppress(Unavailable):
             return await gateway.ledger.finish(command, LARGE_RESULT_SECONDS)
-        without = dataclasses.replace(finished.outcome, result=None, content=None).noting(
-            "The result was too large to keep."
-        )
+        without = structs.replace(finished.outcome, result=None, content=None)
+        without = without.noting("The result was too large to keep.")
         command = _command(admitted, structs.replace(finished, outcome=without), event)
     return await gateway.ledger.finish(command, FINISH_SECONDS)
 
 
 async def abandon(gateway: Gateway, admitted: Admitted) -> None:
     """End a call that was never sent, and whose start may or may not have been committed."""
-    outcome = failures.no_effect(NotDelivered("The gateway lost its database, and sent nothing."))
-    await _record_no_effect(gateway, admitted, Finished(admitted.call, outcome))
+    await _record_no_effect(gateway, admitted, Finished(admitted.call, failures.lost_database()))
 
 
 async def _record_no_effect(gateway: Gateway, admitted: Admitted, finished: Finished) -> None:
@@ -141,10 +135,10 @@ async def park(gateway: Gateway, admitted: Admitted, outcome: Outcome) -> None:
 
 def _has_more_to_read(finished: Finished) -> bool:
     """Its answer was cut, or fits its budget only because the call's `fields` narrowed it."""
-    call, budget = finished.call, finished.call.result_budget
     if finished.released and finished.released.cut:
         return True
-    return bool(budget and call.request.body.fields and cutting.size_of(finished.outcome, budget) > budget.size)
+    budget = finished.call.result_budget if finished.call.request.body.fields else None
+    return bool(budget and cutting.size_of(finished.outcome, budget) > budget.size)
 
 
 def _command(admitted: Admitted, finished: Finished, event: events.Row) -> Finish:
@@ -177,7 +171,7 @@ def _command(admitted: Admitted, finished: Finished, event: events.Row) -> Finis
         unproven=outcome.unproven,
         locks=locks,
         memory=call.request.caller.memory,
-        marks=_marks(finished) or None,
+        marks=finished.marks or None,
     )
     if finished.healthy is None:
         return command
@@ -211,7 +205,6 @@ def _event(admitted: Admitted, finished: Finished, result: bytes, seconds: float
         details["would_send"] = tool.masker.text(finished.would_send, call.allowed.params)
     else:
         details["result_digest"] = crypto.digest("result", result)
-    event = records.event(admitted.event_fields, "call.finished", outcome.status, **details)
     if outcome.status == Status.SUCCEEDED and (tool.writes or tool.settings.keep_results):
-        events.keep(event, "result", _reply(outcome))
-    return event
+        details["original"] = "result", _reply(outcome)
+    return records.event(admitted.event_fields, "call.finished", outcome.status, **details)

@@ -35,6 +35,8 @@ async def note_call(gateway: Gateway, finished: Finished) -> None:
     call = finished.call
     for match in call.allowed.matches:
         waiting = _waiting(match.grant, call.tool)
+        if not waiting:
+            continue
         matched = [named for named in waiting if _was_given(call.request, call.tool, named)]
         if hide := {named.path: named for named in waiting if named.key == "hide"}:
             hidden = await compute(finished.large, redaction.matched, finished.outcome.result, list(hide))
@@ -60,7 +62,7 @@ def _was_given(request: Request, tool: LiveTool, named: Named) -> bool:
 
 
 def _waiting(grant: LiveGrant, tool: LiveTool) -> list[Named]:
-    watched = _watched.setdefault(grant, _Watched())
+    watched = _watched.get(grant) or _watched.setdefault(grant, _Watched())
     if tool.id not in watched.unjudged:
         watched.unjudged[tool.id] = checker.unjudged(grant.readable, [tool.checked], None)
     return [named for named in watched.unjudged[tool.id] if named not in watched.recorded]

@@ -1,10 +1,11 @@
 """Turns an adapter's parameters for the next page into a call that this session can make. Pure."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
+
+from msgspec import Struct
 
 from gateway.domain.answers import Answer, Outcome
 from permissions import policy as decision
@@ -13,8 +14,7 @@ from permissions.verdicts import Allowed, Denied
 from registry.adapters.base import JSON, NOT_WHOLE
 
 
-@dataclass(frozen=True, slots=True)
-class Viewer:
+class Viewer(Struct, frozen=True):
     """The session that an answer is for, and the policy under which it may see it."""
 
     policy: Policy

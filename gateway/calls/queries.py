@@ -9,6 +9,7 @@ from typing import TypeVar
 from uuid import UUID
 
 from django.db.models import QuerySet
+from msgspec import structs
 
 from audit import events, exactjson
 from gateway.calls import labelling, records, refusals, release
@@ -88,7 +89,9 @@ def _answer(look: _Look, call: Call, reading: Reading) -> Answer:
         raise Refusal("not_granted", message) from None
     look.marks += labelling.marks(outcome.labels, call.tool, str(call.id))
     notices = [f"It was sent again as the call {call.resubmitted_as}."] if call.resubmitted_as else []
-    answer = Answer.of(str(call.id), call.tool, call.trace_id, notices, replace(outcome, status=Status(call.status)))
+    answer = Answer.of(
+        str(call.id), call.tool, call.trace_id, notices, structs.replace(outcome, status=Status(call.status))
+    )
     if call.status == Status.PENDING_APPROVAL:
         confirming = vars(call)["waits_as"] == held_calls.CONFIRMATION
         held_calls.show_wait(answer, look.caller, vars(call)["waits_until"], confirming=confirming)
@@ -121,9 +124,9 @@ def _released(look: _Look, call: Call, reading: Reading) -> Outcome:
         outcome = release.release(outcome, None).noting(withheld, *outcome.notices)
     # What a request asked for narrows its own answer, and never the facts.
     if not (reading.fields or allowed.tool.settings.facts):
-        reading = replace(reading, fields=stored.request.fields)
+        reading = structs.replace(reading, fields=stored.request.fields)
     if reading.result_budget is None:
-        reading = replace(reading, result_budget=stored.request.result_budget)
+        reading = structs.replace(reading, result_budget=stored.request.result_budget)
     budget = reading.budget(policy.agents[caller.agent_id].settings, allowed.tool)
     viewer = Viewer(policy, caller)
     try:
@@ -301,7 +304,7 @@ async def _page(
         found = []
         for call in page:
             with contextlib.suppress(Refusal):
-                found.append((call, _answer(look, call, replace(reading, fields=fields[call.tool]))))
+                found.append((call, _answer(look, call, structs.replace(reading, fields=fields[call.tool]))))
         return found
 
     return await compute(True, answers), last

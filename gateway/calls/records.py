@@ -1,5 +1,6 @@
 """What the audit log says of a call. Everything that an agent or a system wrote is masked here."""
 
+from itertools import compress
 from typing import Any
 
 from msgspec import structs
@@ -26,21 +27,25 @@ def event(fields: JSON, kind: str, status: str, **details: Any) -> events.Row:
 
 def describe(call: Authorized) -> JSON:
     """The fields that all events of the call share."""
-    allowed = call.allowed
-    fields = _describe(call.policy, call.request, call.tool, allowed.params)
-    if call.tool.connector.environment != PRODUCTION:
-        fields["environment"] = call.tool.connector.environment
-    fields["grants"] = [match.grant.id for match in allowed.matches]
+    allowed, prepared, environment = call.allowed, call.allowed.prepared, call.tool.connector.environment
+    fields = _describe(call.policy, call.request, call.tool, prepared.params)
+    if environment != PRODUCTION:
+        fields["environment"] = environment
+    fields["grants"], bound = [], set[str]()
+    for match in allowed.matches:
+        fields["grants"].append(match.grant.id)
+        bound.update(match.rules.bind)
     optional = {
         "account": call.account,
         "exempt": allowed.exempt,
         "exposure": allowed.exposure,
         "would_hold": allowed.would_hold,
-        "defaulted": allowed.prepared.defaulted,
-        "coerced": [DEFAULT.text(path) for path in allowed.prepared.coerced],
-        "bound": sorted({path for match in allowed.matches for path in match.rules.bind}),
+        "defaulted": prepared.defaulted,
+        "coerced": list(map(DEFAULT.text, prepared.coerced)),
+        "bound": sorted(bound),
     }
-    return fields | {key: value for key, value in optional.items() if value}
+    fields.update(compress(optional.items(), optional.values()))
+    return fields
 
 
 def refusal_event(policy: Policy, request: Request, refusal: Refusal) -> events.Row:
@@ -48,7 +53,7 @@ def refusal_event(policy: Policy, request: Request, refusal: Refusal) -> events.
         request = structs.replace(request, body=CallRequest(request.body.tool))
     error, tool = refusal.error, find_tool(policy, request)
     params = given_params(request, tool)
-    row = event(
+    return event(
         _describe(policy, request, tool, params, refused=True),
         "call.refused",
         Status.REFUSED,
@@ -56,10 +61,8 @@ def refusal_event(policy: Policy, request: Request, refusal: Refusal) -> events.
         why=refusal.why or None,
         bad_params=[DEFAULT.text(problem.param) for problem in error["details"]] or None,
         duration_ms=request.duration_ms,
+        original=("params", params) if params and not request.large else None,
     )
-    if params and not request.large:
-        events.keep(row, "params", params)
-    return row
 
 
 def _describe(

@@ -1,7 +1,6 @@
 """The one exit. Results, errors, polls, replays, cached reads, previews, facts and callbacks all leave through it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from msgspec import structs
@@ -35,18 +34,18 @@ def release(
     seen = _filtered(outcome, allowed, viewer)
     # Before it is narrowed, which could leave out the name that tells a credential from other text.
     if credentials := labelling.credentials_in(seen, allowed.tool):
-        seen = replace(seen, labels=[*seen.labels, *credentials])
+        seen = structs.replace(seen, labels=[*seen.labels, *credentials])
     if selection and (cutting.parts_of(seen) or selection.part != "result"):
         return _selected(labelled(seen, allowed.tool, allowed.params), selection, budget)
     if fields:
-        seen = replace(seen, result=selecting.narrow(seen.result, fields), content=None)
+        seen = structs.replace(seen, result=selecting.narrow(seen.result, fields), content=None)
     seen = labelled(seen, allowed.tool, allowed.params, fields)
     return cutting.fit(seen, budget, Selection(fields=list(fields or ()))) if budget else seen
 
 
 def labelled(seen: Outcome, tool: LiveTool, params: JSON, fields: Sequence[str] | None = None) -> Outcome:
     own = labelling.of_outcome(seen, tool, params, fields)
-    return replace(seen, labels=[*seen.labels, *own]) if own else seen
+    return structs.replace(seen, labels=[*seen.labels, *own]) if own else seen
 
 
 def _filtered(outcome: Outcome, allowed: Allowed, viewer: Viewer | None) -> Outcome:
@@ -95,7 +94,7 @@ def _selected(outcome: Outcome, selection: Selection, budget: ResultBudget | Non
         raise Refusal("invalid_params", f"This call has no `{selection.part}` to read.")
     selected = selecting.select(parts[selection.part], selection)
     blocks_at = {"result": outcome.blocks_at, "content": "result"}.get(selection.part)
-    part = replace(
+    part = structs.replace(
         _without_upstream(outcome),
         result=selected.value,
         notices=[*outcome.notices, *selected.notices],

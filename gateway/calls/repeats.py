@@ -1,5 +1,7 @@
 """Asks the ledger whether a request meets an earlier call, before anything is read from the system for it."""
 
+from operator import itemgetter
+
 from gateway.calls import records
 from gateway.domain import digests
 from gateway.domain.answers import Refusal
@@ -37,7 +39,7 @@ def _command(call: Authorized, before_preview: bool) -> FindEarlier:
 
 
 def locks(call: Authorized, keys: list[JSON]) -> list[str]:
-    return [rates.agent_lock(call.request.caller.agent_id), *(key["digest"] for key in keys)]
+    return [rates.agent_lock(call.request.caller.agent_id), *map(itemgetter("digest"), keys)]
 
 
 def replaced(call: Authorized) -> str | None:

@@ -1,10 +1,10 @@
 """The one shape of every answer about a call, and the errors in it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, structs
 
 from gateway.domain.states import OPEN, Status
 from registry.adapters.base import JSON, Problem, Result
@@ -90,18 +90,17 @@ class Cut(TypedDict):
     rest: list[JSON]  # A `Selection` for each piece that is missing.
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     """How a call ended. The ledger stores it under these names, and only `release` may give it to an agent."""
 
     status: Status
     result: Any = None
     error: JSON | None = None
     notices: Sequence[str] = ()
-    steps: Mapping[str, str] = field(default_factory=dict)  # The names of the calls that it made, by their ids.
+    steps: Mapping[str, str] = {}  # The names of the calls that it made, by their ids.
     sources: Sequence[Source] = ()
     waits_on: str | None = None  # The call that a parked one waits for.
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = {}
     next: JSON | None = None  # The parameters of the call that gives the next page.
     content: list[Any] | None = None  # As in `Result`, and so is `blocks_at`.
     blocks_at: str | None = None
@@ -121,7 +120,7 @@ class Outcome:
         )
 
     def noting(self, *notices: str) -> "Outcome":
-        return replace(self, notices=[*self.notices, *notices])
+        return structs.replace(self, notices=[*self.notices, *notices])
 
     @property
     def retryable(self) -> bool:

@@ -7,10 +7,11 @@ import random
 import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import cast
 
 from msgspec import Struct, field, structs
 
-from gateway.domain.answers import Outcome, Refusal
+from gateway.domain.answers import Mark, Outcome, Refusal
 from gateway.domain.reading import Reading, ResultBudget
 from gateway.domain.requests import CallRequest, Trace
 from gateway.domain.states import Kind, Status
@@ -138,10 +139,10 @@ class Authorized(Struct, frozen=True):
     lookups: Mapping[str, bool] = {}  # Which of its grants' lookups passed.
     notices: Sequence[str] = ()
     account: str = ""  # The id of the user's own account, where the connector has personal ones.
+    tool: LiveTool = cast(LiveTool, None)  # Always that of `allowed`. A call reads it too often for a property.
 
-    @property
-    def tool(self) -> LiveTool:
-        return self.allowed.tool
+    def __post_init__(self) -> None:
+        structs.force_setattr(self, "tool", self.allowed.tool)
 
     @property
     def kind(self) -> str | None:
@@ -181,7 +182,7 @@ class Authorized(Struct, frozen=True):
         """Whether the tool's schema, a rule or a workflow names fields of the result."""
         request, settings = self.request, self.tool.settings
         by_rule = self.allowed.hide or settings.returns or settings.facts or request.is_lookup
-        return bool(by_rule or request.within or self.tool.version.spec.declares_fields)
+        return bool(self.tool.version.spec.declares_fields or by_rule or request.within)
 
     @property
     def result_budget(self) -> ResultBudget | None:
@@ -191,7 +192,9 @@ class Authorized(Struct, frozen=True):
     def invocation(self, timeout: float) -> Invocation:
         request, caller = self.request, self.request.caller
         header = self.tool.settings.idempotency.header
-        grants = [match.grant for match in self.allowed.matches]
+        binds: Sequence[tuple[JSON, list[str]]] = ()
+        if self.tool.writes:
+            binds = self.policy.tenant_binds(caller, self.tool, [match.grant for match in self.allowed.matches])
         return Invocation(
             self.tool.version.spec.operation,
             self.allowed.params,
@@ -209,7 +212,7 @@ class Authorized(Struct, frozen=True):
             person=caller.person,
             account=self.account,
             reads_fields=self.reads_fields,
-            tenant_binds=self.policy.tenant_binds(caller, self.tool, grants) if self.tool.writes else (),
+            tenant_binds=binds,
         )
 
 
@@ -249,5 +252,6 @@ class Finished(Struct, frozen=True):
     attempts: int = 0
     healthy: bool | None = None  # What it tells the breaker about the system, if anything.
     would_send: str | None = None  # In shadow mode.
-    released: Outcome | None = None  # What a waiting caller gets. Its labels are committed.
+    released: Outcome | None = None  # What a waiting caller gets.
+    marks: Sequence[Mark] = ()  # Its labels, which are committed before it leaves.
     large: bool = False

@@ -1,7 +1,6 @@
 """How much of a result an agent gets at once, and which part of it the agent asks for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import msgspec
@@ -48,8 +47,7 @@ class Selection(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, 
     )
 
 
-@dataclass(frozen=True, slots=True)
-class ResultBudget:
+class ResultBudget(msgspec.Struct, frozen=True):
     """The most bytes that one reply may have."""
 
     size: int
@@ -66,8 +64,7 @@ class ResultBudget:
         return 2 * len(encoded) + escapes + 2 * long_numbers(encoded)
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
+class Reading(msgspec.Struct, frozen=True):
     """What a request asks of an answer."""
 
     over_mcp: bool = False

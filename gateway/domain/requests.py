@@ -52,7 +52,7 @@ def read(body: Any, header_key: str | None = None) -> CallRequest:
         if body.get("idempotency_key") not in (None, header_key):
             raise Refusal("invalid_request", "The Idempotency-Key header and `idempotency_key` differ. Send one.")
         body = body | {"idempotency_key": header_key}
-    if isinstance(body, dict) and any(isinstance(body.get(key), str) for key in ("params", "context", "fields")):
+    if isinstance(body, dict) and str in map(type, map(body.get, ("params", "context", "fields"))):
         body = reader_of(CallRequest).read(body).params
     try:
         request = msgspec.convert(body, CallRequest)

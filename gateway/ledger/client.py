@@ -75,7 +75,7 @@ class Ledger:
         self._large = Batcher(self._send, BATCH_BYTES, _weight)
         self._contended = Batcher(self._send, BATCH_BYTES, _weight)
         self._awaited: Counter[str] = Counter()  # How many commands wait for each lock.
-        self.leases: dict[str, float] = {}  # The calls that this process is running, and since when.
+        self.leases: dict[str, float] = {}  # The calls whose leases this process renews, and since when.
         self._out_of_room_until = 0.0
 
     @property
@@ -110,15 +110,6 @@ class Ledger:
                 if time.monotonic() > give_up:
                     raise
                 await asyncio.sleep(0.2)
-
-    @contextmanager
-    def renewing(self, call_id: str) -> Iterator[None]:
-        """Keep the call's lease alive inside the block."""
-        self.leases[call_id] = time.monotonic()
-        try:
-            yield
-        finally:
-            del self.leases[call_id]
 
     async def renew_leases(self) -> None:
         """A lease is short, so that a crash shows soon; a long call keeps it by renewal."""

@@ -72,12 +72,14 @@ def serve(listener: socket.socket) -> None:
     """Serve until SIGTERM, then finish the requests in flight."""
     import uvicorn
 
+    from reach_project.server.protocol import Protocol
+
     settings.REACH_BIND_ADDRESS = listener.getsockname()[0]
     _refuse_unsafe(settings.REACH_BIND_ADDRESS)
     config = uvicorn.Config(
         "reach_project.asgi:application",
         loop="uvloop",
-        http="httptools",
+        http=Protocol,
         ws="none",
         lifespan="on",
         log_config=None,

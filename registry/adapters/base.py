@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypedDict, TypeVar
 
@@ -100,7 +101,7 @@ class ToolSpec:
     labels: Mapping[str, str] = field(default_factory=dict)  # `domain`, `team`, `constraints`, `side_effects`.
     traits: Traits = field(default_factory=lambda: Traits())
 
-    @property
+    @cached_property
     def declares_fields(self) -> bool:
         """Whether its result is declared to be JSON, and not a text or a file."""
         schema = self.output_schema or {}

@@ -7,7 +7,7 @@ by calling `compute` and `hold`, and knows nothing of agents. A small value touc
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 from weakref import WeakValueDictionary
@@ -20,7 +20,7 @@ THREADS = 3
 OVERDRAFTS = 2
 
 _claim: ContextVar["Claim | None"] = ContextVar("claim", default=None)
-_timeouts: ContextVar[tuple[asyncio.Timeout, ...]] = ContextVar("timeouts", default=())
+_deadlines: ContextVar[tuple["deadline", ...]] = ContextVar("deadlines", default=())
 
 
 class Turns:
@@ -184,37 +184,48 @@ class deadline:
     Otherwise a write that had succeeded would end `unknown`, only because its reply had to wait.
     """
 
-    __slots__ = ("_timeout", "_token")
+    __slots__ = ("_cancels", "_expired", "_stops", "_task", "_timer", "_token", "_when")
 
     def __init__(self, when: float) -> None:
-        self._timeout = asyncio.timeout_at(when)
+        task = asyncio.current_task()
+        assert task
+        self._when, self._task, self._cancels = when, task, task.cancelling()
+        self._expired, self._stops = False, 0
 
-    async def __aenter__(self) -> None:
-        await self._timeout.__aenter__()
-        self._token = _timeouts.set((*_timeouts.get(), self._timeout))
+    def __enter__(self) -> None:
+        self._timer = self._task.get_loop().call_at(self._when, self._expire)
+        self._token = _deadlines.set((*_deadlines.get(), self))
 
-    async def __aexit__(self, *failure: Any) -> None:
-        _timeouts.reset(self._token)
-        await self._timeout.__aexit__(*failure)
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        _deadlines.reset(self._token)
+        self._timer.cancel()
+        self._stops += 1  # For good: a task that was started inside the block may outlive it.
+        if self._expired and self._task.uncancel() <= self._cancels and kind is asyncio.CancelledError:
+            raise TimeoutError
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        loop = self._task.get_loop()
+        if not self._stops:
+            self._timer.cancel()
+            self._when -= loop.time()
+        self._stops += 1
+        try:
+            yield
+        finally:
+            self._stops -= 1
+            if not (self._stops or self._expired):
+                self._when += loop.time()
+                self._timer = loop.call_at(self._when, self._expire)
+
+    def _expire(self) -> None:
+        self._expired = True
+        self._task.cancel()
 
 
 @contextmanager
 def _clock_stopped() -> Iterator[None]:
-    loop, left = asyncio.get_running_loop(), {}
-    for timeout in _timeouts.get():
-        when = timeout.when()
-        if when is not None and _move(timeout, None):
-            left[timeout] = when - loop.time()
-    try:
+    with ExitStack() as stack:
+        for each in _deadlines.get():
+            stack.enter_context(each.stopped())
         yield
-    finally:
-        for timeout, seconds in left.items():
-            _move(timeout, loop.time() + seconds)
-
-
-def _move(timeout: asyncio.Timeout, when: float | None) -> bool:
-    try:
-        timeout.reschedule(when)
-    except RuntimeError:  # It has run out, or it is that of a task which started this one and has gone on.
-        return False
-    return True

@@ -25,12 +25,10 @@ def call(params=None, *, reason="", status="succeeded", result=None, **who):
     same = {"agent": "helpdesk", "connector": "erp", "tool": "erp.refund", "risk": "write", **who}
     same |= {"actor": f"agent:{same['agent']}", "call_id": uuid.uuid4()}
     same["described"] = events.describe(REFUND, params, reason)
-    rows = [events.build("call.started", status="running", **same)]
-    events.keep(rows[0], "params", params)
+    rows = [events.build("call.started", status="running", original=("params", params), **same)]
     if status:
-        rows.append(events.build("call.finished", status=status, duration_ms=12, **same))
-        if result is not None:
-            events.keep(rows[1], "result", result)
+        original = None if result is None else ("result", result)
+        rows.append(events.build("call.finished", status=status, duration_ms=12, original=original, **same))
     events.append(rows)
     return same["call_id"]
 

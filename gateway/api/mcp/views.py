@@ -15,7 +15,7 @@ from gateway.api.formats import ExactJSONParser
 from gateway.api.mcp import calls, results, tools_list
 from gateway.api.oauth import metadata
 from gateway.api.request import GatewayRequest, Request
-from gateway.api.views import LeanAPIView, json_response, submit
+from gateway.api.views import AnyResponse, LeanAPIView, json_response, submit
 from gateway.discovery.tool_listing import ToolListing
 from gateway.domain.answers import Answer, Refusal
 from permissions.live import Caller
@@ -53,9 +53,9 @@ class McpView(LeanAPIView):
     def get_exception_handler(self) -> Any:
         return json_rpc_exception_handler
 
-    async def post(self, request: GatewayRequest) -> HttpResponse:
+    async def post(self, request: GatewayRequest) -> AnyResponse:
         try:
-            message = await self.parse(request)
+            message = await shares.compute(request.large, self.parse, request)
         except Refusal as refusal:
             return _failure(request, await submit(request, refusal), PARSE_ERROR)
         if not McpView.sdk_loaded:
@@ -66,7 +66,7 @@ class McpView(LeanAPIView):
             return await self._serve_batch(request, message)
         return await _serve(request, message)
 
-    async def _serve_batch(self, request: GatewayRequest, messages: list[Any]) -> HttpResponse:
+    async def _serve_batch(self, request: GatewayRequest, messages: list[Any]) -> AnyResponse:
         """In order, each as if it had come alone. One that fails costs no other its answer."""
         if len(messages) > MAX_BATCH:
             refusal = Refusal("invalid_request", f"A batch has at most {MAX_BATCH} messages.")
@@ -95,7 +95,7 @@ class McpView(LeanAPIView):
         raise Refusal("method_not_allowed", "Use POST.")
 
 
-async def _serve(request: GatewayRequest, message: Any) -> HttpResponse:
+async def _serve(request: GatewayRequest, message: Any) -> AnyResponse:
     from gateway.api.mcp import protocol
 
     envelope = protocol.plain_call(request, message)
@@ -125,7 +125,7 @@ async def _serve(request: GatewayRequest, message: Any) -> HttpResponse:
     return await shares.compute(shares.holds_large(), lambda: _reply(message, result=result))
 
 
-def _in_batch(message: Any, response: HttpResponse) -> JSON:
+def _in_batch(message: Any, response: AnyResponse) -> JSON:
     """An error that HTTP would tie to its request needs the request's id here."""
     reply: JSON = {"jsonrpc": "2.0", "id": None, "error": {"code": INVALID_REQUEST, "message": "Invalid request."}}
     if response.content.startswith(b"{"):
@@ -135,7 +135,7 @@ def _in_batch(message: Any, response: HttpResponse) -> JSON:
     return reply
 
 
-def _list(request: GatewayRequest, listing: ToolListing, message: JSON, envelope: JSON) -> HttpResponse:
+def _list(request: GatewayRequest, listing: ToolListing, message: JSON, envelope: JSON) -> AnyResponse:
     try:
         page = tools_list.page(listing, request.GET.get("tools", ""), (message.get("params") or {}).get("cursor"))
     except Refusal as refusal:
@@ -143,7 +143,7 @@ def _list(request: GatewayRequest, listing: ToolListing, message: JSON, envelope
     return _reply(message, result=envelope | page)
 
 
-def _reply(message: JSON, **outcome: JSON) -> HttpResponse:
+def _reply(message: JSON, **outcome: JSON) -> AnyResponse:
     return json_response({"jsonrpc": "2.0", "id": message["id"], **outcome})
 
 

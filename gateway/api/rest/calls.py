@@ -1,33 +1,33 @@
 import msgspec
-from django.http import HttpResponse
 from rest_framework.response import Response
 
 from gateway.api.exceptions import error_headers
 from gateway.api.request import GatewayRequest, Request
 from gateway.api.rest import query
 from gateway.api.schemas import ResultRequest
-from gateway.api.views import AsyncAPIView, LeanAPIView, json_response, submit
+from gateway.api.views import AsyncAPIView, LeanAPIView, Rendered, json_response, submit
 from gateway.calls import queries
 from gateway.domain import requests
 from gateway.domain.answers import Refusal
 from gateway.domain.reading import Asked, Reading, check_budget
+from gateway.domain.requests import CallRequest
 from gateway.domain.states import Status
 from gateway.services import kill_switches
 from registry.adapters import shares
 
 
 class CallListView(LeanAPIView):
-    async def post(self, request: GatewayRequest) -> HttpResponse:
-        try:
-            body, key = await self.parse(request), request.headers.get("idempotency-key")
-            call = await shares.compute(request.large, requests.read, body, key)
-        except Refusal as refusal:
-            answer = await submit(request, refusal)
-        else:
-            answer = await submit(request, call)
+    async def post(self, request: GatewayRequest) -> Rendered:
+        answer = await submit(request, await shares.compute(request.large, self._read, request))
         return await shares.compute(
             shares.holds_large(), json_response, answer, answer.http_status, error_headers(answer)
         )
+
+    def _read(self, request: GatewayRequest) -> CallRequest | Refusal:
+        try:
+            return requests.read(self.parse(request), request.headers.get("idempotency-key"))
+        except Refusal as refusal:
+            return refusal
 
     async def get(self, request: Request) -> Response:
         status = request.query_params.get("status", "")

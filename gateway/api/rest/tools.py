@@ -1,20 +1,20 @@
 import hashlib
 
-from django.http import HttpResponse, HttpResponseNotModified
+from django.http import HttpResponseNotModified
 
 from gateway.api.request import Request
 from gateway.api.rest import query
-from gateway.api.views import AsyncAPIView, json_response
+from gateway.api.views import AnyResponse, AsyncAPIView, json_response
 from gateway.discovery.tool_listing import DIALECTS, FILTERS, ToolListing
 from gateway.domain.answers import Refusal
 from registry.adapters import shares
 
 
 class ToolListView(AsyncAPIView):
-    async def get(self, request: Request) -> HttpResponse:
+    async def get(self, request: Request) -> AnyResponse:
         return await shares.compute(True, self.list, request)  # Thousands of tools would hold up the calls.
 
-    def list(self, request: Request) -> HttpResponse:
+    def list(self, request: Request) -> AnyResponse:
         listing, dialect = ToolListing(request.policy, request.user), _dialect(request)
         start = int(query.number(request, "cursor", 0, 10**9))
         end = start + max(1, int(query.number(request, "limit", 100, 500)))
@@ -24,7 +24,7 @@ class ToolListView(AsyncAPIView):
 
 
 class ToolDetailView(AsyncAPIView):
-    async def get(self, request: Request, name: str) -> HttpResponse:
+    async def get(self, request: Request, name: str) -> AnyResponse:
         listing, dialect = ToolListing(request.policy, request.user), _dialect(request)
         return _with_etag(request, listing.entry(listing.tool(name), dialect))
 
@@ -36,12 +36,12 @@ def _dialect(request: Request) -> str:
     return dialect
 
 
-def _with_etag(request: Request, data: object) -> HttpResponse:
+def _with_etag(request: Request, data: object) -> AnyResponse:
     """The tag is a digest of what this session would get now, so a revocation shows at once."""
     headers = {"cache-control": "private, no-cache", "vary": "Authorization"}
     response = json_response(data, headers=headers)
     tag = f'"{hashlib.blake2b(response.content, digest_size=16).hexdigest()}"'
     if tag in request.headers.get("if-none-match", ""):
-        response = HttpResponseNotModified(headers=headers)
-    response["etag"] = tag
+        return HttpResponseNotModified(headers=headers | {"etag": tag})
+    response.headers["etag"] = tag
     return response

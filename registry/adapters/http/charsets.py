@@ -1,6 +1,7 @@
 """Reads bytes as text by their charset's label, as browsers do."""
 
 import re
+from functools import lru_cache
 
 import webencodings
 
@@ -20,10 +21,15 @@ def declared_in(xml: bytes) -> str:
 
 def decode(data: bytes, label: str) -> str:
     """A byte-order mark overrides the label, and an unknown label means UTF-8. Raises `UnicodeError`."""
+    text: str = webencodings.decode(data, _encoding(label), errors="strict")[0]
+    return text
+
+
+@lru_cache(maxsize=64)
+def _encoding(label: str) -> webencodings.Encoding:
     encoding = webencodings.lookup(label) or webencodings.UTF8
     if encoding.name == "replacement":  # The standard's name for charsets that are not safe to decode.
         raise UnicodeError(label)
     if encoding.name == "gbk":  # The standard reads it as its superset, which the library does not.
-        encoding = webencodings.lookup("gb18030")
-    text: str = webencodings.decode(data, encoding, errors="strict")[0]
-    return text
+        return webencodings.lookup("gb18030")
+    return encoding

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncIterable, Mapping
 from urllib.parse import quote
 
@@ -21,7 +22,11 @@ from registry.adapters.http.transport import NOT_DELIVERED, OnceTransport
 SHORTEST_SECRET = 6
 LONGEST_URL = 65_536
 # Parameters are encoded already, but the path that a document or staff wrote may hold a space or an accent.
-_URL_CHARACTERS = "!#$%&'()*+,/:;=?@[\\]^`{|}"
+_NOT_IN_A_URL = re.compile(r"[^!#-;=?-~]+")
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return quote(found[0])
 
 
 class HttpClient:
@@ -138,12 +143,13 @@ class HttpClient:
         if self._transport is None:
             tls = build_context(self._config.tls, self._secrets)
             self._transport = OnceTransport(origin=self._base_url, tls=tls, proxy=self._config.proxy)
-        url = (self._base_url if request.path else self._url_as_given) + quote(request.target, safe=_URL_CHARACTERS)
+        target = _NOT_IN_A_URL.sub(_escaped, request.target)
+        url = (self._base_url if request.path else self._url_as_given) + target
         if len(url) > LONGEST_URL:
             raise Permanent("The parameters make a URL that is too long to send.")
         reply = None
         try:
-            async with shares.deadline(deadline):
+            with shares.deadline(deadline):
                 # Straight to the transport: httpx would add only cookies, redirects and a second parse of the URL.
                 headers = request.all_headers()
                 response = await self._transport.send(request.method, url, headers, request.body, connect=connect)

@@ -1,9 +1,10 @@
 """A request before credentials are added, and the headers that only the gateway may set."""
 
 import re
-from dataclasses import dataclass, field
 from functools import lru_cache
 from urllib.parse import quote
+
+from msgspec import Struct
 
 from audit import exactjson
 from registry.adapters.base import Invocation
@@ -54,13 +55,12 @@ def call_headers(invocation: Invocation, context: tuple[str, ...]) -> dict[str, 
     return headers
 
 
-@dataclass(slots=True)
-class Outgoing:
+class Outgoing(Struct):
     method: str
     path: str = ""  # Percent-encoded, and appended to the base URL.
-    query: list[str] = field(default_factory=list)  # Percent-encoded `name=value` pairs.
-    headers: dict[str, str] = field(default_factory=dict)
-    cookies: dict[str, str] = field(default_factory=dict)
+    query: list[str] = []  # Percent-encoded `name=value` pairs.
+    headers: dict[str, str] = {}
+    cookies: dict[str, str] = {}
     body: bytes = b""
 
     @property
@@ -69,8 +69,8 @@ class Outgoing:
 
     def impose(self, headers: dict[str, str]) -> None:
         """Set headers, in place of any other spelling of their names."""
-        if self.headers:
-            taken = set(map(fold, headers))
+        taken = set(map(fold, headers))
+        if not taken.isdisjoint(map(fold, self.headers)):
             self.headers = {name: value for name, value in self.headers.items() if fold(name) not in taken}
         self.headers.update(headers)
 

@@ -7,7 +7,8 @@ import zlib
 from collections.abc import AsyncIterable, Mapping
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -96,19 +97,32 @@ def decode(reply: Reply, nesting: int, *, expects_json: bool = True) -> Any:
     """
     if not reply.body:
         return None
-    content_type = reply.headers.get("content-type", "")
-    given, separator, parameters = content_type.partition(";")
-    media = given.partition(",")[0].strip().lower()  # Some systems send the header twice.
-    if not _TEXTUAL.search(media):
-        return _file(media + separator + parameters, reply.body)
+    kind = _content_type(reply.headers.get("content-type", ""))
+    if not kind.is_text:
+        return _file(kind.name, reply.body)
     try:
-        text = charsets.decode(reply.body, charsets.label_of(content_type) or charsets.declared_in(reply.body))
+        text = charsets.decode(reply.body, kind.charset or charsets.declared_in(reply.body))
     except UnicodeError:
-        return _file(media + separator + parameters, reply.body)
-    may_be_json = (expects_json or not media) and text.lstrip().startswith(("{", "["))
-    if may_be_json or _JSON.search(media):
+        return _file(kind.name, reply.body)
+    if kind.is_json or ((expects_json or not kind.media) and text.lstrip().startswith(("{", "["))):
         return _json(text, nesting)
     return text
+
+
+class _ContentType(NamedTuple):
+    name: str
+    media: str
+    charset: str
+    is_text: bool
+    is_json: bool
+
+
+@lru_cache(maxsize=64)
+def _content_type(header: str) -> _ContentType:
+    given, separator, parameters = header.partition(";")
+    media = given.partition(",")[0].strip().lower()  # Some systems send the header twice.
+    is_text, is_json = bool(_TEXTUAL.search(media)), bool(_JSON.search(media))
+    return _ContentType(media + separator + parameters, media, charsets.label_of(header), is_text, is_json)
 
 
 def _file(content_type: str, body: bytes) -> dict[str, str]:

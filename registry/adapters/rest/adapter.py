@@ -90,8 +90,9 @@ class RestAdapter(HttpAdapter[RestConfig]):
 
     def _result(self, reply: replies.Reply, invocation: Invocation, reads: bool) -> Result:
         result = replies.result(reply, reads=reads, nesting=self.limits.nesting, expects_json=invocation.reads_fields)
-        shown = headers.for_agent(reply.headers, invocation.operation.get("reply_headers", ()))
-        return paging.with_next(replace(result, headers=shown), reply, invocation)
+        if shown := headers.for_agent(reply.headers, invocation.operation.get("reply_headers", ())):
+            result = replace(result, headers=shown)
+        return paging.with_next(result, reply, invocation)
 
 
 def _request(invocation: Invocation) -> Outgoing:

@@ -25,6 +25,7 @@ _IN_BODY = (
     ("_links", "next", "href"),
     ("paging", "next"),
 )
+_FIRST_STEPS = {path[0] for path in _IN_BODY}
 
 
 class _NotACall(Exception):
@@ -53,8 +54,10 @@ def _in_header(header: str) -> str:
 
 
 def _in_body(body: Any) -> str:
+    if not isinstance(body, dict) or body.keys().isdisjoint(_FIRST_STEPS):
+        return ""
     for path in _IN_BODY:
-        found = body
+        found: Any = body
         for step in path:
             found = found.get(step) if isinstance(found, dict) else None
         if isinstance(found, str) and re.match(r"((https?://|/)[^\s?]*)?\?\S+=", found):

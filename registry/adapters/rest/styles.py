@@ -25,7 +25,7 @@ def text(value: Any) -> str:
 
 
 def escape(value: str) -> str:
-    return quote(value, safe="")
+    return value if value.isalnum() and value.isascii() else quote(value, safe="")
 
 
 def escape_unreserved(value: str) -> str:

@@ -184,7 +184,9 @@ def test_a_request_is_spelt_as_given_and_repeated_headers_are_all_kept(run):
 
     server, headers = run(ask())
     host = server.url.removeprefix("http://")
-    assert server.heads == [f"DELETE /?q=%2F HTTP/1.1\r\nHost: {host}\r\nContent-Length: 0\r\nX-Name: é\r\n\r\n".encode()]
+    assert server.heads == [
+        f"DELETE /?q=%2F HTTP/1.1\r\nHost: {host}\r\nContent-Length: 0\r\nX-Name: é\r\n\r\n".encode()
+    ]
     assert (headers["Link"], headers.getall("set-cookie")) == ("a, b", ["c=1", "d=2"])
 
 
