@@ -28,6 +28,10 @@ STATUSES: list[tuple[str, Any]] = [(status.value, _LABELS[status]) for status in
 OWNER = Coalesce(NullIf("user", Value("")), Cast("session_id", models.TextField()), output_field=models.TextField())
 
 
+class _LegalTransitions(pgtrigger.FSM):
+    when = pgtrigger.After  # For a trigger that runs before an update, PostgreSQL locks each row in a step of its own.
+
+
 class Call(models.Model):
     """An accepted call. Ids are plain, so that a call outlives its agent and its tool, and admits with no lookups."""
 
@@ -110,7 +114,7 @@ class Call(models.Model):
             models.Index(fields=["id"], condition=Q(unannounced=True), name="unannounced_calls"),
         ]
         triggers = [
-            pgtrigger.FSM(
+            _LegalTransitions(
                 name="legal_transitions",
                 field="status",
                 transitions=[(old.value, new.value) for old, following in TRANSITIONS.items() for new in following],

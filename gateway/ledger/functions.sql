@@ -70,6 +70,11 @@ BEGIN
     RETURN 'repeat:' || earlier;
 END $$;
 
+-- The keys of a new call, and its fingerprint.
+CREATE OR REPLACE FUNCTION gateway_digests(item jsonb) RETURNS text[] LANGUAGE sql IMMUTABLE AS $$
+    SELECT array_remove(ARRAY[item->'call'->>'fingerprint', item->'keys'->0->>'digest', item->'keys'->1->>'digest'], NULL)
+$$;
+
 -- What these lists of meters ask of each meter, in all.
 CREATE OR REPLACE FUNCTION gateway_asked(lists jsonb[])
 RETURNS TABLE (key text, amount numeric, most numeric, seconds float) LANGUAGE sql IMMUTABLE AS $$
@@ -449,6 +454,7 @@ DECLARE
     memories text[] := '{}';
     systems text[] := '{}';
     asked jsonb[] := '{}';
+    met text[] := '{}';  -- The digests by which an item may meet an earlier call. Most have none of them.
     finished text[];
     epoch bigint;
     live uuid[];
@@ -456,10 +462,9 @@ DECLARE
     troubled text[];
     roomy boolean;
     clear boolean;  -- No limit or breaker can stop the item, whatever the others do.
-    digests text[];  -- By which the item could meet an earlier call.
+    digests text[];
     -- What is yet to be written.
     accepted jsonb[] := '{}';
-    accepted_digests text[] := '{}';
     counted jsonb[] := '{}';
     marked jsonb[] := '{}';
     events jsonb[] := '{}';
@@ -471,6 +476,7 @@ BEGIN
             memories := memories || (item->>'memory');
             systems := systems || (item->'guard'->>'system');
             asked := asked || (item->'meters');
+            met := met || gateway_digests(item);
         ELSIF item->>'status' <> 'running' THEN
             endings := endings || item;
         END IF;
@@ -494,6 +500,12 @@ BEGIN
                             WHERE memory = ANY (memories) AND kind = 'credential' GROUP BY memory) marks
                       GROUP BY memory) remembered)
         INTO epoch, live, troubled, roomy, labels;
+    END IF;
+    IF cardinality(met) > 0 THEN
+        met := ARRAY(SELECT digest FROM gateway_key WHERE digest = ANY (met)
+                     UNION ALL
+                     SELECT fingerprint FROM gateway_call
+                     WHERE fingerprint = ANY (met) AND (status NOT IN ('succeeded', 'failed', 'shadowed') OR stands_in));
     END IF;
 
     FOREACH item IN ARRAY items LOOP
@@ -525,23 +537,21 @@ BEGIN
         ELSE
             clear := roomy AND (NOT item ? 'guard'
                                 OR item->'guard'->>'system' <> ALL (troubled) AND NOT item->'guard' ? 'concurrency');
-            digests := array_remove(
-                ARRAY[item->'call'->>'fingerprint', item->'keys'->0->>'digest', item->'keys'->1->>'digest'], NULL);
+            digests := gateway_digests(item);
             -- An item whose verdict can depend on the calls before it must find them written.
-            IF cardinality(accepted) > 0
-               AND (NOT clear OR step = 'start' OR item ?| gated OR digests && accepted_digests) THEN
+            IF cardinality(accepted) > 0 AND (NOT clear OR step = 'start' OR item ?| gated OR digests && met) THEN
                 PERFORM gateway_store(accepted);
                 accepted := '{}';
-                accepted_digests := '{}';
             END IF;
 
             IF step = 'start' THEN
                 verdict := gateway_start(item);
             ELSIF step = 'retry' AND NOT gateway_is_ours(item) THEN
                 verdict := 'gone';
-            ELSIF cardinality(digests) > 0 THEN
+            ELSIF digests && met THEN
                 verdict := gateway_earlier(item);
             END IF;
+            met := met || digests;
             IF verdict IS NULL AND item ?| gated THEN
                 verdict := gateway_gate(item);
             END IF;
@@ -553,7 +563,6 @@ BEGIN
             END IF;
             IF step = 'accept' AND verdict LIKE 'ok%' THEN
                 accepted := accepted || item;
-                accepted_digests := accepted_digests || digests;
             END IF;
         END IF;
         verdicts := verdicts || verdict;
