@@ -139,6 +139,19 @@ class Archive(models.Model):
         return f"archive {self.last}"
 
 
+class Bookmark(models.Model):
+    """How far one reader has got in the sealed log. See `audit.bookmarks`."""
+
+    name = models.TextField(primary_key=True)
+    seq = models.BigIntegerField(default=0)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.name} at {self.seq}"
+
+
 class FeedToken(models.Model):
     """Lets a SIEM read the feed, and nothing else."""
 

@@ -3,6 +3,7 @@ from django.db.models.functions import Now
 
 from approvals import services as approvals
 from approvals.models import Approval, State
+from audit import bookmarks
 from gateway.domain.states import Status
 from gateway.ledger import transitions
 from gateway.models import Call, Circuit
@@ -32,6 +33,7 @@ SIGNS_OF_WORK = {
         Circuit.objects.filter(open_until__isnull=False, announced=False),
         Circuit.objects.filter(open_until=None, announced=True),
     ],
+    "gateway.tasks.count_endings": [bookmarks.first_unread(counters.BOOKMARK)],
 }
 
 _calls = WorkerThread()

@@ -1,20 +1,15 @@
 from celery import shared_task
 
-from audit.models import Seal
+from audit import bookmarks
 from permissions import alerts, signing
 from permissions.insight import usage
-from permissions.insight.models import UsageBookmark
 
 SCHEDULE = {
     "permissions.tasks.roll_up_usage": 10.0,
     "permissions.tasks.warn_of_endings": 300.0,
     "permissions.tasks.warn_of_broken_grants": 300.0,
 }
-SIGNS_OF_WORK = {
-    "permissions.tasks.roll_up_usage": [
-        Seal.objects.filter(seq__gt=UsageBookmark.objects.values("seq")[:1]).order_by("seq")[:1]
-    ]
-}
+SIGNS_OF_WORK = {"permissions.tasks.roll_up_usage": [bookmarks.first_unread(usage.BOOKMARK)]}
 
 
 @shared_task

@@ -4,7 +4,6 @@ import pgtrigger.compiler
 import pgtrigger.migrations
 from django.db import migrations
 
-
 FUNCTIONS = Path(__file__).parent / "sql" / "0010_cheaper_writes.sql"
 
 # From 2 kB on, PostgreSQL would try to compress a row's encrypted values, and then move them to another table.

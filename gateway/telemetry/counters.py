@@ -14,12 +14,12 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from django.db import connection, transaction
-from django.db.models import Max, Q
+from django.db import connection
+from django.db.models import Q
 
-from audit.models import Event, Seal
+from audit import bookmarks
 from gateway.domain.states import Status
-from gateway.telemetry.models import Bookmark, Tally
+from gateway.telemetry.models import Tally
 from registry.models import Connector
 from registry.settings import PRODUCTION
 
@@ -33,7 +33,7 @@ FAULTS = ("calls:failed:upstream_error", "calls:failed:timeout", "calls:unknown:
 WORKED = ("calls:succeeded:", "calls:failed:upstream_rejected")
 # The charts' periods: the seconds in a step, and the number of steps.
 PERIODS = {"1h": (60, 60), "24h": (1800, 48), "7d": (14400, 42)}
-EVENTS_AT_ONCE = 50_000
+BOOKMARK = "endings"
 
 # Rows are written in key order, so that two processes cannot deadlock.
 ADD = f"""
@@ -76,28 +76,19 @@ def log_failure(call_id: object, trace_id: str, tool: str, status: str, code: st
     logger.log(level, "Call %s to %s: %s (%s). Trace %s.", call_id, tool, status, code, trace_id, extra=fields)
 
 
-@transaction.atomic
 def count_endings() -> None:
     """Count the calls that a person, a deadline or a lost lease has ended: once each, by the audit log's sequence."""
-    mark, _ = Bookmark.objects.select_for_update().get_or_create(id=1)
-    last = min(Seal.objects.aggregate(last=Max("seq"))["last"] or 0, mark.seq + EVENTS_AT_ONCE)
-    if last <= mark.seq:
-        return
-    ended = Event.objects.filter(
-        Q(actor="system") | Q(status__in=[Status.REJECTED, Status.EXPIRED, Status.CANCELLED]),
-        type__in=["call.finished", "call.refused"],
-        seal__seq__range=(mark.seq + 1, last),
-    )
+    elsewhere = Q(actor="system") | Q(status__in=[Status.REJECTED, Status.EXPIRED, Status.CANCELLED])
     counts: Counter[tuple[str, str]] = Counter()
-    for event in ended.iterator():
-        code = event.details["error"]["code"]
-        system = system_of(event.connector, event.details.get("environment", PRODUCTION))
-        counts[system, f"calls:{event.status}:{code}"] += 1
-        if event.status in (Status.FAILED, Status.UNKNOWN):
-            log_failure(event.call_id, event.trace_id, event.tool, event.status, code)
-    if counts:
-        add(counts)
-    Bookmark.objects.update(seq=last)
+    with bookmarks.next_events(BOOKMARK) as events:
+        for event in events.filter(elsewhere, type__in=["call.finished", "call.refused"]).iterator():
+            code = event.details["error"]["code"]
+            system = system_of(event.connector, event.details.get("environment", PRODUCTION))
+            counts[system, f"calls:{event.status}:{code}"] += 1
+            if event.status in (Status.FAILED, Status.UNKNOWN):
+                log_failure(event.call_id, event.trace_id, event.tool, event.status, code)
+        if counts:
+            add(counts)
 
 
 def prune() -> None:

@@ -16,16 +16,3 @@ class Tally(models.Model):
 
     def __str__(self) -> str:
         return f"{self.system} {self.series}"
-
-
-class Bookmark(models.Model):
-    """One row: how far the audit log has been searched for calls that ended away from the pipeline."""
-
-    id = models.SmallIntegerField(primary_key=True)
-    seq = models.BigIntegerField(default=0)
-
-    class Meta:
-        default_permissions = ()
-
-    def __str__(self) -> str:
-        return str(self.seq)

@@ -29,7 +29,7 @@ class Explanation(Grant):
 
 
 class LastUse(models.Model):
-    """When a tool was last called under a grant, by the audit log as far as `UsageBookmark`."""
+    """When a tool was last called under a grant, by the audit log as far as the bookmark `usage`."""
 
     pk = models.CompositePrimaryKey("grant_id", "tool")
     grant_id = models.BigIntegerField()
@@ -41,19 +41,6 @@ class LastUse(models.Model):
 
     def __str__(self) -> str:
         return f"#{self.grant_id} {self.tool}"
-
-
-class UsageBookmark(models.Model):
-    """One row: how far the sealed audit log has been rolled up into `LastUse`."""
-
-    id = models.SmallIntegerField(primary_key=True)
-    seq = models.BigIntegerField(default=0)
-
-    class Meta:
-        default_permissions = ()
-
-    def __str__(self) -> str:
-        return str(self.seq)
 
 
 class Review(models.Model):

@@ -10,11 +10,11 @@ from django.db.models.expressions import RawSQL
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from audit import exactjson
+from audit import bookmarks, exactjson
 from audit.models import Event, Pending, Seal
 from permissions import services
 from permissions.insight import history
-from permissions.insight.models import LastUse, UsageBookmark
+from permissions.insight.models import LastUse
 from permissions.models import Grant, GrantedTool, Role
 from registry.adapters.base import BadConfig
 from registry.secrets import digest_of
@@ -22,7 +22,7 @@ from registry.services import lock_policy
 from registry.staff import Actor
 
 PERIOD = timedelta(days=30)
-EVENTS_AT_ONCE = 100_000
+BOOKMARK = "usage"
 
 LastUses = dict[tuple[int, str], datetime]  # By grant and tool.
 
@@ -70,7 +70,7 @@ def of(grants: QuerySet[Grant]) -> list[Use]:
 
 def _last_uses(grants: QuerySet[Grant]) -> LastUses:
     """The rollup, and the events that it lacks. The bookmark is read first, so that a rollup meanwhile hides none."""
-    seq = UsageBookmark.objects.values_list("seq", flat=True).first() or 0
+    seq = bookmarks.position(BOOKMARK)
     newer = Seal.objects.filter(seq__gt=seq).values("event").union(Pending.objects.values("event"), all=True)
     last = _uses_in(Event.objects.filter(pk__in=newer))
     rolled_up = LastUse.objects.filter(grant_id__in=grants.values("pk"), at__gte=timezone.now() - PERIOD)
@@ -88,19 +88,12 @@ def _uses_in(events: QuerySet[Event]) -> LastUses:
     return last
 
 
-@transaction.atomic
 def roll_up() -> None:
-    """Move the bookmark on. It follows the seals' sequence, since events' own ids can commit out of order."""
-    mark, _created = UsageBookmark.objects.select_for_update().get_or_create(id=1)
-    seals = Seal.objects.filter(seq__gt=mark.seq).order_by("seq")[:EVENTS_AT_ONCE]
-    end = seals.aggregate(end=Max("seq"))["end"]
-    if end is None:
-        return
-    last = _uses_in(Event.objects.filter(seal__seq__range=(mark.seq + 1, end)))
-    with connection.cursor() as cursor:
-        cursor.execute(_STORE, [[key[0] for key in last], [key[1] for key in last], list(last.values())])
-    LastUse.objects.filter(at__lt=timezone.now() - PERIOD).delete()
-    UsageBookmark.objects.update(seq=end)
+    with bookmarks.next_events(BOOKMARK) as events:
+        if last := _uses_in(events):
+            with connection.cursor() as cursor:
+                cursor.execute(_STORE, [[key[0] for key in last], [key[1] for key in last], list(last.values())])
+            LastUse.objects.filter(at__lt=timezone.now() - PERIOD).delete()
 
 
 def plan_digest(uses: list[Use]) -> str:

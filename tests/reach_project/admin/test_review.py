@@ -107,7 +107,7 @@ def test_use_is_the_same_before_during_and_after_its_rollup(company, erp, monkey
     assert unsealed["erp.getOrder"] > unsealed["erp.getFile"] and len(unsealed) == 2
 
     chain.seal()
-    monkeypatch.setattr(usage, "EVENTS_AT_ONCE", 2)
+    monkeypatch.setattr("audit.bookmarks.EVENTS_AT_ONCE", 2)
     while signs.exist():
         assert used() == unsealed
         tasks.roll_up_usage()

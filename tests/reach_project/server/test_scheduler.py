@@ -10,12 +10,19 @@ from approvals.models import Approval, Message
 from audit import chain
 from gateway import tasks
 from gateway.models import Call, Circuit
+from permissions import tasks as permission_tasks
 from reach_project.celery import app, declared, schedule
 from reach_project.server import scheduler
 from tests.harness import work
 
 PAST = Now() - timedelta(seconds=1)
 SWEEP, ANNOUNCE = "gateway.tasks.sweep", "gateway.tasks.announce"
+
+
+def seal_and_read():
+    chain.seal()
+    tasks.count_endings()
+    permission_tasks.roll_up_usage()
 
 
 @pytest.fixture
@@ -38,7 +45,7 @@ def test_a_held_call_wakes_each_task_only_when_its_turn_comes(company, erp, ben,
     company.tool("erp.refund", risk="high")
     company.agent("erp.refund").call("erp.refund", {"body": {"amount": 5}})
     assert tick() == {"audit.tasks.seal", "approvals.tasks.announce"}
-    chain.seal()
+    seal_and_read()
     approval_tasks.announce()
     Message.objects.all().delete()
     assert tick() == set()
@@ -49,6 +56,8 @@ def test_a_held_call_wakes_each_task_only_when_its_turn_comes(company, erp, ben,
     assert tick() == {"audit.tasks.seal", ANNOUNCE}
     Message.objects.create(channel="callback", target="1", key="key", payload={}, due_at=PAST)
     assert "approvals.tasks.deliver" in tick()
+    chain.seal()
+    assert {"gateway.tasks.count_endings", "permissions.tasks.roll_up_usage"} < tick()
 
 
 def test_a_late_start_a_lapsed_lease_and_an_open_breaker_are_work(company, erp, tick):
@@ -69,7 +78,7 @@ def test_a_late_start_a_lapsed_lease_and_an_open_breaker_are_work(company, erp, 
 
 
 def test_every_task_is_sent_after_the_longest_pause(tick, monkeypatch):
-    chain.seal()
+    seal_and_read()
     assert tick() == set()
     later = scheduler.monotonic() + scheduler.LONGEST_PAUSE_SECONDS
     monkeypatch.setattr(scheduler, "monotonic", lambda: later)
@@ -77,7 +86,7 @@ def test_every_task_is_sent_after_the_longest_pause(tick, monkeypatch):
 
 
 def test_every_task_is_sent_while_beat_cannot_ask_the_database(tick, cluster):
-    chain.seal()
+    seal_and_read()
     with cluster.stopped():
         assert tick() == set(declared("SIGNS_OF_WORK"))
     assert tick() == set()
