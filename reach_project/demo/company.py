@@ -33,10 +33,14 @@ class Company:
     client_secret: str
 
 
+def allow_its_database(shop: Shop) -> None:
+    """For this process, and those that start after it."""
+    os.environ["REACH_FILE_ROOTS"] = root = str(shop.database.parent)
+    settings.REACH_FILE_ROOTS = [root]
+
+
 @transaction.atomic
 def set_up(shop: Shop, wiki_url: str) -> Company:
-    os.environ["REACH_FILE_ROOTS"] = root = str(shop.database.parent)  # For the processes that start after this.
-    settings.REACH_FILE_ROOTS = [root]
     for name in ("reach.yaml", "shop.yaml", "reach.test.yaml", "reach.lock"):
         example = Path(__file__).with_name(name).read_text().replace(EXAMPLE_DATABASE, str(shop.database))
         (settings.REACH_HOME / name).write_text(example.replace(EXAMPLE_URL, shop.url).replace(EXAMPLE_WIKI, wiki_url))

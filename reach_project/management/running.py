@@ -25,7 +25,7 @@ from reach_project.conf import logs
 from reach_project.conf.home import StartError, current_home
 from reach_project.management import overview
 from reach_project.server import database, supervisor
-from reach_project.server.processes import stop_when_input_closes
+from reach_project.server.processes import follow_parent
 
 DJANGO_OFFLINE = ("check", "compilemessages", "findstatic", "makemessages", "makemigrations")
 DJANGO_OPTIONS = ("version", "verbosity", "settings", "pythonpath", "traceback", "no_color", "force_color")
@@ -70,12 +70,12 @@ def _run(name: str, arguments: list[str]) -> None:
         _move_to_the_demo_home()
     os.environ["DJANGO_SETTINGS_MODULE"] = "reach_project.settings"
     supervised = bool(os.environ.pop(supervisor.SUPERVISED, ""))
-    if supervised:
-        stop_when_input_closes(supervisor.grace_seconds())
     django.setup()
     command = _load(name)
     gc.freeze()
     gc.enable()
+    if supervised:
+        follow_parent(supervisor.grace_seconds())
 
     options = _parse(command, name, arguments)
     positional = options.pop("args", ())

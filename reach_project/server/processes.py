@@ -25,8 +25,13 @@ def dies_with_parent(signal_number: int) -> Callable[[], None] | None:
     return arm
 
 
-def stop_when_input_closes(grace_seconds: float) -> None:
-    """In a child whose input is a pipe from its parent: drain once the parent is gone, and exit even if that hangs."""
+def follow_parent(grace_seconds: float) -> None:
+    """In a child whose input is a pipe from its parent: wait for a byte, which says to begin.
+
+    Once the parent is gone, drain, and exit even if that hangs.
+    """
+    if not os.read(0, 1):
+        sys.exit(1)
 
     def watch() -> None:
         os.read(0, 1)

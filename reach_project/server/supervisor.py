@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
 from django.conf import settings
@@ -42,24 +42,36 @@ class Child:
     command: Sequence[str]
     pass_fds: Sequence[int] = ()
     _process: subprocess.Popen[bytes] | None = field(default=None, init=False)
+    _waits: bool = field(default=False, init=False)
     _start_at: float = field(default=0, init=False)
     _pause: float = field(default=0, init=False)
+
+    def load(self) -> None:
+        """Start the process. It loads its code, and then waits for `tend`."""
+        self._process = subprocess.Popen(
+            self.command,
+            env={**os.environ, SUPERVISED: "1"},
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=2,
+            pass_fds=self.pass_fds,
+            start_new_session=True,  # Ctrl-C reaches the supervisor alone, which stops each child once.
+            preexec_fn=dies_with_parent(signal.SIGTERM),
+        )
+        self._waits = True
 
     def tend(self, *, starting: bool) -> None:
         """Start the child if it is due. One that keeps dying gets longer and longer pauses."""
         now = time.monotonic()
         if self._process is None:
-            if now >= self._start_at:
-                self._start_at = now
-                self._process = subprocess.Popen(
-                    self.command,
-                    env={**os.environ, SUPERVISED: "1"},
-                    stdin=subprocess.PIPE,
-                    stdout=2,
-                    pass_fds=self.pass_fds,
-                    start_new_session=True,  # Ctrl-C reaches the supervisor alone, which stops each child once.
-                    preexec_fn=dies_with_parent(signal.SIGTERM),
-                )
+            if now < self._start_at:
+                return
+            self.load()
+        assert self._process and self._process.stdin
+        if self._waits:
+            self._start_at, self._waits = now, False
+            with suppress(BrokenPipeError):  # It has ended, which the next turn finds.
+                self._process.stdin.write(b"\n")
         elif (code := self._process.poll()) is not None:
             self.reap()
             if starting and code > 0:
@@ -106,19 +118,23 @@ def run_everything(
 ) -> None:
     """Run the database, web, worker and beat in REACH_HOME until a signal stops them.
 
-    `prepare` runs once the tables are current, before any child starts. `on_ready` gets the local URL once the web
+    `prepare` runs once the tables are current, before any child runs. `on_ready` gets the local URL once the web
     server answers; it runs in a thread, so it may wait, and an error in it stops everything.
     """
     home = settings.REACH_HOME
     with lock(home / "up.lock", wait=False) as alone:
         if not alone:
             raise StartError(f"Agent-Reach is already running in {home}, at {last_address(home)}.")
-        with web.listen(host, port) as listener, database.opened() as watchdog:
+        with web.listen(host, port) as listener, ExitStack() as stack:
             announce(listener)
+            children = web_children(listener, workers)
+            for child in children:
+                child.load()  # Meanwhile, the database is created and migrated.
+                stack.callback(child.reap)
+            watchdog = stack.enter_context(database.opened())
             write_atomically(home / "address", settings.REACH_PUBLIC_URL)
             database.prepare(upgrade=True)
             prepare()
-            children = web_children(listener, workers)
             children += [Child("worker", reach("worker")), Child("beat", reach("beat"))]
             supervise(children, listener, watchdog=watchdog, on_ready=on_ready, alone=True)
 

@@ -23,6 +23,7 @@ class Command(up.Command):
             for server in (shop, wiki, editor):
                 threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
                 stack.callback(server.shutdown)
+            company.allow_its_database(shop)
             supervisor.run_everything(
                 options["host"],
                 options["port"],
