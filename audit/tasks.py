@@ -22,7 +22,7 @@ def seal() -> None:
             )
 
 
-@shared_task(ignore_result=True)
+@shared_task(ignore_result=True, statement_seconds=6 * 3600)  # One statement deletes a day of events.
 def retain() -> None:
     retention.expire_originals(by="system")
     if conf.RETENTION_DAYS > 0:

@@ -11,7 +11,7 @@ from django.db import close_old_connections
 from django.utils.module_loading import module_has_submodule
 
 # Celery's own Django support is left out: it puts the working directory first on the import path.
-app = Celery("reach", fixups=[], task_cls="celery.contrib.django.task:DjangoTask")
+app = Celery("reach", fixups=[], task_cls="reach_project.server.task:Task")
 app.set_default()
 app.conf.update(
     accept_content=["json"],

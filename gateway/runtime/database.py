@@ -40,9 +40,15 @@ def patience(seconds: float) -> Iterator[None]:
 
 
 @receiver(connection_created)
-def _limit_waits(connection: Any, **_: Any) -> None:
-    """All that psycopg asks of a server passes through `wait`, which resumes its steps ten times a second."""
-    client = connection.connection
+def _limit_django_waits(connection: Any, **_: Any) -> None:
+    limit_waits(connection.connection)
+
+
+def limit_waits(client: Any) -> None:
+    """Makes a psycopg connection heed `patience`.
+
+    All that psycopg asks of a server passes through `wait`, which resumes its steps ten times a second.
+    """
     wait = client.wait
 
     def wait_in_time(steps: Generator[Any, Any, T], *args: Any, **kwargs: Any) -> Any:

@@ -18,6 +18,7 @@ from django.conf import settings
 from kombu.transport import pgmq as stock
 from pgmq import PGMQueue, install_pgmq_from_sql
 
+from gateway.runtime.database import STATEMENT_SECONDS, limit_waits, patience
 from reach_project.celery import app
 from reach_project.conf.home import StartError
 from reach_project.server import database
@@ -58,7 +59,7 @@ class _OneConnection:
 
     @contextmanager
     def connection(self) -> Iterator[psycopg.Connection[Any]]:
-        with self._lock:
+        with self._lock, patience(STATEMENT_SECONDS):
             if self._connection is not None:
                 with suppress(psycopg.OperationalError):
                     self._connection.execute("")  # Finds out that the database has restarted.
@@ -66,6 +67,7 @@ class _OneConnection:
                 self._connection = psycopg.connect(
                     database.conninfo(), autocommit=True, prepare_threshold=None, connect_timeout=2
                 )
+                limit_waits(self._connection)
             yield self._connection
 
 

@@ -12,6 +12,7 @@ from django.db import Error as DatabaseError
 from django.db import connection
 from django.db.models import QuerySet
 
+from gateway.runtime.database import STATEMENT_SECONDS, patience
 from reach_project.celery import declared
 
 # A task is sent this often even with no sign of work, so that what its signs miss is only late.
@@ -29,7 +30,7 @@ class Signs:
 
     def exist(self) -> bool:
         try:
-            with connection.cursor() as cursor:
+            with patience(STATEMENT_SECONDS), connection.cursor() as cursor:
                 cursor.execute(self._query, self._params)
                 return bool(cursor.fetchone()[0])
         except DatabaseError:
@@ -42,6 +43,10 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         self._signs = {task: Signs(querysets) for task, querysets in declared("SIGNS_OF_WORK").items()}
         self._send_by: dict[str, float] = {}
         super().__init__(*args, **kwargs)
+
+    def adjust(self, n: float, drift: float = 0) -> float:
+        """Celery wakes 10 ms before each task is due, and then spins until it is."""
+        return n
 
     def apply_entry(self, entry: beat.ScheduleEntry, producer: Any = None) -> None:
         signs, now = self._signs.get(entry.task), monotonic()

@@ -5,9 +5,11 @@ import threading
 from contextlib import contextmanager, nullcontext, suppress
 
 import psutil
+import psycopg
 import pytest
-from django.db import connection
+from django.db import OperationalError, connection
 
+from audit import tasks
 from gateway.calls import finishing
 from gateway.ledger import client
 from gateway.ledger.batching import Unavailable
@@ -15,6 +17,8 @@ from gateway.ledger.commands import Accept, Finish, Start
 from gateway.models import Call
 from gateway.runtime import database, readiness
 from reach_project.ops import doctor
+from reach_project.server import broker, scheduler
+from reach_project.server.task import Task
 from tests.harness import Web, events, eventually, work
 
 REFUND = {"body": {"amount": 5}}
@@ -53,6 +57,24 @@ def no_room_in(table):
 def ask_for_token(agent):
     form = {"grant_type": "client_credentials", "client_id": agent.agent.name, "client_secret": agent.secret}
     return agent.web.http.post("/v1/token", data=form)
+
+
+def test_a_frozen_database_keeps_no_task_no_scheduler_and_no_publisher(committed_db, cluster, monkeypatch):
+    for owner, name in [(Task, "statement_seconds"), (scheduler, "STATEMENT_SECONDS"), (broker, "STATEMENT_SECONDS")]:
+        monkeypatch.setattr(owner, name, 0.2)
+    signs, publisher = scheduler.Signs([Call.objects.all()]), broker._OneConnection()
+
+    connection.ensure_connection()
+    with frozen(cluster), pytest.raises(OperationalError, match="did not answer"):
+        tasks.seal()
+    connection.close()
+    assert not signs.exist()
+    with frozen(cluster):
+        assert signs.exist()
+    with publisher.connection() as client, frozen(cluster), pytest.raises(psycopg.OperationalError):
+        client.execute("SELECT 1")
+    with publisher.connection() as client, client:
+        assert client.execute("SELECT 1").fetchone() == (1,)
 
 
 @pytest.mark.slow
