@@ -77,6 +77,8 @@ async def _run(gateway: Gateway, call: Call, caller: Caller | None) -> bool:
     try:
         if caller is None:
             raise SessionEnded
+        if gateway.kept_results.seconds_to_wait(caller):
+            return False
         # Its parameters were fixed when it was accepted, so what the session has read since cannot be in them.
         caller = caller.knowing(stored.labels)
         request = Request(caller, stored.request, stored.trace, origin, large, id=str(call.id), began=began)

@@ -77,6 +77,7 @@ async def _preview(gateway: Gateway, call: Authorized) -> Preview | None:
 
 
 async def _run_now(gateway: Gateway, call: Authorized, slot: Slot) -> Admitted | Verdict:
+    gateway.kept_results.require_room(call.request.caller)
     cached = gateway.cache.get(call)
     if call.is_live and cached is None:
         await slot.take(call.tool.connector.key, call.request.caller, rates.own_share(call))

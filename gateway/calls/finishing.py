@@ -90,6 +90,7 @@ def _with_answer(finished: Finished) -> Finished:
 async def _commit(gateway: Gateway, admitted: Admitted, finished: Finished, event: events.Row) -> bool:
     """If the database will not take a large result, the outcome is recorded without it."""
     command = await compute(finished.large, _command, admitted, finished, event)
+    gateway.kept_results.count(finished.call.request.caller, len(command.outcome or b""))
     if command.size > SHARED_BYTES and _reply(finished.outcome) is not None:
         with contextlib.suppress(Unavailable):
             return await gateway.ledger.finish(command, LARGE_RESULT_SECONDS)

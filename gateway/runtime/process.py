@@ -20,6 +20,7 @@ from gateway.ledger.verdicts import LabelsChanged, Ok, Stale
 from gateway.limits import rates
 from gateway.limits.cache import ReadCache
 from gateway.limits.in_flight import Slots
+from gateway.limits.kept_results import KeptResults
 from gateway.runtime.adapter_pool import AdapterPool
 from gateway.runtime.database import OrmThreads
 from gateway.runtime.known_labels import KnownLabels
@@ -51,7 +52,7 @@ class Gateway:
         self.ledger, self.adapters = Ledger(), AdapterPool()
         self.policy = Policy(-1, {}, Catalogue({}, {}, {}, {}))
         self.slots, self.cache, self.verifier = Slots(), ReadCache(), Verifier()
-        self.labels = KnownLabels()
+        self.labels, self.kept_results = KnownLabels(), KeptResults()
         self.shares = shares.Shares(settings.REACH_MAX_BYTES_IN_FLIGHT)
         self.readiness = Readiness(self.ledger)
         self.polls = Polls(self._orm_for_all, lambda: self.stopping)

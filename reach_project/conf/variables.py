@@ -72,7 +72,8 @@ VARIABLES = {
     "REACH_MAX_CALLS_IN_FLIGHT": Variable("In each web process. One connector can have half of them.", 2000),
     "REACH_MAX_BYTES_IN_FLIGHT": Variable("Of large values in each process. One agent can have half.", 32 * MB),
     "REACH_MAX_LOG_BYTES": Variable(
-        "Of large events in a minute, from each process. One agent can have half.", 512 * MB
+        "Of large events in a minute, from each process. An agent gets half, and as much for kept results.",
+        512 * MB,
     ),
     "REACH_ADMIN_THREADS": Variable("Admin requests at once in each web process, each with a connection.", 8),
     "REACH_DRAIN_SECONDS": Variable("Time for requests in flight at a stop.", 20),

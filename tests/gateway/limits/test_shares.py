@@ -4,20 +4,23 @@ import asyncio
 import gzip
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 
 from audit import exactjson
-from gateway.limits import in_flight, rates
+from gateway import worker
+from gateway.limits import in_flight, kept_results, rates
 from gateway.runtime import polls
 from registry.adapters import shares
 from registry.adapters.http import replies
 from registry.adapters.shares import Claim, Shares
 from tests.gateway.builtins.test_workflows import READ, REFUND, TOOLS, declare
-from tests.harness import events, eventually
+from tests.harness import events, eventually, work
 
 LARGE = {"rows": [{"id": n, "email": "ana@example.com"} for n in range(20_000)]}
 ORDER = {"id": 1}
@@ -165,6 +168,43 @@ def test_large_calls_have_a_share_of_the_log(company, erp, settings):
     assert [agent.call("erp.refund", large).http for _ in range(2)] == [200, 429]
     assert agent.call("erp.refund", {"body": {"amount": 1}}).http == neighbour.call("erp.refund", large).http == 200
     assert len(erp.seen) == 3
+
+
+@pytest.fixture
+def little_storage(web, erp, settings, monkeypatch):
+    """One large result uses up an agent's share."""
+    settings.REACH_MAX_LOG_BYTES = 1_000_000
+    monkeypatch.setattr(web.handler.gateway, "kept_results", kept_results.KeptResults())
+    erp.reply = lambda seen: LARGE
+
+
+def test_kept_results_have_a_share_and_one_past_it_is_still_kept_whole(company, erp, little_storage, monkeypatch):
+    agent, neighbour = company.agent("erp.refund", "erp.getOrder"), company.agent("erp.getOrder", name="neighbour")
+    assert [agent.call("erp.getOrder", ORDER).http for _ in range(2)] == [200, 200]  # Neither is kept.
+
+    first, second = (agent.call("erp.refund", {"body": {"amount": 1}}, idempotency_key=key) for key in "ab")
+
+    assert agent.poll(first)["result"] == LARGE
+    assert (second.http, second["error"]["retry_after"] <= 60, len(erp.seen)) == (429, True, 3)
+    assert neighbour.call("erp.getOrder", ORDER).http == 200
+    later = time.monotonic() + kept_results.PERIOD_SECONDS
+    monkeypatch.setattr(kept_results, "time", SimpleNamespace(monotonic=lambda: later))
+    assert agent.call("erp.refund", {"body": {"amount": 1}}, idempotency_key="b").http == 200
+
+
+def test_queued_calls_wait_while_their_agent_is_past_its_share_of_kept_results(
+    company, erp, little_storage, monkeypatch
+):
+    monkeypatch.setattr(worker, "CALLS_PER_CONNECTOR", 1)
+    monkeypatch.setattr(worker, "WAIT_SECONDS", 0)
+    agent, neighbour = company.agent("erp.getOrder"), company.agent("erp.getOrder", name="neighbour")
+    callers = [agent, agent, neighbour]
+    queued = [caller.call("erp.getOrder", ORDER, mode="async") for caller in callers]
+
+    work()
+
+    statuses = [caller.poll(call)["status"] for caller, call in zip(callers, queued, strict=True)]
+    assert (statuses, len(erp.seen)) == (["succeeded", "queued", "succeeded"], 2)
 
 
 def test_polls_share_their_lookups_and_each_sees_only_its_own_call(company, erp, monkeypatch):
