@@ -1,6 +1,7 @@
 """One HTTP/1.1 connection, which carries one request at a time. llhttp reads the replies."""
 
 import asyncio
+import ssl
 from collections.abc import Callable
 from typing import Self, cast
 
@@ -68,6 +69,7 @@ class Response(httpx.AsyncByteStream):
 class Connection(asyncio.Protocol):
     """`on_idle` is called whenever a reply has ended and the connection can take another request."""
 
+    # The TCP transport, also under TLS. A TLS transport that is paused loses what it holds when its peer closes.
     socket: asyncio.Transport
 
     def __init__(self, on_idle: Callable[["Connection"], None]) -> None:
@@ -76,18 +78,28 @@ class Connection(asyncio.Protocol):
         self._response: Response | None = None
         self._head_only = self._reusable = False
         self._since_body = 0
-        self._parser = httptools.HttpResponseParser(self)
-        # Old systems are careless in these ways. None of them can move the end of a reply.
-        self._parser.set_dangerous_leniencies(
-            lenient_headers=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
-        )
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.socket.is_closing() or self._writer.is_closing())
+
+    async def start_tls(self, context: ssl.SSLContext, host: str) -> None:
+        """Raises `OSError`."""
+        secured = None
+        if self.is_open:
+            secured = await self._loop.start_tls(self._writer, self, context, server_hostname=host.rstrip("."))
+        if secured is None:
+            raise ConnectionResetError
+        self._speak_over(secured)
 
     async def send(self, message: bytes, *, head_only: bool = False) -> Response:
-        """Returns once the reply's head has come. Raises `httpx.ReadError`."""
+        """Returns once the reply's head has come. Raises httpx's transport errors."""
         response = self._response = Response(self.socket)
         self._head_only, self._reusable, self._since_body = head_only, False, 0
         try:
-            self.socket.write(message)
+            if not self.is_open:
+                raise httpx.ConnectError("it closed the connection")
+            self._writer.write(message)
             while self._response is response and not response.status:
                 await response.expect(self._loop)
         except BaseException:
@@ -99,6 +111,14 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.socket = cast(asyncio.Transport, transport)
+        self._speak_over(self.socket)
+
+    def _speak_over(self, transport: asyncio.Transport) -> None:
+        self._writer, self._parser = transport, httptools.HttpResponseParser(self)
+        # Old systems are careless in these ways.
+        self._parser.set_dangerous_leniencies(
+            lenient_headers=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
+        )
 
     def data_received(self, data: bytes) -> None:
         response = self._response
@@ -120,7 +140,7 @@ class Connection(asyncio.Protocol):
             self._response = None
             response.end(failed=exc is not None or not _ends_with_connection(response))
             response.wake()
-        del self._parser  # It refers back to this connection.
+        vars(self).pop("_parser", None)  # It refers back to this connection.
 
     def _break_off(self) -> None:
         if self._response:
@@ -139,7 +159,7 @@ class Connection(asyncio.Protocol):
         if self._response.status:  # A trailer.
             return
         headers = self._response.headers
-        key, text = name.decode("latin-1").lower(), value.strip().decode(errors="replace")
+        key, text = name.strip().decode("latin-1").lower(), _text(value.strip())
         if key in headers and key != "set-cookie":
             headers[key] += f", {text}"
         else:
@@ -169,6 +189,11 @@ class Connection(asyncio.Protocol):
             self._reusable = self._parser.should_keep_alive() and not self.socket.get_write_buffer_size()
             if not self._reusable:
                 self.socket.abort()
+
+
+def _text(value: bytes) -> str:
+    """A header declares no charset. httpx knows those that systems use."""
+    return value.decode() if value.isascii() else httpx.Headers({b"value": value})["value"]
 
 
 def _ends_with_connection(response: Response) -> bool:

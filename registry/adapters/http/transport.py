@@ -109,7 +109,7 @@ class OnceTransport(httpx.AsyncBaseTransport):
         idle = self._idle[origin]
         while idle:
             connection = idle.pop()
-            if not connection.socket.is_closing() and time.monotonic() - connection.idle_since < _KEEPALIVE:
+            if connection.is_open and time.monotonic() - connection.idle_since < _KEEPALIVE:
                 return connection
             connection.socket.abort()
         return None
@@ -138,10 +138,7 @@ class OnceTransport(httpx.AsyncBaseTransport):
             if addresses.is_forbidden(origin.host):  # Behind a proxy, our resolver never sees it.
                 raise addresses.ForbiddenAddress
             async with asyncio.timeout(seconds):
-                if self._proxy and origin.scheme == "https":
-                    await self._tunnel(self._proxy, origin, connection)
-                else:
-                    await self._dial(self._proxy or origin, connection)
+                await self._dial(origin, connection)
         except TimeoutError:
             raise httpx.ConnectTimeout("connecting took too long") from None
         except addresses.ForbiddenAddress:
@@ -154,33 +151,27 @@ class OnceTransport(httpx.AsyncBaseTransport):
             raise httpx.ConnectError("the TLS handshake failed") from None
         except (OSError, httpx.ReadError):
             raise httpx.ConnectError("the proxy did not connect" if self._proxy else "the connection failed") from None
-        if connection.socket.is_closing():
-            raise httpx.ConnectError("it closed the connection at once")
         return connection
 
-    async def _dial(self, peer: _Origin, connection: Connection) -> None:
-        tls = (self._tls or _public_tls()) if peer.scheme == "https" else None
+    async def _dial(self, origin: _Origin, connection: Connection) -> None:
+        peer = self._proxy or origin
         socket = await self._resolver.connect(peer.host, peer.port)
-        await asyncio.get_running_loop().create_connection(
-            lambda: connection, sock=socket, ssl=tls, server_hostname=peer.host.rstrip(".") if tls else None
-        )
-
-    async def _tunnel(self, proxy: _Origin, origin: _Origin, connection: Connection) -> None:
-        host = f"[{origin.host}]" if ":" in origin.host else origin.host
-        target, outer = f"{host}:{origin.port}", Connection(lambda _: None)
-        await self._dial(proxy, outer)
+        await asyncio.get_running_loop().create_connection(lambda: connection, sock=socket)
         with ExitStack() as on_failure:
-            on_failure.callback(outer.socket.abort)
-            reply = await outer.send(_head("CONNECT", target, {"Host": target} | self._proxy_login()), head_only=True)
-            if reply.status >= 300 or outer.socket.is_closing():
-                raise ConnectionRefusedError
-            inner = await asyncio.get_running_loop().start_tls(
-                outer.socket, connection, self._tls or _public_tls(), server_hostname=origin.host.rstrip(".")
-            )
-            if inner is None:
-                raise ConnectionResetError
-            connection.connection_made(inner)
+            on_failure.callback(connection.socket.abort)
+            if peer.scheme == "https":
+                await connection.start_tls(self._tls or _public_tls(), peer.host)
+            if self._proxy and origin.scheme == "https":
+                await self._tunnel(origin, connection)
+                await connection.start_tls(self._tls or _public_tls(), origin.host)
             on_failure.pop_all()
+
+    async def _tunnel(self, origin: _Origin, connection: Connection) -> None:
+        host = f"[{origin.host}]" if ":" in origin.host else origin.host
+        target = f"{host}:{origin.port}"
+        reply = await connection.send(_head("CONNECT", target, {"Host": target} | self._proxy_login()), head_only=True)
+        if reply.status >= 300:
+            raise ConnectionRefusedError
 
     def _proxy_login(self) -> dict[str, str]:
         return {"Proxy-Authorization": self._proxy.login} if self._proxy and self._proxy.login else {}

@@ -2,7 +2,9 @@
 
 import asyncio
 import base64
+import socket
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager, suppress
 
 import httpx
@@ -115,6 +117,8 @@ def test_a_reply_ends_where_it_says_and_no_part_of_it_reaches_the_next_call(run,
         [OK, HANG_UP],
         [FIRST[:-1], HANG_UP],
         [CHUNKED, b"3\r\none\r\n", HANG_UP],
+        [OK + b"Content-Length : 100\r\n\r\nhalf", HANG_UP],
+        [OK + b"Transfer-Encoding : chunked\r\n\r\n4\r\nhalf\r\n", HANG_UP],
         [CHUNKED, b"3\r\none\r\n", 0.01, b"what\r\n"],
         [b"SSH-2.0-OpenSSH\r\n"],
         [b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n"],
@@ -178,7 +182,10 @@ def test_a_body_that_is_not_read_waits_at_its_sender(run):
 def test_a_request_is_spelt_as_given_and_repeated_headers_are_all_kept(run):
     async def ask():
         repeats = b"Link: a\r\nLINK: b \r\nSet-Cookie: c=1\r\nSet-Cookie: d=2\r\nContent-Length: 0\r\n\r\n"
-        async with talking([OK + repeats]) as (server, transport):
+        async with talking([OK + "Old: ü\r\n".encode("latin-1") + "New: ü\r\n".encode() + repeats]) as (
+            server,
+            transport,
+        ):
             response = await transport.send("DELETE", f"{server.url}?q=%2F#part", {"X-Name": "é"}, b"", connect=5)
             return server, response.headers
 
@@ -188,6 +195,7 @@ def test_a_request_is_spelt_as_given_and_repeated_headers_are_all_kept(run):
         f"DELETE /?q=%2F HTTP/1.1\r\nHost: {host}\r\nContent-Length: 0\r\nX-Name: é\r\n\r\n".encode()
     ]
     assert (headers["Link"], headers.getall("set-cookie")) == ("a, b", ["c=1", "d=2"])
+    assert headers["old"] == headers["new"] == "ü"
 
 
 @pytest.mark.parametrize("headers", [{"X": "a\r\nY: b"}, {"X": "a\nb"}, {"X\r\nY": "b"}, {"X": "\0"}])
@@ -209,6 +217,27 @@ def tls(tmp_path_factory):
     server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     server.load_cert_chain(path)
     return server, ssl.create_default_context(cadata=cert)
+
+
+@pytest.mark.parametrize("size", [400_000, 600_000, 900_000])
+@pytest.mark.parametrize("states_length", [True, False])
+def test_a_large_reply_over_tls_is_whole_though_its_server_closed_before_it_was_read(run, tls, size, states_length):
+    def answer_and_close(listener):
+        with tls[0].wrap_socket(listener.accept()[0], server_side=True) as line:
+            line.recv(1000)
+            line.sendall(OK + (b"Content-Length: %d\r\n\r\n" % size if states_length else b"\r\n") + b"x" * size)
+
+    async def read_slowly(port):
+        async with aclosing(OnceTransport(tls=tls[1])) as transport:
+            read = 0
+            async for piece in await transport.send("GET", f"https://127.0.0.1:{port}", {}, b"", connect=5):
+                read += len(piece)
+                await asyncio.sleep(0.02)
+            return read
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as thread:
+        thread.submit(answer_and_close, listener)
+        assert run(read_slowly(listener.getsockname()[1])) == size
 
 
 @pytest.mark.parametrize("proxy_has_tls", [False, True])
