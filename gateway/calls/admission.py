@@ -38,7 +38,7 @@ class MaybeAccepted(Unavailable):
 
 async def admit(gateway: Gateway, call: Authorized, slot: Slot) -> Admission:
     """Write the call into the ledger, unless it repeats one. Raises `Refusal`."""
-    entered: Admitted | Held | Queued | Verdict
+    entered: Admission | Verdict
     preview = None
     if call.first_status == Status.RUNNING:
         entered = await _run_now(gateway, call, slot)
@@ -51,7 +51,7 @@ async def admit(gateway: Gateway, call: Authorized, slot: Slot) -> Admission:
         entered = await _defer(gateway, call, preview, await held_calls.redact(gateway, call))
 
     match entered:
-        case Admitted() | Held() | Queued():
+        case Admitted() | Held() | Queued() | Repeat():
             return entered
         case No.OVER_BUDGET:
             why = f"It would pass the budget of the role {call.allowed.budgets[0].grant.role}."
@@ -76,11 +76,17 @@ async def _preview(gateway: Gateway, call: Authorized) -> Preview | None:
         raise
 
 
-async def _run_now(gateway: Gateway, call: Authorized, slot: Slot) -> Admitted | Verdict:
-    gateway.kept_results.require_room(call.request.caller)
+async def _run_now(gateway: Gateway, call: Authorized, slot: Slot) -> Admitted | Repeat | Verdict:
     cached = gateway.cache.get(call)
-    if call.is_live and cached is None:
-        await slot.take(call.tool.connector.key, call.request.caller, rates.own_share(call))
+    try:
+        gateway.kept_results.require_room(call.request.caller)
+        if call.is_live and cached is None:
+            await slot.take(call.tool.connector.key, call.request.caller, rates.own_share(call))
+    except Refusal:
+        # A repeat sends nothing, and "refused" would tell its agent that a write which happened did not.
+        if (call.tool.writes or digests.keys(call)) and (repeat := await repeats.find(gateway, call)):
+            return repeat
+        raise
     fields, command = await compute(call.request.large, _accept, call)
     admitted = Admitted(call, fields, kept=_is_keyed(call, command), cached=cached)
     command, since = attempts.leased(command, admitted), time.monotonic()

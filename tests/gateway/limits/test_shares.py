@@ -184,7 +184,8 @@ def test_kept_results_have_a_share_and_one_past_it_is_still_kept_whole(company, 
 
     first, second = (agent.call("erp.refund", {"body": {"amount": 1}}, idempotency_key=key) for key in "ab")
 
-    assert agent.poll(first)["result"] == LARGE
+    repeat = agent.call("erp.refund", {"body": {"amount": 1}}, idempotency_key="a")
+    assert (repeat["id"], repeat["result"]) == (first["id"], LARGE)
     assert (second.http, second["error"]["retry_after"] <= 60, len(erp.seen)) == (429, True, 3)
     assert neighbour.call("erp.getOrder", ORDER).http == 200
     later = time.monotonic() + kept_results.PERIOD_SECONDS
