@@ -87,7 +87,8 @@ async def _run_now(gateway: Gateway, call: Authorized, slot: Slot) -> Admitted |
         if (call.tool.writes or digests.keys(call)) and (repeat := await repeats.find(gateway, call)):
             return repeat
         raise
-    fields, command = await compute(call.request.large, _accept, call)
+    fields = await compute(call.request.large, records.describe, call)
+    command = await compute(call.request.large, _accept, call, fields)
     admitted = Admitted(call, fields, kept=_is_keyed(call, command), cached=cached)
     command, since = attempts.leased(command, admitted), time.monotonic()
     try:
@@ -104,7 +105,8 @@ async def _run_now(gateway: Gateway, call: Authorized, slot: Slot) -> Admitted |
 async def _defer(
     gateway: Gateway, call: Authorized, preview: Preview | None = None, redacted: Redacted | None = None
 ) -> Held | Queued | Verdict:
-    _, command = await compute(call.request.large, _accept, call, preview, redacted)
+    fields = await compute(call.request.large, records.describe, call)
+    command = await compute(call.request.large, _accept, call, fields, preview, redacted)
     try:
         if call.first_status == Status.PENDING_APPROVAL or isinstance(call.request.origin, Resubmission):
             return await gateway.orm(_commit_with_other_rows, call, command)
@@ -144,10 +146,10 @@ def _is_keyed(call: Authorized, command: Accept) -> bool:
     return bool(command.keys) or call.kind == Kind.WORKFLOW
 
 
-def _accept(call: Authorized, preview: Preview | None = None, redacted: Redacted | None = None) -> tuple[JSON, Accept]:
-    """The fields of the call's events, and the command that admits it."""
+def _accept(call: Authorized, fields: JSON, preview: Preview | None = None, redacted: Redacted | None = None) -> Accept:
+    """The command that admits the call. `fields` are those of its events."""
     request, caller, tool, status = call.request, call.request.caller, call.tool, call.first_status
-    keys, fields, kind, params = digests.keys(call), records.describe(call), call.kind, call.allowed.params
+    keys, kind, params = digests.keys(call), call.kind, call.allowed.params
     why = call.allowed.hold or call.allowed.exposure or None
     event = records.event(fields, FIRST_EVENT[status], status, why=why, original=("params", params) if params else None)
 
@@ -182,7 +184,7 @@ def _accept(call: Authorized, preview: Preview | None = None, redacted: Redacted
         locks.append(meter.key)
     if challenge:
         locks.append(challenge)
-    return fields, Accept(
+    return Accept(
         id=request.id,
         epoch=call.policy.epoch,
         session=caller.id,

@@ -167,11 +167,14 @@ async def hold(size: int) -> None:
 
 
 async def compute(large: bool, work: Callable[..., T], *args: Any) -> T:
-    """Do pure work: at once if its value is small, and otherwise in a thread, when it is the agent's turn.
+    """Do pure work: on the event loop if its value is small, and otherwise in a thread, when it is the agent's turn.
 
     A thread keeps the event loop free only if no single C call in the work holds the GIL for long.
     """
     if not large:
+        # Calls that are ready together then take each step in a row, while its code is in the processor's caches.
+        if not _deadlines.get():  # A system's clock would run meanwhile.
+            await asyncio.sleep(0)
         return work(*args)
     if claim := _claim.get():
         return await claim.compute(work, *args)
