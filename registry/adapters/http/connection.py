@@ -11,7 +11,7 @@ from multidict import CIMultiDict
 
 Headers = CIMultiDict[str]  # Names are in lower case. Repeats of a name are joined, except those of `set-cookie`.
 
-LONGEST_HEAD = 256_000  # Also of whatever else comes between two pieces of a body, such as trailers.
+LONGEST_HEAD = 100_000  # Also of whatever else comes between two pieces of a body, such as trailers.
 BUFFER_BYTES = 256_000
 
 
@@ -77,7 +77,7 @@ class Connection(asyncio.Protocol):
         self._on_idle, self._loop = on_idle, asyncio.get_running_loop()
         self._response: Response | None = None
         self._head_only = self._reusable = False
-        self._since_body = 0
+        self._since_body = self._header_bytes = 0
 
     @property
     def is_open(self) -> bool:
@@ -95,7 +95,8 @@ class Connection(asyncio.Protocol):
     async def send(self, message: bytes, *, head_only: bool = False) -> Response:
         """Returns once the reply's head has come. Raises httpx's transport errors."""
         response = self._response = Response(self.socket)
-        self._head_only, self._reusable, self._since_body = head_only, False, 0
+        self._head_only, self._reusable = head_only, False
+        self._since_body = self._header_bytes = 0
         try:
             if not self.is_open:
                 raise httpx.ConnectError("it closed the connection")
@@ -158,6 +159,9 @@ class Connection(asyncio.Protocol):
         assert self._response
         if self._response.status:  # A trailer.
             return
+        self._header_bytes += len(name) + len(value) + 4
+        if self._header_bytes > LONGEST_HEAD:  # It came in one piece, with the start of its body.
+            raise ValueError("The head is too long.")
         headers = self._response.headers
         key, text = name.strip().decode("latin-1").lower(), _text(value.strip())
         if key in headers and key != "set-cookie":

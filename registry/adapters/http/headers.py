@@ -22,7 +22,7 @@ _URL_PARAMETER = re.compile(r"(?<=[?&#;])([^=&#?;]+)=[^&#]*")
 LONGEST = 4000
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=128)
 def is_meaningful(name: str) -> bool:
     return bool(_MEANINGFUL.fullmatch(name))
 

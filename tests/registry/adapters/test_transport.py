@@ -124,6 +124,7 @@ def test_a_reply_ends_where_it_says_and_no_part_of_it_reaches_the_next_call(run,
         [b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n"],
         [OK + b"Content-Length: 3\r\nContent-Length: 4\r\n\r\nones"],
         [OK + b"X: " + b"x" * 300_000],
+        [OK + b"X: y\r\n" * 20_000 + b"Content-Length: 3\r\n\r\none"],
         [CHUNKED + b"0\r\nX: ", 0.01, b"x" * 600_000],
     ],
 )
